@@ -1,0 +1,213 @@
+/* Starts one rank (or the launcher) and records how it ended and what it printed.
+ *
+ *     watch RECORDS [NAME]
+ *
+ * NAME defaults to the rank number that the launcher put in the environment. In RECORDS:
+ *
+ *   NAME.command  read: NUL-ended strings. The bytes of output to keep, the number of
+ *                 variables, each VARIABLE=VALUE, then the command.
+ *   NAME.events   written: lines of "TIME started|told|exit|signal NUMBER".
+ *   NAME.out0-2   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
+ *                 the output; out1 and out2 take turns at holding its end.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <time.h>
+#include <unistd.h>
+
+static const int launcher_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+static const char *records, *name;
+static int events = -1;
+
+static double now(void)
+{
+    struct timespec t;
+    clock_gettime(CLOCK_REALTIME, &t);
+    return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static void note(const char *kind, int number)
+{
+    char line[80];
+    int length = snprintf(line, sizeof line, "%.6f %s %d\n", now(), kind, number);
+    if (write(events, line, length) != length)
+        _exit(125);
+}
+
+static void give_up(const char *what)
+{
+    int cause = errno;
+    fprintf(stderr, "mpi-matrix: %s: %s\n", what, strerror(cause));
+    note("unstarted", cause);
+    _exit(125);
+}
+
+static int open_record(const char *suffix, int flags)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s.%s", records, name, suffix);
+    int fd = open(path, flags | O_CLOEXEC, 0644);
+    if (fd < 0)
+        give_up(path);
+    return fd;
+}
+
+static const char *rank_from_launcher(void)
+{
+    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", NULL};
+    for (const char **each = names; *each; each++)
+        if (getenv(*each))
+            return getenv(*each);
+    fprintf(stderr, "mpi-matrix: the launcher gave this process no rank\n");
+    exit(125);
+}
+
+static char **read_command(void)
+{
+    struct stat about;
+    int fd = open_record("command", O_RDONLY), count = 0;
+    fstat(fd, &about);
+    char *text = malloc(about.st_size), **words = calloc(about.st_size + 1, sizeof *words);
+    if (read(fd, text, about.st_size) != about.st_size)
+        give_up("reading the command");
+    close(fd);
+    for (char *word = text; word < text + about.st_size; word += strlen(word) + 1)
+        words[count++] = word;
+    return words;
+}
+
+/* A terminal keeps C's stdout line-buffered, so a rank's last words outlive its crash. */
+static void open_terminal(int *reader, int *writer)
+{
+    struct termios mode;
+    *reader = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (*reader < 0 || unlockpt(*reader))
+        give_up("opening a terminal");
+    *writer = open(ptsname(*reader), O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (*writer < 0 || tcgetattr(*writer, &mode))
+        give_up("opening a terminal");
+    cfmakeraw(&mode);
+    tcsetattr(*writer, TCSANOW, &mode);
+}
+
+/* Runs in a process group of its own: launchers kill a rank's whole group, output unread. */
+static void keep_output(int reader, long keep)
+{
+    static char chunk[65536];
+    const char *suffixes[] = {"out0", "out1", "out2"};
+    long offset = 0, held = 0;
+    ssize_t length;
+    prctl(PR_SET_NAME, "watch-output");
+    /* The launcher waits for its pipes and sockets to close. */
+    for (int fd = 0; fd < 1024; fd++)
+        if (fd != reader && fd != events)
+            close(fd);
+    int turn = 0, out = open_record(suffixes[turn], O_WRONLY | O_CREAT | O_TRUNC);
+    while ((length = read(reader, chunk, sizeof chunk)) > 0) {
+        if (held >= keep) {
+            close(out);
+            turn = turn == 1 ? 2 : 1;
+            out = open_record(suffixes[turn], O_WRONLY | O_CREAT | O_TRUNC);
+            held = 0;
+        }
+        dprintf(out, "%.6f %ld %ld\n", now(), offset, (long)length);
+        if (write(out, chunk, length) != length)
+            give_up("keeping the output");
+        offset += length;
+        held += length;
+    }
+    _exit(0);
+}
+
+static void become_program(char **words, int writer, const sigset_t *mask)
+{
+    int variables = atoi(words[0]);
+    char **command = words + 1 + variables;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    for (int i = 1; i <= variables; i++)
+        putenv(words[i]);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), 0);
+    dup2(writer, 1);
+    dup2(writer, 2);
+    note("started", getpid());
+    execvp(command[0], command);
+    give_up(command[0]);
+}
+
+static int wait_for(pid_t program, const sigset_t *awaited)
+{
+    int status;
+    for (;;) {
+        siginfo_t sender;
+        int number = sigwaitinfo(awaited, &sender);
+        /* A program that signals its own process group was not told by the launcher. */
+        if (number > 0 && number != SIGCHLD && sender.si_pid != program) {
+            note("told", number);
+            kill(program, number);
+        }
+        if (number == SIGCHLD && waitpid(program, &status, WNOHANG) == program)
+            return status;
+    }
+}
+
+/* The launcher must see what it would have seen of the program itself. */
+static int end_like(int status)
+{
+    if (WIFEXITED(status)) {
+        note("exit", WEXITSTATUS(status));
+        return WEXITSTATUS(status);
+    }
+    struct rlimit no_core = {0, 0};
+    sigset_t none;
+    note("signal", WTERMSIG(status));
+    setrlimit(RLIMIT_CORE, &no_core);
+    signal(WTERMSIG(status), SIG_DFL);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    raise(WTERMSIG(status));
+    return 128 + WTERMSIG(status);
+}
+
+int main(int argc, char **argv)
+{
+    int reader, writer;
+    sigset_t awaited, before;
+    records = argv[1];
+    name = argc > 2 ? argv[2] : rank_from_launcher();
+    events = open_record("events", O_WRONLY | O_CREAT | O_APPEND);
+    char **words = read_command();
+    open_terminal(&reader, &writer);
+
+    sigemptyset(&awaited);
+    sigaddset(&awaited, SIGCHLD);
+    for (size_t i = 0; i < sizeof launcher_signals / sizeof *launcher_signals; i++)
+        sigaddset(&awaited, launcher_signals[i]);
+    sigprocmask(SIG_BLOCK, &awaited, &before);
+
+    pid_t keeper = fork();
+    if (keeper == 0)
+        keep_output(reader, atol(words[0]));
+    if (keeper < 0)
+        give_up("fork");
+    setpgid(keeper, keeper);
+    pid_t program = fork();
+    if (program == 0)
+        become_program(words + 1, writer, &before);
+    if (program < 0)
+        give_up("fork");
+    close(reader);
+    close(writer);
+    return end_like(wait_for(program, &awaited));
+}

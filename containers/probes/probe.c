@@ -1,0 +1,73 @@
+/* Each rank prints what it finds around it, as "fact NAME=VALUE". The runner checks the claims.
+ * Only the oldest, plainest MPI calls are used, so that an MPI bug does not fail a proof. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __clang__
+#define COMPILER __VERSION__
+#else
+#define COMPILER "gcc " __VERSION__
+#endif
+
+static void report_library(void)
+{
+    static char line[16384];
+    int length;
+#if MPI_VERSION >= 3
+    MPI_Get_library_version(line, &length);
+#elif defined(OPEN_MPI)
+    length = sprintf(line, "Open MPI v%d.%d.%d", OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                     OMPI_RELEASE_VERSION);
+#elif defined(MPICH2_VERSION)
+    length = sprintf(line, "MPICH Version: %s", MPICH2_VERSION);
+#else
+    length = 0;
+#endif
+    for (int i = 0; i < length; i++)
+        if (line[i] == '\n' || line[i] == '\t')
+            line[i] = ' ';
+    printf("fact library=%s\n", line);
+
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (maps && fgets(line, sizeof line, maps))
+        if (strstr(line, "/libmpi.so") || strstr(line, "/libmpich.so")) {
+            printf("fact library_file=%s", strchr(line, '/'));
+            break;
+        }
+}
+
+static void report_node(void)
+{
+    char name[MPI_MAX_PROCESSOR_NAME + 1] = "", network[64] = "";
+    int length;
+    MPI_Get_processor_name(name, &length);
+    printf("fact node=%s\n", name);
+    if (readlink("/proc/self/ns/net", network, sizeof network - 1) > 0)
+        printf("fact network=%s\n", network);
+}
+
+static void report_folder(int rank)
+{
+    if (rank == 0)
+        close(open("made-by-rank-0", O_WRONLY | O_CREAT, 0644));
+    MPI_Barrier(MPI_COMM_WORLD);
+    printf("fact shared_folder=%s\n", access("made-by-rank-0", F_OK) ? "no" : "yes");
+}
+
+int main(int argc, char **argv)
+{
+    int rank, size;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    printf("fact rank=%d\nfact size=%d\nfact compiler=%s\n", rank, size, COMPILER);
+    report_library();
+    report_node();
+    report_folder(rank);
+    MPI_Finalize();
+    return 0;
+}

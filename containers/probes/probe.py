@@ -1,0 +1,14 @@
+"""Shows which library mpi4py picked: one wheel serves every build."""
+
+import platform
+
+import mpi4py
+import numpy
+from mpi4py import MPI
+
+print(f"fact size={MPI.COMM_WORLD.Get_size()}")
+print("fact library=" + " ".join(MPI.Get_library_version().strip("\0").split()))
+print(
+    f"fact compiler=Python {platform.python_version()},"
+    f" mpi4py {mpi4py.__version__}, numpy {numpy.__version__}"
+)

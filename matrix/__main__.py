@@ -1,0 +1,3 @@
+from matrix.cli.main import main
+
+main()

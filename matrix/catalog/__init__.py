@@ -1,0 +1,1 @@
+"""Files and arguments to the model: builds, reproducers, grids and their cells."""

@@ -1,0 +1,70 @@
+"""The catalogue of MPI builds, and builds that the user brings."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from matrix.errors import UsageError
+from matrix.model.build import Build, Conda, Debian, OwnInstall, Wheels
+from matrix.mpi import FAMILIES
+from matrix.paths import CONTAINERS
+
+BUILD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
+_ORIGINS = {"conda": Conda, "debian": Debian, "wheels": Wheels}
+
+
+@cache
+def catalogue() -> tuple[Build, ...]:
+    entries = tomllib.loads((CONTAINERS / "builds.toml").read_text("utf-8"))
+    return in_order(_from_entry(name, entry) for name, entry in entries.items())
+
+
+def in_order(builds: Iterable[Build]) -> tuple[Build, ...]:
+    families = list(FAMILIES)
+    return tuple(sorted(builds, key=lambda b: (families.index(b.family), b.release, b.suffix)))
+
+
+def uncatalogued(family: str, version: str) -> Build | None:
+    """A conda-forge release by its name alone. It takes after the nearest older one."""
+    releases = [b for b in catalogue() if b.family == family and isinstance(b.origin, Conda)]
+    if not releases:
+        return None
+    wanted = Build(family, version, Conda())
+    like = ([b for b in releases if b.release <= wanted.release] or releases[:1])[-1]
+    assert isinstance(like.origin, Conda)
+    origin = Conda(links=like.origin.links)
+    return Build(family, version, origin, gfortran=like.gfortran, fortran=like.fortran)
+
+
+def own_build(name: str, path: Path) -> Build:
+    if not BUILD_NAME.fullmatch(name):
+        raise UsageError(f"the build name {name!r} may hold only letters, digits, '_', '.' and '-'")
+    prefix = path.expanduser().absolute()
+    for tool in ("mpicc", "mpiexec"):
+        if not (prefix / "bin" / tool).is_file():
+            raise UsageError(f"{prefix} is not an MPI install: it has no bin/{tool}")
+    headers = [*prefix.glob("include/mpi.h"), *prefix.glob("include/*/mpi.h")]
+    headers += [*prefix.glob("include/*/*/mpi.h")]
+    for header in headers:
+        text = header.read_text("utf-8", errors="replace")
+        # Derived families come last in the table, and their headers name MPICH too.
+        for family in reversed(FAMILIES.values()):
+            if version := family.version_in(text):
+                # Its modules are for whatever compiler the user has, so the probe asks for none.
+                return Build(family.name, version, OwnInstall(str(prefix)), name, fortran=())
+    titles = ", ".join(family.title for family in FAMILIES.values())
+    raise UsageError(f"{prefix} has no mpi.h of a family that we know ({titles})")
+
+
+def _from_entry(name: str, entry: dict[str, Any]) -> Build:
+    family, version, suffix = [*name.split("-", 2), ""][:3]
+    (kind,) = entry.keys() & _ORIGINS.keys()
+    origin = _ORIGINS[kind](**_frozen(entry.pop(kind)))
+    return Build(family, version, origin, suffix, **_frozen(entry))
+
+
+def _frozen(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}

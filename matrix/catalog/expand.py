@@ -1,0 +1,77 @@
+"""Grids to cells."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from matrix.catalog import limits
+from matrix.catalog.naming import Taken, with_distinct_names
+from matrix.catalog.reproducers import load_reproducer
+from matrix.catalog.selectors import matcher, select
+from matrix.catalog.settings import known_name
+from matrix.environments import ENVIRONMENTS
+from matrix.errors import UsageError
+from matrix.model.build import Build
+from matrix.model.cell import Cell, Options
+from matrix.model.grid import Grid
+from matrix.model.reproducer import VARIANT, Expectation, Reproducer
+
+
+def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list[Cell]:
+    origins = dict.fromkeys(origin for grid in grids for origin in grid.repro)
+    reproducers = with_distinct_names(map(load_reproducer, origins), taken)
+    cells: dict[str, Cell] = {}
+    for grid in grids:
+        chosen = [reproducers[origin] for origin in grid.repro]
+        variants = [name for each in chosen for name in each.variants if name]
+        if VARIANT in grid.settings:
+            wanted = tuple(known_name(VARIANT, name, variants) for name in grid.settings[VARIANT])
+            grid = replace(grid, settings=grid.settings | {VARIANT: wanted})
+        named = [build for selector in grid.mpi for build in select(selector, builds)]
+        for reproducer in chosen:
+            for environment in grid.env or reproducer.environments:
+                defaults = ENVIRONMENTS[environment].default_builds
+                served = named or [b for name in defaults for b in select(name, builds)]
+                for cell in _cells(grid, reproducer, environment, served, len(cells)):
+                    if cells.setdefault(cell.id, cell).build != cell.build:
+                        raise UsageError(f"two different builds are called {cell.build.id}")
+    return list(cells.values())
+
+
+def with_expectation(cell: Cell) -> Cell:
+    """The first entry that selects the cell holds."""
+    found = next((e for e in cell.reproducer.expectations if _selects(e, cell)), None)
+    return replace(cell, expectation=found) if found else cell
+
+
+def _cells(
+    grid: Grid, reproducer: Reproducer, environment: str, builds: list[Build], so_far: int
+) -> Iterator[Cell]:
+    axes = reproducer.settings | grid.settings
+    wanted = axes.pop(VARIANT, reproducer.variants)
+    if "" not in reproducer.variants:
+        axes[VARIANT] = tuple(name for name in wanted if name in reproducer.variants)
+    counts = grid.ranks or reproducer.ranks
+    size = math.prod(map(len, [builds, counts, *axes.values(), *grid.variables.values()]))
+    if so_far + size > limits.CELLS:
+        raise UsageError(f"the selection passes the limit of {limits.CELLS:,} cells")
+    for ranks, settings, variables, build in itertools.product(
+        counts, _combinations(axes), _combinations(grid.variables), builds
+    ):
+        options = Options(variables, grid.cflags, grid.args, grid.timeout, grid.memory)
+        cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
+        yield with_expectation(cell)
+
+
+def _combinations(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _selects(entry: Expectation, cell: Cell) -> bool:
+    return (
+        (not entry.mpi or any(matcher(selector)(cell.build) for selector in entry.mpi))
+        and (not entry.environments or cell.environment in entry.environments)
+        and (not entry.ranks or cell.ranks in entry.ranks)
+        and all(cell.settings.get(key) in values for key, values in entry.settings.items())
+    )

@@ -1,0 +1,113 @@
+"""Loads `matrix.toml`: grids, and builds of the user's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from matrix.catalog import limits
+from matrix.catalog.builds import catalogue, in_order, own_build
+from matrix.catalog.reproducers import locate
+from matrix.catalog.selectors import own_path, select
+from matrix.catalog.settings import checked_settings, environment_names
+from matrix.catalog.text import find_file
+from matrix.catalog.toml_file import (
+    Gibibytes,
+    Ranks,
+    Seconds,
+    Some,
+    Table,
+    Text,
+    VariableName,
+    Words,
+    load_toml,
+)
+from matrix.errors import UsageError
+from matrix.model.build import Build
+from matrix.model.grid import Grid
+from matrix.paths import SHIPPED
+
+FILE_NAME = "matrix.toml"
+
+
+class _GridTable(Table):
+    repro: Some[Text]
+    mpi: Some[Text] = []
+    env: Some[str] = []
+    ranks: Some[Ranks] = []
+    set: dict[str, Some[Text]] = {}
+    vars: dict[VariableName, Some[Text]] = {}
+    cflags: Words = []
+    args: Words | None = None
+    timeout: Seconds | None = None
+    memory: Gibibytes | None = None
+    repeat: Annotated[int, Field(ge=1, le=limits.REPEAT)] | None = None
+
+
+class _BuildTable(Table):
+    install: Text
+
+
+class _MatrixTable(Table):
+    grid: list[_GridTable] = []
+    build: dict[str, _BuildTable] = {}
+
+
+@dataclass(frozen=True)
+class Project:
+    """The builds that can be named, and the grids to run when no reproducer is."""
+
+    builds: tuple[Build, ...]
+    path: Path | None = None
+    tables: tuple[_GridTable, ...] = ()
+
+    def grids(self) -> list[Grid]:
+        if self.path is None:
+            return load_project(SHIPPED / FILE_NAME).grids()
+        if not self.tables:
+            raise UsageError(f"{self.path} has no [[grid]]; add one, or name a reproducer")
+        try:
+            return [self._grid(table, self.path.parent) for table in self.tables]
+        except UsageError as error:
+            raise UsageError(f"{self.path}: {error}") from None
+
+    def _grid(self, table: _GridTable, folder: Path) -> Grid:
+        selectors = tuple(anchored(selector, folder) for selector in table.mpi)
+        for selector in selectors:
+            select(selector, self.builds)
+        return Grid(
+            repro=tuple(locate(reference, folder) for reference in table.repro),
+            mpi=selectors,
+            env=environment_names(table.env),
+            ranks=tuple(table.ranks),
+            settings=checked_settings(table.set),
+            variables={name: tuple(values) for name, values in table.vars.items()},
+            cflags=tuple(table.cflags),
+            args=None if table.args is None else tuple(table.args),
+            timeout=table.timeout,
+            memory=table.memory,
+            repeat=table.repeat,
+        )
+
+
+def load_project(path: Path | None = None) -> Project:
+    """From the named file, else from the current folder's, if it has one."""
+    if (path := path or find_file(Path.cwd(), FILE_NAME)) is None:
+        return Project(catalogue())
+    table = load_toml(path, _MatrixTable)
+    try:
+        own = [_build(name, entry, path.parent) for name, entry in table.build.items()]
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return Project(in_order([*catalogue(), *own]), path, tuple(table.grid))
+
+
+def anchored(selector: str, folder: Path) -> str:
+    """Make the path of NAME=PATH absolute."""
+    own = own_path(selector)
+    return f"{own[0]}={(folder / own[1].expanduser()).absolute()}" if own else selector
+
+
+def _build(name: str, entry: _BuildTable, folder: Path) -> Build:
+    return own_build(name, folder / Path(entry.install).expanduser())

@@ -1,0 +1,10 @@
+"""Limits on input, each well above real use."""
+
+RANKS = 512
+REPEAT = 10_000
+CELLS = 100_000
+TIMEOUT_SECONDS = 7 * 24 * 3600
+MEMORY_GIB = 4096
+LEAST_MEMORY_GIB = 0.125
+SOURCE_BYTES = 16 * 1024 * 1024
+TOML_BYTES = 1024 * 1024

@@ -1,0 +1,170 @@
+"""Loads a reproducer: a bare source file, a folder with `repro.toml`, or a shipped name."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from matrix.catalog import limits
+from matrix.catalog.builds import catalogue
+from matrix.catalog.selectors import check_selector
+from matrix.catalog.settings import checked_settings, environment_names, known_name
+from matrix.catalog.sources import gather, is_inside
+from matrix.catalog.text import find_file, plain_name, read_bytes
+from matrix.catalog.toml_file import (
+    Gibibytes,
+    Pattern,
+    Ranks,
+    Reason,
+    Seconds,
+    Some,
+    Table,
+    Text,
+    VariableName,
+    Words,
+    load_toml,
+)
+from matrix.errors import UsageError, unknown
+from matrix.model.reproducer import VARIANT, Expectation, Reproducer, Variant
+from matrix.model.verdict import Verdict
+from matrix.paths import SHIPPED
+
+DESCRIPTION = "repro.toml"
+_EXPECTABLE = [verdict for verdict in Verdict if verdict not in (Verdict.SKIP, Verdict.BROKEN)]
+
+
+def _variant_name(name: str) -> str:
+    if name != plain_name(name):
+        raise ValueError("a variant's name may hold only letters, digits, '_', '.' and '-'")
+    return name
+
+
+class _VariantTable(Table):
+    source: Text | None = None
+    args: Words | None = None
+    vars: dict[VariableName, Text] = {}
+    cflags: Words = []
+
+
+class _ExpectTable(Table):
+    verdict: Some[str]
+    reason: Reason
+    mpi: Some[str] = []
+    env: Some[str] = []
+    ranks: Some[Ranks] = []
+    set: dict[str, Some[Text]] = {}
+
+
+class _ReproTable(Table):
+    source: Text
+    title: str = ""
+    upstream: str = ""
+    ranks: Some[Ranks] = list(Reproducer.ranks)
+    args: Words = []
+    vars: dict[VariableName, Text] = {}
+    cflags: Words = []
+    timeout: Seconds = Reproducer.timeout
+    memory: Gibibytes = Reproducer.memory
+    env: Some[str] = list(Reproducer.environments)
+    set: dict[str, Some[Text]] = {}
+    require: Some[Pattern] = []
+    forbid: Some[Pattern] = []
+    variant: dict[Annotated[str, AfterValidator(_variant_name)], _VariantTable] = {}
+    expect: list[_ExpectTable] = []
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
+
+
+def locate(reference: str, folder: Path) -> str:
+    """The absolute path that a reference means, or the name of a shipped reproducer."""
+    path = Path(os.path.abspath(folder / os.path.expanduser(reference)))
+    shipped = {name.casefold(): name for name in shipped_names()}
+    name = shipped.get(reference.strip().casefold())
+    # A program that the user compiled may well be called like the reproducer.
+    if name and not (path.is_dir() and find_file(path, DESCRIPTION)):
+        return name
+    if not path.exists():
+        if os.sep in reference or path.suffix:
+            beside = os.listdir(path.parent) if path.parent.is_dir() else []
+            raise UsageError(f"{reference} does not exist: {unknown('file', path.name, beside)}")
+        raise unknown("reproducer", reference, shipped.values())
+    path = path.parent if path.name.lower() == DESCRIPTION else path
+    return path.name if path.parent == SHIPPED and path.is_dir() else str(path)
+
+
+def load_reproducer(origin: str) -> Reproducer:
+    path = SHIPPED / origin
+    if not path.is_dir():
+        files = gather(path.parent, path.name)
+        return Reproducer(plain_name(path.stem), origin, path.name, files, {"": Variant(path.name)})
+    if (description := find_file(path, DESCRIPTION)) is None:
+        raise UsageError(
+            f"{path} has no {DESCRIPTION}; name a source file, or see `mpi-matrix new`"
+        )
+    table = load_toml(description, _ReproTable)
+    try:
+        return _described(table, description, origin)
+    except UsageError as error:
+        raise UsageError(f"{description}: {error}") from None
+
+
+def _described(table: _ReproTable, description: Path, origin: str) -> Reproducer:
+    folder = description.parent
+    files = {description.name: read_bytes(description, limits.TOML_BYTES)}
+    variants = {}
+    for name, own in (table.variant or {"": _VariantTable()}).items():
+        source = _source_name(folder, own.source or table.source)
+        files |= gather(folder, source)
+        args = table.args if own.args is None else own.args
+        cflags = (*table.cflags, *own.cflags)
+        variants[name] = Variant(source, tuple(args), table.vars | own.vars, cflags)
+    return Reproducer(
+        name=plain_name(folder.name),
+        origin=origin,
+        entry=description.name,
+        files=files,
+        variants=variants,
+        title=table.title,
+        upstream=table.upstream,
+        ranks=tuple(table.ranks),
+        environments=environment_names(table.env),
+        settings=_settings(table.set, table),
+        timeout=table.timeout,
+        memory=table.memory,
+        require=tuple(table.require),
+        forbid=tuple(table.forbid),
+        expectations=tuple(_expectation(entry, table) for entry in table.expect),
+    )
+
+
+def _source_name(folder: Path, written: str) -> str:
+    name = os.path.normpath(written.strip().replace("\\", "/"))
+    found = find_file(folder, name) if is_inside(folder, name) else None
+    if found and is_inside(folder, name := str(found.relative_to(folder))):
+        return name
+    if found or not is_inside(folder, name):
+        raise UsageError(f"the source {written!r} lies outside the reproducer's folder")
+    raise unknown("source file", written, os.listdir(folder))
+
+
+def _settings(given: dict[str, list[str]], table: _ReproTable) -> dict[str, tuple[str, ...]]:
+    settings = checked_settings(given)
+    if VARIANT in settings:
+        settings[VARIANT] = tuple(known_name(VARIANT, v, table.variant) for v in settings[VARIANT])
+    return settings
+
+
+def _expectation(entry: _ExpectTable, table: _ReproTable) -> Expectation:
+    for selector in entry.mpi:
+        check_selector(selector, catalogue())
+    return Expectation(
+        verdicts=tuple(Verdict(known_name("verdict", v, _EXPECTABLE)) for v in entry.verdict),
+        reason=entry.reason,
+        mpi=tuple(entry.mpi),
+        environments=environment_names(entry.env),
+        ranks=tuple(entry.ranks),
+        settings=_settings(entry.set, table),
+    )

@@ -1,0 +1,73 @@
+"""The language of `--mpi`."""
+
+import re
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from matrix.catalog.builds import own_build, uncatalogued
+from matrix.errors import UsageError, unknown
+from matrix.model.build import Build, Conda, release_of
+from matrix.mpi import FAMILIES
+
+_RANGE = re.compile(r"([a-z0-9]+)\s*((?:[<>]|[=!~]=).*)")
+_RELEASE = re.compile(r"([a-z0-9]+)-(\d+(?:\.\d+)+)")
+_OWN = re.compile(r"([^=<>!~]+)=([^=].*)")
+
+
+@cache
+def matcher(selector: str) -> Callable[[Build], bool]:
+    """A family's name matches each of its builds."""
+    text = selector.strip().lower()
+    if text == "all":
+        return lambda build: True
+    if text in FAMILIES:
+        return lambda build: build.family == text
+    if ranged := _RANGE.fullmatch(text):
+        if ranged[1] not in FAMILIES:
+            raise unknown("MPI family", ranged[1], FAMILIES)
+        try:
+            versions = SpecifierSet(ranged[2])
+        except InvalidSpecifier:
+            raise UsageError(f"{selector!r} is not a range such as 'openmpi>=4,<5'") from None
+        return lambda b: b.family == ranged[1] and ".".join(map(str, b.release)) in versions
+    if named := _RELEASE.fullmatch(text):
+        wanted = (named[1], release_of(named[2]), "")
+        return lambda build: (build.family, build.release, build.suffix) == wanted
+    return lambda b: fnmatchcase(b.id.lower(), text) or b.suffix.lower() == text
+
+
+def own_path(selector: str) -> tuple[str, Path] | None:
+    own = _OWN.fullmatch(selector)
+    return (own[1], Path(own[2])) if own else None
+
+
+def select(selector: str, builds: Sequence[Build]) -> list[Build]:
+    """A family's name selects its newest release."""
+    if own := own_path(selector):
+        return [own_build(*own)]
+    text = selector.strip().lower()
+    found = list(filter(matcher(selector), builds))
+    if text in FAMILIES:
+        return ([build for build in found if isinstance(build.origin, Conda)] or found)[-1:]
+    if found:
+        return found
+    if (named := _RELEASE.fullmatch(text)) and (release := uncatalogued(named[1], named[2])):
+        return [release]
+    if re.search(r"[*?\[<>=]", text):
+        raise UsageError(f"no build matches {selector!r}; `mpi-matrix list builds` shows them all")
+    raise unknown_build(selector, builds)
+
+
+def unknown_build(name: str, builds: Sequence[Build]) -> UsageError:
+    return unknown("build", name, [*FAMILIES, *(build.id for build in builds)])
+
+
+def check_selector(selector: str, builds: Sequence[Build]) -> None:
+    """An expectation may name builds that are not here, but not a family that does not exist."""
+    family = re.match(r"[a-z0-9]*", selector.strip().lower())
+    if not any(map(matcher(selector), builds)) and not (family and family[0] in FAMILIES):
+        raise unknown_build(selector, builds)

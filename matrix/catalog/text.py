@@ -1,0 +1,53 @@
+"""Small readers of what users give us, shared by files and the command line."""
+
+import re
+import shlex
+import unicodedata
+from pathlib import Path
+
+from matrix.errors import UsageError
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if not path.is_file():
+            raise UsageError(f"{path} " + ("is not a file" if path.exists() else "does not exist"))
+        if path.stat().st_size > limit:
+            raise UsageError(f"{path} is larger than the limit of {limit // 2**20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def find_file(folder: Path, name: str) -> Path | None:
+    """The file of that name, in any letter case, as macOS and Windows would find it."""
+    if (folder / name).exists():
+        return folder / name
+    parent, wanted = (folder / name).parent, _folded(Path(name).name)
+    alike = [p for p in parent.iterdir() if _folded(p.name) == wanted] if parent.is_dir() else []
+    if len(alike) > 1:
+        raise UsageError(f"{name} could be {alike[0]} or {alike[1]}")
+    return alike[0] if alike else None
+
+
+def split_words(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise ValueError(f"cannot split {text!r} as a shell would: {error}") from None
+
+
+def variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name!r} is not the name of an environment variable")
+    return name
+
+
+def plain_name(text: str) -> str:
+    """Make a name safe for a shell, a path and a compiler's wrapper script."""
+    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", letters).strip("-.")[:60] or "program"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,100 @@
+"""Reads a user's TOML file into a validated table, or says what is wrong with it."""
+
+import re
+import tomllib
+import typing
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from matrix.catalog import limits
+from matrix.catalog.text import read_bytes, split_words, variable_name
+from matrix.errors import UsageError, unknown
+
+T = TypeVar("T")
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_text(value: object) -> object:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _as_words(value: object) -> object:
+    return list(split_words(value)) if isinstance(value, str) else value
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression ({error})") from None
+    return text
+
+
+Some = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(_as_text)]
+Words = Annotated[list[Text], BeforeValidator(_as_words)]
+Reason = Annotated[str, Field(pattern=r"\S")]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+VariableName = Annotated[str, AfterValidator(variable_name)]
+Ranks = Annotated[int, Field(ge=1, le=limits.RANKS)]
+Seconds = Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)]
+Gibibytes = Annotated[float, Field(ge=limits.LEAST_MEMORY_GIB, le=limits.MEMORY_GIB)]
+
+TableT = TypeVar("TableT", bound=Table)
+
+
+def load_toml(path: Path, shape: type[TableT]) -> TableT:
+    try:
+        document = tomllib.loads(read_bytes(path, limits.TOML_BYTES).decode("utf-8-sig"))
+        return shape.model_validate(document)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} nests its values too deeply") from None
+    except ValidationError as error:
+        raise UsageError(f"{path}: {_explain(error, shape)}") from None
+
+
+def _explain(error: ValidationError, shape: type[Table]) -> str:
+    # A misspelt key also shows as a missing one; the misspelling is the cause.
+    first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    *parents, last = first["loc"]
+    if first["type"] == "extra_forbidden":
+        where = f"in {_place(parents)}: " if parents else ""
+        return where + str(unknown("key", str(last), _table_at(shape, parents).model_fields))
+    if first["type"] == "missing":
+        return f"{_place([*parents, last])} is missing"
+    message = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "string_pattern_mismatch":
+        message = "it is blank or holds a NUL character"
+    return f"{_place([*parents, last])}: {message}"
+
+
+def _place(path: list[int | str]) -> str:
+    return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
+
+
+def _table_at(shape: type[Table], path: list[int | str]) -> type[Table]:
+    if not path:
+        return shape
+    # Tables nest as lists or as mappings, so a step is a key and then an index or a name.
+    inner = typing.get_args(shape.model_fields[str(path[0])].annotation)[-1]
+    return _table_at(inner, path[2:])

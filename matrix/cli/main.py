@@ -1,0 +1,88 @@
+"""Picks the command, and is the one place that turns an error into an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from matrix.errors import MatrixError, Status, unknown
+from matrix.runner.text import printable
+
+# The summaries stand here so that `--help` imports no command.
+COMMANDS = {
+    "run": "Run reproducers across MPI builds and environments",
+    "list": "List builds, environments, reproducers or cells",
+    "show": "Show what ran in a cell, and its output",
+    "shell": "Open a shell in a cell's environment, with its source",
+    "new": "Start a reproducer",
+    "doctor": "Check what this machine can run",
+    "clean": "Remove our images and cache",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise unknown("command", cmd_name, COMMANDS)
+        command: click.Command = importlib.import_module(f"matrix.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="mpi-matrix")
+def cli() -> None:
+    """Run an MPI reproducer across MPI builds and environments, and get a pass/fail grid.
+
+    \b
+    Start with:  mpi-matrix run bug.c -n 4
+    """
+
+
+def execute(arguments: list[str]) -> int:
+    try:
+        return int(cli.main(arguments, "mpi-matrix", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return Status.USAGE
+    except MatrixError as error:
+        return _fail(str(error), error.status)
+    except OSError as error:
+        return _fail(str(error), Status.BROKEN)
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted", Status.INTERRUPTED)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    status = execute(sys.argv[1:])
+    if status == Status.INTERRUPTED:
+        sys.stdout.flush()
+        os._exit(status)  # an orderly exit would wait for downloads that nobody wants
+    sys.exit(status)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    # A second Ctrl-C would cut short the removal of containers, which takes a moment.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, status: Status) -> int:
+    print(f"mpi-matrix: {printable(message)}", file=sys.stderr)
+    return status

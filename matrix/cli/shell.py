@@ -1,0 +1,46 @@
+import signal
+from pathlib import Path
+
+import click
+
+from matrix.cli.options import base_option, engine_option, results_option
+from matrix.cli.progress import Progress
+from matrix.engines import connect
+from matrix.images import installer_for
+from matrix.run import jobs
+from matrix.run.again import cell_as_it_ran
+from matrix.runner.text import printable
+from matrix.store.folder import ResultsFolder
+
+
+@click.command("shell")
+@click.argument("cell")
+@engine_option
+@base_option
+@results_option
+def command(cell: str, engine: str | None, base_image: str | None, results: Path) -> int:
+    """Open a shell in a cell's environment, with its source as it was when the cell ran."""
+    folder = ResultsFolder.existing(results)
+    result = folder.find(cell)
+    wanted = cell_as_it_ran(result, folder)
+    with connect(engine or result.provenance.engine) as opened:
+        jobs.check(wanted, opened.host)
+        with Progress() as progress:
+            installer = installer_for(opened, base_image, progress.building)
+            plan = jobs.plan(wanted, installer.install(wanted.build, wanted.language), opened.host)
+        if result.provenance.image_id not in ("", plan.installation.image_id):
+            progress.note("The image has been built anew since the cell ran.")
+        session = opened.open(plan.site)
+        staged: str = session.ask({"stage": plan.job}, patience=120)["folder"]
+        lines = [
+            f"{result.id}: {result.rate}",
+            "`run-cell` compiles the source here, runs it and gives the verdict. It does:",
+            f"  {result.provenance.compile}",
+            f"  {result.provenance.command}",
+            "Files here are gone when you exit.",
+        ]
+        click.echo(printable("\n".join(lines)), err=True)
+        variables = plan.job["environment"] | {"MPI_MATRIX_CELL": staged, "PS1": "cell$ "}
+        # Ctrl-C is now the shell's.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        return session.shell(staged, variables, plan.job["path"])

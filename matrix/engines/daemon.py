@@ -1,0 +1,143 @@
+"""The connection to a Docker daemon, and the containers and networks that carry our label."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from matrix.engines import archive
+from matrix.errors import BrokenError
+
+LABEL = "io.mpi-matrix"
+RUN_LABEL = f"{LABEL}.run"
+_ABANDONED_AFTER_SECONDS = 120
+_FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
+
+
+class NoDaemonError(BrokenError):
+    pass
+
+
+@contextlib.contextmanager
+def daemon_faults(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise BrokenError(f"Docker failed while {doing}: {error.explanation}") from error
+    except (*_FAULTS, ConnectionError) as error:
+        raise BrokenError(f"lost the Docker daemon while {doing}: {error}") from error
+
+
+class Daemon:
+    def __init__(self) -> None:
+        try:
+            self.api: Any = docker.from_env(timeout=10, max_pool_size=64).api
+            self.info: dict[str, Any] = self.api.info()
+        except _FAULTS as error:
+            cause = "permission denied" if "Permission denied" in str(error) else "nothing answers"
+            where = os.environ.get("DOCKER_HOST", "its usual socket")
+            raise NoDaemonError(f"no Docker daemon at {where}: {cause}") from error
+        # Committing a layer takes long on a slow disk.
+        self.api.timeout = 900
+        self.emulated_platform = os.environ.get("DOCKER_DEFAULT_PLATFORM") or None
+        self._run = uuid.uuid4().hex[:12]
+        self._labels = {LABEL: "1", RUN_LABEL: self._run}
+        self._creating = threading.Lock()
+        self.closed = False
+
+    def start(
+        self,
+        image: str,
+        command: list[str],
+        needs: dict[str, Any],
+        files: dict[str, dict[str, bytes]] | None = None,
+        **options: Any,
+    ) -> tuple[str, Any]:
+        """Give a running container and its input and output.
+
+        `command` must end when its input closes. The daemon closes that when the driver goes,
+        however it goes, and then removes the container.
+        """
+        with self._while_open():
+            container: str = self.api.create_container(
+                image,
+                entrypoint=command,
+                name=f"mpi-matrix-{uuid.uuid4().hex[:12]}",
+                labels=self._labels,
+                stdin_open=True,
+                use_config_proxy=False,
+                platform=self.emulated_platform,
+                host_config=self.api.create_host_config(
+                    auto_remove=True, log_config={"type": "none"}, **needs
+                ),
+                **options,
+            )["Id"]
+        try:
+            for folder, content in (files or {}).items():
+                self.api.put_archive(container, folder, archive.of_files(content))
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+            link = self.api.attach_socket(container, streams)
+            self.api.start(container)
+        except BaseException:
+            self.remove(container)
+            raise
+        return container, link
+
+    def create_network(self) -> str:
+        name = f"mpi-matrix-{uuid.uuid4().hex[:12]}"
+        with self._while_open():
+            self.api.create_network(name, internal=True, labels=self._labels)
+        return name
+
+    def remove(self, container: str) -> None:
+        with contextlib.suppress(*_FAULTS):
+            try:
+                self.api.remove_container(container, force=True, v=True)
+            except NotFound:
+                pass
+            except APIError:  # the daemon is removing it already
+                self.api.wait(container, condition="removed", timeout=20)
+
+    def remove_network(self, network: str) -> None:
+        with contextlib.suppress(*_FAULTS):
+            self.api.remove_network(network)
+
+    def close(self) -> None:
+        with self._creating:
+            self.closed = True
+        with contextlib.suppress(*_FAULTS):
+            ours = {"label": f"{RUN_LABEL}={self._run}"}
+            for container in self.api.containers(all=True, filters=ours):
+                self.remove(container["Id"])
+            for network in self.api.networks(filters=ours):
+                self.remove_network(network["Id"])
+
+    def remove_abandoned(self) -> None:
+        """Remove what killed drivers left: stopped containers, and networks that have none."""
+        long_ago = time.time() - _ABANDONED_AFTER_SECONDS
+        with contextlib.suppress(*_FAULTS):
+            # A container that the user runs from one of our images has no run of ours.
+            stopped = {"label": RUN_LABEL, "status": ["created", "exited", "dead"]}
+            for container in self.api.containers(all=True, filters=stopped):
+                if container["Labels"][RUN_LABEL] and container["Created"] < long_ago:
+                    self.remove(container["Id"])
+            for network in self.api.networks(filters={"label": RUN_LABEL}):
+                # The daemon refuses to remove a network that is in use.
+                if datetime.fromisoformat(network["Created"]).timestamp() < long_ago:
+                    self.remove_network(network["Id"])
+
+    @contextlib.contextmanager
+    def _while_open(self) -> Iterator[None]:
+        with self._creating:
+            if self.closed:
+                raise BrokenError("interrupted")
+            yield

@@ -1,0 +1,134 @@
+"""Runs cells in containers: non-root, no capability, no route out, no folder of the host."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from docker.types import Ulimit
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults
+from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
+from matrix.errors import BrokenError
+from matrix.model.host import Host, Site
+from matrix.runner.limits import MAX_PROCESSES
+
+__all__ = ["DockerEngine", "NoDaemonError"]
+
+TOOLS = "/opt/mpi-matrix"
+WORK = "/work"
+_START = ["python3", "-I", "-S", f"{TOOLS}/runner/start.py"]
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class DockerEngine(Engine):
+    def __init__(self) -> None:
+        super().__init__()
+        self.daemon = Daemon()
+        info = self.daemon.info
+        machine = _ARCHITECTURES.get(info["Architecture"], info["Architecture"])
+        self.host = Host(
+            engine="docker",
+            platform=self.daemon.emulated_platform or f"{info['OSType']}/{machine}",
+            kernel=info["KernelVersion"],
+            cores=info["NCPU"],
+            memory=info["MemTotal"],
+            identity=f"{info['Name']} {info['ServerVersion']}",
+        )
+        self.daemon.remove_abandoned()
+
+    def open(self, site: Site) -> Session:
+        session = _DockerSession(self.daemon)
+        try:
+            with daemon_faults("starting a container"):
+                session.start(site)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def close(self) -> None:
+        super().close()
+        self.daemon.close()
+
+
+class _DockerSession(Session):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._containers: list[str] = []
+        self._links: list[Any] = []
+        self._network = ""
+
+    def start(self, site: Site) -> None:
+        head, *peers = site.hosts
+        self._network = self._daemon.create_network() if peers else ""
+        files = {TOOLS: {name: path.read_bytes() for name, path in tools().items()}}
+        serve = [*_START, "serve", WORK, json.dumps(cluster_of(site))]
+        self._start_node(site, head, serve, {}, files=files, volumes=[TOOLS, WORK])
+        for peer in peers:
+            shared = {"volumes_from": self._containers[:1]}
+            self._start_node(site, peer, [*_START, "agent", str(site.memory)], shared)
+        self._frames = frames_iter(self._links[0], tty=False)
+
+    def _start_node(
+        self, site: Site, name: str, command: list[str], needs: dict[str, Any], **options: Any
+    ) -> None:
+        needs |= {
+            "cap_drop": ["ALL"],
+            "security_opt": ["no-new-privileges"],
+            "read_only": True,
+            "tmpfs": {"/tmp": "exec,mode=1777"},
+            "mem_limit": site.memory,
+            "memswap_limit": site.memory,
+            "shm_size": site.memory,
+            "pids_limit": MAX_PROCESSES,
+            "ulimits": [Ulimit(name="core", soft=0, hard=0)],
+            "network_mode": self._network or "none",
+        }
+        if self._network:
+            api = self._daemon.api
+            endpoint = {self._network: api.create_endpoint_config(aliases=[name])}
+            options["networking_config"] = api.create_networking_config(endpoint)
+        else:
+            needs["extra_hosts"] = {name: "127.0.0.1"}
+        container, link = self._daemon.start(
+            site.image, command, needs, user="mpi", hostname=name, **options
+        )
+        self._containers.append(container)
+        self._links.append(link)
+
+    def exchange(self, line: bytes) -> bytes:
+        reply, said = bytearray(), bytearray()
+        link = self._links[0]
+        with contextlib.suppress(OSError, SocketError, ValueError):
+            # Over a Unix socket the SDK hands out a read-only file around the socket.
+            getattr(link, "_sock", link).sendall(line)
+            for stream, data in self._frames:
+                (reply if stream == STDOUT else said).extend(data)
+                if reply.endswith(b"\n"):
+                    return bytes(reply)
+        text = said.decode(errors="replace")
+        with daemon_faults("running the cell"):
+            self._daemon.api.ping()
+        raise BrokenError(f"the container was stopped under the cell{last_words(text)}", text)
+
+    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
+        if not shutil.which("docker"):
+            raise BrokenError("`shell` needs the `docker` command, which is not on PATH")
+        command = ["docker", "exec", "-it" if sys.stdin.isatty() else "-i", "--workdir", folder]
+        command += [f"--env={name}={value}" for name, value in variables.items()]
+        start = 'PATH="$0:$PATH" exec bash --norc'
+        search = ":".join([TOOLS, *path])
+        return subprocess.run([*command, self._containers[0], "sh", "-c", start, search]).returncode
+
+    def close(self) -> None:
+        # The head goes last: its removal takes the volumes that the others use.
+        for container in reversed(self._containers):
+            self._daemon.remove(container)
+        for link in self._links:
+            link.close()
+        if self._network:
+            self._daemon.remove_network(self._network)

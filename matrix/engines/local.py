@@ -1,0 +1,95 @@
+"""Runs cells as the user's own processes. It isolates nothing."""
+
+import contextlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from matrix.engines.children import Children, reap
+from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
+from matrix.errors import BrokenError
+from matrix.model.host import Host, Site
+from matrix.runner import leftovers
+
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+
+
+class LocalEngine(Engine):
+    def __init__(self) -> None:
+        super().__init__()
+        machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
+        linux = sys.platform == "linux"
+        self.host = Host(
+            engine="local",
+            platform=f"{sys.platform}/{machine}",
+            kernel=platform.release(),
+            cores=len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1,
+            memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            identity=platform.node(),
+        )
+        self._sessions: list[Session] = []
+
+    def open(self, site: Site) -> Session:
+        self._sessions.append(session := _LocalSession(site, self.children))
+        return session
+
+    def close(self) -> None:
+        super().close()
+        for session in self._sessions:
+            session.close()
+
+
+class _LocalSession(Session):
+    def __init__(self, site: Site, children: Children) -> None:
+        # Short, because MPI puts Unix sockets below it and their paths have 107 bytes.
+        self._folder = Path(tempfile.mkdtemp(prefix="mpi-matrix-"))
+        self._tools, work = self._folder / "tools", self._folder / "work"
+        work.mkdir()
+        for name, source in tools().items():
+            (self._tools / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, self._tools / name)
+            (self._tools / name).chmod(0o755)
+        # Variables of some other MPI, or of a batch system, would change the cell unseen.
+        plain = {"PATH": "/usr/bin:/bin", "HOME": str(work), "LANG": "C.UTF-8"}
+        self._environment = dict(os.environ if site.user_environment else plain)
+        self._environment |= {"TMPDIR": str(work), "MPI_MATRIX_PYTHON": sys.executable}
+        start = [sys.executable, "-I", "-S", str(self._tools / "runner/start.py"), "serve"]
+        try:
+            self._runner = children.start(
+                [*start, work, json.dumps(cluster_of(site)), self._folder],
+                env=self._environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+        except BrokenError:
+            leftovers.remove(self._folder)
+            raise
+
+    def exchange(self, line: bytes) -> bytes:
+        runner = self._runner
+        assert runner.stdin and runner.stdout and runner.stderr
+        with contextlib.suppress(BrokenPipeError):
+            runner.stdin.write(line)
+            runner.stdin.flush()
+        if reply := runner.stdout.readline():
+            return reply
+        said = runner.stderr.read().decode(errors="replace")
+        raise BrokenError(f"the runner ended under the cell{last_words(said)}", said)
+
+    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
+        search = ":".join([str(self._tools), *path, self._environment["PATH"]])
+        terminal = {"TERM": os.environ.get("TERM", "dumb"), "PATH": search}
+        environment = self._environment | variables | terminal
+        return subprocess.run(["bash", "--norc"], cwd=folder, env=environment).returncode
+
+    def close(self) -> None:
+        self._runner.terminate()
+        reap(self._runner)
+        with contextlib.suppress(OSError):
+            leftovers.remove(self._folder)

@@ -1,0 +1,42 @@
+from abc import ABC, abstractmethod
+
+from matrix.errors import UnavailableError
+from matrix.model.cell import Cell
+from matrix.model.host import Host, Site
+from matrix.runner.job import Claim
+
+
+class Environment(ABC):
+    name: str
+    summary: str
+    nodes: tuple[str, ...] = ("node0",)
+    default_builds: tuple[str, ...] = ("openmpi", "mpich")
+    needs_containers = True
+
+    def obstacle(self, host: Host) -> str:
+        """Why this host cannot give the environment, if it cannot."""
+        if self.needs_containers and not host.isolates:
+            return f"{self.name} needs containers, and the engine is {host.engine}"
+        return ""
+
+    def check(self, cell: Cell, host: Host) -> None:
+        """Raise UnavailableError if the cell cannot exist, or cannot run on this host."""
+        if obstacle := self.obstacle(host):
+            raise UnavailableError(obstacle)
+        if cell.ranks < len(self.nodes):
+            raise UnavailableError(f"{self.name} needs at least {len(self.nodes)} ranks")
+
+    def node_numbers(self, ranks: int) -> list[int]:
+        """Each rank's node. Ranks are dealt in blocks, the lower half to the first node."""
+        return [rank * len(self.nodes) // ranks for rank in range(ranks)]
+
+    def site(self, cell: Cell, plain: Site) -> Site:
+        """Add this environment's needs to a plain site."""
+        return plain
+
+    @abstractmethod
+    def claims(self, cell: Cell) -> list[Claim]:
+        """What the probe must show for the environment to deserve its name."""
+
+
+SHARED_FOLDER = Claim(says="all ranks share a working folder", fact="shared_folder", match=["yes"])

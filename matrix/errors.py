@@ -1,0 +1,44 @@
+"""The errors that reach the user as a message, and the exit statuses."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    AS_EXPECTED = 0
+    UNEXPECTED = 1
+    USAGE = 2
+    BROKEN = 3
+    INTERRUPTED = 130
+
+
+class MatrixError(Exception):
+    status = Status.BROKEN
+
+
+class UsageError(MatrixError):
+    """Bad usage or input."""
+
+    status = Status.USAGE
+
+
+class BrokenError(MatrixError):
+    """Our side failed: an image, the daemon, the disk."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class UnavailableError(MatrixError):
+    """The cell cannot exist or cannot run here. The message is the reason for its `skip`."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    by_folded = {each.casefold(): each for each in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.4)
+    if nearest:
+        return UsageError(f"unknown {kind} {name!r}; the nearest is {by_folded[nearest[0]]!r}")
+    choices = ", ".join(list(by_folded.values())[:20]) or "none"
+    return UsageError(f"unknown {kind} {name!r}; there are: {choices}")

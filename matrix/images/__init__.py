@@ -1,0 +1,15 @@
+"""Recipe to image, named by its content; and the same builds as folders for the local engine."""
+
+from matrix.engines.docker import DockerEngine
+from matrix.engines.engine import Engine
+from matrix.images.in_folders import FolderInstaller
+from matrix.images.in_images import ImageInstaller
+from matrix.images.installer import Installer
+from matrix.images.layers import Say
+from matrix.images.toolchain import DEFAULT_BASE
+
+
+def installer_for(engine: Engine, base: str | None, say: Say) -> Installer:
+    if isinstance(engine, DockerEngine):
+        return ImageInstaller(engine, base or DEFAULT_BASE, say)
+    return FolderInstaller(engine, say)

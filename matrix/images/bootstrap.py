@@ -1,0 +1,100 @@
+"""A Debian 12 root file system from Debian's packages, for where no registry answers.
+
+It needs nothing on the host: the packages are only unpacked here, and `bootstrap.sh` installs
+them inside the container. TLS vouches for the index, and the index for each package.
+"""
+
+import hashlib
+import io
+import lzma
+import os
+import re
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any
+
+from debian import arfile, deb822
+
+from matrix.engines.archive import add_file
+from matrix.errors import BrokenError
+from matrix.images.network import download
+
+_WANTED = ("apt", "mawk", "usr-is-merged")
+_MERGED = ("bin", "sbin", "lib", "lib64")
+_UNWANTED = re.compile(r"usr/share/(doc|info|locale|man)/")
+
+
+def mirror() -> str:
+    return os.environ.get("MPI_MATRIX_DEBIAN_MIRROR", "https://deb.debian.org/debian").rstrip("/")
+
+
+def write_root(architecture: str, out: IO[bytes]) -> None:
+    index = download(f"{mirror()}/dists/bookworm/main/binary-{architecture}/Packages.xz")
+    try:
+        packages = essential_packages(lzma.decompress(index).decode())
+    except lzma.LZMAError as error:
+        raise BrokenError(f"Debian's package index is damaged: {error}") from error
+    pool = ThreadPoolExecutor(8)
+    try:
+        with tarfile.open(fileobj=out, mode="w") as root:
+            written = _merge_usr(root)
+            for name, content in zip(packages, pool.map(_fetch, packages.values()), strict=True):
+                add_file(root, f"var/cache/bootstrap/{name}.deb", content)
+                _copy_files(content, root, written)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    out.seek(0)
+
+
+def essential_packages(index: str) -> dict[str, Any]:
+    """Debian's essential packages and apt, with all that they depend on."""
+    entries = {text.split(maxsplit=2)[1]: text for text in index.strip().split("\n\n")}
+    pending = [name for name, text in entries.items() if "\nEssential: yes" in text]
+    pending += _WANTED
+    chosen: dict[str, Any] = {}
+    while pending:
+        if (name := pending.pop()) in chosen:
+            continue
+        chosen[name] = deb822.Packages(entries[name])
+        relations = chosen[name].relations
+        for choices in relations["pre-depends"] + relations["depends"]:
+            real = [choice["name"] for choice in choices if choice["name"] in entries]
+            if not any(each in chosen or each in pending for each in real):
+                pending += real[:1]
+    return chosen
+
+
+def _fetch(package: Any) -> bytes:
+    content = download(f"{mirror()}/{package['Filename']}")
+    if hashlib.sha256(content).hexdigest() != package["SHA256"]:
+        raise BrokenError(f"Debian's package {package['Package']} has the wrong checksum")
+    return content
+
+
+def _merge_usr(root: tarfile.TarFile) -> set[str]:
+    for name in _MERGED:
+        folder, link = tarfile.TarInfo(f"usr/{name}"), tarfile.TarInfo(name)
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        link.type, link.linkname = tarfile.SYMTYPE, folder.name
+        root.addfile(folder)
+        root.addfile(link)
+    return {".", *(f"usr/{name}" for name in _MERGED)}
+
+
+def _copy_files(package: bytes, root: tarfile.TarFile, written: set[str]) -> None:
+    members = arfile.ArFile(fileobj=io.BytesIO(package)).getmembers()
+    (data,) = (member.read() for member in members if str(member.name).startswith("data."))
+    with tarfile.open(fileobj=io.BytesIO(data)) as files:
+        for entry in files:
+            content = files.extractfile(entry) if entry.isreg() else None
+            entry.name = _under_usr(entry.name)
+            if entry.islnk():
+                entry.linkname = _under_usr(entry.linkname)
+            if entry.name not in written and not _UNWANTED.match(entry.name):
+                written.add(entry.name)
+                root.addfile(entry, content)
+
+
+def _under_usr(name: str) -> str:
+    name = name.removeprefix("./")
+    return f"usr/{name}" if name.partition("/")[0] in _MERGED else name

@@ -1,0 +1,81 @@
+"""Builds as folders in our cache, for the local engine. Needs no root and no compiler."""
+
+import os
+import platform
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from matrix import paths
+from matrix.engines.engine import Engine
+from matrix.errors import BrokenError, UnavailableError
+from matrix.files import cache_lock
+from matrix.images.installer import Installer
+from matrix.images.layers import Say
+from matrix.images.toolchain import LOCAL_GCC, PYTHON_PACKAGES
+from matrix.images.wheels import WheelPrefix
+from matrix.images.workshop import Prefix
+from matrix.model.build import Build, Debian, OwnInstall
+from matrix.model.digest import digest
+from matrix.model.host import Installation, Toolchain
+from matrix.model.reproducer import Language
+from matrix.mpi import FAMILIES
+
+
+class FolderInstaller(Installer):
+    def __init__(self, engine: Engine, say: Say) -> None:
+        super().__init__(engine, platform.libc_ver()[1])
+        self._say = say
+
+    def install(self, build: Build, language: Language) -> Installation:
+        if isinstance(build.origin, Debian):
+            raise UnavailableError("Debian's builds need containers, and the engine is local")
+        packages: list[str] = []
+        if isinstance(build.origin, OwnInstall):
+            prefix, toolchain = os.path.realpath(build.origin.prefix), Toolchain("", "", "")
+            state = _state_of(Path(prefix))
+        else:
+            prefix = self._folder(build.id, self.mpi_files(build, build.origin), packages)
+            toolchain, state = self._compilers(build, language, packages), ""
+        if language is Language.PYTHON:
+            version = ".".join(platform.python_version_tuple()[:2])
+            wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children, version)
+            folder = self._folder("mpi4py", wheels, packages)
+            toolchain = replace(toolchain, python=sys.executable, python_packages=folder)
+        variables = FAMILIES[build.family].variables(build, prefix, toolchain)
+        key = digest(prefix, vars(toolchain), state)
+        return Installation(key, prefix, toolchain, tuple(packages), variables=variables)
+
+    def _compilers(self, build: Build, language: Language, packages: list[str]) -> Toolchain:
+        specs = self.platform.compiler_specs(LOCAL_GCC, "gcc", "gxx", "gfortran")
+        usual = fortran = self._folder(f"gcc-{LOCAL_GCC}", self.conda.resolve(specs), packages)
+        if special := self.special_fortran(build, language):
+            fortran = self._folder(f"gfortran-{build.gfortran}", special, packages)
+        compiler = self.platform.compiler
+        return Toolchain(
+            compiler(usual, "gcc"), compiler(usual, "g++"), compiler(fortran, "gfortran")
+        )
+
+    def _folder(self, name: str, content: Prefix, packages: list[str]) -> str:
+        folder = paths.cache("prefixes", f"{name}-{content.identity[:8]}")
+        if any(character.isspace() for character in str(folder)):
+            raise BrokenError(
+                f"MPI's wrappers cannot work from {paths.cache()}, which has a space in it;"
+                " set MPI_MATRIX_CACHE to another folder"
+            )
+        with cache_lock(folder.name):
+            if not (finished := folder / ".finished").exists():
+                self._say(name, "")
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir(parents=True)
+                content.unpack(folder, str(folder))
+                finished.touch()
+        packages += content.packages
+        return str(folder)
+
+
+def _state_of(prefix: Path) -> str:
+    """Changes when the user installs again, so that nothing stale is remembered."""
+    files = [prefix / "bin/mpicc", prefix / "bin/mpiexec", *sorted(prefix.glob("lib*/libmpi*"))]
+    return digest([(str(file), file.stat().st_mtime_ns) for file in files if file.exists()])

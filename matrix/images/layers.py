@@ -1,0 +1,125 @@
+"""Stacks layers into images, each named by a hash of its recipe and of all below it."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from matrix.engines.daemon import LABEL, Daemon, daemon_faults
+from matrix.errors import BrokenError
+from matrix.files import cache_lock, scratch_folder
+from matrix.images.toolchain import DEFAULT_BASE, Platform
+from matrix.images.workshop import Workshop, layer_script
+from matrix.model.digest import digest
+
+REPOSITORY = "mpi-matrix"
+# Called with what is being made and the latest word on it.
+Say = Callable[[str, str], None]
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    recipe: object  # all that decides its content
+    fill: Callable[[Workshop], object]
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def apt_layer(name: str, packages: Sequence[str], script: str) -> Layer:
+    """Debian's packages, and then a script of `containers/layers`."""
+
+    def fill(workshop: Workshop) -> None:
+        workshop.install(packages)
+        workshop.run(script)
+
+    return Layer(name, [layer_script("apt.sh"), packages, layer_script(script)], fill)
+
+
+class Stacker:
+    def __init__(self, daemon: Daemon, platform: Platform, base: str, say: Say) -> None:
+        self._daemon, self._platform, self._base, self._say = daemon, platform, base, say
+        self._failed: dict[str, BrokenError] = {}
+
+    def tag_of(self, layers: Sequence[Layer]) -> str:
+        recipes = [(layer.recipe, layer.variables) for layer in layers]
+        content = digest(self._base_identity(), self._platform.machine, recipes, length=12)
+        return f"{REPOSITORY}/{layers[-1].name.lower()}:{content}"
+
+    def stack(self, layers: Sequence[Layer]) -> str:
+        """Give the top layer's tag, having made the layers that are missing."""
+        with daemon_faults(f"building the image for {layers[-1].name}"):
+            tag = self.tag_of(layers)
+            if not self.inspect(tag):
+                self._once(tag, lambda: self._make(layers, tag))
+        return tag
+
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        try:
+            found: dict[str, Any] = self._daemon.api.inspect_image(image)
+        except NotFound:
+            return None
+        return found
+
+    def _once(self, tag: str, make: Callable[[], None]) -> None:
+        with cache_lock(digest(tag)):
+            if tag not in self._failed and not self.inspect(tag):
+                try:
+                    make()
+                except BrokenError as error:
+                    self._failed[tag] = error
+        if tag in self._failed:
+            raise self._failed[tag]
+
+    def _make(self, layers: Sequence[Layer], tag: str) -> None:
+        *below, layer = layers
+        parent = self.stack(below) if below else self._obtain_base()
+        self._say(layer.name, "")
+        workshop = Workshop(self._daemon, parent, lambda line: self._say(layer.name, line))
+        with contextlib.closing(workshop):
+            try:
+                if parent.startswith(f"{REPOSITORY}/unpacked-debian:"):
+                    workshop.run("bootstrap.sh")
+                layer.fill(workshop)
+            except BrokenError as error:
+                raise BrokenError(f"cannot build {layer.name}: {error}", error.log) from error
+            self._say(layer.name, "saving the layer")
+            workshop.commit(tag, layer.variables)
+
+    def _base_identity(self) -> str:
+        """A base of the user's own counts by its content, since they may rebuild it."""
+        if self._base == DEFAULT_BASE:
+            return self._base
+        if not self.inspect(self._base) and (refusal := self._pull()):
+            raise BrokenError(f"cannot get the base image {self._base}: {refusal}")
+        return str(self._daemon.api.inspect_image(self._base)["Id"])
+
+    def _obtain_base(self) -> str:
+        here = self.inspect(self._base)
+        if (here and here["Architecture"] == self._platform.debian) or not self._pull():
+            return self._base
+        from matrix.images import bootstrap  # slow to import, and seldom needed
+
+        tag = f"{REPOSITORY}/unpacked-debian:12-{self._platform.debian}"
+        if not self.inspect(tag):
+            self._say("debian", "no registry answers, so the base comes from Debian's packages")
+            with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as root:
+                bootstrap.write_root(self._platform.debian, root)
+                repository, version = tag.split(":")
+                self._daemon.api.import_image_from_data(
+                    root, repository, version, changes=[f"LABEL {LABEL}=1"]
+                )
+        return tag
+
+    def _pull(self) -> str:
+        """Say why it failed, if it did. A pull can fail in mid-stream, under status 200."""
+        self._say(self._base, "pulling")
+        try:
+            steps = self._daemon.api.pull(
+                self._base, stream=True, decode=True, platform=self._daemon.emulated_platform
+            )
+            return next((str(step["error"]) for step in steps if "error" in step), "")
+        except APIError as error:
+            return str(error.explanation)

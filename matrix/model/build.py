@@ -1,0 +1,67 @@
+"""An MPI build, and where it comes from. Results folders store these."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORTRAN_BINDINGS = ("mpif.h", "mpi", "mpi_f08")
+
+
+@dataclass(frozen=True)
+class Conda:
+    build: str = ""  # empty for a release that the catalogue does not know
+    sha256: str = ""
+    also: tuple[str, ...] = ()
+    links: dict[str, str] = field(default_factory=dict)
+    kind: Literal["conda"] = "conda"
+
+
+@dataclass(frozen=True)
+class Debian:
+    packages: tuple[str, ...]
+    kind: Literal["debian"] = "debian"
+
+
+@dataclass(frozen=True)
+class Wheels:
+    requirements: tuple[str, ...]
+    kind: Literal["wheels"] = "wheels"
+
+
+@dataclass(frozen=True)
+class OwnInstall:
+    prefix: str
+    kind: Literal["install"] = "install"
+
+
+Origin = Conda | Debian | Wheels | OwnInstall
+
+
+@dataclass(frozen=True)
+class Build:
+    family: str
+    version: str
+    origin: Origin
+    suffix: str = ""
+    device: str = ""
+    gfortran: str = ""  # the compiler that reads its Fortran modules, if not the usual one
+    fortran: tuple[str, ...] = FORTRAN_BINDINGS
+
+    @property
+    def id(self) -> str:
+        return "-".join(filter(None, [self.family, self.version, self.suffix]))
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return release_of(self.version)
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """`4.1` and `4.1.0` are one release, and `1.3.2p1` is of 1.3.2."""
+    numbers = re.match(r"\d+(\.\d+)*", version)
+    parts = [int(part) for part in numbers[0].split(".")] if numbers else []
+    return tuple(parts + [0] * (3 - len(parts)))
+
+
+def natural_order(text: str) -> list[int | str]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]

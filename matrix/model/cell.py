@@ -1,0 +1,70 @@
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from matrix.model.build import Build
+from matrix.model.digest import digest
+from matrix.model.reproducer import VARIANT, Expectation, Language, Reproducer, Variant
+
+_PLAIN = re.compile(r"[A-Za-z0-9_+][A-Za-z0-9_.+=-]{0,39}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user adds to, or changes in, what the reproducer asks for."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    cflags: tuple[str, ...] = ()
+    args: tuple[str, ...] | None = None
+    timeout: float | None = None
+    memory: float | None = None
+
+
+@dataclass(frozen=True)
+class Cell:
+    reproducer: Reproducer
+    build: Build
+    environment: str
+    ranks: int
+    settings: dict[str, str] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
+    repeat: int = 1
+    expectation: Expectation = field(default_factory=Expectation)
+
+    @cached_property
+    def id(self) -> str:
+        parts = [self.reproducer.name, self.build.id, self.environment, f"n{self.ranks}"]
+        for key, value in sorted(self.settings.items()):
+            parts.append(f"{key}={value if _PLAIN.fullmatch(value) else digest(value, length=8)}")
+        options = self.options
+        if options.variables or options.cflags or options.args is not None:
+            parts.append(digest(options.variables, options.cflags, options.args, length=8))
+        return "/".join(parts)
+
+    @property
+    def variant(self) -> Variant:
+        return self.reproducer.variants[self.settings.get(VARIANT, "")]
+
+    @property
+    def language(self) -> Language:
+        return self.variant.language
+
+    @property
+    def args(self) -> tuple[str, ...]:
+        return self.variant.args if self.options.args is None else self.options.args
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return self.variant.variables | self.options.variables
+
+    @property
+    def cflags(self) -> tuple[str, ...]:
+        return self.variant.cflags + self.options.cflags
+
+    @property
+    def timeout(self) -> float:
+        return self.options.timeout or self.reproducer.timeout
+
+    @property
+    def memory(self) -> float:
+        return self.options.memory or self.reproducer.memory

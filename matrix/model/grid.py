@@ -1,0 +1,29 @@
+from dataclasses import dataclass, field, fields, replace
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A cross product as the user wrote it. An empty axis takes its defaults."""
+
+    repro: tuple[str, ...] = ()
+    mpi: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    cflags: tuple[str, ...] = ()
+    args: tuple[str, ...] | None = None
+    timeout: float | None = None
+    memory: float | None = None
+    repeat: int | None = None
+
+    def overridden_by(self, other: "Grid") -> "Grid":
+        unset = Grid()
+        given = {
+            axis.name: value
+            for axis in fields(other)
+            if (value := getattr(other, axis.name)) != getattr(unset, axis.name)
+        }
+        given["settings"] = self.settings | other.settings
+        given["variables"] = self.variables | other.variables
+        return replace(self, **given)

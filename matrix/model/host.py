@@ -1,0 +1,51 @@
+"""Where cells run, and a build as it is installed there."""
+
+from dataclasses import dataclass, field
+
+GIB = 1024**3
+
+
+@dataclass(frozen=True)
+class Host:
+    engine: str
+    platform: str
+    kernel: str
+    cores: int
+    memory: int
+    identity: str  # tells two hosts apart, for remembering proofs
+
+    @property
+    def isolates(self) -> bool:
+        return self.engine != "local"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """An empty compiler is the one that the MPI's wrappers name themselves."""
+
+    cc: str = "gcc"
+    cxx: str = "g++"
+    fc: str = "gfortran"
+    python: str = "python3"
+    python_packages: str = ""
+
+
+@dataclass(frozen=True)
+class Installation:
+    key: str  # changes whenever anything in it does
+    prefix: str
+    toolchain: Toolchain
+    packages: tuple[str, ...] = ()
+    image: str = ""
+    image_id: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What an engine must open for a cell. Cells with equal sites can share a warm one."""
+
+    image: str
+    memory: int
+    hosts: tuple[str, ...] = ("node0",)
+    user_environment: bool = False  # the user's own install may need their variables

@@ -1,0 +1,80 @@
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from pathlib import PurePath
+
+from matrix.model.digest import digest
+from matrix.model.verdict import Verdict
+
+VARIANT = "variant"
+
+
+class Language(StrEnum):
+    C = "c"
+    CXX = "c++"
+    FORTRAN = "fortran"
+    PYTHON = "python"
+
+
+SUFFIXES = {
+    **dict.fromkeys([".c"], Language.C),
+    **dict.fromkeys([".C", ".cc", ".cpp", ".cxx", ".c++"], Language.CXX),
+    **dict.fromkeys([".f", ".for", ".f90", ".f95", ".f03", ".f08"], Language.FORTRAN),
+    **dict.fromkeys([".F", ".FOR", ".F90", ".F95", ".F03", ".F08"], Language.FORTRAN),
+    **dict.fromkeys([".py"], Language.PYTHON),
+}
+
+
+def known_suffix(name: str) -> str | None:
+    """The suffix as compilers spell it. Case counts only where it changes their reading."""
+    suffix = PurePath(name).suffix
+    return next((each for each in (suffix, suffix.lower()) if each in SUFFIXES), None)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to build and start a reproducer: a row of the grid."""
+
+    source: str
+    args: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    cflags: tuple[str, ...] = ()
+
+    @property
+    def language(self) -> Language:
+        return SUFFIXES[known_suffix(self.source) or ""]
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the cells that it selects should give. An empty selector takes all."""
+
+    verdicts: tuple[Verdict, ...] = (Verdict.PASS,)
+    reason: str = ""
+    mpi: tuple[str, ...] = ()
+    environments: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    name: str
+    origin: str  # an absolute path, or the name of a shipped reproducer
+    entry: str  # the file to load it from: its repro.toml, or its bare source
+    files: dict[str, bytes]
+    variants: dict[str, Variant]  # one, named "", unless repro.toml names some
+    title: str = ""
+    upstream: str = ""
+    ranks: tuple[int, ...] = (2,)
+    environments: tuple[str, ...] = ("single",)
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    timeout: float = 60.0
+    memory: float = 4.0  # GiB a node
+    require: tuple[str, ...] = ()
+    forbid: tuple[str, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.files)

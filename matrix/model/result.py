@@ -1,0 +1,84 @@
+"""What `results.json` holds. Fields are only ever added, each with a default."""
+
+from dataclasses import dataclass, field
+
+from matrix.model.build import Build
+from matrix.model.cell import Options
+from matrix.model.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Run:
+    verdict: Verdict
+    seconds: float
+    log: str
+    reason: str = ""
+    stacks: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: str  # relative to the results folder, or the name of a shipped reproducer
+    digest: str
+    copy: str  # its entry file in the results folder
+    title: str = ""
+    upstream: str = ""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    engine: str = ""
+    platform: str = ""
+    kernel: str = ""
+    cores: int = 0
+    image_id: str = ""
+    package: str = ""
+    packages: str = ""  # a file that lists them all
+    library: str = ""
+    device: str = ""
+    compiler: str = ""
+    compile: str = ""
+    command: str = ""
+    script: str = ""  # a file
+    proved: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    repro: str
+    mpi: str
+    env: str
+    ranks: int
+    settings: dict[str, str]
+    verdict: Verdict
+    expected: Verdict
+    reason: str
+    image: str
+    runs: tuple[Run, ...]
+    source: Source
+    build: Build
+    options: Options = field(default_factory=Options)
+    allowed: tuple[Verdict, ...] = (Verdict.PASS,)
+    expected_reason: str = ""
+    timeout: float = 0.0
+    repeat: int = 1
+    provenance: Provenance = field(default_factory=Provenance)
+    finished: str = ""
+    stale: bool = False
+
+    @property
+    def as_expected(self) -> bool:
+        return self.verdict is Verdict.SKIP or self.verdict in self.allowed
+
+    @property
+    def rate(self) -> str:
+        """The verdict, with how often it came if the cell was repeated: `hang 3/10`."""
+        if len(self.runs) < 2:
+            return self.verdict
+        count = sum(run.verdict is self.verdict for run in self.runs)
+        return f"{self.verdict} {count}/{len(self.runs)}"
+
+    @property
+    def telling_run(self) -> Run:
+        return next(run for run in self.runs if run.verdict is self.verdict)

@@ -1,0 +1,11 @@
+"""One file an MPI family: how it compiles, launches and tells of an error."""
+
+from matrix.mpi.family import Family
+from matrix.mpi.intelmpi import IntelMpi
+from matrix.mpi.mpich import Mpich
+from matrix.mpi.mvapich import Mvapich
+from matrix.mpi.openmpi import OpenMpi
+
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi())
+}

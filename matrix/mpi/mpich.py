@@ -1,0 +1,39 @@
+from collections import Counter
+from collections.abc import Sequence
+from typing import ClassVar
+
+from matrix.model.build import Build
+from matrix.model.host import Toolchain
+from matrix.mpi.family import NODE_SHELL, Family
+
+
+class Mpich(Family):
+    name = "mpich"
+    title = "MPICH"
+    library_name = r"MPICH Version:\s*"
+    header_version = r'define MPICH2?_VERSION "([^"]+)"'
+    compiler_variables = ("MPICH_CC", "MPICH_CXX", "MPICH_FC")
+    error_signs = (
+        # The last line of an error stack names the cause.
+        r"(?P<what>Fatal error in (?:internal_|P?MPIX?_)\w+: .*?)(?:, error stack:)?$"
+        r"(?:(?:\n\w+\(\d+\)\.*: .*)*\n\w+\(\d+\)\.*: (?P<detail>.*))?",
+        r"(?P<what>Assertion failed in file \S+ at line \d+: .*)",
+        r"^(?P<what>Attempting to use an MPI routine .*)",
+        r"^(?P<what>Conversion of types whose size is not the same .*)",
+        r"^(?P<what>Abort\(\d+\)(?: on node \d+)?(?: \(rank .*?\))?: "
+        r"(?!Fatal error in|application called).*)",
+        r"(?P<what>internal ABORT - process \d+)",
+    )
+    abort_signs = (r"application called MPI_Abort\(.*, (?P<code>-?\d+)\) - process (?P<rank>\d+)",)
+    remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
+
+    def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
+        # The wrappers of 5.0.2 add no run path.
+        return super().variables(build, prefix, toolchain) | {"LD_RUN_PATH": f"{prefix}/lib"}
+
+    def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
+        command = ["mpiexec"]
+        if len(slots := Counter(hosts)) > 1:
+            listed = ",".join(f"{host}:{count}" for host, count in slots.items())
+            command += [*self.remote_shell, "-hosts", listed]
+        return [*command, "-n", str(len(hosts))]

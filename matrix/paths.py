@@ -1,0 +1,17 @@
+"""Where our data and our cache are."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).parent
+# A wheel carries the data inside the package; a checkout has it beside the package.
+_DATA = PACKAGE if (PACKAGE / "containers").is_dir() else PACKAGE.parent
+CONTAINERS = _DATA / "containers"
+SHIPPED = _DATA / "repro"
+
+
+def cache(*parts: str) -> Path:
+    root = os.environ.get("MPI_MATRIX_CACHE") or platformdirs.user_cache_dir("mpi-matrix")
+    return Path(root).resolve().joinpath(*parts)

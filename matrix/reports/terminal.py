@@ -1,0 +1,135 @@
+"""The grid and its findings, for a terminal of any width, with or without colour."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.reports.findings import Finding, findings
+from matrix.reports.layout import Panel, legend, mark_of, panels, plural, tally
+from matrix.runner.text import printable
+
+_GAP = "  "
+_CELLS_LISTED = 8
+_HEADING_WIDTH = 20
+
+
+@dataclass(frozen=True)
+class _Column:
+    heading: list[str]
+    marks: list[Text]
+
+    @property
+    def width(self) -> int:
+        return max(cell_len(str(text)) for text in [*self.heading, *self.marks])
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def style_of(result: Result) -> str:
+    if result.stale or result.verdict is Verdict.SKIP:
+        return "dim"
+    if result.verdict is Verdict.BROKEN:
+        return "bold magenta"
+    if result.verdict is Verdict.PASS:
+        return "green" if result.as_expected else "bold yellow"
+    return "red" if result.as_expected else "bold red reverse"
+
+
+def render(results: list[Result], width: int, rerun: Callable[[Result], str]) -> Iterator[Text]:
+    for panel in panels(results):
+        yield from _panel(panel, width)
+    if key := legend(results):
+        yield from (Text(key, "dim"), Text())
+    for finding in findings(results):
+        yield from _finding(finding, width, rerun)
+    yield Text(tally(results), "bold")
+
+
+def _panel(panel: Panel, width: int) -> Iterator[Text]:
+    """Builds go across where they fit, and down where that takes fewer tables."""
+    case_labels = [one_line(" ".join(case)) for case in panel.cases]
+    across = [
+        _Column(build.id.split("-", 2), [_mark(panel.at(case, build)) for case in panel.cases])
+        for build in panel.builds
+    ]
+    down = [
+        _Column(_wrapped(label), [_mark(panel.at(case, build)) for build in panel.builds])
+        for case, label in zip(panel.cases, case_labels, strict=True)
+    ]
+    layouts = [(case_labels, across), ([build.id for build in panel.builds], down)]
+    tables = min((_split(panel.environment, *layout, width) for layout in layouts), key=len)
+    for table in tables:
+        yield from table
+        yield Text()
+
+
+def _split(title: str, labels: list[str], columns: list[_Column], width: int) -> list[list[Text]]:
+    margin = min(max(map(cell_len, [title, *labels])), width * 3 // 5)
+    groups: list[list[_Column]] = []
+    room = 0
+    for column in columns:
+        needed = len(_GAP) + column.width
+        if needed > room:
+            groups.append([])
+            room = width - margin
+        groups[-1].append(column)
+        room -= needed
+    return [list(_table(title, labels, margin, group)) for group in groups]
+
+
+def _table(title: str, labels: list[str], margin: int, columns: list[_Column]) -> Iterator[Text]:
+    widths = [margin, *(column.width for column in columns)]
+    for line in range(max(len(column.heading) for column in columns)):
+        heads = ["".join(column.heading[line : line + 1]) for column in columns]
+        yield _row([Text(text, "bold") for text in [title * (line == 0), *heads]], widths)
+    for number, label in enumerate(labels):
+        marks = [column.marks[number] for column in columns]
+        if any(mark.plain != "." for mark in marks):
+            *above, last = textwrap.wrap(label, margin, subsequent_indent="  ")
+            yield from map(Text, above)
+            yield _row([Text(last), *marks], widths)
+
+
+def _row(texts: Sequence[Text], widths: Sequence[int]) -> Text:
+    padded = (text + " " * (w - text.cell_len) for text, w in zip(texts, widths, strict=True))
+    row = Text(_GAP).join(padded)
+    row.rstrip()
+    return row
+
+
+def _mark(result: Result | None) -> Text:
+    return Text.assemble((mark_of(result), style_of(result)) if result else (".", "dim"))
+
+
+def _wrapped(label: str) -> list[str]:
+    return textwrap.wrap(label, _HEADING_WIDTH)
+
+
+def _finding(finding: Finding, width: int, rerun: Callable[[Result], str]) -> Iterator[Text]:
+    example, results = finding.example, finding.results
+    said = f"{finding.heading}: {example.reason}" if example.reason else finding.heading
+    first, *rest = textwrap.wrap(one_line(said), width, subsequent_indent="    ")
+    heading = Text(first)
+    heading.stylize(style_of(example), 0, len(example.verdict))
+    yield from (heading, *map(Text, rest))
+    if example.verdict is Verdict.SKIP:
+        more = f" and {plural(len(results) - 1, 'more cell')}" * (len(results) > 1)
+        yield from (Text(f"  {one_line(example.id)}{more}", "dim"), Text())
+        return
+    if example.expected_reason and example.verdict is not Verdict.BROKEN:
+        known = one_line(f"known: {example.expected_reason}")
+        yield from map(
+            Text, textwrap.wrap(known, width, initial_indent="  ", subsequent_indent="    ")
+        )
+    yield from (Text(f"  {one_line(result.id)}") for result in results[:_CELLS_LISTED])
+    if len(results) > _CELLS_LISTED:
+        yield Text(f"  and {plural(len(results) - _CELLS_LISTED, 'more cell')}")
+    # Never wrapped, so that it can be pasted.
+    yield from (Text(f"  $ {printable(rerun(example))}", "cyan"), Text())

@@ -1,0 +1,1 @@
+"""Schedules cells, hands each to a runner, and records the results."""

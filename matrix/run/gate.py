@@ -1,0 +1,50 @@
+"""Shares the machine's cores and memory between cells, first come first served."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(eq=False)
+class Turn:
+    ranks: int
+    memory: int
+    shared: bool = False  # whether any other turn overlapped this one
+
+
+class Gate:
+    def __init__(self, ranks: int, memory: int) -> None:
+        self._ranks, self._memory = ranks, memory
+        self._changed = threading.Condition()
+        self._waiting: deque[Turn] = deque()
+        self._inside: list[Turn] = []
+
+    def alone(self) -> contextlib.AbstractContextManager[Turn]:
+        return self.turn(self._ranks, self._memory)
+
+    @contextlib.contextmanager
+    def turn(self, ranks: int, memory: int) -> Iterator[Turn]:
+        """A turn larger than the machine has the machine to itself."""
+        turn = Turn(ranks, memory)
+        with self._changed:
+            self._waiting.append(turn)
+            self._changed.wait_for(lambda: self._waiting[0] is turn and self._fits(turn))
+            self._inside.append(self._waiting.popleft())
+            for each in self._inside:
+                each.shared |= len(self._inside) > 1
+            self._changed.notify_all()
+        try:
+            yield turn
+        finally:
+            with self._changed:
+                self._inside.remove(turn)
+                self._changed.notify_all()
+
+    def _fits(self, turn: Turn) -> bool:
+        together = [*self._inside, turn]
+        return not self._inside or (
+            sum(each.ranks for each in together) <= self._ranks
+            and sum(each.memory for each in together) <= self._memory
+        )

@@ -1,0 +1,100 @@
+"""Deals cells to workers so that few containers start, and collects what they find."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from matrix.engines.engine import Engine
+from matrix.images.installer import Installer
+from matrix.model.cell import Cell
+from matrix.model.host import Host
+from matrix.run.gate import Gate
+from matrix.run.jobs import usable_memory
+from matrix.run.worker import Outcome, Shared, Worker
+
+# Each two-node worker takes a network, of which Docker has 31 by default.
+_MOST_DEFAULT_JOBS = 12
+_RANKS_A_CORE = 4
+_TICK_SECONDS = 0.2
+
+
+def default_jobs(host: Host) -> int:
+    return min(host.cores, _MOST_DEFAULT_JOBS)
+
+
+class Backlog:
+    """Cells in groups that can share a warm site."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        groups: dict[str, dict[object, deque[Cell]]] = {}
+        for cell in cells:
+            of_build = groups.setdefault(cell.build.id, {})
+            of_build.setdefault((cell.environment, cell.memory), deque()).append(cell)
+        self._unopened = deque(group for each in groups.values() for group in each.values())
+        self._opened: list[deque[Cell]] = []
+        self._lock = threading.Lock()
+
+    def cells_for_a_worker(self) -> Iterator[Cell]:
+        group: deque[Cell] = deque()
+        while True:
+            with self._lock:
+                if not (group := group or self._another_group()):
+                    return
+                cell = group.popleft()
+            yield cell
+
+    def _another_group(self) -> deque[Cell]:
+        if self._unopened:
+            self._opened = [*filter(None, self._opened), self._unopened.popleft()]
+            return self._opened[-1]
+        return max(self._opened, key=len, default=deque())
+
+
+def run_cells(
+    cells: Sequence[Cell],
+    engine: Engine,
+    installer: Installer,
+    jobs: int,
+    on_activity: Callable[[Cell | None], None],
+    on_outcome: Callable[[Outcome], None],
+    on_tick: Callable[[], None],
+) -> None:
+    """`on_activity` is called on the workers' threads, the other two on this one."""
+    host = engine.host
+    gate = Gate(max(host.cores * _RANKS_A_CORE, jobs * 2), usable_memory(host))
+    shared, backlog = Shared(engine, installer, gate), Backlog(cells)
+    finished: queue.SimpleQueue[Outcome | Exception] = queue.SimpleQueue()
+
+    def work() -> None:
+        worker = Worker(shared)
+        try:
+            for cell in backlog.cells_for_a_worker():
+                on_activity(cell)
+                outcome = worker.run(cell)
+                if shared.stopping.is_set():
+                    return
+                finished.put(outcome)
+            on_activity(None)
+            worker.cool()
+        except Exception as error:
+            finished.put(error)
+
+    for _ in range(min(jobs, len(cells))):
+        threading.Thread(target=work, daemon=True).start()
+    try:
+        left = len(cells)
+        while left:
+            try:
+                outcome = finished.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                on_tick()
+                continue
+            if isinstance(outcome, Exception):
+                raise outcome
+            on_outcome(outcome)
+            on_tick()
+            left -= 1
+    finally:
+        # Before the engine closes, so that cells cut short are not taken for broken ones.
+        shared.stopping.set()

@@ -1,0 +1,121 @@
+"""Runs cells one at a time, keeping the last site warm for the next."""
+
+import threading
+from dataclasses import dataclass, field
+
+from matrix.engines.engine import Engine, Session
+from matrix.errors import BrokenError, UnavailableError
+from matrix.images.installer import Installer
+from matrix.model.cell import Cell
+from matrix.model.host import Installation, Site
+from matrix.model.verdict import Verdict
+from matrix.run import jobs
+from matrix.run.gate import Gate
+from matrix.run.jobs import Plan
+from matrix.run.memory import Memory
+from matrix.runner.job import Report
+
+# Beyond the ranks' own time: compiling, proving and clearing up, each with its own limit.
+_RUNNER_PATIENCE = 1800
+
+
+@dataclass(frozen=True)
+class Attempt:
+    verdict: Verdict
+    reason: str
+    log: str = ""
+    seconds: float = 0.0
+
+
+@dataclass
+class Outcome:
+    cell: Cell
+    attempts: list[Attempt] = field(default_factory=list)
+    plan: Plan | None = None
+    facts: dict[str, str] = field(default_factory=dict)  # rank 0's, if every proof held
+
+
+class Shared:
+    """What the workers of one command have in common."""
+
+    def __init__(self, engine: Engine, installer: Installer, gate: Gate) -> None:
+        self.engine, self.gate, self._installer = engine, gate, installer
+        self.memory = Memory()
+        self.failed_proofs: dict[str, Attempt] = {}
+        self.stopping = threading.Event()
+        self._installed: dict[object, Installation | BrokenError] = {}
+
+    def installation(self, cell: Cell) -> Installation:
+        key = (cell.build.id, cell.language)
+        if key not in self._installed:
+            try:
+                with self.gate.turn(ranks=1, memory=0):
+                    self._installed[key] = self._installer.install(cell.build, cell.language)
+            except BrokenError as error:
+                self._installed[key] = error
+        if isinstance(found := self._installed[key], BrokenError):
+            raise found.with_traceback(None)
+        return found
+
+
+class Worker:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self._warm: tuple[Site, Session] | None = None
+
+    def run(self, cell: Cell) -> Outcome:
+        outcome, shared = Outcome(cell), self._shared
+        try:
+            jobs.check(cell, shared.engine.host)
+            outcome.plan = plan = jobs.plan(cell, shared.installation(cell), shared.engine.host)
+            while len(outcome.attempts) < cell.repeat and not shared.stopping.is_set():
+                outcome.attempts.append(attempt := self._attempt(plan))
+                if attempt.verdict in (Verdict.NOBUILD, Verdict.SKIP, Verdict.BROKEN):
+                    break
+        except UnavailableError as error:
+            outcome.attempts.append(Attempt(Verdict.SKIP, str(error)))
+        except BrokenError as error:
+            outcome.attempts.append(Attempt(Verdict.BROKEN, str(error), error.log))
+            self.cool()
+        except OSError as error:
+            outcome.attempts.append(Attempt(Verdict.BROKEN, str(error)))
+            self.cool()
+        if outcome.plan:
+            proofs = [shared.memory.facts(probe["key"]) for probe in outcome.plan.job["probes"]]
+            if all(proofs):
+                outcome.facts = {k: v for facts in proofs if facts for k, v in facts[0].items()}
+        return outcome
+
+    def cool(self) -> None:
+        if self._warm:
+            self._warm[1].close()
+        self._warm = None
+
+    def _attempt(self, plan: Plan) -> Attempt:
+        shared = self._shared
+        for probe in plan.job["probes"]:
+            if failed := shared.failed_proofs.get(probe["key"]):
+                return failed
+        with shared.gate.turn(plan.cell.ranks, plan.site.memory) as turn:
+            report = self._ask(plan)
+        if report["starvable"] and turn.shared:
+            with shared.gate.alone():
+                report = self._ask(plan)
+        attempt = Attempt(
+            Verdict(report["verdict"]), report["reason"], report["log"], report["seconds"]
+        )
+        if report["failed_probe"]:
+            shared.failed_proofs[report["failed_probe"]] = attempt
+        return attempt
+
+    def _ask(self, plan: Plan) -> Report:
+        if self._warm is None or self._warm[0] != plan.site:
+            self.cool()
+            self._warm = (plan.site, self._shared.engine.open(plan.site))
+        request = {"run": self._shared.memory.shorten(plan.job)}
+        reply = self._warm[1].ask(request, plan.job["timeout"] + _RUNNER_PATIENCE)
+        report: Report = reply["report"]
+        self._shared.memory.learn(report)
+        if not reply["reusable"]:
+            self.cool()
+        return report

@@ -1,0 +1,101 @@
+"""Takes one job from its sources to its report."""
+
+import errno
+from pathlib import Path
+
+from . import proof
+from .cluster import Nodes
+from .compile import CompileError, build
+from .job import Job, Probe, Program, Report, SetupError
+from .judge import describe_ending, judge
+from .launch import Launch, environment_of, launch
+from .limits import OUT_OF_MEMORY
+
+PROBE_SECONDS = 120
+
+
+def run_job(job: Job, nodes: Nodes) -> Report:
+    """Raises SetupError only if the nodes are no longer fit for another job."""
+    report = Report(
+        verdict="broken",
+        reason="",
+        seconds=0.0,
+        log="",
+        starvable=False,
+        proofs={},
+        failed_probe="",
+        binaries={},
+    )
+    attempt = _Attempt(job, nodes, report)
+    try:
+        attempt.run()
+    except SetupError as error:
+        report["reason"] = str(error)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        report["reason"] = f"storage is full ({error.strerror})" if full else str(error)
+    report["starvable"] |= OUT_OF_MEMORY in report["reason"] and report["verdict"] == "broken"
+    report["binaries"] = {k: v for k, v in attempt.binaries.items() if k not in job["binaries"]}
+    return report
+
+
+class _Attempt:
+    def __init__(self, job: Job, nodes: Nodes, report: Report) -> None:
+        self.job, self.nodes, self.report = job, nodes, report
+        self.binaries = dict(job["binaries"])
+
+    def run(self) -> None:
+        job, report = self.job, self.report
+        watcher = self._build_ours(job["watcher"])
+        for probe in job["probes"]:
+            report["failed_probe"] = probe["key"]
+            self._prove(probe, watcher)
+            report["failed_probe"] = ""
+        try:
+            folder = self._build(job["program"])
+        except CompileError as error:
+            report["verdict"], report["reason"] = "nobuild", str(error)[:300]
+            report["log"] = error.log
+            return
+        ended = launch(job, job["program"], folder, watcher, self.nodes, job["timeout"])
+        finding = judge(ended, job)
+        report["verdict"], report["reason"] = finding.verdict, finding.reason
+        report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
+        report["starvable"] = ended.timed_out and finding.verdict in ("hang", "broken")
+
+    def _prove(self, probe: Probe, watcher: Path) -> None:
+        folder = self._build_ours(probe["program"])
+        ended = launch(self.job, probe["program"], folder, watcher, self.nodes, PROBE_SECONDS)
+        finding = judge(ended, {**self.job, "require": [], "forbid": [], "timeout": PROBE_SECONDS})
+        facts = proof.facts_of(ended)
+        if finding.verdict == "pass":
+            failure = proof.first_refuted(probe["claims"], facts)
+        else:
+            failure = f"the probe, a plain MPI program, does not run here: {finding.reason}"
+        if failure:
+            self.report["log"], self.report["starvable"] = _log_of(ended), ended.timed_out
+            raise SetupError(failure)
+        self.report["proofs"][probe["key"]] = facts
+
+    def _build(self, program: Program) -> Path:
+        return build(program, self.nodes, environment_of(self.job), self.binaries)
+
+    def _build_ours(self, program: Program) -> Path:
+        try:
+            return self._build(program)
+        except CompileError as error:
+            self.report["log"] = error.log
+            names = ", ".join(program["files"])
+            raise SetupError(f"the toolchain cannot compile our own {names}: {error}") from error
+
+
+def _log_of(ended: Launch) -> str:
+    parts = [(f"rank {number}", rank) for number, rank in enumerate(ended.ranks)]
+    return "".join(
+        f"--- {name} {describe_ending(record)}\n" + _as_lines(record.output.text)
+        for name, record in [*parts, ("the launcher", ended.launcher)]
+    )
+
+
+def _as_lines(text: str) -> str:
+    return text if text.endswith("\n") or not text else text + "\n"

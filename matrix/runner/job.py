@@ -1,0 +1,82 @@
+"""What the runner is asked, and what it answers. All of it is plain JSON."""
+
+from typing import NotRequired, TypedDict
+
+# Words of a command that the runner fills in, since only it knows the folders.
+PROGRAM_FOLDER = "{program}"
+TOOLS_FOLDER = "{tools}"
+BINARY = "program"
+
+
+class SetupError(Exception):
+    """Our side failed. The cell is `broken`, whatever the program did."""
+
+
+class Program(TypedDict):
+    key: str  # the same for the same sources, command and toolchain
+    files: dict[str, str]  # name -> base64
+    compile: list[str]
+    start: list[str]
+    variables: dict[str, str]
+
+
+class Claim(TypedDict):
+    """Something that a probe's facts must bear out."""
+
+    says: str
+    fact: str
+    match: NotRequired[list[str]]  # a pattern for each rank, or one for all
+    groups: NotRequired[list[int]]  # ranks agree on the fact exactly when their numbers do
+
+
+class Probe(TypedDict):
+    key: str
+    program: Program
+    claims: list[Claim]
+
+
+class Signs(TypedDict):
+    """Patterns by which an MPI tells why it ended a job.
+
+    They may capture `rank`, `code` and `detail`.
+    """
+
+    error: list[str]
+    abort: list[str]
+    abort_is_exit: bool  # mpi4py turns sys.exit(N) into MPI_Abort(N)
+
+
+class Cluster(TypedDict):
+    """The nodes that a runner serves for as long as it lives."""
+
+    peers: list[str]  # hosts that run an agent, besides the runner's own
+    memory: int  # bytes
+
+
+class Job(TypedDict):
+    program: Program
+    watcher: Program
+    probes: list[Probe]
+    binaries: dict[str, str]  # Program.key -> base64, for programs compiled before
+    ranks: int
+    launcher: list[str]
+    environment: dict[str, str]
+    path: list[str]
+    timeout: float
+    signs: Signs
+    require: list[str]
+    forbid: list[str]
+
+
+Facts = list[dict[str, str]]
+
+
+class Report(TypedDict):
+    verdict: str
+    reason: str
+    seconds: float
+    log: str
+    starvable: bool  # a busy machine could have caused this verdict
+    proofs: dict[str, Facts]  # Probe.key -> facts, for probes that held
+    failed_probe: str
+    binaries: dict[str, str]

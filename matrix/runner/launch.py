@@ -1,0 +1,80 @@
+"""Launches the ranks and follows them to their end or to the time limit."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import records
+from .cluster import Nodes
+from .job import BINARY, PROGRAM_FOLDER, TOOLS_FOLDER, Job, Program
+from .records import LAUNCHER, Record
+
+START_SECONDS = 90
+# How long a launcher may take to end a job after a rank has failed.
+GRACE_SECONDS = 5
+OUTPUT_BYTES = 2 * 1024 * 1024
+_LEAST_OUTPUT_BYTES = 32 * 1024
+_LOOK_EVERY = 0.1
+TOOLS = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Launch:
+    ranks: list[Record]
+    launcher: Record
+    seconds: float
+    timed_out: bool = False
+    limit: str = ""
+
+
+def environment_of(job: Job) -> dict[str, str]:
+    variables = {name: _fill(value) for name, value in job["environment"].items()}
+    return {**os.environ, **variables, "PATH": ":".join([*job["path"], os.environ["PATH"]])}
+
+
+def launch(
+    job: Job, program: Program, folder: Path, watcher: Path, nodes: Nodes, timeout: float
+) -> Launch:
+    kept = nodes.new_folder("records")
+    watch = [str(watcher / BINARY), str(kept)]
+    names = [str(rank) for rank in range(job["ranks"])]
+    keep = max(OUTPUT_BYTES // len(names), _LEAST_OUTPUT_BYTES)
+    start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
+    for name in names:
+        records.write_command(kept, name, start, program["variables"], keep)
+    records.write_command(kept, LAUNCHER, [*map(_fill, job["launcher"]), *watch], {}, OUTPUT_BYTES)
+
+    nodes.limit_reached()  # forget what happened before this launch
+    nodes.head.start([*watch, LAUNCHER], environment_of(job), str(nodes.new_working_folder()))
+    seconds, timed_out, limit = _follow(kept, names, nodes, timeout)
+    # Events are read before the sweep, whose own signals are no part of the story.
+    events = {name: records.read_events(kept, name) for name in [LAUNCHER, *names]}
+    limit = limit or nodes.limit_reached()
+    nodes.sweep()
+    launcher, *ranks = (Record(events[name], records.read_output(kept, name)) for name in events)
+    return Launch(ranks, launcher, seconds, timed_out, limit)
+
+
+def _follow(kept: Path, names: list[str], nodes: Nodes, timeout: float) -> tuple[float, bool, str]:
+    """Gives the ranks' time, whether it ran out, and the limit of ours that was reached."""
+    began = next_look = time.monotonic()
+    deadline = began + START_SECONDS
+    started = failed = False
+    while not records.read_events(kept, LAUNCHER).keys() & {"exit", "signal", "unstarted"}:
+        now = time.monotonic()
+        if now >= min(next_look, deadline):
+            next_look = now + _LOOK_EVERY
+            ranks = [Record(records.read_events(kept, name), records.Output()) for name in names]
+            if not started and all("started" in rank.events for rank in ranks):
+                started, began, deadline = True, now, now + timeout
+            if not failed and any(rank.ending and not rank.succeeded for rank in ranks):
+                failed, deadline = True, min(deadline, now + GRACE_SECONDS)
+            if (limit := nodes.limit_reached()) or now >= deadline:
+                return now - began, not limit, limit
+        time.sleep(0.005)
+    return time.monotonic() - began, False, ""
+
+
+def _fill(word: str) -> str:
+    return word.replace(TOOLS_FOLDER, str(TOOLS))

@@ -1,0 +1,62 @@
+"""The format of `results.json`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from matrix.errors import UsageError
+from matrix.model.grid import Grid
+from matrix.model.result import Result
+
+SCHEMA = 1
+FILE_NAME = "results.json"
+
+
+@dataclass(frozen=True)
+class Document:
+    cells: tuple[Result, ...] = ()
+    selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`
+
+
+_DOCUMENT = TypeAdapter(Document)
+_RESULT = TypeAdapter(Result)
+_SELECTION = TypeAdapter(tuple[Grid, ...])
+
+
+def read_document(path: Path) -> Document:
+    try:
+        content = json.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise _foreign(path, str(error)) from None
+    if not isinstance(content, dict) or not {"schema", "cells"} <= content.keys():
+        raise _foreign(path, "it has no schema and cells")
+    if content["schema"] != SCHEMA:
+        raise UsageError(
+            f"{path} has schema {content['schema']!r} and this release reads {SCHEMA};"
+            " upgrade mpi-matrix, or name another folder with --results"
+        )
+    try:
+        return _DOCUMENT.validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _foreign(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def encode_result(result: Result) -> str:
+    return json.dumps(_RESULT.dump_python(result))
+
+
+def encode_document(encoded_results: list[str], selection: tuple[Grid, ...]) -> bytes:
+    """One cell a line. Cells come encoded, since the file is written anew as each finishes."""
+    grids = json.dumps(_SELECTION.dump_python(selection))
+    cells = ",\n".join(encoded_results)
+    return f'{{"schema": {SCHEMA}, "selection": {grids}, "cells": [\n{cells}\n]}}\n'.encode()
+
+
+def _foreign(path: Path, cause: str) -> UsageError:
+    return UsageError(
+        f"{path} is not a results file of mpi-matrix ({cause}); it was left as it is."
+        " Name another folder with --results"
+    )

@@ -1,0 +1,154 @@
+"""Reads and writes a results folder. It deletes only files that `results.json` names."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from matrix.errors import BrokenError, UsageError, unknown
+from matrix.files import write_atomically
+from matrix.model.grid import Grid
+from matrix.model.result import Result
+from matrix.store.document import FILE_NAME, Document, encode_document, encode_result, read_document
+
+_SAVE_EVERY_SECONDS = 0.5
+
+
+class ResultsFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if path.exists() and not path.is_dir():
+            raise UsageError(f"the results folder {path} is a file; name another with --results")
+        file = path / FILE_NAME
+        document = read_document(file) if file.exists() else Document()
+        self.results = {result.id: result for result in document.cells}
+        self.selection = _with_origins(document.selection, self.live_origin)
+
+    @classmethod
+    def existing(cls, path: Path) -> "ResultsFolder":
+        if not (path / FILE_NAME).exists():
+            raise UsageError(f"{path} has no results; run first, or name a folder with --results")
+        return cls(path)
+
+    def find(self, name: str) -> Result:
+        """By its id, or by a part of it that no other cell has."""
+        if exact := self.results.get(name.strip().rstrip("/")):
+            return exact
+        found = [result for each, result in self.results.items() if name in each]
+        if len(found) > 1:
+            some = "".join(f"\n  {result.id}" for result in found[:10])
+            raise UsageError(f"{name!r} is part of {len(found)} cells' ids; name one:{some}")
+        if not found:
+            raise unknown("cell", name, self.results)
+        return found[0]
+
+    def file(self, name: str) -> Path:
+        """A results folder may be somebody else's, so the paths in it are not trusted."""
+        if not (self.path / name).resolve().is_relative_to(self.path.resolve()):
+            raise UsageError(f"{name} lies outside the results folder {self.path}")
+        return self.path / name
+
+    def text(self, name: str) -> str:
+        try:
+            return self.file(name).read_text("utf-8", errors="replace")
+        except OSError as error:
+            return f"[{name}: {error.strerror}]\n"
+
+    def stored_origin(self, origin: str) -> str:
+        """Relative, so that the folder names no user and can move with the sources."""
+        if not os.path.isabs(origin):
+            return origin
+        return os.path.join(os.curdir, os.path.relpath(origin, os.path.abspath(self.path)))
+
+    def live_origin(self, stored: str) -> str:
+        return os.path.abspath(self.path / stored) if stored.startswith(os.curdir) else stored
+
+
+class ResultsWriter(ResultsFolder):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._encoded = {name: encode_result(result) for name, result in self.results.items()}
+        self._digests: dict[str, str] = {}
+        self._unsaved = False
+        self._next_save = 0.0
+
+    def write(self, name: str, content: bytes) -> str:
+        with _disk_faults(self.path):
+            write_atomically(self.file(name), content)
+        return name
+
+    def select(self, selection: tuple[Grid, ...]) -> None:
+        self.selection, self._unsaved = selection, True
+
+    def add(self, result: Result) -> None:
+        if earlier := self.results.get(result.id):
+            for name in _files_of(earlier) - _files_of(result):
+                self.file(name).unlink(missing_ok=True)
+        self._put(result)
+        if self._digests.get(result.repro) != result.source.digest:
+            self._digests[result.repro] = result.source.digest
+            for other in [each for each in self.results.values() if each.repro == result.repro]:
+                self._put(replace(other, stale=other.source.digest != result.source.digest))
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._next_save:
+            self.save()
+
+    def save(self) -> None:
+        if not self._unsaved:
+            return
+        start = time.monotonic()
+        selection = _with_origins(self.selection, self.stored_origin)
+        self.write(FILE_NAME, encode_document(list(self._encoded.values()), selection))
+        self._unsaved = False
+        # A large grid saves less often, so that saving never takes over.
+        self._next_save = start + max(_SAVE_EVERY_SECONDS, 20 * (time.monotonic() - start))
+
+    def _put(self, result: Result) -> None:
+        self.results[result.id] = result
+        self._encoded[result.id] = encode_result(result)
+        self._unsaved = True
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[ResultsWriter]:
+    ResultsFolder(path)  # refuse what is not ours before anything is put there
+    lock = FileLock(path / ".lock", blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise UsageError(f"another run is writing to {path}; name another with --results") from None
+    except OSError as error:
+        raise UsageError(f"cannot write the results folder {path}: {error.strerror}") from None
+    try:
+        writer = ResultsWriter(path)
+        try:
+            yield writer
+        finally:
+            writer.save()
+    finally:
+        lock.release()
+
+
+def _with_origins(grids: tuple[Grid, ...], convert: Callable[[str], str]) -> tuple[Grid, ...]:
+    return tuple(replace(grid, repro=tuple(map(convert, grid.repro))) for grid in grids)
+
+
+def _files_of(result: Result) -> set[str]:
+    names = [name for run in result.runs for name in (run.log, run.stacks)]
+    return {
+        name for name in [*names, result.provenance.script] if name and name.startswith("cells/")
+    }
+
+
+@contextlib.contextmanager
+def _disk_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BrokenError(f"cannot write to the results folder {path}: {error.strerror}") from error
