@@ -9,6 +9,10 @@
  *   NAME.events   written: lines of "TIME started|told|exit|signal NUMBER".
  *   NAME.out0-2   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
  *                 the output; out1 and out2 take turns at holding its end.
+ *
+ * There are three processes. The launcher's child stands in for the program. Its child, the
+ * keeper, has a process group of its own, because launchers kill a rank's whole group with its
+ * status and output unread. The keeper's child is the program, back in the launcher's group.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -18,6 +22,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -26,7 +31,11 @@
 #include <time.h>
 #include <unistd.h>
 
-static const int launcher_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2};
+static const int launcher_signals[] = {SIGTERM, SIGKILL, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, 0};
+static volatile struct {
+    pid_t stand_in, program;
+    int status, ended;
+} *shared;
 static const char *records, *name;
 static int events = -1;
 
@@ -101,16 +110,14 @@ static void open_terminal(int *reader, int *writer)
     tcsetattr(*writer, TCSANOW, &mode);
 }
 
-/* Runs in a process group of its own: launchers kill a rank's whole group, output unread. */
 static void keep_output(int reader, long keep)
 {
     static char chunk[65536];
     const char *suffixes[] = {"out0", "out1", "out2"};
     long offset = 0, held = 0;
     ssize_t length;
-    prctl(PR_SET_NAME, "watch-output");
     /* The launcher waits for its pipes and sockets to close. */
-    for (int fd = 0; fd < 1024; fd++)
+    for (int fd = 0; fd < 4096; fd++)
         if (fd != reader && fd != events)
             close(fd);
     int turn = 0, out = open_record(suffixes[turn], O_WRONLY | O_CREAT | O_TRUNC);
@@ -127,14 +134,14 @@ static void keep_output(int reader, long keep)
         offset += length;
         held += length;
     }
-    _exit(0);
 }
 
-static void become_program(char **words, int writer, const sigset_t *mask)
+static void become_program(char **words, int writer, pid_t group, const sigset_t *mask)
 {
     int variables = atoi(words[0]);
     char **command = words + 1 + variables;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    shared->program = getpid();
+    setpgid(0, group);
     sigprocmask(SIG_SETMASK, mask, NULL);
     for (int i = 1; i <= variables; i++)
         putenv(words[i]);
@@ -146,32 +153,94 @@ static void become_program(char **words, int writer, const sigset_t *mask)
     give_up(command[0]);
 }
 
-static int wait_for(pid_t program, const sigset_t *awaited)
+static int may_be_from_launcher(int status)
 {
-    int status;
-    for (;;) {
-        siginfo_t sender;
-        int number = sigwaitinfo(awaited, &sender);
-        /* A program that signals its own process group was not told by the launcher. */
-        if (number > 0 && number != SIGCHLD && sender.si_pid != program) {
-            note("told", number);
-            kill(program, number);
-        }
-        if (number == SIGCHLD && waitpid(program, &status, WNOHANG) == program)
-            return status;
+    for (const int *each = launcher_signals; *each && WIFSIGNALED(status); each++)
+        if (WTERMSIG(status) == *each)
+            return 1;
+    return 0;
+}
+
+static void note_ending(int status)
+{
+    if (WIFEXITED(status))
+        note("exit", WEXITSTATUS(status));
+    else
+        note("signal", WTERMSIG(status));
+}
+
+static void collect_program(int options)
+{
+    int status, cause = errno;
+    if (!shared->ended && waitpid(-1, &status, options) > 0) {
+        /* Only the stand-in, which gets the same signals, can tell whose they are. */
+        if (!may_be_from_launcher(status))
+            note_ending(status);
+        shared->status = status;
+        shared->ended = 1;
+        kill(shared->stand_in, SIGCHLD);
     }
+    errno = cause;
+}
+
+static void on_child(int number)
+{
+    (void)number;
+    collect_program(WNOHANG);
+}
+
+static void become_keeper(char **words, const sigset_t *mask)
+{
+    int reader, writer;
+    sigset_t child;
+    pid_t group = getpgrp();
+    open_terminal(&reader, &writer);
+    setpgid(0, 0);
+    pid_t program = fork();
+    if (program == 0)
+        become_program(words + 1, writer, group, mask);
+    if (program < 0)
+        give_up("fork");
+    prctl(PR_SET_NAME, "watch-keeper");
+    signal(SIGCHLD, on_child);
+    sigemptyset(&child);
+    sigaddset(&child, SIGCHLD);
+    sigprocmask(SIG_UNBLOCK, &child, NULL);
+    keep_output(reader, atol(words[0]));
+    sigprocmask(SIG_BLOCK, &child, NULL);
+    collect_program(0);
+    _exit(0);
+}
+
+static void wait_for_program(pid_t keeper, const sigset_t *awaited)
+{
+    siginfo_t sender;
+    int number;
+    do {
+        /* Lower numbers come first, so one from the launcher is seen before the death. */
+        number = sigwaitinfo(awaited, &sender);
+        /* A program that signals its own process group was not told by the launcher. */
+        if (number > 0 && number != SIGCHLD && sender.si_pid != shared->program) {
+            note("told", number);
+            if (shared->program)
+                kill(shared->program, number);
+        }
+        if (number == SIGCHLD && waitpid(keeper, NULL, WNOHANG) > 0 && !shared->ended) {
+            errno = ECHILD;
+            give_up("the keeper of the program's status was killed");
+        }
+    } while (number != SIGCHLD || !shared->ended);
 }
 
 /* The launcher must see what it would have seen of the program itself. */
 static int end_like(int status)
 {
-    if (WIFEXITED(status)) {
-        note("exit", WEXITSTATUS(status));
-        return WEXITSTATUS(status);
-    }
     struct rlimit no_core = {0, 0};
     sigset_t none;
-    note("signal", WTERMSIG(status));
+    if (may_be_from_launcher(status))
+        note_ending(status);
+    if (WIFEXITED(status))
+        return WEXITSTATUS(status);
     setrlimit(RLIMIT_CORE, &no_core);
     signal(WTERMSIG(status), SIG_DFL);
     sigemptyset(&none);
@@ -182,32 +251,27 @@ static int end_like(int status)
 
 int main(int argc, char **argv)
 {
-    int reader, writer;
     sigset_t awaited, before;
     records = argv[1];
     name = argc > 2 ? argv[2] : rank_from_launcher();
     events = open_record("events", O_WRONLY | O_CREAT | O_APPEND);
     char **words = read_command();
-    open_terminal(&reader, &writer);
+    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        give_up("mmap");
+    shared->stand_in = getpid();
 
     sigemptyset(&awaited);
     sigaddset(&awaited, SIGCHLD);
-    for (size_t i = 0; i < sizeof launcher_signals / sizeof *launcher_signals; i++)
-        sigaddset(&awaited, launcher_signals[i]);
+    for (const int *each = launcher_signals; *each; each++)
+        sigaddset(&awaited, *each);
     sigprocmask(SIG_BLOCK, &awaited, &before);
 
     pid_t keeper = fork();
     if (keeper == 0)
-        keep_output(reader, atol(words[0]));
+        become_keeper(words, &before);
     if (keeper < 0)
         give_up("fork");
-    setpgid(keeper, keeper);
-    pid_t program = fork();
-    if (program == 0)
-        become_program(words + 1, writer, &before);
-    if (program < 0)
-        give_up("fork");
-    close(reader);
-    close(writer);
-    return end_like(wait_for(program, &awaited));
+    wait_for_program(keeper, &awaited);
+    return end_like(shared->status);
 }

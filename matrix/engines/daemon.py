@@ -70,7 +70,8 @@ class Daemon:
         with self._while_open():
             container: str = self.api.create_container(
                 image,
-                entrypoint=command,
+                command,
+                entrypoint=[""],
                 name=f"mpi-matrix-{uuid.uuid4().hex[:12]}",
                 labels=self._labels,
                 stdin_open=True,

@@ -78,7 +78,7 @@ class Workshop:
     def commit(self, tag: str, variables: dict[str, str]) -> None:
         labels = {LABEL: "1", RUN_LABEL: "", PACKAGES_LABEL: " ".join(self.packages)}
         config = {"Env": [f"{k}={v}" for k, v in variables.items()], "Labels": labels}
-        changes = ["ENTRYPOINT []", 'CMD ["bash"]', "WORKDIR /work"]
+        changes = ['CMD ["bash"]', "WORKDIR /work"]
         image = self._api.commit(self._container, conf=config, changes=changes, pause=False)["Id"]
         # A container that went in mid-commit may have left half a layer. It gets no name.
         if (

@@ -23,6 +23,7 @@ class Family(ABC):
     # See runner.job.Signs.
     error_signs: ClassVar[tuple[str, ...]]
     abort_signs: ClassVar[tuple[str, ...]]
+    lost_peer_sign: ClassVar[str]
 
     def wrapper(self, language: Language) -> str:
         return {Language.C: "mpicc", Language.CXX: "mpicxx", Language.FORTRAN: "mpif90"}[language]

@@ -15,8 +15,14 @@ class IntelMpi(Mpich):
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
-        # Pinning would put the ranks of cells that run side by side on the same cores.
-        own = {"I_MPI_ROOT": prefix, "I_MPI_PIN": "0"}
+        own = {
+            "I_MPI_ROOT": prefix,
+            # Pinning would put the ranks of cells that run side by side on the same cores.
+            "I_MPI_PIN": "0",
+            # It loads its own libfabric by name.
+            "LD_LIBRARY_PATH": f"{prefix}/lib",
+            "FI_PROVIDER_PATH": f"{prefix}/lib",
+        }
         return super().variables(build, prefix, toolchain) | own
 
     def library_pattern(self, build: Build) -> str:

@@ -24,7 +24,13 @@ class Mpich(Family):
         r"(?!Fatal error in|application called).*)",
         r"(?P<what>internal ABORT - process \d+)",
     )
-    abort_signs = (r"application called MPI_Abort\(.*, (?P<code>-?\d+)\) - process (?P<rank>\d+)",)
+    abort_signs = (
+        r"(?:Abort\(.*: )?application called MPI_Abort\(.*, (?P<code>-?\d+)\) - process (?P<rank>\d+)",
+    )
+    lost_peer_sign = (
+        "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
+        "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
+    )
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
@@ -34,6 +40,5 @@ class Mpich(Family):
     def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
         command = ["mpiexec"]
         if len(slots := Counter(hosts)) > 1:
-            listed = ",".join(f"{host}:{count}" for host, count in slots.items())
-            command += [*self.remote_shell, "-hosts", listed]
+            command += [*self.remote_shell, "-hosts", ",".join(slots), "-ppn", str(slots[hosts[0]])]
         return [*command, "-n", str(len(hosts))]

@@ -23,6 +23,7 @@ class OpenMpi(Family):
         r"^MPI_ABORT was invoked on rank (?P<rank>\d+) in communicator[\s\S]{0,200}?"
         r"(?:with errorcode|Errorcode:) (?P<code>-?\d+)",
     )
+    lost_peer_sign = "Socket closed|MPI_ERR_PROC_FAILED"
 
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         return {

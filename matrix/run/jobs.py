@@ -15,7 +15,9 @@ from matrix.run.programs import Programs
 from matrix.runner.job import Job, Probe, Signs
 
 _USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
-_UNCAUGHT_MPI_EXCEPTION = r"^(?P<what>mpi4py\.MPI\.Exception: .*)(?![\s\S]*^Traceback)"
+_UNCAUGHT_MPI_EXCEPTION = (
+    r"^(?P<what>mpi4py\.MPI\.Exception: .*?)(?:, error stack:)?$(?![\s\S]*^Traceback)"
+)
 # The rest of the host's memory is for the driver, the daemon and the user.
 _MEMORY_SHARE = 0.8
 
@@ -74,6 +76,7 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
         signs=Signs(
             error=[*family.error_signs, *[_UNCAUGHT_MPI_EXCEPTION] * python],
             abort=list(family.abort_signs),
+            lost_peer=family.lost_peer_sign,
             abort_is_exit=python,
         ),
         require=list(cell.reproducer.require),

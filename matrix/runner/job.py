@@ -38,11 +38,12 @@ class Probe(TypedDict):
 class Signs(TypedDict):
     """Patterns by which an MPI tells why it ended a job.
 
-    They may capture `rank`, `code` and `detail`.
+    They may capture `rank`, `code`, and the `what` and `detail` of an error.
     """
 
     error: list[str]
     abort: list[str]
+    lost_peer: str  # in an error that only follows from another rank's end
     abort_is_exit: bool  # mpi4py turns sys.exit(N) into MPI_Abort(N)
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .job import Job, Signs
 from .launch import START_SECONDS, Launch
@@ -30,12 +30,13 @@ class Finding:
     reason: str
     time: float = 0.0
     rank: int | None = None
+    follows_another: bool = False
 
 
 def judge(launch: Launch, job: Job) -> Finding:
     finding = _judge(launch, job)
     reason = " ".join(finding.reason.split())[:_REASON_LENGTH]
-    return Finding(finding.verdict, reason, finding.time, finding.rank)
+    return replace(finding, reason=reason)
 
 
 def _judge(launch: Launch, job: Job) -> Finding:
@@ -91,7 +92,8 @@ def _first_abnormal_ending(launch: Launch, signs: Signs, clean: bool) -> Finding
             told = [finding for finding in told if finding.verdict == "wrong"]
         if ending := _ending_of(number, rank, told):
             endings.append(ending)
-    first = min(endings, key=lambda finding: finding.time, default=None)
+    # A rank's sockets close before its death can be seen, so a peer may complain of it first.
+    first = min(endings, key=lambda finding: (finding.follows_another, finding.time), default=None)
     if first and first.verdict == "skip":
         # One rank's skip does not hide another's failed check.
         return next((finding for finding in endings if finding.verdict == "wrong"), first)
@@ -104,14 +106,14 @@ def _ending_of(number: int, rank: Record, told: list[Finding]) -> Finding | None
         # An error comes before the abort that mpi4py or the library makes of it.
         first = min(told, key=lambda finding: (finding.verdict != "error", finding.time))
         time = min(first.time, ending.time) if ending else first.time
-        return Finding(first.verdict, first.reason, time, number)
+        return replace(first, time=time)
     if not ending or rank.succeeded or "told" in rank.events:
         return None
     text = rank.output.text
     if "signal" in rank.events:
         cause = _CRASH_CAUSE.findall(text)
         reason = _joined(f"rank {number} {describe_ending(rank)}", cause[-1] if cause else "")
-        return Finding("crash", reason, ending.time, number)
+        return Finding("crash", reason, ending.time, number, ending.number == signal.SIGPIPE)
     if ending.number == SKIP_STATUS:
         return _skip(text, ending.time, number)
     reason = _joined(f"rank {number} {describe_ending(rank)}", _complaint(text))
@@ -130,7 +132,8 @@ def _signs_in(
                     rank = int(groups["rank"])
                 if verdict == "error":
                     reason = _joined(groups.get("what") or found[0], groups.get("detail") or "")
-                    yield Finding(verdict, reason, time, rank)
+                    follows = bool(re.search(signs["lost_peer"], found[0]))
+                    yield Finding(verdict, reason, time, rank, follows)
                     continue
                 said = "" if rank is None else launch.ranks[rank].output.text
                 said = said[: found.start()] if speaker is not None else said

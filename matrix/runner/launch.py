@@ -48,12 +48,16 @@ def launch(
     nodes.limit_reached()  # forget what happened before this launch
     nodes.head.start([*watch, LAUNCHER], environment_of(job), str(nodes.new_working_folder()))
     seconds, timed_out, limit = _follow(kept, names, nodes, timeout)
-    # Events are read before the sweep, whose own signals are no part of the story.
-    events = {name: records.read_events(kept, name) for name in [LAUNCHER, *names]}
+    # What our own signals cause in a job that is still running is no part of its story.
+    cut_short = _read(kept, names) if timed_out or limit else None
     limit = limit or nodes.limit_reached()
     nodes.sweep()
-    launcher, *ranks = (Record(events[name], records.read_output(kept, name)) for name in events)
+    launcher, *ranks = cut_short or _read(kept, names)
     return Launch(ranks, launcher, seconds, timed_out, limit)
+
+
+def _read(kept: Path, names: list[str]) -> list[Record]:
+    return [records.read_record(kept, name) for name in [LAUNCHER, *names]]
 
 
 def _follow(kept: Path, names: list[str], nodes: Nodes, timeout: float) -> tuple[float, bool, str]:

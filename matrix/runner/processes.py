@@ -7,7 +7,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-OUTPUT_KEEPER = "watch-output"
+KEEPER = "watch-keeper"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -37,13 +37,13 @@ def descendants(ancestor: int | None = None, spare: frozenset[int] = frozenset()
 
 
 def end_descendants(spare: frozenset[int] = frozenset(), patience: float = 10) -> bool:
-    """Kill them all, the output keepers last. Says whether none is left."""
+    """Kill them all, the keepers of their output last. Says whether none is left."""
     start = time.monotonic()
     while living := descendants(spare=spare):
         waited = time.monotonic() - start
         if waited > patience:
             return False
-        doomed = [p for p in living if p.name != OUTPUT_KEEPER or waited > patience / 2]
+        doomed = [p for p in living if p.name != KEEPER or waited > patience / 2]
         # Stopped first, so that a program that forks cannot refill the places we free.
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in doomed:
