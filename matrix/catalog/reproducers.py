@@ -31,7 +31,9 @@ from matrix.model.verdict import Verdict
 from matrix.paths import SHIPPED
 
 DESCRIPTION = "repro.toml"
-_EXPECTABLE = [verdict for verdict in Verdict if verdict not in (Verdict.SKIP, Verdict.BROKEN)]
+_EXPECTABLE = [
+    verdict.value for verdict in Verdict if verdict not in (Verdict.SKIP, Verdict.BROKEN)
+]
 
 
 def _variant_name(name: str) -> str:

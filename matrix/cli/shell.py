@@ -27,7 +27,7 @@ def command(cell: str, engine: str | None, base_image: str | None, results: Path
         jobs.check(wanted, opened.host)
         with Progress() as progress:
             installer = installer_for(opened, base_image, progress.building)
-            plan = jobs.plan(wanted, installer.install(wanted.build, wanted.language), opened.host)
+            plan = jobs.plan(wanted, installer.install(wanted), opened.host)
         if result.provenance.image_id not in ("", plan.installation.image_id):
             progress.note("The image has been built anew since the cell ran.")
         session = opened.open(plan.site)

@@ -17,6 +17,7 @@ from matrix.images.toolchain import LOCAL_GCC, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import Prefix
 from matrix.model.build import Build, Debian, OwnInstall
+from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation, Toolchain
 from matrix.model.reproducer import Language
@@ -28,7 +29,8 @@ class FolderInstaller(Installer):
         super().__init__(engine, platform.libc_ver()[1])
         self._say = say
 
-    def install(self, build: Build, language: Language) -> Installation:
+    def install(self, cell: Cell) -> Installation:
+        build, language = cell.build, cell.language
         if isinstance(build.origin, Debian):
             raise UnavailableError("Debian's builds need containers, and the engine is local")
         packages: list[str] = []

@@ -13,9 +13,9 @@ from matrix.images.layers import Layer, Say, Stacker, apt_layer
 from matrix.images.toolchain import DEBIAN_TOOLS, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import PACKAGES_LABEL, Prefix, Workshop, layer_script
-from matrix.model.build import Build, Debian, OwnInstall
+from matrix.model.build import Debian, OwnInstall
+from matrix.model.cell import Cell
 from matrix.model.host import Installation, Toolchain
-from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 
@@ -28,7 +28,8 @@ class ImageInstaller(Installer):
         super().__init__(engine, _GLIBC_OF_BASE)
         self.stacker = Stacker(engine.daemon, self.platform, base, say)
 
-    def install(self, build: Build, language: Language) -> Installation:
+    def install(self, cell: Cell) -> Installation:
+        build, language = cell.build, cell.language
         if isinstance(build.origin, OwnInstall):
             raise UnavailableError(f"{build.id} is installed on this machine: use --engine local")
         layers, toolchain = [self._base_layer()], Toolchain(python_packages=_PYTHON)

@@ -9,6 +9,7 @@ from matrix.images.toolchain import Platform, platform_named
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import Prefix
 from matrix.model.build import Build, Conda, Wheels
+from matrix.model.cell import Cell
 from matrix.model.host import Installation
 from matrix.model.reproducer import Language
 
@@ -19,7 +20,7 @@ class Installer(ABC):
         self._glibc = glibc
 
     @abstractmethod
-    def install(self, build: Build, language: Language) -> Installation:
+    def install(self, cell: Cell) -> Installation:
         """Raises UnavailableError if this engine cannot have it, and BrokenError on a fault."""
 
     def exists(self, build: Build) -> bool:

@@ -25,7 +25,8 @@ class Mpich(Family):
         r"(?P<what>internal ABORT - process \d+)",
     )
     abort_signs = (
-        r"(?:Abort\(.*: )?application called MPI_Abort\(.*, (?P<code>-?\d+)\) - process (?P<rank>\d+)",
+        r"(?:Abort\(.*: )?"
+        r"application called MPI_Abort\(.*, (?P<code>-?\d+)\) - process (?P<rank>\d+)",
     )
     lost_peer_sign = (
         "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"

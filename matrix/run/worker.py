@@ -46,11 +46,11 @@ class Shared:
         self._installed: dict[object, Installation | BrokenError] = {}
 
     def installation(self, cell: Cell) -> Installation:
-        key = (cell.build.id, cell.language)
+        key = (cell.build.id, cell.language, cell.environment)
         if key not in self._installed:
             try:
                 with self.gate.turn(ranks=1, memory=0):
-                    self._installed[key] = self._installer.install(cell.build, cell.language)
+                    self._installed[key] = self._installer.install(cell)
             except BrokenError as error:
                 self._installed[key] = error
         if isinstance(found := self._installed[key], BrokenError):

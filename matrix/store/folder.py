@@ -140,10 +140,8 @@ def _with_origins(grids: tuple[Grid, ...], convert: Callable[[str], str]) -> tup
 
 
 def _files_of(result: Result) -> set[str]:
-    names = [name for run in result.runs for name in (run.log, run.stacks)]
-    return {
-        name for name in [*names, result.provenance.script] if name and name.startswith("cells/")
-    }
+    names = [result.provenance.script, *(n for run in result.runs for n in (run.log, run.stacks))]
+    return {name for name in names if name and os.path.dirname(name) == f"cells/{result.id}"}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,39 @@
+"""Cells and results for tests that run nothing."""
+
+from matrix.catalog.builds import catalogue
+from matrix.model.cell import Cell
+from matrix.model.host import GIB, Host, Installation, Toolchain
+from matrix.model.reproducer import Reproducer, Variant
+from matrix.model.result import Result, Run, Source
+from matrix.model.verdict import Verdict
+
+HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test")
+INSTALLATION = Installation("key", "/opt/mpi", Toolchain(), ("mpich=5.0.2=h0",), "image:1")
+BUILDS = {build.id: build for build in catalogue()}
+
+
+def a_cell(mpi="mpich-5.0.2", env="single", ranks=2, source="bug.c", content=b"", **fields):
+    reproducer = Reproducer("bug", "bug", source, {source: content}, {"": Variant(source)})
+    return Cell(reproducer, BUILDS[mpi], env, ranks, **fields)
+
+
+def a_result(verdict="pass", mpi="mpich-5.0.2", repro="bug", env="single", reason="", **fields):
+    verdict, name = Verdict(verdict), f"{repro}/{mpi}/{env}/n2"
+    plain = {
+        "settings": {},
+        "expected": Verdict.PASS,
+        "runs": (Run(verdict, 1.0, f"cells/{name}/run-1.log", reason),),
+        "source": Source(repro, "d1", "sources/d1/bug.c"),
+    }
+    return Result(
+        name,
+        repro,
+        mpi,
+        env,
+        2,
+        verdict=verdict,
+        reason=reason,
+        image="",
+        build=BUILDS[mpi],
+        **plain | fields,
+    )

@@ -1,0 +1,36 @@
+import functools
+import os
+
+import pytest
+from hypothesis import settings
+
+from matrix.engines.daemon import Daemon, NoDaemonError
+from tests.command import Command
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def _why_no_daemon():
+    try:
+        Daemon()
+    except NoDaemonError as error:
+        return str(error)
+    return ""
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("docker") and (reason := _why_no_daemon()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def command(here):
+    return Command(here)

@@ -1,0 +1,5 @@
+program hello
+  use mpi
+  implicit none
+  include 'body.inc'
+end program hello

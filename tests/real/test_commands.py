@@ -1,0 +1,96 @@
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.command import HELLO, MPICH, NO_DAEMON, OPENMPI
+
+CHECKS_ITS_SETUP = r"""
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    printf("flag %d, variable <%s>, arguments <%s> <%s>\n", FLAG, getenv("V"), argv[1], argv[2]);
+    MPI_Finalize();
+    return 1;
+}
+"""
+
+
+def fails(path):
+    path.write_text(HELLO.read_text().replace("return MPI_Finalize()", "return !MPI_Finalize()"))
+
+
+def ran(said):
+    return re.findall(r"^\[ *\d+/\d+\] .* (\S+)$", said, re.MULTILINE)
+
+
+@pytest.mark.docker
+def test_flags_variables_and_arguments_arrive_and_the_rerun_command_gives_the_same_cell(command):
+    (command.folder / "a b.c").write_text(CHECKS_ITS_SETUP)
+    options = ["--cflags", "-DFLAG=7", "--var", "V=$x 'y'", "--", ":", "--np *"]
+    said = command("run", "a b.c", "--mpi", OPENMPI, *options, status=1)
+    (cell,) = command.cells()
+    assert "flag 7, variable <$x 'y'>, arguments <:> <--np *>" in command("show", cell["id"])
+    rerun = shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1])
+    assert ran(command(*rerun, status=1)) == [cell["id"]]
+
+
+@pytest.mark.docker
+def test_failed_and_resume_run_only_what_is_left(command):
+    shutil.copy(HELLO, command.folder / "good.c")
+    fails(command.folder / "bad.c")
+    good, bad = (f"{name}/{MPICH}/single/n2" for name in ("good", "bad"))
+    command("run", "good.c", "--mpi", MPICH)
+    assert ran(command("run", "good.c", "bad.c", "--mpi", MPICH, "--resume", status=1)) == [bad]
+    assert "wrong 3/3" in command("run", "--failed", "--repeat", "3", status=1)
+    shutil.copy(HELLO, command.folder / "bad.c")
+    assert ran(command("run", "--failed")) == [bad]
+    assert "No cell" in command("run", "--failed")
+    fails(command.folder / "good.c")
+    assert good in ran(command("run", "--resume", status=1))
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize("env", ["single", "two-node"])
+def test_shell_has_the_source_as_it_ran_and_judges_an_edit(command, env):
+    fails(command.folder / "bad.c")
+    command("run", "bad.c", "--mpi", MPICH, "--env", env, status=1)
+    (command.folder / "bad.c").unlink()
+    said = command("shell", "bad/", typed="run-cell; sed -i 's/!MPI/MPI/' bad.c; run-cell")
+    assert re.findall(r"verdict: (\w+)", said) == ["wrong", "pass"]
+
+
+@pytest.mark.docker
+def test_new_reproducers_pass_in_every_language(command):
+    names = ["c", "c++", "fortran", "python"]
+    for number, language in enumerate(names):
+        command("new", f"bug{number}", "--language", language)
+    command("run", "bug0", "bug1", "bug2", "bug3", "--mpi", OPENMPI)
+    assert [cell["verdict"] for cell in command.cells()] == ["pass"] * 4
+    assert "already exists" in command("new", "bug0", status=2)
+
+
+def test_a_release_that_conda_forge_lacks_is_refused(command):
+    assert "the nearest is" in command("run", HELLO, "--mpi", "openmpi-5.0.99", status=2)
+    assert not (command.folder / "results").exists()
+
+
+def test_doctor_says_what_cannot_run_with_no_daemon(command):
+    said = command("doctor", env=NO_DAEMON)
+    assert re.search(r"single +available", said)
+    assert "two-node needs containers" in said
+    assert "no Docker daemon" in command("run", HELLO, "--engine=docker", env=NO_DAEMON, status=3)
+
+
+def test_clean_removes_only_our_part_of_the_cache_folder(command):
+    for name in ("programs/ours", "theirs/file"):
+        (command.folder / name).parent.mkdir()
+        (command.folder / name).write_text("x")
+    env = NO_DAEMON | {"MPI_MATRIX_CACHE": str(command.folder)}
+    command("clean", "--dry-run", env=env)
+    assert (command.folder / "programs/ours").exists()
+    command("clean", env=env)
+    assert [path.name for path in command.folder.iterdir()] == ["theirs"]

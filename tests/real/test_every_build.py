@@ -1,0 +1,17 @@
+import pytest
+
+from matrix.catalog.builds import catalogue
+from tests.command import PROGRAMS
+
+pytestmark = [pytest.mark.docker, pytest.mark.slow]
+
+
+@pytest.mark.parametrize("build", catalogue(), ids=lambda build: build.id)
+def test_hello_in_every_language(command, build):
+    variants = ["c", "cxx", "mpif-h", "mpi", "python", *{"mpi_f08"} & set(build.fortran)]
+    command("run", PROGRAMS / "hello", "--mpi", build.id, "--set", f"variant={','.join(variants)}")
+    expected = dict.fromkeys(variants, "pass")
+    if "mpi" not in build.fortran:
+        expected["mpi"] = "skip"
+    assert command.verdicts() == expected
+    assert all(cell["reason"] for cell in command.cells() if cell["verdict"] == "skip")

@@ -1,0 +1,98 @@
+import http.server
+import json
+import subprocess
+import threading
+import uuid
+
+import pytest
+
+from matrix.engines import connect
+from matrix.errors import BrokenError
+from matrix.images import installer_for, network
+from matrix.images.layers import Layer
+from matrix.images.workshop import Workshop
+from tests.builders import a_cell
+from tests.command import HELLO, MPICH, OPENMPI
+
+pytestmark = pytest.mark.docker
+
+
+@pytest.fixture
+def engine():
+    with connect("docker") as opened:
+        yield opened
+
+
+def image_of(engine, mpi):
+    return installer_for(engine, None, lambda *_: None).install(a_cell(mpi)).image
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+def test_mpicc_and_mpiexec_work_by_hand(engine, mpi):
+    script = "cat > a.c && mpicc a.c && mpiexec -n 4 ./a.out && python3 -c 'import mpi4py.MPI'"
+    command = ["docker", "run", "--rm", "-i", image_of(engine, mpi), "sh", "-c", script]
+    done = subprocess.run(command, input=HELLO.read_text(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("of 4, sum 6") == 4
+
+
+def test_cells_have_no_privilege_and_no_way_out(command):
+    (command.folder / "look.py").write_text(
+        "import os\n"
+        "assert os.getuid() != 0\n"
+        "assert 'CapBnd:\\t0000000000000000' in open('/proc/self/status').read()\n"
+        "assert not os.access('/opt/mpi-matrix/runner', os.W_OK)\n"
+        "routes = open('/proc/net/route').readlines()[1:]\n"
+        "assert os.listdir('/sys/class/net').count('eth0') == len(routes) == 0\n"
+    )
+    command("run", "look.py", "--mpi", MPICH)
+    assert command.verdicts(lambda cell: cell["repro"]) == {"look": "pass"}
+
+
+@pytest.fixture
+def refusing_proxy():
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(403)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://user:hunter2@127.0.0.1:{server.server_port}", asked
+        server.shutdown()
+
+
+def test_a_proxy_and_a_ca_are_used_and_leave_no_trace(engine, refusing_proxy, monkeypatch, here):
+    parent, (address, asked) = image_of(engine, MPICH), refusing_proxy
+    (here / "ca.pem").write_text("a private authority")
+    monkeypatch.setenv("SSL_CERT_FILE", str(here / "ca.pem"))
+    monkeypatch.setenv("http_proxy", address)
+    assert network.ca_certificates() == b"a private authority"
+    tag = f"mpi-matrix/test:{uuid.uuid4().hex}"
+    workshop = Workshop(engine.daemon, parent, lambda line: None)
+    with pytest.raises(BrokenError, match="403"):
+        workshop.install(["hello"])
+    workshop.commit(tag, {})
+    try:
+        about = json.dumps([engine.daemon.api.inspect_image(tag), engine.daemon.api.history(tag)])
+        search = ["grep", "-rlE", "hunter2|a private authority", "/etc", "/run", "/var", "/tmp"]
+        found = subprocess.run(["docker", "run", "--rm", tag, *search], capture_output=True)
+    finally:
+        engine.daemon.api.remove_image(tag)
+    assert any("debian" in path for path in asked)
+    assert "hunter2" not in about
+    assert (found.returncode, found.stdout) == (1, b"")
+
+
+def test_a_named_base_is_built_on_and_a_missing_one_breaks_its_cells(engine, command):
+    base = image_of(engine, MPICH)
+    stacker = installer_for(engine, base, lambda *_: None).stacker
+    tag = stacker.stack([Layer("test", uuid.uuid4().hex, lambda shop: shop.add_files({"x": b""}))])
+    below, made = (stacker.inspect(image)["RootFS"]["Layers"] for image in (base, tag))
+    engine.daemon.api.remove_image(tag)
+    assert made[:-1] == below
+
+    command("run", HELLO, "--mpi", MPICH, "--base-image", "Not An Image", status=3)
+    assert command.cells()[0]["verdict"] == "broken"

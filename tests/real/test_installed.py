@@ -1,0 +1,37 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.command import HELLO, MPICH, ROOT, Command
+
+pytestmark = pytest.mark.docker
+
+
+def run(*command):
+    subprocess.run(command, check=True)
+
+
+def wheel(folder):
+    run(sys.executable, "-m", "uv", "build", "--quiet", "--wheel", "--out-dir", folder, ROOT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    copy = folder / "repository"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "results", "__pycache__"))
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
+        run(*git, *step)
+    return f"git+{copy.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installed_copy_runs_a_bare_file_and_a_shipped_reproducer(here, source):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    run(*uv, "venv", "--python", sys.executable, here / "venv")
+    run(*uv, "pip", "install", "--python", here / "venv", source(here))
+    command = Command(here, (here / "venv/bin/mpi-matrix",))
+    command("run", HELLO, "cart-sub-empty", "--mpi", MPICH)
+    assert command.verdicts(lambda c: c["repro"]) == {"main": "pass", "cart-sub-empty": "pass"}

@@ -1,0 +1,37 @@
+from dataclasses import replace
+
+from matrix import paths
+from matrix.engines import connect
+from matrix.images import installer_for
+from matrix.model.build import Conda
+from tests.builders import a_cell
+from tests.command import HELLO, MPICH, NO_DAEMON, OPENMPI, PROGRAMS
+
+
+def test_with_no_daemon_every_language_runs_and_the_rest_is_skipped_with_its_reason(command):
+    builds = ["--mpi", OPENMPI, "--mpi", "mpich-4.0.2-debian12"]
+    said = command("run", PROGRAMS / "hello", *builds, "--env=single,two-node", env=NO_DAEMON)
+    assert "it isolates nothing" in said
+    for cell in command.cells():
+        can_run = (cell["mpi"], cell["env"]) == (OPENMPI, "single")
+        assert cell["verdict"] == ("pass" if can_run else "skip")
+        assert can_run or "containers" in cell["reason"]
+
+
+def test_the_users_own_install_stands_beside_a_catalogue_build(command):
+    with connect("local") as engine:
+        own = installer_for(engine, None, lambda *_: None).install(a_cell(OPENMPI))
+    builds = ["--mpi", f"mine={own.prefix}", "--mpi", MPICH]
+    command("run", HELLO, *builds, "--engine", "local", env=own.variables)
+    assert command.verdicts(lambda cell: cell["mpi"]) == {f"{OPENMPI}-mine": "pass", MPICH: "pass"}
+
+
+def test_a_release_is_found_by_its_name_alone():
+    cell = a_cell(MPICH)
+    unpinned = replace(cell, build=replace(cell.build, origin=Conda()))
+    with connect("local") as engine:
+        installer = installer_for(engine, None, lambda *_: None)
+        assert installer.exists(unpinned.build)
+        installation = installer.install(unpinned)
+    assert any(package.startswith("mpich=5.0.2=") for package in installation.packages)
+    assert installation.prefix.startswith(str(paths.cache()))

@@ -1,0 +1,101 @@
+import pytest
+
+from matrix.model.verdict import Verdict, overall
+from matrix.run.jobs import plan
+from matrix.runner.job import Claim
+from matrix.runner.judge import judge
+from matrix.runner.launch import Launch
+from matrix.runner.proof import first_refuted
+from matrix.runner.records import Event, Output, Record
+from tests.builders import HOST, INSTALLATION, a_cell
+
+FATAL = "Fatal error in PMPI_Send: Invalid rank, error stack:\nPMPI_Send(9).: bad rank 7\n"
+LOST = "Fatal error in PMPI_Barrier: Unknown error class, error stack:\nf(1): Process failed\n"
+
+
+def record(text="", said_at=1.0, at=2.0, cut=False, **ending):
+    events = {kind: Event(at, number) for kind, number in ending.items()}
+    return Record({"started": Event(0, 1), **events}, Output(text, cut, [0], [said_at]))
+
+
+def judged(*ranks, launcher=None, job=(), **launch):
+    whole = plan(a_cell(), INSTALLATION, HOST).job | dict(job)
+    return judge(Launch(list(ranks), launcher or record(exit=1), 1.0, **launch), whole)
+
+
+def test_a_crash_after_which_the_launcher_hangs_is_a_crash():
+    assert judged(record(signal=11), record(), launcher=record(), timed_out=True).verdict == "crash"
+
+
+def test_a_signal_from_the_launcher_is_no_crash():
+    assert judged(record(told=15, signal=15, at=1.5), record(exit=3)).verdict == "wrong"
+
+
+def test_a_crash_that_follows_an_mpi_error_is_an_error():
+    found = judged(record(FATAL, signal=11), record(signal=11, at=1.5))
+    assert found.verdict == "error"
+    assert found.reason == "Fatal error in PMPI_Send: Invalid rank: bad rank 7"
+
+
+def test_a_peer_that_notices_a_death_first_does_not_hide_it():
+    assert judged(record(LOST, exit=15, at=1.1), record(signal=11)).verdict == "crash"
+
+
+def test_a_complaint_and_then_a_hang_is_a_hang():
+    assert judged(record("WRONG: 1"), record(), launcher=record(), timed_out=True).verdict == "hang"
+
+
+def test_a_skip_does_not_hide_a_failed_check():
+    assert judged(record(exit=77, at=1.0), record(exit=1)).verdict == "wrong"
+
+
+def test_error_text_in_a_passing_run_is_only_text():
+    assert judged(record(FATAL, exit=0), launcher=record(exit=0)).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("ranks", "launch"),
+    [
+        ([record(signal=9)], {"limit": "out of memory"}),
+        ([record(FATAL + "No space left on device", exit=1)], {}),
+        ([record(unstarted=2, exit=125)], {}),
+        ([Record({}, Output()), record()], {}),
+        ([Record({}, Output()), record()], {"timed_out": True}),
+        ([Record({}, Output())], {"launcher": record(exit=0)}),
+    ],
+)
+def test_our_own_failure_is_broken(ranks, launch):
+    assert judged(*ranks, **launch).verdict == "broken"
+
+
+@pytest.mark.parametrize(
+    ("job", "cut", "verdict"),
+    [
+        ({"require": ["^sum 3$"]}, False, "pass"),
+        ({"require": ["sum 4"]}, False, "wrong"),
+        ({"forbid": ["sum"]}, False, "wrong"),
+        ({"require": ["sum 4"]}, True, "broken"),
+        ({"forbid": ["leak"]}, True, "broken"),
+    ],
+)
+def test_output_patterns(job, cut, verdict):
+    found = judged(record("sum 3\n", exit=0, cut=cut), launcher=record(exit=0), job=job)
+    assert found.verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("runs", "verdict"),
+    [("pass pass hang", "hang"), ("crash hang hang pass", "hang"), ("pass broken", "broken")],
+)
+def test_a_repeated_cell_has_its_commonest_failure(runs, verdict):
+    assert overall([Verdict(run) for run in runs.split()]) == verdict
+
+
+@pytest.mark.parametrize(("nodes", "holds"), [("aabb", 1), ("aaaa", 0), ("abab", 0), ("aabc", 0)])
+def test_a_claim_of_groups_needs_that_very_placement(nodes, holds):
+    claim = Claim(says="two nodes", fact="node", groups=[0, 0, 1, 1])
+    assert (first_refuted([claim], [{"node": node} for node in nodes]) == "") == holds
+
+
+def test_a_missing_fact_refutes():
+    assert "reported no size" in first_refuted([Claim(says="x", fact="size", match=[""])], [{}])
