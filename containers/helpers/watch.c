@@ -142,6 +142,8 @@ static void become_program(char **words, int writer, pid_t group, const sigset_t
     char **command = words + 1 + variables;
     shared->program = getpid();
     setpgid(0, group);
+    /* Where Yama lets only ancestors in, peers could not read this rank's memory. */
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     sigprocmask(SIG_SETMASK, mask, NULL);
     for (int i = 1; i <= variables; i++)
         putenv(words[i]);

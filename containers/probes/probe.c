@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "storage.h"
+
 #ifdef __clang__
 #define COMPILER __VERSION__
 #else
@@ -42,8 +44,11 @@ static void report_library(void)
 
 static void report_node(void)
 {
-    char name[MPI_MAX_PROCESSOR_NAME + 1] = "", network[64] = "";
+    char name[MPI_MAX_PROCESSOR_NAME + 1] = "", network[64] = "", boot[64];
     int length;
+    FILE *kernel = fopen("/proc/sys/kernel/random/boot_id", "r");
+    if (kernel && fgets(boot, sizeof boot, kernel))
+        printf("fact boot=%s", boot);
     MPI_Get_processor_name(name, &length);
     printf("fact node=%s\n", name);
     if (readlink("/proc/self/ns/net", network, sizeof network - 1) > 0)
@@ -68,6 +73,13 @@ int main(int argc, char **argv)
     report_library();
     report_node();
     report_folder(rank);
+    report_mount();
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "storage"))
+            report_locks(rank, size);
+        if (!strcmp(argv[i], "io"))
+            report_io(rank);
+    }
     MPI_Finalize();
     return 0;
 }

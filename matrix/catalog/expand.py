@@ -9,7 +9,7 @@ from matrix.catalog import limits
 from matrix.catalog.naming import Taken, with_distinct_names
 from matrix.catalog.reproducers import load_reproducer
 from matrix.catalog.selectors import matcher, select
-from matrix.catalog.settings import known_name
+from matrix.catalog.settings import applies, known_name
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import UsageError
 from matrix.model.build import Build
@@ -36,6 +36,10 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
                 for cell in _cells(grid, reproducer, environment, served, len(cells)):
                     if cells.setdefault(cell.id, cell).build != cell.build:
                         raise UsageError(f"two different builds are called {cell.build.id}")
+    used = {key for cell in cells.values() for key in cell.settings}
+    for key in {key for grid in grids for key in grid.settings} - used:
+        owners = ", ".join(name for name in ENVIRONMENTS if applies(key, name))
+        raise UsageError(f"the setting {key!r} means something only in: {owners}")
     return list(cells.values())
 
 
@@ -48,7 +52,8 @@ def with_expectation(cell: Cell) -> Cell:
 def _cells(
     grid: Grid, reproducer: Reproducer, environment: str, builds: list[Build], so_far: int
 ) -> Iterator[Cell]:
-    axes = reproducer.settings | grid.settings
+    given = reproducer.settings | grid.settings
+    axes = {key: values for key, values in given.items() if applies(key, environment)}
     wanted = axes.pop(VARIANT, reproducer.variants)
     if "" not in reproducer.variants:
         axes[VARIANT] = tuple(name for name in wanted if name in reproducer.variants)

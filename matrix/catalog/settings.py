@@ -1,10 +1,12 @@
 """The keys of `--set`, and the names of environments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from matrix.environments import ENVIRONMENTS
+from matrix.environments.nfs import MOUNT, checked_mount_options
 from matrix.errors import unknown
 from matrix.model.reproducer import VARIANT
+from matrix.mpi.family import IO, IO_COMPONENTS
 
 
 def known_name(kind: str, name: str, known: Iterable[str]) -> str:
@@ -19,13 +21,27 @@ def environment_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(known_name("environment", name, ENVIRONMENTS) for name in names)
 
 
+# Each key, and the check that gives a value as we spell it.
+_SETTINGS: dict[str, Callable[[str], str]] = {
+    VARIANT: str,  # checked against the reproducer
+    IO: lambda value: known_name("I/O component", value, IO_COMPONENTS),
+    MOUNT: checked_mount_options,
+}
+
+
 def checked_settings(
     given: Mapping[str, Sequence[str]], split: bool = False
 ) -> dict[str, tuple[str, ...]]:
     """`split` is for the command line, where commas part the values."""
     settings: dict[str, tuple[str, ...]] = {}
     for written, texts in given.items():
-        key = known_name("setting", written, [VARIANT])
+        key = known_name("setting", written, _SETTINGS)
         values = [value for text in texts for value in (text.split(",") if split else [text])]
-        settings[key] = (*settings.get(key, ()), *values)
+        settings[key] = (*settings.get(key, ()), *map(_SETTINGS[key], values))
     return settings
+
+
+def applies(key: str, environment: str) -> bool:
+    """A key that belongs to some environments is left out of the others' cells."""
+    owners = [name for name, each in ENVIRONMENTS.items() if key in each.settings]
+    return not owners or environment in owners

@@ -31,6 +31,8 @@ def command(cell: str, results: Path) -> None:
         "library": ran.library,
         "device": ran.device,
         "compiler": ran.compiler,
+        "MPI-IO": ran.io,
+        "storage": ran.mount,
         "image": f"{result.image} ({ran.image_id[:19]})" * bool(result.image),
         "host": f"{ran.engine}, {ran.platform}, kernel {ran.kernel}, {ran.cores} cores",
         "proved": "\n".join(ran.proved),

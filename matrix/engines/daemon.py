@@ -96,7 +96,9 @@ class Daemon:
     def create_network(self) -> str:
         name = f"mpi-matrix-{uuid.uuid4().hex[:12]}"
         with self._while_open():
-            self.api.create_network(name, internal=True, labels=self._labels)
+            # With no address on the bridge, the host's own services are out of reach too.
+            options = {"com.docker.network.bridge.inhibit_ipv4": "true"}
+            self.api.create_network(name, internal=True, labels=self._labels, options=options)
         return name
 
     def remove(self, container: str) -> None:

@@ -37,6 +37,7 @@ class DockerEngine(Engine):
             cores=info["NCPU"],
             memory=info["MemTotal"],
             identity=f"{info['Name']} {info['ServerVersion']}",
+            emulated=self.daemon.emulated_platform not in (None, f"linux/{machine}"),
         )
         self.daemon.remove_abandoned()
 
@@ -64,13 +65,14 @@ class _DockerSession(Session):
 
     def start(self, site: Site) -> None:
         head, *peers = site.hosts
-        self._network = self._daemon.create_network() if peers else ""
+        # One node needs a network too: MPICH 3.3 cannot resolve its own name with loopback alone.
+        self._network = "" if site.guests else self._daemon.create_network()
         files = {TOOLS: {name: path.read_bytes() for name, path in tools().items()}}
         serve = [*_START, "serve", WORK, json.dumps(cluster_of(site))]
         self._start_node(site, head, serve, {}, files=files, volumes=[TOOLS, WORK])
         for peer in peers:
             shared = {"volumes_from": self._containers[:1]}
-            self._start_node(site, peer, [*_START, "agent", str(site.memory)], shared)
+            self._start_node(site, peer, [*_START, "agent"], shared)
         self._frames = frames_iter(self._links[0], tty=False)
 
     def _start_node(
@@ -78,11 +80,14 @@ class _DockerSession(Session):
     ) -> None:
         needs |= {
             "cap_drop": ["ALL"],
+            # No process holds it, as none is root. It makes Docker's system-call filter let one
+            # rank read another's memory, which shared-memory transports do on any real node.
+            "cap_add": ["SYS_PTRACE"],
             "security_opt": ["no-new-privileges"],
             "read_only": True,
-            "tmpfs": {"/tmp": "exec,mode=1777"},
-            "mem_limit": site.memory,
-            "memswap_limit": site.memory,
+            "tmpfs": {"/tmp": f"exec,mode=1777,size={site.container_memory}"},
+            "mem_limit": site.container_memory,
+            "memswap_limit": site.container_memory,
             "shm_size": site.memory,
             "pids_limit": MAX_PROCESSES,
             "ulimits": [Ulimit(name="core", soft=0, hard=0)],
@@ -92,8 +97,6 @@ class _DockerSession(Session):
             api = self._daemon.api
             endpoint = {self._network: api.create_endpoint_config(aliases=[name])}
             options["networking_config"] = api.create_networking_config(endpoint)
-        else:
-            needs["extra_hosts"] = {name: "127.0.0.1"}
         container, link = self._daemon.start(
             site.image, command, needs, user="mpi", hostname=name, **options
         )

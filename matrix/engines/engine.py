@@ -9,7 +9,7 @@ from matrix.engines.children import Children
 from matrix.errors import BrokenError
 from matrix.model.host import Host, Site
 from matrix.paths import CONTAINERS, PACKAGE
-from matrix.runner.job import Cluster
+from matrix.runner.job import Cluster, Guests
 
 
 class Session(ABC):
@@ -61,12 +61,18 @@ class Engine(ABC):
 
 
 def cluster_of(site: Site) -> Cluster:
-    return Cluster(peers=list(site.hosts[1:]), memory=site.memory)
+    cluster = Cluster(peers=list(site.hosts[1:]), memory=site.memory)
+    if guests := site.guests:
+        cluster["guests"] = Guests(
+            server=guests.server, serve=[*guests.serve], mount=[*guests.mount]
+        )
+    return cluster
 
 
 def tools() -> dict[str, Path]:
     """The runner and its scripts, by their names in the tools folder of a site."""
     scripts = {name: CONTAINERS / "helpers" / name for name in ("node-shell", "run-cell")}
+    scripts |= {f"guests/{f.name}": f for f in sorted((CONTAINERS / "guests").iterdir())}
     return scripts | {f"runner/{f.name}": f for f in sorted((PACKAGE / "runner").glob("*.py"))}
 
 

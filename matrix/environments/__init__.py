@@ -1,7 +1,11 @@
 """What surrounds the ranks, and its proof: one file each."""
 
 from matrix.environments.environment import Environment
+from matrix.environments.glusterfs import GlusterFs
+from matrix.environments.nfs import NFS
 from matrix.environments.single import Single
 from matrix.environments.two_node import TwoNode
 
-ENVIRONMENTS: dict[str, Environment] = {each.name: each for each in (Single(), TwoNode())}
+ENVIRONMENTS: dict[str, Environment] = {
+    each.name: each for each in (Single(), TwoNode(), *NFS, GlusterFs())
+}

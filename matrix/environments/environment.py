@@ -2,7 +2,7 @@ from abc import ABC, abstractmethod
 
 from matrix.errors import UnavailableError
 from matrix.model.cell import Cell
-from matrix.model.host import Host, Site
+from matrix.model.host import DebianPart, Host, Site
 from matrix.runner.job import Claim
 
 
@@ -12,6 +12,9 @@ class Environment(ABC):
     nodes: tuple[str, ...] = ("node0",)
     default_builds: tuple[str, ...] = ("openmpi", "mpich")
     needs_containers = True
+    settings: tuple[str, ...] = ()  # the keys of `--set` that mean something here alone
+    probe_arguments: tuple[str, ...] = ()  # the further facts that probe.c must gather
+    extra_load = 0  # counts as so many more ranks, when cells share the machine
 
     def obstacle(self, host: Host) -> str:
         """Why this host cannot give the environment, if it cannot."""
@@ -29,6 +32,10 @@ class Environment(ABC):
     def node_numbers(self, ranks: int) -> list[int]:
         """Each rank's node. Ranks are dealt in blocks, the lower half to the first node."""
         return [rank * len(self.nodes) // ranks for rank in range(ranks)]
+
+    def parts(self, cell: Cell) -> list[DebianPart]:
+        """What the image needs, below the MPI."""
+        return []
 
     def site(self, cell: Cell, plain: Site) -> Site:
         """Add this environment's needs to a plain site."""

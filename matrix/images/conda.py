@@ -91,4 +91,5 @@ def _ask(children: Children, action: str, subdir: str, request: dict[str, Any]) 
     if status == 0:
         return answer
     kind = NotOnCondaForgeError if status == _NO_SOLUTION else BrokenError
-    raise kind(f"cannot {action} conda packages: {' '.join(errors.split())[:300]}", errors)
+    cause = " ".join(errors.split())[:300] or f"status {status}"
+    raise kind(f"cannot {action} conda packages: {cause}", errors)

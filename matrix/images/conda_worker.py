@@ -5,6 +5,7 @@ Reads one JSON request on standard input.
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -69,4 +70,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    status = main()
+    sys.stdout.flush()
+    os._exit(status)  # rattler's threads can crash an interpreter that shuts down in order

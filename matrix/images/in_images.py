@@ -1,4 +1,4 @@
-"""Builds as images: the shared base, what the cell's language needs, then the MPI.
+"""Builds as images: the shared base, what the environment and the language need, then the MPI.
 
 The MPI goes on top, so that the large layers below it are shared by all builds.
 """
@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
+from matrix.environments import ENVIRONMENTS
 from matrix.errors import BrokenError, UnavailableError
 from matrix.images.installer import Installer
 from matrix.images.layers import Layer, Say, Stacker, apt_layer
@@ -15,7 +16,7 @@ from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import PACKAGES_LABEL, Prefix, Workshop, layer_script
 from matrix.model.build import Debian, OwnInstall
 from matrix.model.cell import Cell
-from matrix.model.host import Installation, Toolchain
+from matrix.model.host import DebianPart, Installation, Toolchain
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 
@@ -33,11 +34,15 @@ class ImageInstaller(Installer):
         if isinstance(build.origin, OwnInstall):
             raise UnavailableError(f"{build.id} is installed on this machine: use --engine local")
         layers, toolchain = [self._base_layer()], Toolchain(python_packages=_PYTHON)
+        layers += map(apt_layer, ENVIRONMENTS[cell.environment].parts(cell))
         if fortran := self.special_fortran(build, language):
             layers.append(_prefix_layer(f"gfortran-{build.gfortran}", fortran, _FORTRAN))
             toolchain = replace(toolchain, fc=self.platform.compiler(_FORTRAN, "gfortran"))
         if isinstance(build.origin, Debian):
-            prefix, mpi = "/usr", apt_layer(build.id, build.origin.packages, "debian-mpi.sh")
+            prefix, mpi = (
+                "/usr",
+                apt_layer(DebianPart(build.id, build.origin.packages, "debian-mpi.sh")),
+            )
         else:
             prefix, mpi = _MPI, _prefix_layer(build.id, self.mpi_files(build, build.origin), _MPI)
         family = FAMILIES[build.family]

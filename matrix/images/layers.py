@@ -14,6 +14,7 @@ from matrix.files import cache_lock, scratch_folder
 from matrix.images.toolchain import DEFAULT_BASE, Platform
 from matrix.images.workshop import Workshop, layer_script
 from matrix.model.digest import digest
+from matrix.model.host import DebianPart
 
 REPOSITORY = "mpi-matrix"
 # Called with what is being made and the latest word on it.
@@ -28,14 +29,14 @@ class Layer:
     variables: dict[str, str] = field(default_factory=dict)
 
 
-def apt_layer(name: str, packages: Sequence[str], script: str) -> Layer:
-    """Debian's packages, and then a script of `containers/layers`."""
-
+def apt_layer(part: DebianPart) -> Layer:
     def fill(workshop: Workshop) -> None:
-        workshop.install(packages)
-        workshop.run(script)
+        workshop.install(part.packages)
+        workshop.run(part.script)
 
-    return Layer(name, [layer_script("apt.sh"), packages, layer_script(script)], fill)
+    return Layer(
+        part.name, [layer_script("apt.sh"), part.packages, layer_script(part.script)], fill
+    )
 
 
 class Stacker:

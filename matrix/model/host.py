@@ -13,6 +13,7 @@ class Host:
     cores: int
     memory: int
     identity: str  # tells two hosts apart, for remembering proofs
+    emulated: bool = False
 
     @property
     def isolates(self) -> bool:
@@ -42,10 +43,34 @@ class Installation:
 
 
 @dataclass(frozen=True)
+class DebianPart:
+    """A layer that an environment adds: packages, then a script of `containers/layers`."""
+
+    name: str
+    packages: tuple[str, ...]
+    script: str
+
+
+@dataclass(frozen=True)
+class Guests:
+    """See `runner.job.Guests`."""
+
+    server: str
+    serve: tuple[str, ...]
+    mount: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Site:
     """What an engine must open for a cell. Cells with equal sites can share a warm one."""
 
     image: str
-    memory: int
+    memory: int  # bytes a node
     hosts: tuple[str, ...] = ("node0",)
     user_environment: bool = False  # the user's own install may need their variables
+    guests: Guests | None = None
+
+    @property
+    def container_memory(self) -> int:
+        """Guests share one container: two nodes, and a little for the server and for us."""
+        return 2 * self.memory + GIB // 2 if self.guests else self.memory

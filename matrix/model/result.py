@@ -37,6 +37,8 @@ class Provenance:
     library: str = ""
     device: str = ""
     compiler: str = ""
+    io: str = ""  # the MPI-IO component, where the cell is about storage
+    mount: str = ""  # the last rank's file system and mount options
     compile: str = ""
     command: str = ""
     script: str = ""  # a file

@@ -1,14 +1,29 @@
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from matrix.errors import UnavailableError
 from matrix.model.build import Build
 from matrix.model.host import Toolchain
 from matrix.model.reproducer import Language
-from matrix.runner.job import TOOLS_FOLDER
+from matrix.runner.job import TOOLS_FOLDER, Claim
 
 NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
+
+
+IO = "io"
+IO_COMPONENTS = ("ompio", "romio")
+
+
+@dataclass
+class Spelling:
+    """A cell's portable settings, as one build understands them."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    claims: list[Claim] = field(default_factory=list)
+    probe_arguments: list[str] = field(default_factory=list)
 
 
 class Family(ABC):
@@ -34,6 +49,9 @@ class Family(ABC):
         chosen = zip(self.compiler_variables, compilers, strict=True)
         return {name: compiler for name, compiler in chosen if compiler}
 
+    def link_flags(self, build: Build, prefix: str) -> list[str]:
+        return []
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         """What else makes a plain `mpiexec -n 4` work in the image."""
         return {}
@@ -41,6 +59,26 @@ class Family(ABC):
     @abstractmethod
     def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
         """The command before the program's. `hosts` has an entry for each rank."""
+
+    def spell(self, build: Build, settings: Mapping[str, str]) -> Spelling:
+        """Raises UnavailableError for a value that the build is known not to have."""
+        spelling = Spelling()
+        if component := settings.get(IO):
+            spelling.variables |= self.io_variables(build, component)
+            lacking = {"none": f"{build.id} has no {component.upper()} that can open a file here"}
+            says = f"MPI-IO goes through {component.upper()}"
+            spelling.claims.append(Claim(says=says, fact="io", match=[component], skip=lacking))
+            spelling.probe_arguments.append("io")
+        return spelling
+
+    def io_variables(self, build: Build, component: str) -> dict[str, str]:
+        if component != "romio":
+            raise UnavailableError(f"{self.title} has ROMIO alone; {component} is Open MPI's")
+        return {}
+
+    def io_name(self, build: Build, component: str) -> str:
+        """What this release calls the component."""
+        return component
 
     def library_pattern(self, build: Build) -> str:
         version = re.escape(build.version.removesuffix(".0"))

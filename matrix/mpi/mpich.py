@@ -2,7 +2,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import ClassVar
 
-from matrix.model.build import Build
+from matrix.model.build import Build, Conda
 from matrix.model.host import Toolchain
 from matrix.mpi.family import NODE_SHELL, Family
 
@@ -32,11 +32,21 @@ class Mpich(Family):
         "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
         "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
     )
+    cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
-        # The wrappers of 5.0.2 add no run path.
+        # The wrappers of 5.0.2 add no run path. This serves those who compile by hand.
         return super().variables(build, prefix, toolchain) | {"LD_RUN_PATH": f"{prefix}/lib"}
+
+    def link_flags(self, build: Build, prefix: str) -> list[str]:
+        # conda-forge's compilers add a run path of their own, which turns LD_RUN_PATH off.
+        return [f"-Wl,-rpath,{prefix}/lib"] if isinstance(build.origin, Conda) else []
+
+    def variables_by_hand(self, build: Build) -> dict[str, str]:
+        # An older Docker's defaults forbid the system call that these copy large messages with.
+        copies_directly = build.release >= self.cross_memory_since
+        return {"MPIEXEC_BY_HAND": "-genv MPIR_CVAR_CH4_CMA_ENABLE 0"} if copies_directly else {}
 
     def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
         command = ["mpiexec"]

@@ -6,3 +6,4 @@ class Mvapich(Mpich):
     title = "MVAPICH"
     library_name = r"MVAPICH2? Version\s*:\s*"
     header_version = r'define MVAPICH2?_VERSION "([^"]+)"'
+    cross_memory_since = (4,)

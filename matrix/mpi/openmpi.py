@@ -3,6 +3,8 @@ from collections.abc import Sequence
 from matrix.model.build import Build
 from matrix.mpi.family import NODE_SHELL, Family
 
+_ROMIO_NAMES = (((5,), "romio341"), ((4,), "romio321"), ((2,), "romio314"), ((0,), "romio"))
+
 
 class OpenMpi(Family):
     name = "openmpi"
@@ -32,6 +34,14 @@ class OpenMpi(Family):
             "OMPI_MCA_rmaps_base_oversubscribe": "1",
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         }
+
+    def io_variables(self, build: Build, component: str) -> dict[str, str]:
+        return {"OMPI_MCA_io": self.io_name(build, component)}
+
+    def io_name(self, build: Build, component: str) -> str:
+        if component != "romio":
+            return component
+        return next(name for since, name in _ROMIO_NAMES if build.release >= since)
 
     def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
         prrte = build.release >= (5,)

@@ -1,7 +1,7 @@
 """Spells a cell as a job for the runner."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import UnavailableError
@@ -33,6 +33,7 @@ class Plan:
 def check(cell: Cell, host: Host) -> None:
     """Raise UnavailableError for a cell that we know, before building anything, cannot run."""
     ENVIRONMENTS[cell.environment].check(cell, host)
+    FAMILIES[cell.build.family].spell(cell.build, cell.settings)
     source = cell.reproducer.files[cell.variant.source]
     if (
         cell.build.fortran == ("mpif.h",)
@@ -50,22 +51,22 @@ def usable_memory(host: Host) -> int:
 
 def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     family, environment = FAMILIES[cell.build.family], ENVIRONMENTS[cell.environment]
-    memory = min(int(cell.memory * GIB), usable_memory(host))
+    memory = min(int(cell.memory * GIB), usable_memory(host) // len(environment.nodes))
     own = isinstance(cell.build.origin, OwnInstall)
     site = environment.site(cell, Site(installation.image, memory, user_environment=own))
     hosts = [environment.nodes[node] for node in environment.node_numbers(cell.ranks)]
-    programs = Programs(cell, installation)
+    programs = Programs(cell, installation, family.spell(cell.build, cell.settings))
     python = cell.language is Language.PYTHON
     launcher = family.launcher(cell.build, hosts)
     # Named in full, since the image has a wrapper of that name for use by hand.
     launcher[0] = f"{installation.prefix}/bin/{launcher[0]}"
-    surroundings = [installation.key, host.identity, host.kernel, vars(site), launcher]
+    surroundings = [installation.key, host.identity, host.kernel, asdict(site), launcher]
     job = Job(
         program=programs.reproducer(),
         watcher=programs.watcher(),
         probes=[
             Probe(key=digest(surroundings, program, claims), program=program, claims=claims)
-            for program, claims in programs.probes(environment.claims(cell))
+            for program, claims in programs.probes(environment)
         ],
         binaries={},
         ranks=cell.ranks,

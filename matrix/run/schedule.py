@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from matrix.engines.engine import Engine
+from matrix.environments import ENVIRONMENTS
 from matrix.images.installer import Installer
 from matrix.model.cell import Cell
 from matrix.model.host import Host
@@ -30,7 +31,8 @@ class Backlog:
         groups: dict[str, dict[object, deque[Cell]]] = {}
         for cell in cells:
             of_build = groups.setdefault(cell.build.id, {})
-            of_build.setdefault((cell.environment, cell.memory), deque()).append(cell)
+            own = [cell.settings.get(key) for key in ENVIRONMENTS[cell.environment].settings]
+            of_build.setdefault((cell.environment, cell.memory, *own), deque()).append(cell)
         self._unopened = deque(group for each in groups.values() for group in each.values())
         self._opened: list[deque[Cell]] = []
         self._lock = threading.Lock()

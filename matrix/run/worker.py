@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, field
 
 from matrix.engines.engine import Engine, Session
+from matrix.environments import ENVIRONMENTS
 from matrix.errors import BrokenError, UnavailableError
 from matrix.images.installer import Installer
 from matrix.model.cell import Cell
@@ -32,7 +33,7 @@ class Outcome:
     cell: Cell
     attempts: list[Attempt] = field(default_factory=list)
     plan: Plan | None = None
-    facts: dict[str, str] = field(default_factory=dict)  # rank 0's, if every proof held
+    facts: dict[str, str] = field(default_factory=dict)  # the last rank's, if every proof held
 
 
 class Shared:
@@ -83,7 +84,7 @@ class Worker:
         if outcome.plan:
             proofs = [shared.memory.facts(probe["key"]) for probe in outcome.plan.job["probes"]]
             if all(proofs):
-                outcome.facts = {k: v for facts in proofs if facts for k, v in facts[0].items()}
+                outcome.facts = {k: v for facts in proofs if facts for k, v in facts[-1].items()}
         return outcome
 
     def cool(self) -> None:
@@ -96,7 +97,8 @@ class Worker:
         for probe in plan.job["probes"]:
             if failed := shared.failed_proofs.get(probe["key"]):
                 return failed
-        with shared.gate.turn(plan.cell.ranks, plan.site.memory) as turn:
+        load = plan.cell.ranks + ENVIRONMENTS[plan.cell.environment].extra_load
+        with shared.gate.turn(load, plan.site.container_memory * len(plan.site.hosts)) as turn:
             report = self._ask(plan)
         if report["starvable"] and turn.shared:
             with shared.gate.alone():

@@ -4,21 +4,14 @@ import json
 import socketserver
 import sys
 import threading
-from typing import Protocol
+from io import BufferedIOBase
 
 from .job import SetupError
+from .limits import KernelLimits
 from .node import AGENT_PORT, ThisNode
 
 
-class Lines(Protocol):
-    def readline(self) -> bytes: ...
-
-
-class Sink(Protocol):
-    def write(self, data: bytes, /) -> object: ...
-
-
-def answer(node: ThisNode, requests: Lines, replies: Sink) -> None:
+def answer(node: ThisNode, requests: BufferedIOBase, replies: BufferedIOBase) -> None:
     while line := requests.readline():
         method, *arguments = json.loads(line)
         try:
@@ -26,6 +19,7 @@ def answer(node: ThisNode, requests: Lines, replies: Sink) -> None:
         except (OSError, SetupError) as error:
             reply = {"error": str(error)}
         replies.write(json.dumps(reply).encode() + b"\n")
+        replies.flush()
 
 
 def listen(node: ThisNode) -> None:
@@ -39,6 +33,6 @@ def listen(node: ThisNode) -> None:
 
 
 def main(arguments: list[str]) -> int:
-    listen(ThisNode(memory=int(arguments[0])))
+    listen(ThisNode(KernelLimits()))
     sys.stdin.buffer.read()
     return 0

@@ -6,7 +6,8 @@ from pathlib import Path
 from . import proof
 from .cluster import Nodes
 from .compile import CompileError, build
-from .job import Job, Probe, Program, Report, SetupError
+from .guest_cluster import GuestNodes
+from .job import Cluster, Job, Probe, Program, Report, SetupError, UnavailableError
 from .judge import describe_ending, judge
 from .launch import Launch, environment_of, launch
 from .limits import OUT_OF_MEMORY
@@ -14,8 +15,11 @@ from .limits import OUT_OF_MEMORY
 PROBE_SECONDS = 120
 
 
+def nodes_of(description: Cluster, root: Path) -> Nodes:
+    return (GuestNodes if "guests" in description else Nodes)(description, root)
+
+
 def run_job(job: Job, nodes: Nodes) -> Report:
-    """Raises SetupError only if the nodes are no longer fit for another job."""
     report = Report(
         verdict="broken",
         reason="",
@@ -30,7 +34,8 @@ def run_job(job: Job, nodes: Nodes) -> Report:
     try:
         attempt.run()
     except SetupError as error:
-        report["reason"] = str(error)
+        report["verdict"] = "skip" if isinstance(error, UnavailableError) else "broken"
+        report["reason"], report["log"] = str(error), error.log
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         report["reason"] = f"storage is full ({error.strerror})" if full else str(error)
@@ -47,6 +52,7 @@ class _Attempt:
     def run(self) -> None:
         job, report = self.job, self.report
         watcher = self._build_ours(job["watcher"])
+        self.nodes.boot()
         for probe in job["probes"]:
             report["failed_probe"] = probe["key"]
             self._prove(probe, watcher)
@@ -73,8 +79,8 @@ class _Attempt:
         else:
             failure = f"the probe, a plain MPI program, does not run here: {finding.reason}"
         if failure:
-            self.report["log"], self.report["starvable"] = _log_of(ended), ended.timed_out
-            raise SetupError(failure)
+            self.report["starvable"] = ended.timed_out
+            raise SetupError(failure, _log_of(ended))
         self.report["proofs"][probe["key"]] = facts
 
     def _build(self, program: Program) -> Path:
@@ -84,9 +90,10 @@ class _Attempt:
         try:
             return self._build(program)
         except CompileError as error:
-            self.report["log"] = error.log
-            names = ", ".join(program["files"])
-            raise SetupError(f"the toolchain cannot compile our own {names}: {error}") from error
+            failure = (
+                f"the toolchain cannot compile our own {next(iter(program['files']))}: {error}"
+            )
+            raise SetupError(failure, error.log) from error
 
 
 def _log_of(ended: Launch) -> str:

@@ -1,18 +1,24 @@
 """The nodes and folders that one runner serves."""
 
+import os
 from pathlib import Path
 
 from . import leftovers
 from .job import Cluster
+from .limits import KernelLimits, SampledLimits
 from .node import Node, ThisNode, over_network
 
 
 class Nodes:
     """`root` is a folder that every node sees under the same path."""
 
+    kept = ""  # the entry of `root` that is the environment's own
+
     def __init__(self, description: Cluster, root: Path) -> None:
         self.root = root
-        self.here = ThisNode(description["memory"])
+        self._scratch = root / "job"
+        contained = os.getpid() == 1
+        self.here = ThisNode(KernelLimits() if contained else SampledLimits(description["memory"]))
         self.all: list[Node] = [self.here, *map(over_network, description["peers"])]
         self._serial = 0
 
@@ -21,10 +27,16 @@ class Nodes:
         """Where the launcher runs."""
         return self.all[0]
 
+    def boot(self) -> None:
+        """Bring the nodes up, if they are not."""
+
+    def check(self) -> None:
+        """Raise SetupError if the environment itself has failed."""
+
     def new_folder(self, purpose: str) -> Path:
         self._serial += 1
-        folder = self.root / f"{purpose}-{self._serial}"
-        folder.mkdir()
+        folder = self._scratch / f"{purpose}-{self._serial}"
+        folder.mkdir(parents=True)
         return folder
 
     def new_working_folder(self) -> Path:
@@ -38,4 +50,6 @@ class Nodes:
             node.sweep()
 
     def reset(self) -> None:
-        leftovers.empty(self.root)
+        for entry in self.root.iterdir():
+            if entry.name != self.kept:
+                leftovers.remove(entry)

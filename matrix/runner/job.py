@@ -1,15 +1,26 @@
 """What the runner is asked, and what it answers. All of it is plain JSON."""
 
+from pathlib import Path
 from typing import NotRequired, TypedDict
 
 # Words of a command that the runner fills in, since only it knows the folders.
 PROGRAM_FOLDER = "{program}"
 TOOLS_FOLDER = "{tools}"
 BINARY = "program"
+# Where the runner and its scripts are, when it runs.
+TOOLS = Path(__file__).parent.parent
 
 
 class SetupError(Exception):
     """Our side failed. The cell is `broken`, whatever the program did."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class UnavailableError(SetupError):
+    """The host or the build turns out to lack what the cell needs. The cell is a `skip`."""
 
 
 class Program(TypedDict):
@@ -27,6 +38,7 @@ class Claim(TypedDict):
     fact: str
     match: NotRequired[list[str]]  # a pattern for each rank, or one for all
     groups: NotRequired[list[int]]  # ranks agree on the fact exactly when their numbers do
+    skip: NotRequired[dict[str, str]]  # a value that shows the cell cannot exist -> the reason
 
 
 class Probe(TypedDict):
@@ -47,11 +59,20 @@ class Signs(TypedDict):
     abort_is_exit: bool  # mpi4py turns sys.exit(N) into MPI_Abort(N)
 
 
+class Guests(TypedDict):
+    """Commands are scripts of `containers/guests`, in which {server} is its address."""
+
+    server: str  # a node, or a guest of its own
+    serve: list[str]
+    mount: list[str]
+
+
 class Cluster(TypedDict):
     """The nodes that a runner serves for as long as it lives."""
 
     peers: list[str]  # hosts that run an agent, besides the runner's own
-    memory: int  # bytes
+    memory: int  # bytes a node
+    guests: NotRequired[Guests]
 
 
 class Job(TypedDict):

@@ -12,7 +12,12 @@ from .records import Output, Record
 
 SKIP_STATUS = 77
 _REASON_LENGTH = 300
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+_HOST_FAULTS = {
+    "storage is full": re.compile(r"No space left on device|Disk quota exceeded"),
+    "this host keeps ranks from reading each other's memory": re.compile(
+        r"process_vm_(?:read|write)v failed \(errno (?:1|38)\)"
+    ),
+}
 _CRASH_CAUSE = re.compile(
     r"(?<=: )\S+:\d+: .*Assertion .* failed\.|what\(\): .*|terminate called .*|"
     r"^(?:free|malloc|double free|munmap_chunk|corrupted |\*\*\* stack smashing).*",
@@ -76,8 +81,9 @@ def _our_fault(launch: Launch) -> str:
     for record in [launch.launcher, *launch.ranks]:
         if failure := record.events.get("unstarted"):
             return _last_line(record.output.text) or os.strerror(failure.number)
-        if full := _DISK_FULL.search(record.output.text):
-            return f"storage is full ({full[0]})"
+        for fault, sign in _HOST_FAULTS.items():
+            if found := sign.search(record.output.text):
+                return f"{fault}: {found[0]}"
     return ""
 
 

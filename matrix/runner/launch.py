@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import records
 from .cluster import Nodes
-from .job import BINARY, PROGRAM_FOLDER, TOOLS_FOLDER, Job, Program
+from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Job, Program
 from .records import LAUNCHER, Record
 
 START_SECONDS = 90
@@ -16,7 +16,6 @@ GRACE_SECONDS = 5
 OUTPUT_BYTES = 2 * 1024 * 1024
 _LEAST_OUTPUT_BYTES = 32 * 1024
 _LOOK_EVERY = 0.1
-TOOLS = Path(__file__).parent.parent
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,8 @@ def launch(
     limit = limit or nodes.limit_reached()
     nodes.sweep()
     launcher, *ranks = cut_short or _read(kept, names)
+    if not limit and not all(record.succeeded for record in [launcher, *ranks]):
+        nodes.check()
     return Launch(ranks, launcher, seconds, timed_out, limit)
 
 

@@ -15,23 +15,24 @@ _COUNTERS = {
     OUT_OF_MEMORY: ("oom_kill", ["memory.events", "memory/memory.oom_control"]),
     TOO_MANY_PROCESSES: ("max", ["pids.events", "pids/pids.events"]),
 }
+_GUEST_COUNTERS = {OUT_OF_MEMORY: ("oom_kill", ["/proc/vmstat"])}
 
 
 class KernelLimits:
-    """In a container the kernel enforces the limits and counts each time that it does."""
+    """In a container or a guest the kernel enforces the limits, and counts when it does."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_kernel: bool = False) -> None:
+        self._counters = _GUEST_COUNTERS if own_kernel else _COUNTERS
         self._seen = self._counts()
 
     def reached(self) -> str:
         before, self._seen = self._seen, self._counts()
         return next((limit for limit, count in self._seen.items() if count > before[limit]), "")
 
-    @staticmethod
-    def _counts() -> dict[str, int]:
+    def _counts(self) -> dict[str, int]:
         return {
             limit: sum(_counter(_CGROUP / file, key) for file in files)
-            for limit, (key, files) in _COUNTERS.items()
+            for limit, (key, files) in self._counters.items()
         }
 
 

@@ -4,8 +4,10 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
+from io import BufferedRWPair
 from typing import IO, Any, Protocol
 
 from . import leftovers, processes
@@ -13,6 +15,7 @@ from .job import SetupError
 from .limits import KernelLimits, SampledLimits
 
 AGENT_PORT = 7070
+_RUN_OUTPUT_BYTES = 65536
 
 
 class Node(Protocol):
@@ -24,58 +27,71 @@ class Node(Protocol):
 
 
 class ThisNode:
-    def __init__(self, memory: int) -> None:
+    def __init__(self, limits: KernelLimits | SampledLimits, user: str | None = None) -> None:
+        """`user` is who cells run as, where we are root: in a guest."""
         processes.adopt_orphans()
-        # As process 1 we have a container to ourselves, and all that is in it is the cell's.
+        self._limits = limits
+        # As process 1 we have the node to ourselves, and all that is on it is the cell's.
         self._contained = os.getpid() == 1
-        self._limits = KernelLimits() if self._contained else SampledLimits(memory)
+        self._as_user = {"user": user, "group": user} if user else {}
+        self._spared: frozenset[int] = frozenset()
 
     def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-        quiet = subprocess.DEVNULL
-        subprocess.Popen(
-            command,
-            env=environment,
-            cwd=folder,
-            stdin=quiet,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
-        )
+        in_new_folder = ["/bin/sh", "-c", 'mkdir -p "$0" && cd "$0" && exec "$@"', folder]
+        self._spawn([*in_new_folder, *command], environment, subprocess.DEVNULL, **self._as_user)
 
     def run(self, script: str, environment: dict[str, str]) -> tuple[int, str]:
         """What rsh would do."""
-        done = subprocess.run(
-            ["/bin/sh", "-c", script],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            check=False,
-        )
-        return done.returncode, done.stdout[-65536:].decode(errors="replace")
+        return self._run(script, environment, **self._as_user)
+
+    def administer(self, script: str) -> tuple[int, str]:
+        return self._run(script, {"PATH": "/usr/sbin:/usr/bin"})
+
+    def spare_running(self) -> None:
+        """What runs now is part of the environment, and outlives every sweep."""
+        self._spared = frozenset(process.pid for process in processes.descendants())
 
     def limit_reached(self) -> str:
         return self._limits.reached()
 
     def sweep(self) -> None:
         segments = set() if self._contained else leftovers.shared_memory_in_use()
-        if not processes.end_descendants():
+        if not processes.end_descendants(self._spared):
             raise SetupError("some of the cell's processes cannot be killed")
         for segment in segments:
             segment.unlink(missing_ok=True)
         if self._contained:
             leftovers.clear_own_node()
 
+    def _run(self, script: str, environment: dict[str, str], **who: str) -> tuple[int, str]:
+        # Into a file: a daemon that the script starts would keep a pipe open for ever.
+        with tempfile.TemporaryFile() as output:
+            status = self._spawn(["/bin/sh", "-c", script], environment, output, **who).wait()
+            output.seek(0)
+            return status, output.read(_RUN_OUTPUT_BYTES).decode(errors="replace")
+
+    @staticmethod
+    def _spawn(
+        command: list[str], environment: dict[str, str], output: int | IO[bytes], **who: Any
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **who,
+        )
+
 
 class RemoteNode:
     """A `ThisNode` elsewhere, reached through its agent."""
 
-    def __init__(self, name: str, connect: Callable[[], IO[bytes]]) -> None:
+    def __init__(self, name: str, connect: Callable[[], BufferedRWPair]) -> None:
         self._name = name
         self._connect = connect
-        self._stream: IO[bytes] | None = None
+        self._stream: BufferedRWPair | None = None
 
     def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
         self.call("start", command, environment, folder)
@@ -100,7 +116,7 @@ class RemoteNode:
 
 
 def over_network(host: str, timeout: float | None = 60) -> RemoteNode:
-    def connect() -> IO[bytes]:
+    def connect() -> BufferedRWPair:
         deadline = time.monotonic() + 20
         while True:
             try:
@@ -111,6 +127,6 @@ def over_network(host: str, timeout: float | None = 60) -> RemoteNode:
                     raise
                 time.sleep(0.05)
             else:
-                return link.makefile("rwb")  # type: ignore[return-value]
+                return link.makefile("rwb")
 
     return RemoteNode(host, connect)

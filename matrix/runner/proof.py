@@ -2,7 +2,7 @@
 
 import re
 
-from .job import Claim, Facts
+from .job import Claim, Facts, UnavailableError
 from .launch import Launch
 
 
@@ -16,6 +16,8 @@ def facts_of(launch: Launch) -> Facts:
 def first_refuted(claims: list[Claim], facts: Facts) -> str:
     """Say which claim does not hold and what was found; nothing if all hold."""
     for claim in claims:
+        if reason := claim.get("skip", {}).get(facts[0].get(claim["fact"], "")):
+            raise UnavailableError(reason)
         if found := _refutation(claim, facts):
             return f"could not prove that {claim['says']}: {found}"
     return ""

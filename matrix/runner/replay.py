@@ -1,15 +1,15 @@
 """Runs a staged cell with no driver: the `run-cell` command of `mpi-matrix shell`."""
 
 import base64
+import contextlib
 import json
 import tempfile
 from pathlib import Path
 
-from . import leftovers
-from .cell import run_job
-from .cluster import Nodes
+from . import leftovers, processes
+from .cell import nodes_of, run_job
 from .compile import lay_out
-from .job import Cluster, Job
+from .job import Cluster, Job, SetupError
 from .text import printable
 
 _DESCRIPTION = ".cell.json"
@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> int:
     description = json.loads((folder / _DESCRIPTION).read_text())
     job: Job = description["job"]
     files = job["program"]["files"]
-    nodes = Nodes(description["cluster"], Path(tempfile.mkdtemp(dir=folder.parent)))
+    nodes = nodes_of(description["cluster"], Path(tempfile.mkdtemp(dir=folder.parent)))
     try:
         for name in files:
             files[name] = base64.b64encode((folder / name).read_bytes()).decode()
@@ -40,7 +40,9 @@ def main(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        nodes.sweep()
+        with contextlib.suppress(SetupError):
+            nodes.sweep()
+        processes.end_descendants()
         leftovers.remove(nodes.root)
     print(printable(report["log"]), end="")
     print(printable(f"verdict: {report['verdict']}  {report['reason']}".strip()))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from . import leftovers, replay
-from .cell import run_job
+from .cell import nodes_of, run_job
 from .cluster import Nodes
 from .job import Cluster, SetupError
 
@@ -23,7 +23,7 @@ from .job import Cluster, SetupError
 def main(arguments: list[str]) -> int:
     root, cluster = Path(arguments[0]), json.loads(arguments[1])
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    nodes = Nodes(cluster, root)
+    nodes = nodes_of(cluster, root)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_read_until_closed, args=(requests,), daemon=True).start()
     try:

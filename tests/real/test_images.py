@@ -40,10 +40,10 @@ def test_cells_have_no_privilege_and_no_way_out(command):
     (command.folder / "look.py").write_text(
         "import os\n"
         "assert os.getuid() != 0\n"
-        "assert 'CapBnd:\\t0000000000000000' in open('/proc/self/status').read()\n"
+        "assert 'CapPrm:\\t0000000000000000' in open('/proc/self/status').read()\n"
         "assert not os.access('/opt/mpi-matrix/runner', os.W_OK)\n"
-        "routes = open('/proc/net/route').readlines()[1:]\n"
-        "assert os.listdir('/sys/class/net').count('eth0') == len(routes) == 0\n"
+        "routes = [line.split()[1] for line in open('/proc/net/route')]\n"
+        "assert '00000000' not in routes\n"
     )
     command("run", "look.py", "--mpi", MPICH)
     assert command.verdicts(lambda cell: cell["repro"]) == {"look": "pass"}

@@ -1,0 +1,74 @@
+/* The probe's facts about the working folder. */
+#include <errno.h>
+#include <mntent.h>
+
+/* The last mount on the way to the working folder is the one that holds it. */
+static void report_mount(void)
+{
+    static char folder[4096], type[256], options[4096];
+    struct mntent *mount;
+    FILE *mounts = setmntent("/proc/self/mounts", "r");
+    size_t longest = 0;
+    if (!mounts || !getcwd(folder, sizeof folder))
+        return;
+    while ((mount = getmntent(mounts))) {
+        size_t length = strlen(mount->mnt_dir);
+        if (length >= longest && !strncmp(folder, mount->mnt_dir, length) &&
+            (length == 1 || folder[length] == '/' || !folder[length])) {
+            longest = length;
+            snprintf(type, sizeof type, "%s", mount->mnt_type);
+            snprintf(options, sizeof options, "%s", mount->mnt_opts);
+        }
+    }
+    printf("fact file_system=%s\nfact mount=%s\n", type, options);
+}
+
+static int try_lock(int fd)
+{
+    struct flock whole = {0};
+    whole.l_type = F_WRLCK;
+    return fcntl(fd, F_SETLK, &whole) ? errno : 0;
+}
+
+/* The first rank takes a lock, and then the last, on the other node, asks for it too. */
+static void report_locks(int rank, int size)
+{
+    int first = 0, last = 0, fd = open("made-by-rank-0", O_RDWR);
+    if (rank == 0)
+        first = try_lock(fd);
+    MPI_Bcast(&first, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    if (rank == size - 1)
+        last = try_lock(fd);
+    MPI_Bcast(&last, 1, MPI_INT, size - 1, MPI_COMM_WORLD);
+    MPI_Barrier(MPI_COMM_WORLD);
+    close(fd);
+    if (!first && (last == EAGAIN || last == EACCES))
+        puts("fact locks=exclude");
+    else if (!first && !last)
+        puts("fact locks=overlap");
+    else if (first == ENOLCK && last == ENOLCK)
+        puts("fact locks=fail");
+    else
+        printf("fact locks=errors %d and %d\n", first, last);
+}
+
+/* ROMIO is known by its hints. Each rank opens a file alone, since a collective open is where
+ * the bugs are. */
+static void report_io(int rank)
+{
+    char name[32], value[MPI_MAX_INFO_VAL + 1];
+    int is_romio;
+    MPI_File file;
+    MPI_Info hints;
+    sprintf(name, "opened-by-rank-%d", rank);
+    if (MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL,
+                      &file) != MPI_SUCCESS) {
+        puts("fact io=none");
+        return;
+    }
+    MPI_File_get_info(file, &hints);
+    MPI_Info_get(hints, "romio_cb_read", MPI_MAX_INFO_VAL, value, &is_romio);
+    printf("fact io=%s\n", is_romio ? "romio" : "ompio");
+    MPI_Info_free(&hints);
+    MPI_File_close(&file);
+}

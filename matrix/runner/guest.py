@@ -1,0 +1,73 @@
+"""One User-Mode Linux guest: a kernel of its own, running as a process without privilege."""
+
+import re
+import socket
+import subprocess
+from pathlib import Path
+
+from .job import TOOLS, SetupError, UnavailableError
+from .node import RemoteNode
+
+BOOT_SECONDS = 180
+_ANSWER_SECONDS = 120
+# The kernel checks at its start that it may trace its own processes.
+_CANNOT_TRACE = re.compile(
+    r".*(?:ptrace.*(?:[Ff]ail|not permitted|errno)|check_(?:ptrace|sysemu) :).*"
+)
+
+
+class Guest(RemoteNode):
+    def __init__(
+        self, name: str, memory: int, cables: list[socket.socket], folder: Path, disk: Path | None
+    ) -> None:
+        """The guest sees `folder`'s parent under the same path, and has a card for each cable."""
+        self.name = name
+        self._console = folder / f"{name}.console"
+        self._line, theirs = socket.socketpair()
+        self._line.settimeout(BOOT_SECONDS)
+        self._file = self._line.makefile("rwb")
+        super().__init__(name, lambda: self._file)
+        command = ["linux.uml", f"mem={memory // 2**20}M", f"uml_dir={folder}", f"umid={name}"]
+        command += ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro", "quiet"]
+        command += ["con=null", "con0=null,fd:1", "ssl=null", f"ssl0=fd:{theirs.fileno()}"]
+        command += [
+            f"vec{n}:transport=fd,fd={cable.fileno()},mtu=9000" for n, cable in enumerate(cables)
+        ]
+        command += [f"ubda={disk}"] if disk else []
+        command += [f"init={TOOLS}/guests/init", f"tools={TOOLS}", f"shared={folder.parent}"]
+        with self._console.open("wb") as console, theirs:
+            self.process = subprocess.Popen(
+                [*command, f"name={name}"],
+                env={
+                    "TMPDIR": "/tmp",
+                    "PATH": "/usr/bin",
+                    "HOME": "/tmp",
+                },  # TMPDIR holds its memory
+                stdin=subprocess.DEVNULL,
+                stdout=console,
+                stderr=console,
+                pass_fds=[each.fileno() for each in [theirs, *cables]],
+                start_new_session=True,
+            )
+
+    def await_boot(self) -> None:
+        try:
+            ready = self._file.readline()
+        except OSError:
+            ready = b""
+        if ready == b"ready\n":
+            self._line.settimeout(_ANSWER_SECONDS)
+            return
+        console = self._console.read_text(errors="replace")
+        if refusal := _CANNOT_TRACE.search(console):
+            raise UnavailableError(
+                f"User-Mode Linux cannot trace processes on this host: {refusal[0]}"
+            )
+        raise SetupError(f"the guest {self.name} did not boot", console)
+
+    def administer(self, script: str) -> None:
+        status, output = self.call("administer", script)
+        if status:
+            said = output.strip().rpartition("\n")[2]
+            console = self._console.read_text(errors="replace")
+            raise SetupError(f"on {self.name}, `{script}` failed: {said}", output + console)
