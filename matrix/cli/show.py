@@ -44,4 +44,5 @@ def command(cell: str, results: Path) -> None:
     for name, text in facts.items():
         for number, line in enumerate(printable(text).splitlines()):
             click.echo(f"{'' if number else name:10}{line}")
-    click.echo(f"\n{printable(folder.text(run.log))}", nl=False)
+    for file in filter(None, [run.log, run.stacks]):
+        click.echo(f"\n{printable(folder.text(file))}", nl=False)

@@ -40,6 +40,8 @@ class FolderInstaller(Installer):
         else:
             prefix = self._folder(build.id, self.mpi_files(build, build.origin), packages)
             toolchain, state = self._compilers(build, language, packages), ""
+            elfutils = self._folder("elfutils", self.conda.resolve(("elfutils",)), [])
+            toolchain = replace(toolchain, stack_tool=f"{elfutils}/bin/eu-stack")
         if language is Language.PYTHON:
             version = ".".join(platform.python_version_tuple()[:2])
             wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children, version)

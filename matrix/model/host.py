@@ -27,6 +27,7 @@ class Toolchain:
     cc: str = "gcc"
     cxx: str = "g++"
     fc: str = "gfortran"
+    stack_tool: str = "/usr/bin/eu-stack"
     python: str = "python3"
     python_packages: str = ""
 

@@ -22,7 +22,10 @@ def record(outcome: Outcome, host: Host, folder: ResultsWriter) -> Result:
     for number, attempt in enumerate(outcome.attempts, 1):
         text = (attempt.log or f"{attempt.reason}\n").encode(errors="replace")
         log = folder.write(f"cells/{cell.id}/run-{number}.log", text)
-        runs.append(Run(attempt.verdict, attempt.seconds, log, attempt.reason))
+        stacks = None
+        if attempt.stacks:
+            stacks = folder.write(f"cells/{cell.id}/run-{number}.stacks", attempt.stacks.encode())
+        runs.append(Run(attempt.verdict, attempt.seconds, log, attempt.reason, stacks))
     verdict, allowed = overall([run.verdict for run in runs]), cell.expectation.verdicts
     result = Result(
         id=cell.id,

@@ -26,6 +26,7 @@ class Attempt:
     reason: str
     log: str = ""
     seconds: float = 0.0
+    stacks: str = ""
 
 
 @dataclass
@@ -104,7 +105,11 @@ class Worker:
             with shared.gate.alone():
                 report = self._ask(plan)
         attempt = Attempt(
-            Verdict(report["verdict"]), report["reason"], report["log"], report["seconds"]
+            Verdict(report["verdict"]),
+            report["reason"],
+            report["log"],
+            report["seconds"],
+            report["stacks"],
         )
         if report["failed_probe"]:
             shared.failed_proofs[report["failed_probe"]] = attempt

@@ -25,6 +25,7 @@ def run_job(job: Job, nodes: Nodes) -> Report:
         reason="",
         seconds=0.0,
         log="",
+        stacks="",
         starvable=False,
         proofs={},
         failed_probe="",
@@ -67,7 +68,9 @@ class _Attempt:
         finding = judge(ended, job)
         report["verdict"], report["reason"] = finding.verdict, finding.reason
         report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
-        report["starvable"] = ended.timed_out and finding.verdict in ("hang", "broken")
+        if ended.timed_out and finding.verdict in ("hang", "broken"):
+            report["stacks"] = ended.hang.stacks if ended.hang else ""
+            report["starvable"] = not (ended.hang and ended.hang.stuck)
 
     def _prove(self, probe: Probe, watcher: Path) -> None:
         folder = self._build_ours(probe["program"])

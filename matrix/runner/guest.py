@@ -18,7 +18,13 @@ _CANNOT_TRACE = re.compile(
 
 class Guest(RemoteNode):
     def __init__(
-        self, name: str, memory: int, cables: list[socket.socket], folder: Path, disk: Path | None
+        self,
+        name: str,
+        memory: int,
+        cables: list[socket.socket],
+        folder: Path,
+        disk: Path | None,
+        core: int,
     ) -> None:
         """The guest sees `folder`'s parent under the same path, and has a card for each cable."""
         self.name = name
@@ -27,7 +33,9 @@ class Guest(RemoteNode):
         self._line.settimeout(BOOT_SECONDS)
         self._file = self._line.makefile("rwb")
         super().__init__(name, lambda: self._file)
-        command = ["linux.uml", f"mem={memory // 2**20}M", f"uml_dir={folder}", f"umid={name}"]
+        # Each system call is a round trip between two host processes: far quicker on one core.
+        command = ["taskset", "--cpu-list", str(core)]
+        command += ["linux.uml", f"mem={memory // 2**20}M", f"uml_dir={folder}", f"umid={name}"]
         command += ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro", "quiet"]
         command += ["con=null", "con0=null,fd:1", "ssl=null", f"ssl0=fd:{theirs.fileno()}"]
         command += [

@@ -1,6 +1,8 @@
 """Nodes that are guests inside this container, with a network file system between them."""
 
 import itertools
+import os
+import random
 import shlex
 import socket
 import subprocess
@@ -95,10 +97,12 @@ class GuestNodes(Nodes):
             for name, end in zip(pair, ends, strict=True):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CABLE_BUFFER)
                 cables[name].append(end)
-        for name in names:
+        cores = sorted(os.sched_getaffinity(0))
+        random.shuffle(cores)  # other containers' guests choose too
+        for name, core in zip(names, itertools.cycle(cores)):
             memory = SERVER_MEMORY if name == SERVER else self._memory
             own_disk = disk if name == self._plan["server"] else None
-            self._guests[name] = Guest(name, memory, cables[name], self._folder, own_disk)
+            self._guests[name] = Guest(name, memory, cables[name], self._folder, own_disk, core)
             for end in cables[name]:
                 end.close()
 

@@ -81,7 +81,9 @@ class Job(TypedDict):
     probes: list[Probe]
     binaries: dict[str, str]  # Program.key -> base64, for programs compiled before
     ranks: int
+    nodes: list[int]  # each rank's
     launcher: list[str]
+    stack_tool: str
     environment: dict[str, str]
     path: list[str]
     timeout: float
@@ -98,6 +100,7 @@ class Report(TypedDict):
     reason: str
     seconds: float
     log: str
+    stacks: str
     starvable: bool  # a busy machine could have caused this verdict
     proofs: dict[str, Facts]  # Probe.key -> facts, for probes that held
     failed_probe: str

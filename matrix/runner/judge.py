@@ -61,6 +61,8 @@ def _judge(launch: Launch, job: Job) -> Finding:
         )
     if launch.timed_out:
         where = ": every rank exited, but not the launcher" * all(r.ending for r in launch.ranks)
+        if launch.hang and launch.hang.summary:
+            where = f", {launch.hang.summary}"
         return Finding("hang", f"no end within {job['timeout']:g} s{where}")
     if (killed := launch.launcher.events.get("signal")) and killed.number == signal.SIGKILL:
         return Finding("broken", "the launcher was killed from outside")

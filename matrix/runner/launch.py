@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import records
 from .cluster import Nodes
+from .hang import Hang, examine
 from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Job, Program
 from .records import LAUNCHER, Record
 
@@ -25,6 +26,7 @@ class Launch:
     seconds: float
     timed_out: bool = False
     limit: str = ""
+    hang: Hang | None = None
 
 
 def environment_of(job: Job) -> dict[str, str]:
@@ -50,11 +52,13 @@ def launch(
     # What our own signals cause in a job that is still running is no part of its story.
     cut_short = _read(kept, names) if timed_out or limit else None
     limit = limit or nodes.limit_reached()
+    failed = cut_short and any(record.ending and not record.succeeded for record in cut_short)
+    hang = examine(job, kept, nodes) if timed_out and not failed and not limit else None
     nodes.sweep()
     launcher, *ranks = cut_short or _read(kept, names)
     if not limit and not all(record.succeeded for record in [launcher, *ranks]):
         nodes.check()
-    return Launch(ranks, launcher, seconds, timed_out, limit)
+    return Launch(ranks, launcher, seconds, timed_out, limit, hang)
 
 
 def _read(kept: Path, names: list[str]) -> list[Record]:

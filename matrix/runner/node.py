@@ -1,5 +1,6 @@
 """One node of a cluster: starts commands and clears up after them."""
 
+import functools
 import json
 import os
 import socket
@@ -8,9 +9,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from io import BufferedRWPair
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
-from . import leftovers, processes
+from . import leftovers, processes, stacks
 from .job import SetupError
 from .limits import KernelLimits, SampledLimits
 
@@ -18,15 +19,12 @@ AGENT_PORT = 7070
 _RUN_OUTPUT_BYTES = 65536
 
 
-class Node(Protocol):
-    def start(self, command: list[str], environment: dict[str, str], folder: str) -> None: ...
-
-    def limit_reached(self) -> str: ...
-
-    def sweep(self) -> None: ...
-
-
 class ThisNode:
+    signal = staticmethod(processes.send)
+    stack = staticmethod(stacks.sample)
+    lay_tripwire = staticmethod(stacks.lay_tripwire)
+    bytes_moved = staticmethod(stacks.bytes_moved)
+
     def __init__(self, limits: KernelLimits | SampledLimits, user: str | None = None) -> None:
         """`user` is who cells run as, where we are root: in a guest."""
         processes.adopt_orphans()
@@ -93,14 +91,8 @@ class RemoteNode:
         self._connect = connect
         self._stream: BufferedRWPair | None = None
 
-    def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
-        self.call("start", command, environment, folder)
-
-    def limit_reached(self) -> str:
-        return str(self.call("limit_reached"))
-
-    def sweep(self) -> None:
-        self.call("sweep")
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self.call, method)
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
@@ -113,6 +105,9 @@ class RemoteNode:
         if "error" in answer:
             raise SetupError(f"on {self._name}: {answer['error']}")
         return answer["value"]
+
+
+Node = ThisNode | RemoteNode
 
 
 def over_network(host: str, timeout: float | None = 60) -> RemoteNode:

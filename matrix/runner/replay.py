@@ -44,6 +44,6 @@ def main(arguments: list[str]) -> int:
             nodes.sweep()
         processes.end_descendants()
         leftovers.remove(nodes.root)
-    print(printable(report["log"]), end="")
+    print(printable(report["log"] + report["stacks"]), end="")
     print(printable(f"verdict: {report['verdict']}  {report['reason']}".strip()))
     return _STATUSES.get(report["verdict"], 1)

@@ -50,8 +50,19 @@ contains
   subroutine check_file()
     real :: found(count)
     integer :: writer, bytes
+    integer, parameter :: dont_need = 4
+    interface
+      function posix_fadvise(fd, offset, length, advice) bind(C)
+        use iso_c_binding
+        integer(c_int) :: posix_fadvise
+        integer(c_int), value :: fd, advice
+        integer(c_int64_t), value :: offset, length
+      end function posix_fadvise
+    end interface
 
     open (10, file=path, access='stream', form='unformatted', status='old', action='read')
+    ! An NFS client may still hold a page from before the other node wrote to it.
+    ierror = posix_fadvise(fnum(10), 0_8, 0_8, dont_need)
     inquire (10, size=bytes)
     if (bytes /= ranks * count * real_size) then
       print '(a, i0, a, i0)', 'WRONG: expected a file of ', ranks * count * real_size, &

@@ -15,6 +15,9 @@ def test_each_way_to_end_gets_its_verdict(command, mpi):
     assert reasons["abort"] == "rank 1 called MPI_Abort with code 6: last words of the last rank"
     assert "invalid rank" in reasons["error"].lower()
     assert "ValueError: the sum is off" in reasons["python-raise"]
+    stuck = "stuck: rank 0 in MPI_Barrier (main.c:43); rank 1 in MPI_Recv (main.c:39)"
+    assert reasons["hang"] == f"no end within 4 s, {stuck}"
+    assert reasons["slow"].startswith("no end within 4 s, still moving")
     skipped = {variant for variant, verdict in command.verdicts().items() if verdict == "skip"}
     assert skipped == {"skip", "python-skip"}
 
@@ -61,4 +64,4 @@ def test_each_way_to_end_gets_its_verdict_in_every_generation(command):
     builds = ["openmpi-3.1.0", "openmpi-4.1.6", "openmpi-5.0.0", "mpich-3.2.1", "mpich-4.1.1"]
     builds += ["mvapich", "intelmpi", "*-debian12"]
     command("run", ENDINGS, *(f"--mpi={build}" for build in builds), "--env=single,two-node")
-    assert len(command.cells()) == 16 * 9 * 2
+    assert len(command.cells()) == 17 * 9 * 2

@@ -30,7 +30,7 @@ class Fake(Engine, Session):
 
     def ask(self, request, patience):
         report = {"verdict": "pass", "reason": "", "seconds": 0, "log": "", "starvable": False}
-        report |= {"proofs": {}, "failed_probe": "", "binaries": {}}
+        report |= {"proofs": {}, "failed_probe": "", "stacks": "", "binaries": {}}
         return {"report": report | self.answer(request["run"]), "reusable": True}
 
     exchange = shell = None
