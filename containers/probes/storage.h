@@ -1,5 +1,6 @@
 /* The probe's facts about the working folder. */
 #include <errno.h>
+#include <malloc.h>
 #include <mntent.h>
 
 /* The last mount on the way to the working folder is the one that holds it. */
@@ -52,23 +53,39 @@ static void report_locks(int rank, int size)
         printf("fact locks=errors %d and %d\n", first, last);
 }
 
-/* ROMIO is known by its hints. Each rank opens a file alone, since a collective open is where
- * the bugs are. */
+#ifdef OPEN_MPI
+/* No call tells Open MPI's choice, but a file's handle holds a copy of the chosen component. */
+static const char *io_component(MPI_File file)
+{
+    /* The name follows the name of its kind, which has 32 bytes, and three version numbers. */
+    static const char kind[32] = "io";
+    const char *found = memmem(file, malloc_usable_size(file), kind, sizeof kind);
+    return found ? found + sizeof kind + 3 * sizeof(int) : "unknown";
+}
+#else
+static const char *io_component(MPI_File file)
+{
+    char value[MPI_MAX_INFO_VAL + 1];
+    int is_romio;
+    MPI_Info hints;
+    MPI_File_get_info(file, &hints);
+    MPI_Info_get(hints, "romio_cb_read", MPI_MAX_INFO_VAL, value, &is_romio);
+    MPI_Info_free(&hints);
+    return is_romio ? "romio" : "unknown";
+}
+#endif
+
+/* Each rank opens a file alone, since a collective open is where the bugs are. */
 static void report_io(int rank)
 {
-    char name[32], value[MPI_MAX_INFO_VAL + 1];
-    int is_romio;
+    char name[32];
     MPI_File file;
-    MPI_Info hints;
     sprintf(name, "opened-by-rank-%d", rank);
     if (MPI_File_open(MPI_COMM_SELF, name, MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL,
                       &file) != MPI_SUCCESS) {
         puts("fact io=none");
         return;
     }
-    MPI_File_get_info(file, &hints);
-    MPI_Info_get(hints, "romio_cb_read", MPI_MAX_INFO_VAL, value, &is_romio);
-    printf("fact io=%s\n", is_romio ? "romio" : "ompio");
-    MPI_Info_free(&hints);
+    printf("fact io=%s\n", io_component(file));
     MPI_File_close(&file);
 }

@@ -76,10 +76,6 @@ class Family(ABC):
             raise UnavailableError(f"{self.title} has ROMIO alone; {component} is Open MPI's")
         return {}
 
-    def io_name(self, build: Build, component: str) -> str:
-        """What this release calls the component."""
-        return component
-
     def library_pattern(self, build: Build) -> str:
         version = re.escape(build.version.removesuffix(".0"))
         return rf"{self.library_name}{version}(\.0)?(?![.\d])"

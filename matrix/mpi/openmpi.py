@@ -36,12 +36,8 @@ class OpenMpi(Family):
         }
 
     def io_variables(self, build: Build, component: str) -> dict[str, str]:
-        return {"OMPI_MCA_io": self.io_name(build, component)}
-
-    def io_name(self, build: Build, component: str) -> str:
-        if component != "romio":
-            return component
-        return next(name for since, name in _ROMIO_NAMES if build.release >= since)
+        romio = next(name for since, name in _ROMIO_NAMES if build.release >= since)
+        return {"OMPI_MCA_io": romio if component == "romio" else component}
 
     def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
         prrte = build.release >= (5,)

@@ -9,7 +9,6 @@ from matrix.model.host import Host
 from matrix.model.reproducer import Reproducer
 from matrix.model.result import Provenance, Result, Run, Source
 from matrix.model.verdict import overall
-from matrix.mpi import FAMILIES
 from matrix.run.jobs import Plan
 from matrix.run.worker import Outcome
 from matrix.runner.job import PROGRAM_FOLDER, TOOLS_FOLDER, Job
@@ -93,7 +92,7 @@ def _provenance(
         library=re.split(r" \w+ Release date", library)[0],
         device=device[1] if device else build.device,
         compiler=facts.get("compiler", ""),
-        io=FAMILIES[build.family].io_name(build, facts.get("io", "")),
+        io=facts.get("io", ""),
         mount=" ".join(facts.get(name, "") for name in ("file_system", "mount")).strip(),
         compile=compile_line,
         command=launch_line,

@@ -102,8 +102,10 @@ class Worker:
         with shared.gate.turn(load, plan.site.container_memory * len(plan.site.hosts)) as turn:
             report = self._ask(plan)
         if report["starvable"] and turn.shared:
+            first = f"--- run again alone, since beside other cells it gave: {report['reason']}\n"
             with shared.gate.alone():
                 report = self._ask(plan)
+            report["log"] = first + report["log"]
         attempt = Attempt(
             Verdict(report["verdict"]),
             report["reason"],

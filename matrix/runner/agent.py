@@ -8,7 +8,8 @@ from io import BufferedIOBase
 
 from .job import SetupError
 from .limits import KernelLimits
-from .node import AGENT_PORT, ThisNode
+from .node import ThisNode
+from .remote import AGENT_PORT
 
 
 def answer(node: ThisNode, requests: BufferedIOBase, replies: BufferedIOBase) -> None:

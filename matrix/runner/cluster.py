@@ -6,7 +6,8 @@ from pathlib import Path
 from . import leftovers
 from .job import Cluster
 from .limits import KernelLimits, SampledLimits
-from .node import Node, ThisNode, over_network
+from .node import Node, ThisNode
+from .remote import over_network
 
 
 class Nodes:
@@ -42,7 +43,8 @@ class Nodes:
     def new_working_folder(self) -> Path:
         return self.new_folder("cell")
 
-    def limit_reached(self) -> str:
+    def limit_reached(self, thorough: bool = True) -> str:
+        """A look that is not thorough leaves out nodes that asking would slow down."""
         return next(filter(None, [node.limit_reached() for node in self.all]), "")
 
     def sweep(self) -> None:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from .job import TOOLS, SetupError, UnavailableError
-from .node import RemoteNode
+from .remote import RemoteNode
 
 BOOT_SECONDS = 180
 _ANSWER_SECONDS = 120

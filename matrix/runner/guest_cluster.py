@@ -20,7 +20,7 @@ _DISK_BYTES = 32 * 2**30  # sparse
 # No packet leaves the container: a cable between two guests is a socket pair.
 _ADDRESSES = {"node0": "192.168.77.1", "node1": "192.168.77.2", SERVER: "192.168.77.3"}
 _CABLE_BUFFER = 4 * 2**20
-_STORAGE_ANSWERS = f"timeout -s KILL 30 setpriv --reuid mpi sh -c 'echo > {STORAGE}/$(hostname)'"
+_WRITES = f"echo > {STORAGE}/alive"
 
 
 class GuestNodes(Nodes):
@@ -54,26 +54,26 @@ class GuestNodes(Nodes):
     def new_working_folder(self) -> Path:
         return STORAGE / self.new_folder("cell").name
 
-    def limit_reached(self) -> str:
+    def limit_reached(self, thorough: bool = True) -> str:
         if limit := self.here.limit_reached():
             return limit
         for guest in self._guests.values():
             if guest.process.poll() is not None:
                 raise SetupError(f"the guest {guest.name} stopped under the cell")
-        return super().limit_reached()
+        return super().limit_reached() if thorough else ""
 
     def check(self) -> None:
         for name in ("node0", "node1"):
             try:
-                self._guests[name].administer(_STORAGE_ANSWERS)
+                self._guests[name].administer(_as_user(_WRITES))
             except SetupError as error:
                 raise SetupError(f"the mount on {name} no longer answers", error.log) from error
 
     def reset(self) -> None:
         if not self._booted:
             raise SetupError("the guests did not come up")
-        self.check()
-        self._guests["node0"].administer(f"setpriv --reuid mpi rm -rf {STORAGE}/cell-*")
+        self._guests["node0"].administer(_as_user(f"rm -rf {STORAGE}/cell-*"))
+        self._guests["node1"].administer(_as_user(_WRITES))
         super().reset()
 
     def _new_disk(self) -> Path:
@@ -131,3 +131,8 @@ class GuestNodes(Nodes):
 
 def _print(lines: list[str]) -> str:
     return shlex.join(["printf", r"%s\n", *lines])
+
+
+def _as_user(script: str) -> str:
+    """With a time limit, since a mount whose server has gone waits for ever."""
+    return f"timeout -s KILL 60 setpriv --reuid mpi sh -c {shlex.quote(script)}"

@@ -17,6 +17,7 @@ GRACE_SECONDS = 5
 OUTPUT_BYTES = 2 * 1024 * 1024
 _LEAST_OUTPUT_BYTES = 32 * 1024
 _LOOK_EVERY = 0.1
+_LONGEST_NAP = 0.05
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,9 @@ def _follow(kept: Path, names: list[str], nodes: Nodes, timeout: float) -> tuple
                 started, began, deadline = True, now, now + timeout
             if not failed and any(rank.ending and not rank.succeeded for rank in ranks):
                 failed, deadline = True, min(deadline, now + GRACE_SECONDS)
-            if (limit := nodes.limit_reached()) or now >= deadline:
+            if (limit := nodes.limit_reached(thorough=False)) or now >= deadline:
                 return now - began, not limit, limit
-        time.sleep(0.005)
+        time.sleep(min(0.004 + (now - began) / 100, _LONGEST_NAP))
     return time.monotonic() - began, False, ""
 
 

@@ -1,21 +1,15 @@
 """One node of a cluster: starts commands and clears up after them."""
 
-import functools
-import json
 import os
-import socket
 import subprocess
 import tempfile
-import time
-from collections.abc import Callable
-from io import BufferedRWPair
 from typing import IO, Any
 
 from . import leftovers, processes, stacks
 from .job import SetupError
 from .limits import KernelLimits, SampledLimits
+from .remote import RemoteNode
 
-AGENT_PORT = 7070
 _RUN_OUTPUT_BYTES = 65536
 
 
@@ -83,45 +77,4 @@ class ThisNode:
         )
 
 
-class RemoteNode:
-    """A `ThisNode` elsewhere, reached through its agent."""
-
-    def __init__(self, name: str, connect: Callable[[], BufferedRWPair]) -> None:
-        self._name = name
-        self._connect = connect
-        self._stream: BufferedRWPair | None = None
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self.call, method)
-
-    def call(self, method: str, *arguments: object) -> Any:
-        try:
-            self._stream = self._stream or self._connect()
-            self._stream.write(json.dumps([method, *arguments]).encode() + b"\n")
-            self._stream.flush()
-            answer = json.loads(self._stream.readline())
-        except (OSError, ValueError) as error:
-            raise SetupError(f"{self._name} does not answer") from error
-        if "error" in answer:
-            raise SetupError(f"on {self._name}: {answer['error']}")
-        return answer["value"]
-
-
 Node = ThisNode | RemoteNode
-
-
-def over_network(host: str, timeout: float | None = 60) -> RemoteNode:
-    def connect() -> BufferedRWPair:
-        deadline = time.monotonic() + 20
-        while True:
-            try:
-                link = socket.create_connection((host, AGENT_PORT), timeout)
-            except OSError:
-                # Its container starts beside ours.
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
-            else:
-                return link.makefile("rwb")
-
-    return RemoteNode(host, connect)

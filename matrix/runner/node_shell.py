@@ -5,7 +5,7 @@ import os
 import sys
 
 from .job import SetupError
-from .node import over_network
+from .remote import over_network
 
 
 def main(arguments: list[str]) -> int:

@@ -1,0 +1,65 @@
+"""What NFS guests cost: their boot, a further cell, and memory.
+
+.venv/bin/python benchmarks/nfs.py [BUILD...]
+"""
+
+import statistics
+import sys
+import time
+
+from matrix.catalog.builds import catalogue
+from matrix.catalog.expand import expand
+from matrix.engines.daemon import RUN_LABEL
+from matrix.engines.docker import DockerEngine
+from matrix.images import installer_for
+from matrix.model.grid import Grid
+from matrix.run import jobs
+from matrix.run.jobs import Plan
+from matrix.runner.job import Job
+
+BOOTS = 3
+FURTHER_CELLS = 3
+MIB = 2**20
+
+
+def memory_in_use(engine: DockerEngine) -> float:
+    """As `docker stats` counts it: all but the page cache that the host can drop at once."""
+    api = engine.daemon.api
+    newest = api.containers(filters={"label": RUN_LABEL})[0]
+    memory = api.stats(newest["Id"], stream=False)["memory_stats"]
+    return float(memory["usage"] - memory["stats"].get("inactive_file", 0)) / MIB
+
+
+def measure(engine: DockerEngine, plan: Plan, job: Job) -> tuple[float, float, float]:
+    start = time.monotonic()
+    session = engine.open(plan.site)
+    seconds = []
+    for _ in range(1 + FURTHER_CELLS):
+        report = session.ask({"run": job}, 600)["report"]
+        if report["verdict"] != "pass":
+            sys.exit(f"{plan.cell.id}: {report['verdict']}: {report['reason']}")
+        job["binaries"] |= report["binaries"]
+        seconds.append(time.monotonic() - start)
+        start = time.monotonic()
+    memory = memory_in_use(engine)
+    session.close()
+    further = statistics.median(seconds[1:])
+    return seconds[0] - further, further, memory
+
+
+def main() -> None:
+    builds = tuple(sys.argv[1:]) or ("openmpi-4.1.6", "mpich-5.0.2")
+    grid = Grid(repro=("file-view",), mpi=builds, env=("nfs3",), settings={"variant": ("view",)})
+    print(f"{'build':16}{'boot':>8}{'further cell':>15}{'memory':>11}")
+    with DockerEngine() as engine:
+        installer = installer_for(engine, None, lambda name, detail: None)
+        for cell in expand([grid], catalogue(), {}):
+            plan = jobs.plan(cell, installer.install(cell), engine.host)
+            job: Job = {**plan.job, "probes": []}
+            rounds = [measure(engine, plan, job) for _ in range(BOOTS)]
+            boot, further, memory = map(statistics.median, zip(*rounds, strict=True))
+            print(f"{cell.build.id:16}{boot:6.1f} s{further:13.1f} s{memory:7.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()
