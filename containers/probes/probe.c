@@ -26,6 +26,9 @@ static void report_library(void)
                      OMPI_RELEASE_VERSION);
 #elif defined(MPICH2_VERSION)
     length = sprintf(line, "MPICH Version: %s", MPICH2_VERSION);
+#elif defined(LAM_MPI)
+    length = sprintf(line, "LAM v%d.%d.%d", LAM_MAJOR_VERSION, LAM_MINOR_VERSION,
+                     LAM_RELEASE_VERSION);
 #else
     length = 0;
 #endif
@@ -36,7 +39,8 @@ static void report_library(void)
 
     FILE *maps = fopen("/proc/self/maps", "r");
     while (maps && fgets(line, sizeof line, maps))
-        if (strstr(line, "/libmpi.so") || strstr(line, "/libmpich.so")) {
+        if (strstr(line, "/libmpi.so") || strstr(line, "/libmpich.so") ||
+            strstr(line, "/liblam.so")) {
             printf("fact library_file=%s", strchr(line, '/'));
             break;
         }
@@ -65,11 +69,12 @@ static void report_folder(int rank)
 
 int main(int argc, char **argv)
 {
-    int rank, size;
+    int rank, size, one = 1;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     printf("fact rank=%d\nfact size=%d\nfact compiler=%s\n", rank, size, COMPILER);
+    printf("fact byte_order=%s\n", *(volatile char *)&one ? "little" : "big");
     report_library();
     report_node();
     report_folder(rank);

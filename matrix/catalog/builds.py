@@ -7,13 +7,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from matrix.catalog.source_builds import release_in, source_build
 from matrix.errors import UsageError
-from matrix.model.build import Build, Conda, Debian, OwnInstall, Wheels
+from matrix.model.build import Build, Conda, Debian, OwnInstall, Source, Wheels
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 
-BUILD_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,39}")
-_ORIGINS = {"conda": Conda, "debian": Debian, "wheels": Wheels}
+_BUILD_NAME = re.compile(r"(?=.{1,40}$)[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*")
+_ORIGINS = {"conda": Conda, "debian": Debian, "wheels": Wheels, "source": Source}
 
 
 @cache
@@ -39,13 +40,22 @@ def uncatalogued(family: str, version: str) -> Build | None:
     return Build(family, version, origin, gfortran=like.gfortran, fortran=like.fortran)
 
 
-def own_build(name: str, path: Path) -> Build:
-    if not BUILD_NAME.fullmatch(name):
+def check_build_name(name: str) -> None:
+    if not _BUILD_NAME.fullmatch(name):
         raise UsageError(f"the build name {name!r} may hold only letters, digits, '_', '.' and '-'")
+
+
+def own_build(name: str, path: Path) -> Build:
+    """An install, or a source tree to build."""
+    check_build_name(name)
     prefix = path.expanduser().absolute()
+    if release := release_in(prefix):
+        return source_build(name, *release, Source("folder", str(prefix)))
     for tool in ("mpicc", "mpiexec"):
         if not (prefix / "bin" / tool).is_file():
-            raise UsageError(f"{prefix} is not an MPI install: it has no bin/{tool}")
+            raise UsageError(
+                f"{prefix} is no MPI source tree, and no install: it has no bin/{tool}"
+            )
     headers = [*prefix.glob("include/mpi.h"), *prefix.glob("include/*/mpi.h")]
     headers += [*prefix.glob("include/*/*/mpi.h")]
     for header in headers:

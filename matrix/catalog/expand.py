@@ -10,6 +10,7 @@ from matrix.catalog.naming import Taken, with_distinct_names
 from matrix.catalog.reproducers import load_reproducer
 from matrix.catalog.selectors import matcher, select
 from matrix.catalog.settings import applies, known_name
+from matrix.catalog.source_builds import with_content
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import UsageError
 from matrix.model.build import Build
@@ -28,7 +29,7 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
         if VARIANT in grid.settings:
             wanted = tuple(known_name(VARIANT, name, variants) for name in grid.settings[VARIANT])
             grid = replace(grid, settings=grid.settings | {VARIANT: wanted})
-        named = [build for selector in grid.mpi for build in select(selector, builds)]
+        named = [with_content(build) for selector in grid.mpi for build in select(selector, builds)]
         for reproducer in chosen:
             for environment in grid.env or reproducer.environments:
                 defaults = ENVIRONMENTS[environment].default_builds

@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from matrix.catalog import limits
-from matrix.catalog.builds import catalogue, in_order, own_build
+from matrix.catalog.build_tables import BuildTable, defined_build
+from matrix.catalog.builds import catalogue, in_order
 from matrix.catalog.reproducers import locate
 from matrix.catalog.selectors import own_path, select
 from matrix.catalog.settings import checked_settings, environment_names
@@ -45,13 +46,9 @@ class _GridTable(Table):
     repeat: Annotated[int, Field(ge=1, le=limits.REPEAT)] | None = None
 
 
-class _BuildTable(Table):
-    install: Text
-
-
 class _MatrixTable(Table):
     grid: list[_GridTable] = []
-    build: dict[str, _BuildTable] = {}
+    build: dict[str, BuildTable] = {}
 
 
 @dataclass(frozen=True)
@@ -97,7 +94,7 @@ def load_project(path: Path | None = None) -> Project:
         return Project(catalogue())
     table = load_toml(path, _MatrixTable)
     try:
-        own = [_build(name, entry, path.parent) for name, entry in table.build.items()]
+        own = [defined_build(name, entry, path.parent) for name, entry in table.build.items()]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return Project(in_order([*catalogue(), *own]), path, tuple(table.grid))
@@ -107,7 +104,3 @@ def anchored(selector: str, folder: Path) -> str:
     """Make the path of NAME=PATH absolute."""
     own = own_path(selector)
     return f"{own[0]}={(folder / own[1].expanduser()).absolute()}" if own else selector
-
-
-def _build(name: str, entry: _BuildTable, folder: Path) -> Build:
-    return own_build(name, folder / Path(entry.install).expanduser())

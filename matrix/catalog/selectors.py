@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from matrix.catalog.builds import own_build, uncatalogued
+from matrix.catalog.builds import catalogue, own_build, uncatalogued
 from matrix.errors import UsageError, unknown
 from matrix.model.build import Build, Conda, release_of
 from matrix.mpi import FAMILIES
@@ -51,6 +51,10 @@ def select(selector: str, builds: Sequence[Build]) -> list[Build]:
         return [own_build(*own)]
     text = selector.strip().lower()
     found = list(filter(matcher(selector), builds))
+    # A pattern does not start a long compile that the user never defined.
+    found = [
+        b for b in found if text == b.id or not (b.origin.kind == "source" and b in catalogue())
+    ]
     if text in FAMILIES:
         return ([build for build in found if isinstance(build.origin, Conda)] or found)[-1:]
     if found:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from matrix.environments import ENVIRONMENTS
+from matrix.environments.endian import BYTE_ORDERS, ROOT
 from matrix.environments.nfs import MOUNT, checked_mount_options
 from matrix.errors import unknown
 from matrix.model.reproducer import VARIANT
@@ -25,6 +26,7 @@ def environment_names(names: Iterable[str]) -> tuple[str, ...]:
 _SETTINGS: dict[str, Callable[[str], str]] = {
     VARIANT: str,  # checked against the reproducer
     IO: lambda value: known_name("I/O component", value, IO_COMPONENTS),
+    ROOT: lambda value: known_name("byte order", value, BYTE_ORDERS),
     MOUNT: checked_mount_options,
 }
 

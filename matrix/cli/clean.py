@@ -22,6 +22,7 @@ def command(dry_run: bool) -> None:
         kept = []
         if not dry_run:
             daemon.remove_abandoned()
+            housekeeping.remove_volumes(daemon)
             kept = housekeeping.remove_images(daemon, names)
         click.echo(f"{verb} {plural(len(names) - len(kept), 'image')}.")
         for name in kept:

@@ -21,6 +21,7 @@ _ORIGINS = {
     "debian": "Debian 12",
     "wheels": "PyPI",
     "install": "own install",
+    "source": "source",
 }
 
 

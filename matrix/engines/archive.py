@@ -23,11 +23,11 @@ def add_file(archive: tarfile.TarFile, name: str, content: bytes) -> None:
 
 def write_folder(folder: Path, name: str, out: IO[bytes]) -> None:
     with tarfile.open(fileobj=out, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        archive.add(folder, name.lstrip("/"), filter=_impersonal)
+        archive.add(folder, name.lstrip("/"), filter=impersonal)
     out.seek(0)
 
 
-def _impersonal(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+def impersonal(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     """Neither the user's name nor their umask belongs in an image."""
     entry.uid = entry.gid = 0
     entry.uname = entry.gname = ""

@@ -37,6 +37,11 @@ def daemon_faults(doing: str) -> Iterator[None]:
         raise BrokenError(f"lost the Docker daemon while {doing}: {error}") from error
 
 
+def send(link: Any, data: bytes) -> None:
+    # Over a Unix socket the SDK hands out a read-only file around the socket.
+    getattr(link, "_sock", link).sendall(data)
+
+
 class Daemon:
     def __init__(self) -> None:
         try:

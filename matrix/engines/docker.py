@@ -10,7 +10,7 @@ from typing import Any
 from docker.types import Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
-from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults
+from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults, send
 from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
 from matrix.errors import BrokenError
 from matrix.model.host import Host, Site
@@ -107,8 +107,7 @@ class _DockerSession(Session):
         reply, said = bytearray(), bytearray()
         link = self._links[0]
         with contextlib.suppress(OSError, SocketError, ValueError):
-            # Over a Unix socket the SDK hands out a read-only file around the socket.
-            getattr(link, "_sock", link).sendall(line)
+            send(link, line)
             for stream, data in self._frames:
                 (reply if stream == STDOUT else said).extend(data)
                 if reply.endswith(b"\n"):

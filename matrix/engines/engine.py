@@ -11,6 +11,8 @@ from matrix.model.host import Host, Site
 from matrix.paths import CONTAINERS, PACKAGE
 from matrix.runner.job import Cluster, Guests
 
+_SCRIPTS = ("node-shell", "foreign-shell", "lam-launch", "run-cell")
+
 
 class Session(ABC):
     """A runner that is waiting for requests, on an open site."""
@@ -71,7 +73,7 @@ def cluster_of(site: Site) -> Cluster:
 
 def tools() -> dict[str, Path]:
     """The runner and its scripts, by their names in the tools folder of a site."""
-    scripts = {name: CONTAINERS / "helpers" / name for name in ("node-shell", "run-cell")}
+    scripts = {name: CONTAINERS / "helpers" / name for name in _SCRIPTS}
     scripts |= {f"guests/{f.name}": f for f in sorted((CONTAINERS / "guests").iterdir())}
     return scripts | {f"runner/{f.name}": f for f in sorted((PACKAGE / "runner").glob("*.py"))}
 

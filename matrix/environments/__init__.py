@@ -1,5 +1,6 @@
 """What surrounds the ranks, and its proof: one file each."""
 
+from matrix.environments.endian import BigEndian, MixedEndian
 from matrix.environments.environment import Environment
 from matrix.environments.glusterfs import GlusterFs
 from matrix.environments.nfs import NFS
@@ -7,5 +8,5 @@ from matrix.environments.single import Single
 from matrix.environments.two_node import TwoNode
 
 ENVIRONMENTS: dict[str, Environment] = {
-    each.name: each for each in (Single(), TwoNode(), *NFS, GlusterFs())
+    each.name: each for each in (Single(), TwoNode(), *NFS, GlusterFs(), BigEndian(), MixedEndian())
 }

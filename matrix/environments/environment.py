@@ -1,6 +1,7 @@
 from abc import ABC, abstractmethod
 
 from matrix.errors import UnavailableError
+from matrix.model.architecture import Architecture, Sides
 from matrix.model.cell import Cell
 from matrix.model.host import DebianPart, Host, Site
 from matrix.runner.job import Claim
@@ -14,6 +15,8 @@ class Environment(ABC):
     needs_containers = True
     settings: tuple[str, ...] = ()  # the keys of `--set` that mean something here alone
     probe_arguments: tuple[str, ...] = ()  # the further facts that probe.c must gather
+    foreign: Architecture | None = None  # what some or all of its ranks are
+    slowdown = 1  # by which a reproducer's time limit is multiplied
     extra_load = 0  # counts as so many more ranks, when cells share the machine
 
     def obstacle(self, host: Host) -> str:
@@ -32,6 +35,9 @@ class Environment(ABC):
     def node_numbers(self, ranks: int) -> list[int]:
         """Each rank's node. Ranks are dealt in blocks, the lower half to the first node."""
         return [rank * len(self.nodes) // ranks for rank in range(ranks)]
+
+    def sides(self, cell: Cell) -> Sides:
+        return [None] * cell.ranks
 
     def parts(self, cell: Cell) -> list[DebianPart]:
         """What the image needs, below the MPI."""

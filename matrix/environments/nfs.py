@@ -47,9 +47,9 @@ class Nfs(Storage):
     def guests(self, cell: Cell) -> Guests:
         options = [f"vers={self.version}", *["nolock"] * (self.locks == "overlap"), *_added(cell)]
         export = "/storage" if self.version == "3" else "/"
-        statd = "no-statd" if self.locks == "fail" else "statd"
+        statd = "dead-statd" if self.locks == "fail" else "statd"
         mount = ("nfs-client", "{server}", export, ",".join(options), statd)
-        return Guests(self.server, ("nfs-server", self.version), mount)
+        return Guests(self.server, ("nfs-server",), mount)
 
     def mount_claims(self, cell: Cell) -> list[Claim]:
         serving = [self.nodes[node] == self.server for node in self.node_numbers(cell.ranks)]

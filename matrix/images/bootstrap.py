@@ -4,7 +4,6 @@ It needs nothing on the host: the packages are only unpacked here, and `bootstra
 them inside the container. TLS vouches for the index, and the index for each package.
 """
 
-import hashlib
 import io
 import lzma
 import os
@@ -65,10 +64,7 @@ def essential_packages(index: str) -> dict[str, Any]:
 
 
 def _fetch(package: Any) -> bytes:
-    content = download(f"{mirror()}/{package['Filename']}")
-    if hashlib.sha256(content).hexdigest() != package["SHA256"]:
-        raise BrokenError(f"Debian's package {package['Package']} has the wrong checksum")
-    return content
+    return download(f"{mirror()}/{package['Filename']}", package["SHA256"])
 
 
 def _merge_usr(root: tarfile.TarFile) -> set[str]:

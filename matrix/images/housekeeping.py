@@ -1,5 +1,6 @@
 """What we keep on the disk, and its removal. Only what carries our label or is in our cache."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -12,7 +13,7 @@ from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
-_CACHE_FOLDERS = ("conda", "prefixes", "programs", "proofs", "scratch", "solved")
+_CACHE_FOLDERS = ("built", "conda", "prefixes", "programs", "proofs", "scratch", "solved")
 
 
 def our_images(daemon: Daemon) -> list[dict[str, Any]]:
@@ -46,6 +47,14 @@ def remove_images(daemon: Daemon, names: list[str]) -> list[str]:
                 if error.status_code != 404:
                     kept.append(name)
     return kept
+
+
+def remove_volumes(daemon: Daemon) -> None:
+    """ccache's. One that is in use stays."""
+    with daemon_faults("removing volumes"):
+        for volume in daemon.api.volumes(filters={"label": LABEL})["Volumes"] or []:
+            with contextlib.suppress(APIError):
+                daemon.api.remove_volume(volume["Name"])
 
 
 def cache_folders() -> list[Path]:

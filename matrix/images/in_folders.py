@@ -16,7 +16,7 @@ from matrix.images.layers import Say
 from matrix.images.toolchain import LOCAL_GCC, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import Prefix
-from matrix.model.build import Build, Debian, OwnInstall
+from matrix.model.build import Build, Debian, OwnInstall, Source
 from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation, Toolchain
@@ -31,8 +31,8 @@ class FolderInstaller(Installer):
 
     def install(self, cell: Cell) -> Installation:
         build, language = cell.build, cell.language
-        if isinstance(build.origin, Debian):
-            raise UnavailableError("Debian's builds need containers, and the engine is local")
+        if isinstance(build.origin, Debian | Source):
+            raise UnavailableError("Debian's builds and source builds need containers")
         packages: list[str] = []
         if isinstance(build.origin, OwnInstall):
             prefix, toolchain = os.path.realpath(build.origin.prefix), Toolchain("", "", "")

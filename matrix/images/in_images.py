@@ -9,14 +9,18 @@ from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import BrokenError, UnavailableError
+from matrix.images import foreign
+from matrix.images.from_source import compiled_layer
 from matrix.images.installer import Installer
-from matrix.images.layers import Layer, Say, Stacker, apt_layer
+from matrix.images.layers import Layer, Say, Stacker, apt_layer, script_layer
 from matrix.images.toolchain import DEBIAN_TOOLS, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import PACKAGES_LABEL, Prefix, Workshop, layer_script
-from matrix.model.build import Debian, OwnInstall
+from matrix.model.architecture import Architecture
+from matrix.model.build import Build, Conda, Debian, OwnInstall, Source, Wheels
 from matrix.model.cell import Cell
 from matrix.model.host import DebianPart, Installation, Toolchain
+from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 
@@ -33,18 +37,14 @@ class ImageInstaller(Installer):
         build, language = cell.build, cell.language
         if isinstance(build.origin, OwnInstall):
             raise UnavailableError(f"{build.id} is installed on this machine: use --engine local")
-        layers, toolchain = [self._base_layer()], Toolchain(python_packages=_PYTHON)
-        layers += map(apt_layer, ENVIRONMENTS[cell.environment].parts(cell))
+        environment = ENVIRONMENTS[cell.environment]
+        base, toolchain = self._base_layer(), Toolchain(python_packages=_PYTHON)
+        layers = [base, *map(apt_layer, environment.parts(cell))]
         if fortran := self.special_fortran(build, language):
             layers.append(_prefix_layer(f"gfortran-{build.gfortran}", fortran, _FORTRAN))
             toolchain = replace(toolchain, fc=self.platform.compiler(_FORTRAN, "gfortran"))
-        if isinstance(build.origin, Debian):
-            prefix, mpi = (
-                "/usr",
-                apt_layer(DebianPart(build.id, build.origin.packages, "debian-mpi.sh")),
-            )
-        else:
-            prefix, mpi = _MPI, _prefix_layer(build.id, self.mpi_files(build, build.origin), _MPI)
+        prefix = "/usr" if isinstance(build.origin, Debian) else _MPI
+        layers += self._mpi_layers(build, build.origin, base)
         family = FAMILIES[build.family]
         variables = family.variables(build, prefix, toolchain)
         by_hand = family.variables_by_hand(build) | {
@@ -52,18 +52,50 @@ class ImageInstaller(Installer):
             "MPI4PY_LIBMPI": f"{_MPI}/lib:",
             "PATH": f"/usr/local/bin:{_MPI}/bin:/usr/sbin:/usr/bin",
         }
-        tag = self.stacker.stack([*layers, replace(mpi, variables=variables | by_hand)])
+        layers[-1] = replace(layers[-1], variables=variables | by_hand)
+        if side := environment.foreign:
+            layers.insert(1, foreign.tools_layer(side))
+            layers[-1] += self._foreign_mpi(build, side, prefix, layers[:2])
+            if language is Language.PYTHON:
+                layers.append(foreign.python_layer(build, side))
+        tag = self.stacker.stack(layers)
         with daemon_faults("inspecting an image"):
             if (image := self.stacker.inspect(tag)) is None:
                 raise BrokenError(f"the image {tag} was removed")
         packages = tuple(image["Config"]["Labels"][PACKAGES_LABEL].split())
         return Installation(image["Id"], prefix, toolchain, packages, tag, image["Id"], variables)
 
+    def _mpi_layers(
+        self, build: Build, origin: Conda | Wheels | Debian | Source, base: Layer
+    ) -> list[Layer]:
+        if isinstance(origin, Debian):
+            layer = apt_layer(DebianPart(build.id, origin.packages, "debian-mpi.sh"))
+            return [script_layer(build.id, origin.before, []) + layer if origin.before else layer]
+        if isinstance(origin, Source):
+            needs = [apt_layer(DebianPart("libraries", origin.packages))] if origin.packages else []
+            return [*needs, compiled_layer(build, origin, _MPI, self.stacker, [base, *needs])]
+        return [_prefix_layer(build.id, self.mpi_files(build, origin), _MPI)]
+
+    def _foreign_mpi(
+        self, build: Build, side: Architecture, prefix: str, tools: list[Layer]
+    ) -> Layer:
+        """The same build for the other side. `tools` is the stack that cross-compiles."""
+        origin = build.origin
+        assert isinstance(origin, Debian | Source)
+        layer, its_prefix = (
+            foreign.packages_layer("libraries", side, origin.packages),
+            f"{side.root}/usr",
+        )
+        if isinstance(origin, Source):
+            its_prefix = f"{side.root}/mpi"
+            layer += compiled_layer(build, origin, its_prefix, self.stacker, [*tools, layer], side)
+        return layer + foreign.wrappers_layer(build, side, prefix, its_prefix)
+
     def _base_layer(self) -> Layer:
         by_hand = (CONTAINERS / "helpers/mpiexec-by-hand").read_bytes()
 
         def fill(workshop: Workshop) -> None:
-            workshop.install(DEBIAN_TOOLS)
+            workshop.run("apt.sh", *DEBIAN_TOOLS)
             python = workshop.run("base.sh").split()[-1]
             wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children, python)
             workshop.add_prefix(wheels, _PYTHON)

@@ -28,25 +28,44 @@ class Layer:
     fill: Callable[[Workshop], object]
     variables: dict[str, str] = field(default_factory=dict)
 
+    def __add__(self, other: "Layer") -> "Layer":
+        """Both in one, since saving a layer takes seconds."""
+
+        def fill(workshop: Workshop) -> None:
+            self.fill(workshop)
+            other.fill(workshop)
+
+        return Layer(self.name, [self.recipe, other.recipe], fill, self.variables | other.variables)
+
 
 def apt_layer(part: DebianPart) -> Layer:
     def fill(workshop: Workshop) -> None:
-        workshop.install(part.packages)
-        workshop.run(part.script)
+        workshop.run("apt.sh", *part.packages)
+        if part.script:
+            workshop.run(part.script)
 
-    return Layer(
-        part.name, [layer_script("apt.sh"), part.packages, layer_script(part.script)], fill
-    )
+    recipe = [layer_script("apt.sh"), part.packages, part.script and layer_script(part.script)]
+    return Layer(part.name, recipe, fill)
+
+
+def script_layer(
+    name: str, script: str, arguments: list[str], files: dict[str, bytes] | None = None
+) -> Layer:
+    def fill(workshop: Workshop) -> None:
+        workshop.lend(files or {})
+        workshop.run(script, *arguments)
+
+    return Layer(name, [layer_script(script), arguments, files], fill)
 
 
 class Stacker:
     def __init__(self, daemon: Daemon, platform: Platform, base: str, say: Say) -> None:
-        self._daemon, self._platform, self._base, self._say = daemon, platform, base, say
+        self._daemon, self.platform, self._base, self._say = daemon, platform, base, say
         self._failed: dict[str, BrokenError] = {}
 
     def tag_of(self, layers: Sequence[Layer]) -> str:
         recipes = [(layer.recipe, layer.variables) for layer in layers]
-        content = digest(self._base_identity(), self._platform.machine, recipes, length=12)
+        content = digest(self._base_identity(), self.platform.machine, recipes, length=12)
         return f"{REPOSITORY}/{layers[-1].name.lower()}:{content}"
 
     def stack(self, layers: Sequence[Layer]) -> str:
@@ -64,6 +83,10 @@ class Stacker:
             return None
         return found
 
+    def workshop(self, parent: str, name: str, ccache: str = "") -> Workshop:
+        self._say(name, "compiling from source, which takes minutes" if ccache else "")
+        return Workshop(self._daemon, parent, lambda line: self._say(name, line), ccache)
+
     def _once(self, tag: str, make: Callable[[], None]) -> None:
         with cache_lock(digest(tag)):
             if tag not in self._failed and not self.inspect(tag):
@@ -77,9 +100,7 @@ class Stacker:
     def _make(self, layers: Sequence[Layer], tag: str) -> None:
         *below, layer = layers
         parent = self.stack(below) if below else self._obtain_base()
-        self._say(layer.name, "")
-        workshop = Workshop(self._daemon, parent, lambda line: self._say(layer.name, line))
-        with contextlib.closing(workshop):
+        with contextlib.closing(self.workshop(parent, layer.name)) as workshop:
             try:
                 if parent.startswith(f"{REPOSITORY}/unpacked-debian:"):
                     workshop.run("bootstrap.sh")
@@ -99,15 +120,15 @@ class Stacker:
 
     def _obtain_base(self) -> str:
         here = self.inspect(self._base)
-        if (here and here["Architecture"] == self._platform.debian) or not self._pull():
+        if (here and here["Architecture"] == self.platform.debian) or not self._pull():
             return self._base
         from matrix.images import bootstrap  # slow to import, and seldom needed
 
-        tag = f"{REPOSITORY}/unpacked-debian:12-{self._platform.debian}"
+        tag = f"{REPOSITORY}/unpacked-debian:12-{self.platform.debian}"
         if not self.inspect(tag):
             self._say("debian", "no registry answers, so the base comes from Debian's packages")
             with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as root:
-                bootstrap.write_root(self._platform.debian, root)
+                bootstrap.write_root(self.platform.debian, root)
                 repository, version = tag.split(":")
                 self._daemon.api.import_image_from_data(
                     root, repository, version, changes=[f"LABEL {LABEL}=1"]

@@ -1,5 +1,6 @@
 """The user's way out: proxies and private certificate authorities."""
 
+import hashlib
 import os
 import urllib.request
 from pathlib import Path
@@ -23,12 +24,15 @@ def proxy_variables() -> dict[str, str]:
     return {f"{kind}_proxy": proxies[kind] for kind in ("http", "https", "no") if kind in proxies}
 
 
-def download(url: str) -> bytes:
+def download(url: str, sha256: str = "") -> bytes:
     try:
         with requests.Session() as session:
             session.mount(url, requests.adapters.HTTPAdapter(max_retries=3))
             response = session.get(url, timeout=60, verify=ca_bundle() or True)
             response.raise_for_status()
-            return response.content
     except OSError as error:
         raise BrokenError(f"cannot download {url.rpartition('/')[2]}: {error}") from error
+    found = hashlib.sha256(response.content).hexdigest()
+    if sha256 not in ("", found):
+        raise BrokenError(f"{url.rpartition('/')[2]} has the checksum {found}, not {sha256}")
+    return response.content

@@ -2,6 +2,7 @@
 
 import tomllib
 from dataclasses import dataclass
+from typing import Any
 
 from matrix.errors import UnavailableError
 from matrix.paths import CONTAINERS
@@ -10,6 +11,8 @@ _DATA = tomllib.loads((CONTAINERS / "toolchain.toml").read_text("utf-8"))
 DEFAULT_BASE: str = _DATA["base"]
 DEBIAN_TOOLS: tuple[str, ...] = tuple(_DATA["debian"])
 PYTHON_PACKAGES: tuple[str, ...] = tuple(_DATA["python"])
+SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
+FOREIGN: dict[str, Any] = _DATA["foreign"]
 LOCAL_GCC: str = _DATA["local_gcc"]
 
 

@@ -4,22 +4,25 @@ A layer is committed from a container, not built from a Dockerfile, because the 
 SDK reaches has no secrets: a proxy's password or a private CA would stay in the image.
 """
 
-import base64
+import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
+
+from docker.types import Mount
+from docker.utils.socket import frames_iter
 
 from matrix.engines import archive
-from matrix.engines.daemon import LABEL, RUN_LABEL, Daemon
+from matrix.engines.daemon import LABEL, RUN_LABEL, Daemon, send
 from matrix.errors import BrokenError
 from matrix.files import scratch_folder
 from matrix.images import network
 from matrix.paths import CONTAINERS
 
 PACKAGES_LABEL = f"{LABEL}.packages"
-_CA_PIECE = 60_000  # a variable holds at most 128 KiB
+_APT_OPTIONS = "-o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Update::Error-Mode=any"
 _TELLING = re.compile(r"^E: .*|^.*\berror\b.*", re.MULTILINE | re.IGNORECASE)
 
 
@@ -40,30 +43,47 @@ def layer_script(name: str) -> str:
 
 
 class Workshop:
-    def __init__(self, daemon: Daemon, parent: str, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, daemon: Daemon, parent: str, say: Callable[[str], None], ccache: str = ""
+    ) -> None:
+        """With the name of a volume for ccache, it has /ccache and a fast /build."""
         self._daemon, self._api, self._say = daemon, daemon.api, say
         labels = self._api.inspect_image(parent)["Config"].get("Labels") or {}
         self.packages: list[str] = labels.get(PACKAGES_LABEL, "").split()
         # The host's network reaches what the host reaches: a proxy on loopback, a VPN's DNS.
-        needs = {"network_mode": "host", "tmpfs": {"/run/build": "mode=755"}}
+        needs: dict[str, object] = {"network_mode": "host", "tmpfs": {"/run/build": "mode=755"}}
+        if ccache:
+            labels = {LABEL: "1"}
+            needs["mounts"] = [Mount("/ccache", ccache, labels=labels), Mount("/build", None)]
         self._container, self._link = daemon.start(
             parent, ["cat"], needs, user="0", hostname="builder"
         )
+        self._apt_options = _APT_OPTIONS
+        if certificates := network.ca_certificates():
+            self.lend({"ca.pem": certificates})
+            self._apt_options += " -o Acquire::https::CaInfo=/run/build/ca.pem"
 
     def run(self, script: str, *arguments: str) -> str:
         output = self._execute(["sh", "-ec", layer_script(script), script, *arguments])
         self.packages += map("=".join, re.findall(r"^installed (\S+) (\S+)$", output, re.MULTILINE))
         return output
 
-    def install(self, packages: Sequence[str]) -> None:
-        self.lend_certificates()
-        self.run("apt.sh", *packages)
+    def lend(self, files: dict[str, bytes]) -> None:
+        """Put files in /run/build, which is no part of the layer."""
+        for name, content in files.items():
+            # The daemon's own copying does not reach into a tmpfs.
+            command = ["sh", "-c", 'head -c "$1" > "/run/build/$0"', name, str(len(content))]
+            execution = self._api.exec_create(self._container, command, stdin=True)
+            with contextlib.closing(self._api.exec_start(execution, socket=True)) as link:
+                send(link, content)
+                list(frames_iter(link, tty=False))
 
-    def lend_certificates(self) -> None:
-        encoded = base64.b64encode(network.ca_certificates()).decode()
-        for start in range(0, len(encoded), _CA_PIECE):
-            append = 'printf %s "$0" | base64 -d >> /run/build/ca.pem'
-            self._execute(["sh", "-c", append, encoded[start : start + _CA_PIECE]])
+    def add_archive(self, tar: IO[bytes], folder: str) -> None:
+        self._api.put_archive(self._container, folder, tar)
+
+    def fetch(self, path: str, tar: Path) -> None:
+        with tar.open("wb") as out:
+            out.writelines(self._api.get_archive(self._container, path)[0])
 
     def add_files(self, files: dict[str, bytes]) -> None:
         self._api.put_archive(self._container, "/", archive.of_files(files))
@@ -72,7 +92,7 @@ class Workshop:
         with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as tar:
             content.unpack(scratch / "prefix", prefix)
             archive.write_folder(scratch / "prefix", prefix, tar)
-            self._api.put_archive(self._container, "/", tar)
+            self.add_archive(tar, "/")
         self.packages += content.packages
 
     def commit(self, tag: str, variables: dict[str, str]) -> None:
@@ -94,6 +114,7 @@ class Workshop:
 
     def _execute(self, command: list[str]) -> str:
         variables = network.proxy_variables() | {"DEBIAN_FRONTEND": "noninteractive"}
+        variables["APT_OPTIONS"] = self._apt_options
         execution = self._api.exec_create(self._container, command, environment=variables)
         chunks = []
         for chunk in self._api.exec_start(execution, stream=True):
@@ -102,5 +123,7 @@ class Workshop:
         output = b"".join(chunks).decode(errors="replace")
         if (status := self._api.exec_inspect(execution)["ExitCode"]) != 0:
             telling = _TELLING.search(output)
-            raise BrokenError(telling[0] if telling else f"a step gave status {status}", output)
+            raise BrokenError(
+                telling[0].strip() if telling else f"a step gave status {status}", output
+            )
         return output

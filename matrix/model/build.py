@@ -19,6 +19,7 @@ class Conda:
 @dataclass(frozen=True)
 class Debian:
     packages: tuple[str, ...]
+    before: str = ""  # a script of `containers/layers` to run first
     kind: Literal["debian"] = "debian"
 
 
@@ -34,7 +35,19 @@ class OwnInstall:
     kind: Literal["install"] = "install"
 
 
-Origin = Conda | Debian | Wheels | OwnInstall
+@dataclass(frozen=True)
+class Source:
+    form: Literal["download", "tarball", "folder", "debian"]
+    location: str  # an address, a path, or a source package's name
+    sha256: str = ""
+    configure: tuple[str, ...] = ()
+    patches: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # Debian's, to build and to run with
+    content: str = ""  # a digest of the source and the patches
+    kind: Literal["source"] = "source"
+
+
+Origin = Conda | Debian | Wheels | OwnInstall | Source
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,8 @@ class Build:
     device: str = ""
     gfortran: str = ""  # the compiler that reads its Fortran modules, if not the usual one
     fortran: tuple[str, ...] = FORTRAN_BINDINGS
+    languages: tuple[str, ...] = ("c", "c++", "fortran", "python")
+    heterogeneous: bool = False  # claims to support two byte orders in one job
 
     @property
     def id(self) -> str:

@@ -49,7 +49,7 @@ class DebianPart:
 
     name: str
     packages: tuple[str, ...]
-    script: str
+    script: str = ""
 
 
 @dataclass(frozen=True)

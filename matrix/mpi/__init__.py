@@ -2,10 +2,11 @@
 
 from matrix.mpi.family import Family
 from matrix.mpi.intelmpi import IntelMpi
+from matrix.mpi.lam import Lam
 from matrix.mpi.mpich import Mpich
 from matrix.mpi.mvapich import Mvapich
 from matrix.mpi.openmpi import OpenMpi
 
 FAMILIES: dict[str, Family] = {
-    family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi())
+    family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi(), Lam())
 }

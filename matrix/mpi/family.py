@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from matrix.errors import UnavailableError
+from matrix.model.architecture import Architecture, Sides
 from matrix.model.build import Build
 from matrix.model.host import Toolchain
 from matrix.model.reproducer import Language
@@ -39,6 +40,11 @@ class Family(ABC):
     error_signs: ClassVar[tuple[str, ...]]
     abort_signs: ClassVar[tuple[str, ...]]
     lost_peer_sign: ClassVar[str]
+    # Makes a compiler wrapper print its command.
+    show_flag: ClassVar[str]
+    # For a family that we build from source: the file with a tree's version, and its pattern.
+    version_file: ClassVar[tuple[str, str] | None] = None
+    cross_configure: ClassVar[tuple[str, ...]] = ()
 
     def wrapper(self, language: Language) -> str:
         return {Language.C: "mpicc", Language.CXX: "mpicxx", Language.FORTRAN: "mpif90"}[language]
@@ -57,8 +63,15 @@ class Family(ABC):
         return {}
 
     @abstractmethod
-    def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
-        """The command before the program's. `hosts` has an entry for each rank."""
+    def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
+        """The command before the program's. `hosts` and `sides` have an entry for each rank."""
+
+    def variables_for_side(self, side: Architecture | None, sides: Sides) -> dict[str, str]:
+        """What a rank needs in a job that has emulated ranks."""
+        return {}
+
+    def download_address(self, version: str) -> str:
+        raise NotImplementedError
 
     def spell(self, build: Build, settings: Mapping[str, str]) -> Spelling:
         """Raises UnavailableError for a value that the build is known not to have."""

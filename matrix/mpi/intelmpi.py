@@ -12,6 +12,7 @@ class IntelMpi(Mpich):
     library_name = r"Intel\(R\) MPI Library "
     header_version = r'define I_MPI_VERSION "([^"]+)"'
     compiler_variables = ("I_MPI_CC", "I_MPI_CXX", "I_MPI_F90")
+    version_file = None
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:

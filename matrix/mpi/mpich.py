@@ -1,8 +1,10 @@
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import ClassVar
 
-from matrix.model.build import Build, Conda
+from matrix.model.architecture import Sides
+from matrix.model.build import Build, Conda, release_of
 from matrix.model.host import Toolchain
 from matrix.mpi.family import NODE_SHELL, Family
 
@@ -32,6 +34,12 @@ class Mpich(Family):
         "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
         "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
     )
+    show_flag = "-show"
+    version_file: ClassVar[tuple[str, str] | None] = (
+        "maint/version.m4",
+        r"MPICH_VERSION_m4\],\s*\[([\w.]+)\]",
+    )
+    cross_configure = ("--disable-fortran",)
     cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
 
@@ -48,8 +56,15 @@ class Mpich(Family):
         copies_directly = build.release >= self.cross_memory_since
         return {"MPIEXEC_BY_HAND": "-genv MPIR_CVAR_CH4_CMA_ENABLE 0"} if copies_directly else {}
 
-    def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
-        command = ["mpiexec"]
+    def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
+        command = [f"{prefix}/bin/mpiexec"]
         if len(slots := Counter(hosts)) > 1:
             command += [*self.remote_shell, "-hosts", ",".join(slots), "-ppn", str(slots[hosts[0]])]
         return [*command, "-n", str(len(hosts))]
+
+    def download_address(self, version: str) -> str:
+        release = release_of(version)
+        # A series' first release has its ".0" from 4.2 on.
+        name = version if release >= (4, 2) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
+        project = "mpich2" if release < (3,) else "mpich"
+        return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"

@@ -7,3 +7,4 @@ class Mvapich(Mpich):
     library_name = r"MVAPICH2? Version\s*:\s*"
     header_version = r'define MVAPICH2?_VERSION "([^"]+)"'
     cross_memory_since = (4,)
+    version_file = None

@@ -1,6 +1,8 @@
+import re
 from collections.abc import Sequence
 
-from matrix.model.build import Build
+from matrix.model.architecture import Architecture, Sides
+from matrix.model.build import Build, release_of
 from matrix.mpi.family import NODE_SHELL, Family
 
 _ROMIO_NAMES = (((5,), "romio341"), ((4,), "romio321"), ((2,), "romio314"), ((0,), "romio"))
@@ -26,10 +28,13 @@ class OpenMpi(Family):
         r"(?:with errorcode|Errorcode:) (?P<code>-?\d+)",
     )
     lost_peer_sign = "Socket closed|MPI_ERR_PROC_FAILED"
+    show_flag = "--showme"
+    version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
+    cross_configure = ("--disable-mpi-fortran",)
 
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         return {
-            "MPIEXEC_BY_HAND": "--allow-run-as-root",
+            "MPIEXEC_BY_HAND": "--allow-run-as-root" * (build.release >= (1, 8, 2)),
             "OMPI_MCA_plm_rsh_agent": "false",
             "OMPI_MCA_rmaps_base_oversubscribe": "1",
             "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
@@ -39,15 +44,18 @@ class OpenMpi(Family):
         romio = next(name for since, name in _ROMIO_NAMES if build.release >= since)
         return {"OMPI_MCA_io": romio if component == "romio" else component}
 
-    def launcher(self, build: Build, hosts: Sequence[str]) -> list[str]:
+    def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
         prrte = build.release >= (5,)
-        command = ["mpiexec", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        # Its ranks and its launcher must have one byte order, if they can.
+        foreign = sides[0] if all(sides) else None
+        command = [f"{foreign.root}/bin/orterun" if foreign else f"{prefix}/bin/mpiexec"]
+        # Earlier launchers do all this unasked, and take these flags for the program's name.
+        if build.release >= (1, 8, 2):
+            command += ["--allow-run-as-root"]
+        if build.release >= (1, 7, 4):
+            command += ["--oversubscribe", "--bind-to", "none"]
         # Every rank's own message is wanted: the first one tells who ended the job.
-        command += [
-            "--mca",
-            "opal_base_help_aggregate" if prrte else "orte_base_help_aggregate",
-            "0",
-        ]
+        command += ["--mca", f"{'opal' if prrte else 'orte'}_base_help_aggregate", "0"]
         # On one node too: it will not start where it finds no remote shell.
         command += ["--prtemca", "plm_ssh_agent"] if prrte else ["--mca", "plm_rsh_agent"]
         command += [NODE_SHELL]
@@ -55,4 +63,20 @@ class OpenMpi(Family):
             command += ["--host", ",".join(hosts)]
             # The nodes share their cores, which neither can see.
             command += ["--mca", "mpi_yield_when_idle", "1"]
+        if len(set(sides)) > 1:
+            # All else goes through shared memory, which holds one byte order.
+            command = ["env", "PMIX_MCA_gds=hash", "PMIX_MCA_psec=none", *command]
+            command += ["--mca", "btl", "tcp,self"]
         return [*command, "-n", str(len(hosts))]
+
+    def variables_for_side(self, side: Architecture | None, sides: Sides) -> dict[str, str]:
+        if side and not all(sides):
+            return {"QEMU_SET_ENV": f"LD_PRELOAD={side.root}/pmix-handshake.so"}
+        return {}
+
+    def download_address(self, version: str) -> str:
+        major, minor, *_ = release = release_of(version)
+        # A series' first release has its ".0" from 1.10 on.
+        name = version if release >= (1, 10) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
+        series = f"https://download.open-mpi.org/release/open-mpi/v{major}.{minor}"
+        return f"{series}/openmpi-{name}.tar.bz2"

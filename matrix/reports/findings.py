@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from matrix.model.build import OwnInstall
+from matrix.model.build import OwnInstall, Source
 from matrix.model.result import Result
 from matrix.model.verdict import Verdict
 from matrix.reports.layout import in_grid_order
@@ -48,6 +48,9 @@ def rerun_command(result: Result, reproducer: str, extra: Iterable[str] = ()) ->
     """`reproducer` is how the reader names it, and `extra` the options of the run as a whole."""
     build, options = result.build, result.options
     own = isinstance(build.origin, OwnInstall) and f"{build.suffix}={build.origin.prefix}"
+    if isinstance(source := build.origin, Source) and source.form == "folder":
+        plain = not (source.configure or source.patches or source.packages)
+        own = plain and f"{build.suffix}={source.location}"
     words = ["mpi-matrix", "run", reproducer, "--mpi", own or build.id]
     words += ["--env", result.env, "-n", str(result.ranks)]
     for key, value in result.settings.items():

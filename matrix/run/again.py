@@ -5,6 +5,7 @@ from dataclasses import replace
 from matrix.catalog.expand import with_expectation
 from matrix.catalog.naming import Taken
 from matrix.catalog.reproducers import DESCRIPTION, load_reproducer
+from matrix.catalog.source_builds import with_content
 from matrix.errors import UsageError
 from matrix.model.cell import Cell
 from matrix.model.grid import Grid
@@ -43,6 +44,7 @@ def failed_cells(folder: ResultsFolder, limits: Grid) -> list[Cell]:
     return [
         replace(
             cell,
+            build=with_content(cell.build),
             repeat=limits.repeat or cell.repeat,
             options=replace(
                 cell.options,

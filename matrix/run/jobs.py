@@ -15,6 +15,11 @@ from matrix.run.programs import Programs
 from matrix.runner.job import Job, Probe, Signs
 
 _USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
+_ABORT = re.compile(rb"(_|::|\.)abort\b", re.IGNORECASE)
+# ROMIO, in any family, ends the job with a plain MPI_Abort.
+_ROMIO_LOCK_FAILED = (
+    r"(?P<what>File locking failed in \w+)\((?:[\s\S]{0,2000}?^ADIOI_\w+:: (?P<detail>.*))?"
+)
 _UNCAUGHT_MPI_EXCEPTION = (
     r"^(?P<what>mpi4py\.MPI\.Exception: .*?)(?:, error stack:)?$(?![\s\S]*^Traceback)"
 )
@@ -34,15 +39,13 @@ def check(cell: Cell, host: Host) -> None:
     """Raise UnavailableError for a cell that we know, before building anything, cannot run."""
     ENVIRONMENTS[cell.environment].check(cell, host)
     FAMILIES[cell.build.family].spell(cell.build, cell.settings)
-    source = cell.reproducer.files[cell.variant.source]
-    if (
-        cell.build.fortran == ("mpif.h",)
-        and cell.language is Language.FORTRAN
-        and _USES_MODULE.search(source)
-    ):
-        raise UnavailableError(
-            f"no compiler that we can get reads the mpi module of {cell.build.id}"
-        )
+    if cell.language not in cell.build.languages:
+        raise UnavailableError(f"{cell.build.id} has no support for {cell.language}")
+    uses_module = cell.language is Language.FORTRAN and _USES_MODULE.search(
+        cell.reproducer.files[cell.variant.source]
+    )
+    if uses_module and cell.build.fortran == ("mpif.h",):
+        raise UnavailableError(f"{cell.build.id} has no mpi module that our compilers can read")
 
 
 def usable_memory(host: Host) -> int:
@@ -55,31 +58,33 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     own = isinstance(cell.build.origin, OwnInstall)
     site = environment.site(cell, Site(installation.image, memory, user_environment=own))
     hosts = [environment.nodes[node] for node in environment.node_numbers(cell.ranks)]
-    programs = Programs(cell, installation, family.spell(cell.build, cell.settings))
+    sides = environment.sides(cell)
+    programs = Programs(cell, installation, family.spell(cell.build, cell.settings), sides)
     python = cell.language is Language.PYTHON
-    launcher = family.launcher(cell.build, hosts)
-    # Named in full, since the image has a wrapper of that name for use by hand.
-    launcher[0] = f"{installation.prefix}/bin/{launcher[0]}"
+    launcher = family.launcher(cell.build, installation.prefix, hosts, sides)
+    side_numbers = [programs.distinct_sides.index(side) for side in sides]
     surroundings = [installation.key, host.identity, host.kernel, asdict(site), launcher]
     job = Job(
-        program=programs.reproducer(),
+        programs=programs.reproducer(),
+        sides=side_numbers,
         watcher=programs.watcher(),
         probes=[
-            Probe(key=digest(surroundings, program, claims), program=program, claims=claims)
-            for program, claims in programs.probes(environment)
+            Probe(key=digest(surroundings, each, claims), programs=each, claims=claims)
+            for each, claims in programs.probes(environment)
         ],
         binaries={},
         ranks=cell.ranks,
         nodes=environment.node_numbers(cell.ranks),
         launcher=launcher,
-        stack_tool=installation.toolchain.stack_tool,
+        stack_tool="" if any(sides) else installation.toolchain.stack_tool,
         environment=installation.variables,
         path=[f"{installation.prefix}/bin"],
-        timeout=cell.timeout,
+        timeout=cell.options.timeout or cell.timeout * environment.slowdown,
         signs=Signs(
-            error=[*family.error_signs, *[_UNCAUGHT_MPI_EXCEPTION] * python],
+            error=[*family.error_signs, _ROMIO_LOCK_FAILED, *[_UNCAUGHT_MPI_EXCEPTION] * python],
             abort=list(family.abort_signs),
             lost_peer=family.lost_peer_sign,
+            program_aborts=python or any(map(_ABORT.search, cell.reproducer.files.values())),
             abort_is_exit=python,
         ),
         require=list(cell.reproducer.require),

@@ -18,7 +18,7 @@ class Memory:
         """The job without the proofs and the compiling that have been done before."""
         probes = [probe for probe in job["probes"] if self.facts(probe["key"]) is None]
         binaries = {}
-        for program in [job["watcher"], job["program"], *(probe["program"] for probe in probes)]:
+        for program in [job["watcher"], *(p for each in (job, *probes) for p in each["programs"])]:
             with contextlib.suppress(OSError):
                 binaries[program["key"]] = base64.b64encode(
                     _binary(program["key"]).read_bytes()

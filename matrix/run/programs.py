@@ -2,12 +2,15 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePosixPath
 
 from matrix.catalog.text import plain_name
 from matrix.environments.environment import Environment
+from matrix.model.architecture import Architecture, Sides
+from matrix.model.build import Source
 from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation
@@ -24,88 +27,121 @@ _CHANGES_WHAT_IS_PROVED = re.compile(r"LD_\w+|MPI4PY_\w+|OMPI_MCA_io")
 
 @dataclass(frozen=True)
 class Programs:
+    """A list of programs has one for each of `distinct_sides`."""
+
     cell: Cell
     installation: Installation
     spelling: Spelling
+    sides: Sides
 
-    def reproducer(self) -> Program:
+    @property
+    def distinct_sides(self) -> Sides:
+        return list(dict.fromkeys(self.sides))
+
+    def reproducer(self) -> list[Program]:
         cell, source = self.cell, PurePosixPath(self.cell.variant.source)
         # MPI's wrappers are shell scripts that mangle an odd name.
         plain = source.with_name(plain_name(source.stem) + (known_suffix(source.name) or ""))
         files = dict(cell.reproducer.files)
         files[str(plain)] = files.pop(str(source))
-        program = self._program(cell.language, files, str(plain), cell.cflags)
-        program["start"] += cell.args
-        program["variables"] |= self.spelling.variables | cell.variables
-        return program
+        variables = self.spelling.variables | cell.variables
+        return self._for_each_side(
+            cell.language, files, str(plain), cell.cflags, cell.args, variables
+        )
 
     def watcher(self) -> Program:
-        compiler = self.installation.toolchain.cc or self._wrapper(Language.C)
+        compiler = self.installation.toolchain.cc or f"{self.installation.prefix}/bin/mpicc"
         command = [compiler, "-O", "watch.c", "-o", BINARY]
         return self._of({"watch.c": _ours("helpers/watch.c")}, command, [], {})
 
-    def probes(self, environment: Environment) -> list[tuple[Program, list[Claim]]]:
+    def probes(self, environment: Environment) -> list[tuple[list[Program], list[Claim]]]:
         """The C probe proves the environment, and a second one the cell's own language."""
-        cell, prefix = self.cell, self.installation.prefix
-        pattern = self._family.library_pattern(cell.build)
+        cell, pattern = self.cell, self._family.library_pattern(self.cell.build)
         size = Claim(
             says=f"the world's size is {cell.ranks}", fact="size", match=[f"^{cell.ranks}$"]
         )
         library = Claim(says=f"the library is {cell.build.id}", fact="library", match=[pattern])
-        place = Claim(
-            says="the library is loaded from that build's folder",
-            fact="library_file",
-            match=[f"^{re.escape(prefix)}/"],
-        )
-        main = self._probe(Language.C, "probe.c", "storage.h")
-        main["start"] += sorted({*environment.probe_arguments, *self.spelling.probe_arguments})
-        probes = [(main, [size, library, place, *environment.claims(cell), *self.spelling.claims])]
+        claims = [size, library, *self._place(), *environment.claims(cell), *self.spelling.claims]
+        arguments = sorted({*environment.probe_arguments, *self.spelling.probe_arguments})
+        probes = [(self._probe(Language.C, ["probe.c", "storage.h"], arguments), claims)]
         if cell.language in _PROBES:
             claims = [size, library] if cell.language is Language.PYTHON else [size]
-            probes.append((self._probe(cell.language, _PROBES[cell.language]), claims))
+            probes.append((self._probe(cell.language, [_PROBES[cell.language]], []), claims))
         return probes
 
-    def _probe(self, language: Language, name: str, *headers: str) -> Program:
-        flags = ("-DUSE_MODULE",) * (
+    def _place(self) -> list[Claim]:
+        if isinstance(self.cell.build.origin, Source):  # it may be linked statically
+            return []
+        folders = [side.root if side else self.installation.prefix for side in self.sides]
+        says = "the library is loaded from that build's folder"
+        return [Claim(says=says, fact="library_file", match=[f"^{re.escape(f)}/" for f in folders])]
+
+    def _probe(self, language: Language, names: list[str], args: list[str]) -> list[Program]:
+        flags = ["-DUSE_MODULE"] * (
             language is Language.FORTRAN and "mpi" in self.cell.build.fortran
         )
-        files = {each: _ours(f"probes/{each}") for each in (name, *headers)}
-        program = self._program(language, files, name, flags)
+        files = {name: _ours(f"probes/{name}") for name in names}
         spelled = self.spelling.variables if language is Language.C else {}
-        program["variables"] |= spelled | {
+        variables = spelled | {
             key: value
             for key, value in self.cell.variables.items()
             if key in spelled or _CHANGES_WHAT_IS_PROVED.fullmatch(key)
         }
-        return program
+        return self._for_each_side(language, files, names[0], flags, args, variables)
 
-    def _program(
-        self, language: Language, files: dict[str, bytes], source: str, flags: tuple[str, ...]
+    def _for_each_side(
+        self,
+        language: Language,
+        files: dict[str, bytes],
+        source: str,
+        flags: Sequence[str],
+        args: Sequence[str],
+        variables: dict[str, str],
+    ) -> list[Program]:
+        programs = []
+        for side in self.distinct_sides:
+            if language is Language.PYTHON:
+                program = self._interpreted(side, files, source)
+            else:
+                program = self._compiled(side, language, files, [source, *flags])
+            program["start"] = [*([side.qemu] if side else []), *program["start"], *args]
+            program["variables"] |= self._family.variables_for_side(side, self.sides) | variables
+            programs.append(program)
+        return programs
+
+    def _compiled(
+        self,
+        side: Architecture | None,
+        language: Language,
+        files: dict[str, bytes],
+        words: list[str],
     ) -> Program:
-        if language is not Language.PYTHON:
-            # After the source, where the linker wants its libraries.
-            command = [self._wrapper(language), "-g", source, *flags, "-o", BINARY]
-            command += self._family.link_flags(self.cell.build, self.installation.prefix)
-            command += ["-lm"] * (language is Language.C)
-            return self._of(files, command, [f"{PROGRAM_FOLDER}/{BINARY}"], {})
+        prefix = side.root if side else self.installation.prefix
+        # The user's flags follow the source, where the linker wants its libraries.
+        command = [f"{prefix}/bin/{self._family.wrapper(language)}", "-g", *words, "-o", BINARY]
+        command += self._family.link_flags(self.cell.build, prefix)
+        command += ["-lm"] * (language is Language.C)
+        return self._of(files, command, [f"{PROGRAM_FOLDER}/{BINARY}"], {})
+
+    def _interpreted(
+        self, side: Architecture | None, files: dict[str, bytes], source: str
+    ) -> Program:
         toolchain = self.installation.toolchain
-        variables = {
-            "PYTHONPATH": toolchain.python_packages,
-            "LD_LIBRARY_PATH": f"{self.installation.prefix}/lib",
-            # numpy would start a thread for each core in every rank.
-            "OPENBLAS_NUM_THREADS": "1",
-        }
-        start = [toolchain.python, "-m", "mpi4py", f"{PROGRAM_FOLDER}/{source}"]
+        # numpy would start a thread for each core in every rank.
+        variables = {"OPENBLAS_NUM_THREADS": "1"}
+        if side:
+            python, variables["PYTHONPATH"] = f"{side.root}/usr/bin/python3", f"{side.root}/python"
+        else:
+            python, variables["PYTHONPATH"] = toolchain.python, toolchain.python_packages
+            variables["LD_LIBRARY_PATH"] = f"{self.installation.prefix}/lib"
+        check = [toolchain.python, "-I", "-m", "py_compile", source]
         return self._of(
-            files, [toolchain.python, "-I", "-m", "py_compile", source], start, variables
+            files, check, [python, "-m", "mpi4py", f"{PROGRAM_FOLDER}/{source}"], variables
         )
 
     @property
     def _family(self) -> Family:
         return FAMILIES[self.cell.build.family]
-
-    def _wrapper(self, language: Language) -> str:
-        return f"{self.installation.prefix}/bin/{self._family.wrapper(language)}"
 
     def _of(
         self,

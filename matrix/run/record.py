@@ -4,6 +4,7 @@ import re
 import shlex
 from datetime import UTC, datetime
 
+from matrix.engines.docker import TOOLS
 from matrix.model.digest import digest
 from matrix.model.host import Host
 from matrix.model.reproducer import Reproducer
@@ -11,7 +12,7 @@ from matrix.model.result import Provenance, Result, Run, Source
 from matrix.model.verdict import overall
 from matrix.run.jobs import Plan
 from matrix.run.worker import Outcome
-from matrix.runner.job import PROGRAM_FOLDER, TOOLS_FOLDER, Job
+from matrix.runner.job import BINARY, PROGRAM_FOLDER, TOOLS_FOLDER, Job
 from matrix.store.folder import ResultsWriter
 
 
@@ -78,7 +79,7 @@ def _provenance(
     library = " ".join(facts.get("library", "").split())
     device = re.search(r"Device ?: (\S+)", library)
     claims = [claim["says"] for probe in job["probes"] for claim in probe["claims"]]
-    compile_line, launch_line = shlex.join(job["program"]["compile"]), _launch_line(job)
+    compile_line, launch_line = _commands(job)
     exports = [f"export {name}={shlex.quote(value)}" for name, value in job["environment"].items()]
     script = "\n".join(["#!/bin/sh -e", *exports, compile_line, launch_line, ""])
     return Provenance(
@@ -101,11 +102,21 @@ def _provenance(
     )
 
 
-def _launch_line(job: Job) -> str:
-    """As it ran, less the watcher around each rank."""
-    variables = [f"{name}={value}" for name, value in job["program"]["variables"].items()]
-    words = [*job["launcher"], *["env"] * bool(variables), *variables, *job["program"]["start"]]
-    folders = {PROGRAM_FOLDER: ".", TOOLS_FOLDER: "/opt/mpi-matrix"}
-    for placeholder, place in folders.items():
-        words = [word.replace(placeholder, place) for word in words]
-    return shlex.join(words)
+def _commands(job: Job) -> tuple[str, str]:
+    """The compile and the launch as they ran, less the watcher around each rank."""
+    compiles, starts = [], []
+    for number, program in enumerate(job["programs"]):
+        binary = f"{BINARY}-{number + 1}" if job["programs"][1:] else BINARY
+        compiles.append(
+            shlex.join(binary if word == BINARY else word for word in program["compile"])
+        )
+        variables = [f"{name}={value}" for name, value in program["variables"].items()]
+        words = [*["env"] * bool(variables), *variables, *program["start"]]
+        local = [word.replace(f"{PROGRAM_FOLDER}/{BINARY}", f"./{binary}") for word in words]
+        starts.append(shlex.join(word.replace(PROGRAM_FOLDER, ".") for word in local))
+    start = starts[0]
+    if starts[1:]:
+        test = f'[ "${{OMPI_COMM_WORLD_RANK:-$LAMRANK}}" -lt {job["sides"].count(0)} ]'
+        start = shlex.join(["sh", "-c", f"{test} && exec {starts[0]} || exec {starts[1]}"])
+    launcher = shlex.join(word.replace(TOOLS_FOLDER, TOOLS) for word in job["launcher"])
+    return " && ".join(compiles), f"{launcher} {start}"

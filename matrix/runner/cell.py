@@ -59,12 +59,12 @@ class _Attempt:
             self._prove(probe, watcher)
             report["failed_probe"] = ""
         try:
-            folder = self._build(job["program"])
+            built = [(program, self._build(program)) for program in job["programs"]]
         except CompileError as error:
             report["verdict"], report["reason"] = "nobuild", str(error)[:300]
             report["log"] = error.log
             return
-        ended = launch(job, job["program"], folder, watcher, self.nodes, job["timeout"])
+        ended = launch(job, built, watcher, self.nodes, job["timeout"])
         finding = judge(ended, job)
         report["verdict"], report["reason"] = finding.verdict, finding.reason
         report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
@@ -73,8 +73,8 @@ class _Attempt:
             report["starvable"] = not (ended.hang and ended.hang.stuck)
 
     def _prove(self, probe: Probe, watcher: Path) -> None:
-        folder = self._build_ours(probe["program"])
-        ended = launch(self.job, probe["program"], folder, watcher, self.nodes, PROBE_SECONDS)
+        built = [(program, self._build_ours(program)) for program in probe["programs"]]
+        ended = launch(self.job, built, watcher, self.nodes, PROBE_SECONDS)
         finding = judge(ended, {**self.job, "require": [], "forbid": [], "timeout": PROBE_SECONDS})
         facts = proof.facts_of(ended)
         if finding.verdict == "pass":

@@ -77,7 +77,7 @@ def _living(job: Job, kept: Path, nodes: Nodes) -> list[_Rank]:
 def _sample(ranks: list[_Rank], job: Job) -> dict[int, Sample]:
     """Leaves the ranks stopped: spinning, they would starve the sampling."""
     _signal(ranks, signal.SIGSTOP)
-    sources = [os.path.basename(name) for name in job["program"]["files"]]
+    sources = [os.path.basename(name) for name in job["programs"][0]["files"]]
     return {rank.number: rank.node.stack(rank.pid, job["stack_tool"], sources) for rank in ranks}
 
 

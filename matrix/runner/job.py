@@ -43,7 +43,7 @@ class Claim(TypedDict):
 
 class Probe(TypedDict):
     key: str
-    program: Program
+    programs: list[Program]  # as in Job
     claims: list[Claim]
 
 
@@ -56,6 +56,7 @@ class Signs(TypedDict):
     error: list[str]
     abort: list[str]
     lost_peer: str  # in an error that only follows from another rank's end
+    program_aborts: bool  # if it cannot, an MPI_Abort is the library's own
     abort_is_exit: bool  # mpi4py turns sys.exit(N) into MPI_Abort(N)
 
 
@@ -76,14 +77,15 @@ class Cluster(TypedDict):
 
 
 class Job(TypedDict):
-    program: Program
+    programs: list[Program]  # the same sources, for each architecture in the job
+    sides: list[int]  # each rank's program
     watcher: Program
     probes: list[Probe]
     binaries: dict[str, str]  # Program.key -> base64, for programs compiled before
     ranks: int
     nodes: list[int]  # each rank's
     launcher: list[str]
-    stack_tool: str
+    stack_tool: str  # empty where ranks are emulated: it would show the emulator
     environment: dict[str, str]
     path: list[str]
     timeout: float

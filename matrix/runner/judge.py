@@ -148,6 +148,11 @@ def _signs_in(
                 code = int(groups["code"])
                 if signs["abort_is_exit"] and code == SKIP_STATUS:
                     yield _skip(said, time, rank)
+                elif not signs["program_aborts"]:
+                    reason = _joined(
+                        f"the library called MPI_Abort with code {code}", _complaint(said)
+                    )
+                    yield Finding("error", reason, time, rank)
                 else:
                     who = "a rank" if rank is None else f"rank {rank}"
                     reason = _joined(f"{who} called MPI_Abort with code {code}", _complaint(said))

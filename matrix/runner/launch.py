@@ -36,14 +36,15 @@ def environment_of(job: Job) -> dict[str, str]:
 
 
 def launch(
-    job: Job, program: Program, folder: Path, watcher: Path, nodes: Nodes, timeout: float
+    job: Job, built: list[tuple[Program, Path]], watcher: Path, nodes: Nodes, timeout: float
 ) -> Launch:
     kept = nodes.new_folder("records")
     watch = [str(watcher / BINARY), str(kept)]
     names = [str(rank) for rank in range(job["ranks"])]
     keep = max(OUTPUT_BYTES // len(names), _LEAST_OUTPUT_BYTES)
-    start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
-    for name in names:
+    for name, side in zip(names, job["sides"], strict=True):
+        program, folder = built[side]
+        start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
         records.write_command(kept, name, start, program["variables"], keep)
     records.write_command(kept, LAUNCHER, [*map(_fill, job["launcher"]), *watch], {}, OUTPUT_BYTES)
 
@@ -54,7 +55,11 @@ def launch(
     cut_short = _read(kept, names) if timed_out or limit else None
     limit = limit or nodes.limit_reached()
     failed = cut_short and any(record.ending and not record.succeeded for record in cut_short)
-    hang = examine(job, kept, nodes) if timed_out and not failed and not limit else None
+    hang = (
+        examine(job, kept, nodes)
+        if timed_out and job["stack_tool"] and not (failed or limit)
+        else None
+    )
     nodes.sweep()
     launcher, *ranks = cut_short or _read(kept, names)
     if not limit and not all(record.succeeded for record in [launcher, *ranks]):

@@ -19,7 +19,7 @@ _STATUSES = {"pass": 0, "skip": 0, "broken": 3}
 def stage(job: Job, cluster: Cluster, root: Path) -> Path:
     folder = root / "cell"
     folder.mkdir()
-    lay_out(job["program"]["files"], folder)
+    lay_out(job["programs"][0]["files"], folder)
     (folder / _DESCRIPTION).write_text(json.dumps({"job": job, "cluster": cluster}))
     return folder
 
@@ -28,11 +28,11 @@ def main(arguments: list[str]) -> int:
     folder = Path(arguments[0])
     description = json.loads((folder / _DESCRIPTION).read_text())
     job: Job = description["job"]
-    files = job["program"]["files"]
     nodes = nodes_of(description["cluster"], Path(tempfile.mkdtemp(dir=folder.parent)))
     try:
-        for name in files:
-            files[name] = base64.b64encode((folder / name).read_bytes()).decode()
+        for files in (program["files"] for program in job["programs"]):
+            for name in files:
+                files[name] = base64.b64encode((folder / name).read_bytes()).decode()
         report = run_job(job, nodes)
     except FileNotFoundError as error:
         print(f"run-cell: {error.filename} is missing")

@@ -13,5 +13,9 @@ def test_hello_in_every_language(command, build):
     expected = dict.fromkeys(variants, "pass")
     if "mpi" not in build.fortran:
         expected["mpi"] = "skip"
+    if "fortran" not in build.languages:
+        expected["mpif-h"] = "skip"
+    if "python" not in build.languages:
+        expected["python"] = "skip"
     assert command.verdicts() == expected
     assert all(cell["reason"] for cell in command.cells() if cell["verdict"] == "skip")

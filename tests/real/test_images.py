@@ -73,7 +73,7 @@ def test_a_proxy_and_a_ca_are_used_and_leave_no_trace(engine, refusing_proxy, mo
     tag = f"mpi-matrix/test:{uuid.uuid4().hex}"
     workshop = Workshop(engine.daemon, parent, lambda line: None)
     with pytest.raises(BrokenError, match="403"):
-        workshop.install(["hello"])
+        workshop.run("apt.sh", "hello")
     workshop.commit(tag, {})
     try:
         about = json.dumps([engine.daemon.api.inspect_image(tag), engine.daemon.api.history(tag)])

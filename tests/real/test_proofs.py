@@ -32,7 +32,7 @@ def test_another_release_is_not_the_named_build():
 
 def test_ranks_that_each_run_alone_are_not_a_world():
     def cut_off_from_the_launcher(plan):
-        plan.job["probes"][0]["program"]["start"][:0] = ["env", "-i"]
+        plan.job["probes"][0]["programs"][0]["start"][:0] = ["env", "-i"]
         return plan.site, plan.job
 
     assert "the world's size is 2" in refuted(cut_off_from_the_launcher)

@@ -59,7 +59,7 @@ def facts_found_in(env):
         plan = jobs.plan(
             cell, installer_for(engine, None, lambda *_: None).install(cell), engine.host
         )
-        plan.job["probes"][0]["program"]["start"].append("storage")
+        plan.job["probes"][0]["programs"][0]["start"].append("storage")
         report = engine.open(plan.site).ask({"run": plan.job}, 600)["report"]
     assert report["verdict"] == "pass", report["reason"]
     (facts,) = report["proofs"].values()
@@ -97,8 +97,8 @@ def test_every_family_and_language_runs_on_nfs(command, mpi):
 @pytest.mark.slow
 def test_a_server_that_dies_under_a_cell_is_not_the_mpis_fault():
     def with_a_server_that_dies(plan):
-        serve = ("../../../bin/sh", "-c", f"/opt/mpi-matrix/guests/nfs-server 3; {DIES}")
-        plan.job["program"]["start"] = [
+        serve = ("../../../bin/sh", "-c", f"/opt/mpi-matrix/guests/nfs-server; {DIES}")
+        plan.job["programs"][0]["start"] = [
             "sh",
             "-c",
             "echo > /storage/die; sleep 3; echo > file; sync",

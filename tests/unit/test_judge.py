@@ -45,6 +45,13 @@ def test_a_complaint_and_then_a_hang_is_a_hang():
     assert judged(record("WRONG: 1"), record(), launcher=record(), timed_out=True).verdict == "hang"
 
 
+@pytest.mark.parametrize(("source", "verdict"), [(b"MPI_Abort(c, 1);", "wrong"), (b"", "error")])
+def test_an_abort_that_the_program_cannot_have_made_is_the_librarys(source, verdict):
+    signs = plan(a_cell(content=source), INSTALLATION, HOST).job["signs"]
+    said = "application called MPI_Abort(MPI_COMM_WORLD, 1) - process 0"
+    assert judged(record(said, exit=1), job={"signs": signs}).verdict == verdict
+
+
 def test_a_skip_does_not_hide_a_failed_check():
     assert judged(record(exit=77, at=1.0), record(exit=1)).verdict == "wrong"
 

@@ -24,7 +24,7 @@ def job_of(mpi, **settings):
     [("openmpi-3.1.4", "romio314"), ("openmpi-4.1.6", "romio321"), ("openmpi-5.0.8", "romio341")],
 )
 def test_romio_is_spelled_for_each_release(mpi, name):
-    assert job_of(mpi, io="romio")["program"]["variables"] == {"OMPI_MCA_io": name}
+    assert job_of(mpi, io="romio")["programs"][0]["variables"] == {"OMPI_MCA_io": name}
 
 
 def test_another_component_than_was_asked_for_is_refuted_and_none_is_a_skip():

@@ -1,0 +1,36 @@
+# foreign-packages.sh ROOT DEBIAN_ARCHITECTURE TRIPLE PACKAGE...
+# Unpacks another architecture's packages into ROOT. Installed by multiarch they would conflict
+# with ours, so only the folders that are named after the triple are linked to their true places.
+root=$1 architecture=$2 triple=$3
+shift 3
+state=$(mktemp -d)
+mkdir -p "$state/lists/partial" "$state/archives/partial" "$root/usr/lib" "$root/usr/include/$triple"
+[ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
+# Compilers and tools are the native ones' job; saying that they are there keeps them out.
+touch "$root/status"
+for tool in gcc gcc-12 g++ gfortran gfortran-12 openssh-client openssh-server dpkg; do
+    printf 'Package: %s\nStatus: install ok installed\nArchitecture: %s\nVersion: 99\n\n' \
+        "$tool" "$architecture"
+done | cat - "$root/status" > "$state/status"
+options="$APT_OPTIONS -o APT::Architecture=$architecture -o APT::Architectures::=$architecture
+    -o Dir::State::status=$state/status -o Dir::State::lists=$state/lists -o Dir::Cache=$state
+    -o APT::Sandbox::User=root"
+apt-get $options update
+apt-get $options install --yes --download-only --no-install-recommends "$@"
+for package in "$state"/archives/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" |
+        tar -x --keep-directory-symlink --exclude ./usr/share/doc --exclude ./usr/share/man \
+            --exclude ./usr/share/locale -C "$root"
+    dpkg-deb --show --showformat 'installed ${Package}:${Architecture} ${Version}\n' "$package"
+done
+rm -r "$state" "$root/status"
+
+for folder in "/usr/lib/$triple" "/usr/include/$triple"; do
+    if [ ! -L "$folder" ]; then
+        # The cross linker keeps its scripts there.
+        [ ! -d "$folder" ] || cp -a "$folder/." "$root$folder"
+        rm -rf "$folder"
+        ln -s "$root$folder" "$folder"
+    fi
+done
+cp -a "$root"/usr/lib/ld*.so.* /usr/lib/

@@ -1,0 +1,74 @@
+"""Builds from source: what they are, and the content that names them."""
+
+import hashlib
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from matrix.errors import UsageError
+from matrix.model.build import Build, Source
+from matrix.model.digest import digest
+from matrix.mpi import FAMILIES
+from matrix.source_tree import tree_files
+
+_RELEASE_NAME = re.compile(
+    r"([a-z]+)2?[-_](\d+\.\d+(?:\.\d+)?(?:[a-z]+\d+)?)(?![\d])", re.IGNORECASE
+)
+
+
+def source_build(name: str, family: str, version: str, source: Source) -> Build:
+    mixed = "--enable-heterogeneous" in source.configure
+    # Which Fortran modules it has depends on its flags, so the probe asks for none.
+    return Build(family, version, source, name, fortran=(), heterogeneous=mixed)
+
+
+def release_named(name: str) -> tuple[str, str]:
+    """The family and version in `openmpi-4.1.6`, or in a tarball's name."""
+    found = _RELEASE_NAME.match(name.strip())
+    if not found or not (family := FAMILIES.get(found[1].lower())) or not family.version_file:
+        raise UsageError(
+            f"{name!r} does not begin with a release such as openmpi-4.1.6 or mpich-4.2.0"
+        )
+    return family.name, found[2]
+
+
+def release_in(folder: Path) -> tuple[str, str] | None:
+    for family in FAMILIES.values():
+        if family.version_file and (file := folder / family.version_file[0]).is_file():
+            text = file.read_text("utf-8", errors="replace")
+            if found := re.search(family.version_file[1], text, re.DOTALL | re.MULTILINE):
+                return family.name, ".".join(found.groups())
+    return None
+
+
+def with_content(build: Build) -> Build:
+    """Reading a source tree takes a moment, so it is left until the build is selected."""
+    if not isinstance(source := build.origin, Source):
+        return build
+    return replace(build, origin=replace(source, content=_content(source)))
+
+
+def _content(source: Source) -> str:
+    try:
+        patches = [_file_digest(Path(patch)) for patch in source.patches]
+        place = Path(source.location)
+        if source.form == "folder":
+            return digest(
+                patches, [(name, _file_digest(place / name)) for name in tree_files(place)]
+            )
+        if source.form == "tarball":
+            found = _file_digest(place)
+            if source.sha256 not in ("", found):
+                raise UsageError(f"{place} has the checksum {found}, not {source.sha256}")
+            return digest(patches, found)
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    return digest(patches, source.sha256 or source.location)
+
+
+def _file_digest(path: Path) -> str:
+    if path.is_symlink() and not path.is_file():
+        return os.readlink(path)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

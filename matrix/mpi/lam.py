@@ -1,0 +1,37 @@
+from collections.abc import Sequence
+
+from matrix.model.architecture import Sides
+from matrix.model.build import Build
+from matrix.model.reproducer import Language
+from matrix.mpi.family import NODE_SHELL, Family
+from matrix.runner.job import TOOLS_FOLDER
+
+# A rank speaks to its daemon in its own byte order, so the foreign side has a daemon of its own.
+_FOREIGN_HOST = "127.0.0.2"
+
+
+class Lam(Family):
+    name = "lam"
+    title = "LAM/MPI"
+    library_name = "LAM v"
+    header_version = r"define LAM_MAJOR_VERSION (\d+).*?MINOR_VERSION (\d+).*?RELEASE_VERSION (\d+)"
+    compiler_variables = ("LAMMPICC", "LAMMPICXX", "LAMMPIF77")
+    show_flag = "-showme"
+    error_signs = (
+        r"^(?P<what>MPI_\w+: .*?) \(rank \d+, .*\)$(?=\nRank \(\d+, .*Call stack within LAM)",
+    )
+    abort_signs = (r"^MPI_Abort.*?(?P<code>-?\d+)",)
+    lost_peer_sign = "process in (local|remote) group is dead"
+
+    def wrapper(self, language: Language) -> str:
+        return {Language.C: "mpicc", Language.CXX: "mpiCC", Language.FORTRAN: "mpif77"}[language]
+
+    def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
+        foreign = next(filter(None, sides), None)
+        places = [_FOREIGN_HOST if side else host for host, side in zip(hosts, sides, strict=True)]
+        daemons = list(dict.fromkeys([hosts[0], *places]))
+        shell = [f"LAMRSH={NODE_SHELL}"]
+        if foreign:
+            shell = [f"LAMRSH={TOOLS_FOLDER}/foreign-shell", f"MPI_MATRIX_FOREIGN={foreign.root}"]
+        locations = " ".join(f"n{daemons.index(place)}" for place in places)
+        return ["env", *shell, f"{TOOLS_FOLDER}/lam-launch", ",".join(daemons), locations]

@@ -1,0 +1,27 @@
+"""The files of a source folder that count."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from matrix.errors import UsageError
+
+
+def tree_files(folder: Path) -> list[str]:
+    """In a git checkout, edits and new files count, and what git ignores does not."""
+    if not (folder / ".git").exists():
+        found = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+        return sorted(str(path.relative_to(folder)) for path in found)
+    names = _git_files(folder, "--recurse-submodules") | _git_files(
+        folder, "-o", "--exclude-standard"
+    )
+    return sorted(n for n in names if (folder / n).is_symlink() or (folder / n).is_file())
+
+
+def _git_files(folder: Path, *options: str) -> set[str]:
+    done = subprocess.run(["git", "-C", folder, "ls-files", "-z", *options], capture_output=True)
+    if done.returncode:
+        raise UsageError(
+            f"git cannot list {folder}: {done.stderr.decode(errors='replace').strip()}"
+        )
+    return set(os.fsdecode(done.stdout).split("\0")[:-1])

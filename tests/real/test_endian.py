@@ -1,0 +1,68 @@
+import pytest
+
+from tests.command import HELLO, MPICH, PROGRAMS
+from tests.real.sabotage import report_of
+
+pytestmark = pytest.mark.docker
+LAM, HETERO = "lam-7.1.4-debian12", "openmpi-4.1.4-hetero"
+DEBIAN = ["openmpi-4.1.4-debian12", "mpich-4.0.2-debian12"]
+
+
+def test_a_mixed_job_runs_with_the_root_on_either_side(command):
+    settings = ["--set", "root=little,big", "--set", "variant=c"]
+    command("run", "column-scatter", "--env=mixed-endian", *settings, "--mpi", LAM, "--mpi", MPICH)
+    cells = {(cell["mpi"], cell["settings"]["root"]): cell for cell in command.cells()}
+    assert cells[LAM, "big"]["verdict"] == cells[LAM, "little"]["verdict"] == "pass"
+    assert (
+        "the ranks are 3 big-endian, then 3 little-endian"
+        in cells[LAM, "big"]["provenance"]["proved"]
+    )
+    assert cells[MPICH, "big"]["verdict"] == "skip"
+
+
+def test_a_rank_of_the_wrong_byte_order_makes_the_cell_broken():
+    def all_native(plan):
+        native = ["env", f"{plan.job['launcher'][-3]}", "node0", "n0 n0"]
+        return plan.site, plan.job | {"sides": [0, 0], "launcher": native}
+
+    def without_the_other_claims(plan):
+        (probe,) = plan.job["probes"]
+        probe["claims"] = [claim for claim in probe["claims"] if claim["fact"] == "byte_order"]
+        return all_native(plan)
+
+    report = report_of(without_the_other_claims, mpi=LAM, env="mixed-endian")
+    assert report["verdict"] == "broken"
+    assert "rank 1 has byte_order 'little'" in report["reason"]
+
+
+def test_mpich_packs_external32_wrongly_on_s390x_alone(command):
+    command("run", "external32", "--env=single,big-endian", "--mpi", DEBIAN[1], "--mpi", MPICH)
+    assert command.verdicts(lambda cell: (cell["mpi"], cell["env"])) == {
+        (DEBIAN[1], "single"): "pass",
+        (DEBIAN[1], "big-endian"): "wrong",
+        (MPICH, "single"): "pass",
+        (MPICH, "big-endian"): "skip",
+    }
+
+
+@pytest.mark.slow
+def test_a_bare_file_runs_in_both(command):
+    command("run", HELLO, "--env", "big-endian", "--env", "mixed-endian")
+    assert command.verdicts(lambda cell: cell["mpi"]) == dict.fromkeys([*DEBIAN, LAM], "pass")
+
+
+@pytest.mark.slow
+def test_every_language_and_ending_on_s390x(command):
+    variants = "variant=c,cxx,mpif-h,mpi,python,segfault,abort,error,python-error"
+    command("run", PROGRAMS / "hello", PROGRAMS / "endings", "--env=big-endian", "--set", variants)
+    assert len(command.cells()) == 2 * 9
+    assert "skip" not in {cell["verdict"] for cell in command.cells()}
+
+
+@pytest.mark.slow
+def test_open_mpi_scatters_wrongly_in_a_mixed_job_alone(command):
+    common = ["run", "column-scatter", "--mpi", HETERO, "--set", "variant=c,linear"]
+    command(*common, "--env=single,big-endian,mixed-endian")
+    verdicts = command.verdicts(lambda cell: (cell["env"], cell["settings"]["variant"]))
+    assert verdicts.pop(("mixed-endian", "c")) == "wrong"
+    assert list(verdicts.values()) == ["pass"] * 5
