@@ -20,7 +20,7 @@ apt-get $options install --yes --download-only --no-install-recommends "$@"
 for package in "$state"/archives/*.deb; do
     dpkg-deb --fsys-tarfile "$package" |
         tar -x --keep-directory-symlink --exclude ./usr/share/doc --exclude ./usr/share/man \
-            --exclude ./usr/share/locale -C "$root"
+            --exclude ./usr/share/locale --exclude ./bin -C "$root"
     dpkg-deb --show --showformat 'installed ${Package}:${Architecture} ${Version}\n' "$package"
 done
 rm -r "$state" "$root/status"

@@ -15,7 +15,8 @@ for program in orterun orted lamd hboot tkill; do
 done
 for pair in mpicc:gcc mpicxx:g++ mpiCC:g++ mpif90:gfortran mpif77:gfortran; do
     line=$("$prefix/bin/${pair%:*}" "$show" 2> /dev/null) || continue
-    flags=$(echo "${line#* }" | sed "s|$(gcc -print-multiarch)|$triple|g; s|/opt/mpi|$foreign|g")
+    flags=$(echo "${line#* }" | sed "s|$(gcc -print-multiarch)|$triple|g; s|/opt/mpi|$foreign|g" |
+        sed "s|/usr/lib/lam|$root&|g")
     script "${pair%:*}" "$triple-${pair#*:} \"\$@\" $flags -Wl,-rpath-link,/usr/lib/$triple"
 done
 "$triple-gcc" -shared -fPIC -O -o "$root/pmix-handshake.so" /run/build/pmix-handshake.c

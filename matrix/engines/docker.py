@@ -92,6 +92,11 @@ class _DockerSession(Session):
             "pids_limit": MAX_PROCESSES,
             "ulimits": [Ulimit(name="core", soft=0, hard=0)],
             "network_mode": self._network or "none",
+            # A look-up of an unknown name stays inside and gets no answer, so it must give up soon.
+            "dns": ["127.0.0.1"],
+            "dns_opt": ["timeout:1", "attempts:1"],
+            # A second address, for a job that has two daemons in one container.
+            "extra_hosts": {"localhost2": "127.0.0.2"},
         }
         if self._network:
             api = self._daemon.api

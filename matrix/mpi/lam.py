@@ -20,7 +20,7 @@ class Lam(Family):
     error_signs = (
         r"^(?P<what>MPI_\w+: .*?) \(rank \d+, .*\)$(?=\nRank \(\d+, .*Call stack within LAM)",
     )
-    abort_signs = (r"^MPI_Abort.*?(?P<code>-?\d+)",)
+    abort_signs = ()  # it says nothing, and its ranks exit 1
     lost_peer_sign = "process in (local|remote) group is dead"
 
     def wrapper(self, language: Language) -> str:
