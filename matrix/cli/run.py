@@ -56,6 +56,11 @@ def command(
         return Status.AS_EXPECTED
     pending = [cell for cell in cells if not (resume and again.is_finished(cell, earlier))]
 
+    if failed or resume:
+        engine = engine or again.engine_of(cells, earlier)
+    extra = ["--base-image", base_image] if base_image else []
+    extra += ["--grid", str(given["grid"])] if given["grid"] and selection.has_own_builds else []
+
     progress = Progress(len(pending))
     with connect(engine) as opened:
         if not opened.host.isolates:
@@ -78,13 +83,12 @@ def command(
                     on_tick=folder.save_if_due,
                 )
             except KeyboardInterrupt:
-                go_on = shlex.join(["mpi-matrix", "run", "--resume", *results_flag(folder)])
+                flags = [*(["--engine", engine] if engine else []), *extra, *results_flag(folder)]
+                go_on = shlex.join(["mpi-matrix", "run", "--resume", *flags])
                 progress.note(f"Stopping. Finished cells are saved; go on with: {go_on}")
                 raise
 
     shown = [folder.results[cell.id] for cell in cells]
-    extra = ["--base-image", base_image] if base_image else []
-    extra += ["--grid", str(given["grid"])] if given["grid"] and selection.has_own_builds else []
     click.echo(err=True)
     print_grid(shown, folder, extra)
     return status_of(shown)

@@ -35,6 +35,12 @@ def is_finished(cell: Cell, folder: ResultsFolder) -> bool:
     )
 
 
+def engine_of(cells: list[Cell], folder: ResultsFolder) -> str | None:
+    """Cells that all ran on the local engine stay there: they may need the user's own install."""
+    engines = {folder.results[c.id].provenance.engine for c in cells if c.id in folder.results}
+    return "local" if engines == {"local"} else None
+
+
 def failed_cells(folder: ResultsFolder, limits: Grid) -> list[Cell]:
     """With their sources as they are now, and any new limits."""
     failed = [result for result in folder.results.values() if not result.as_expected]

@@ -14,7 +14,7 @@ from matrix.run.gate import Gate
 from matrix.run.jobs import usable_memory
 from matrix.run.worker import Outcome, Shared, Worker
 
-# Each two-node worker takes a network, of which Docker has 31 by default.
+# Each worker takes a network, of which Docker has 31 by default.
 _MOST_DEFAULT_JOBS = 12
 _RANKS_A_CORE = 4
 _TICK_SECONDS = 0.2

@@ -14,7 +14,12 @@ _LOG_BYTES = 256 * 1024
 _LARGEST_BINARY_TO_RETURN = 16 * 1024 * 1024
 _OUR_FAULT = re.compile(r"No space left on device|Disk quota exceeded|Killed signal terminated")
 # In order of how much they tell: a linker's summary comes after the symbol that it missed.
-_CAUSES = [r"undefined reference to .*", r".*\b[Ee]rror: .*", r"^\w*Error\b.*", r".*\S.*"]
+_CAUSES = [
+    r"undefined reference to .*|cannot find -l.*",
+    r".*\b[Ee]rror: .*",
+    r"^\w*Error\b.*",
+    r".*\S.*",
+]
 
 
 class CompileError(Exception):

@@ -1,0 +1,35 @@
+import pytest
+
+from matrix.runner.stacks import parse
+
+
+def stack(*frames):
+    lines = [
+        f"#{number}  0x{0x1000 + number:016x} {frame.replace(' ', chr(10) + '    ')}"
+        for number, frame in enumerate(frames)
+    ]
+    return "PID 7 - process\nTID 7:\n" + "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("frames", "call"),
+    [
+        (["opal_progress", "ompi_request_default_wait", "PMPI_File_read_all"], "MPI_File_read_all"),
+        (["PMPI_Waitall", "ADIOI_R_Exchange_data", "MPI_File_read_all"], "MPI_File_read_all"),
+        (["PMPI_Recv", "pmpi_recv_"], "MPI_Recv"),
+        (["PMPI_Recv", "mpi_recv_f08ts_"], "MPI_Recv"),
+        (["usleep", "ompi_mpi_finalize"], "MPI_Finalize"),
+    ],
+)
+def test_the_outermost_call_is_named_with_the_reproducers_line(frames, call):
+    found = parse(stack(*frames, "mpi_helper /w/main.c:88:5", "main /w/main.c:9:1"), ["main.c"])
+    assert (found["call"], found["line"], found["busy"]) == (call, "main.c:88", False)
+    assert found["returns_to"] == 0x1000 + len(frames)
+
+
+@pytest.mark.parametrize(
+    ("inside", "busy"), [("cos", True), ("clock_nanosleep", True), ("pause", False)]
+)
+def test_outside_mpi_a_rank_is_busy_unless_it_waits_without_end(inside, busy):
+    found = parse(stack(inside, "main /w/main.c:9:1"), ["main.c"])
+    assert (found["call"], found["function"], found["busy"]) == ("", inside, busy)
