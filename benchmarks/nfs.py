@@ -9,7 +9,6 @@ import time
 
 from matrix.catalog.builds import catalogue
 from matrix.catalog.expand import expand
-from matrix.engines.daemon import RUN_LABEL
 from matrix.engines.docker import DockerEngine
 from matrix.images import installer_for
 from matrix.model.grid import Grid
@@ -25,8 +24,8 @@ MIB = 2**20
 def memory_in_use(engine: DockerEngine) -> float:
     """As `docker stats` counts it: all but the page cache that the host can drop at once."""
     api = engine.daemon.api
-    newest = api.containers(filters={"label": RUN_LABEL})[0]
-    memory = api.stats(newest["Id"], stream=False)["memory_stats"]
+    (container,) = api.containers(filters={"label": engine.daemon.run_label})
+    memory = api.stats(container["Id"], stream=False)["memory_stats"]
     return float(memory["usage"] - memory["stats"].get("inactive_file", 0)) / MIB
 
 

@@ -54,8 +54,9 @@ class Daemon:
         # Committing a layer takes long on a slow disk.
         self.api.timeout = 900
         self.emulated_platform = os.environ.get("DOCKER_DEFAULT_PLATFORM") or None
-        self._run = uuid.uuid4().hex[:12]
-        self._labels = {LABEL: "1", RUN_LABEL: self._run}
+        run = uuid.uuid4().hex[:12]
+        self._labels = {LABEL: "1", RUN_LABEL: run}
+        self.run_label = f"{RUN_LABEL}={run}"
         self._creating = threading.Lock()
         self.closed = False
 
@@ -123,7 +124,7 @@ class Daemon:
         with self._creating:
             self.closed = True
         with contextlib.suppress(*_FAULTS):
-            ours = {"label": f"{RUN_LABEL}={self._run}"}
+            ours = {"label": self.run_label}
             for container in self.api.containers(all=True, filters=ours):
                 self.remove(container["Id"])
             for network in self.api.networks(filters=ours):

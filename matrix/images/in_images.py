@@ -55,7 +55,7 @@ class ImageInstaller(Installer):
         layers[-1] = replace(layers[-1], variables=variables | by_hand)
         if side := environment.foreign:
             layers.insert(1, foreign.tools_layer(side))
-            layers[-1] += self._foreign_mpi(build, side, prefix, layers[:2])
+            layers[-1] += self._foreign_mpi(build, side, prefix, layers[:-1])
             if language is Language.PYTHON:
                 layers.append(foreign.python_layer(build, side))
         tag = self.stacker.stack(layers)
@@ -79,13 +79,11 @@ class ImageInstaller(Installer):
     def _foreign_mpi(
         self, build: Build, side: Architecture, prefix: str, tools: list[Layer]
     ) -> Layer:
-        """The same build for the other side. `tools` is the stack that cross-compiles."""
+        """The same build for the other side. `tools` has the cross-compilers and the headers."""
         origin = build.origin
         assert isinstance(origin, Debian | Source)
-        layer, its_prefix = (
-            foreign.packages_layer("libraries", side, origin.packages),
-            f"{side.root}/usr",
-        )
+        layer = foreign.packages_layer("libraries", side, origin.packages)
+        its_prefix = f"{side.root}/usr"
         if isinstance(origin, Source):
             its_prefix = f"{side.root}/mpi"
             layer += compiled_layer(build, origin, its_prefix, self.stacker, [*tools, layer], side)

@@ -12,9 +12,12 @@ def docker(*arguments):
     return subprocess.run(["docker", *arguments], capture_output=True, text=True, check=True).stdout
 
 
+def our_containers():
+    return set(docker("ps", "-aqf", "label=io.mpi-matrix.run").split())
+
+
 def ours():
-    label = "label=io.mpi-matrix.run"
-    return set((docker("ps", "-aqf", label) + docker("network", "ls", "-qf", label)).split())
+    return our_containers() | set(docker("network", "ls", "-qf", "label=io.mpi-matrix.run").split())
 
 
 def is_running(pattern):
@@ -75,12 +78,13 @@ def test_an_interruption_keeps_results_and_leaves_nothing(command, number):
 
 @pytest.mark.docker
 def test_a_killed_drivers_container_ends_by_itself(command):
-    before = ours()
+    before = our_containers()
     running = command.start(*UNRULY, "--set", "variant=stdin,sleep")
     eventually(command.cells)
-    assert ours() - before
+    started = our_containers() - before
+    assert started
     running.kill()
-    eventually(lambda: ours() <= before, 60)
+    eventually(lambda: not started & our_containers(), 60)
 
 
 def test_the_local_engine_ends_what_a_cell_leaves_and_what_passes_a_limit(command):

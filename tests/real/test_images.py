@@ -11,6 +11,7 @@ from matrix.errors import BrokenError
 from matrix.images import installer_for, network
 from matrix.images.layers import Layer
 from matrix.images.workshop import Workshop
+from matrix.model.host import GIB, Site
 from tests.builders import a_cell
 from tests.command import HELLO, MPICH, OPENMPI
 
@@ -36,17 +37,23 @@ def test_mpicc_and_mpiexec_work_by_hand(engine, mpi):
     assert done.stdout.count("of 4, sum 6") == 4
 
 
-def test_cells_have_no_privilege_and_no_way_out(command):
+def test_cells_have_no_privilege(command):
     (command.folder / "look.py").write_text(
         "import os\n"
         "assert os.getuid() != 0\n"
         "assert 'CapPrm:\\t0000000000000000' in open('/proc/self/status').read()\n"
         "assert not os.access('/opt/mpi-matrix/runner', os.W_OK)\n"
-        "routes = [line.split()[1] for line in open('/proc/net/route')]\n"
-        "assert '00000000' not in routes\n"
     )
     command("run", "look.py", "--mpi", MPICH)
     assert command.verdicts(lambda cell: cell["repro"]) == {"look": "pass"}
+
+
+def test_cells_have_no_way_out_and_no_folder_of_the_host(engine):
+    engine.open(Site(image_of(engine, MPICH), GIB))
+    (container,) = engine.daemon.api.containers(filters={"label": engine.daemon.run_label})
+    (network_name,) = container["NetworkSettings"]["Networks"]
+    assert engine.daemon.api.inspect_network(network_name)["Internal"]
+    assert {mount["Type"] for mount in container["Mounts"]} == {"volume"}
 
 
 @pytest.fixture
