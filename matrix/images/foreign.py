@@ -15,7 +15,7 @@ from matrix.paths import CONTAINERS
 
 def tools_layer(side: Architecture) -> Layer:
     compilers = [f"{name}-{side.triple}" for name in ("gcc", "g++", "gfortran")]
-    return apt_layer(DebianPart(f"{side.name}-tools", ("qemu-user", *compilers)))
+    return apt_layer(DebianPart(f"{side.name}-tools", ("qemu-user", "gdb-multiarch", *compilers)))
 
 
 def packages_layer(name: str, side: Architecture, packages: Sequence[str]) -> Layer:
