@@ -50,6 +50,7 @@ def _extract(wheel: Path, folder: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for entry in archive.infolist():
             entry.filename = re.sub(r"^[^/]+\.data/data/(?=.)", "", entry.filename)
+            entry.filename = re.sub(r"^[^/]+\.data/scripts/", "bin/", entry.filename)
             path = Path(archive.extract(entry, folder))
             if entry.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
