@@ -1,12 +1,14 @@
 /* Starts one rank (or the launcher) and records how it ended and what it printed.
  *
- *     watch RECORDS [NAME]
+ *     watch RECORDS [NAME [PID]]
  *
- * NAME defaults to the rank number that the launcher put in the environment. In RECORDS:
+ * NAME defaults to the rank number that the launcher put in the environment. With PID it only
+ * traces a rank that runs already. In RECORDS:
  *
- *   NAME.command  read: NUL-ended strings. The bytes of output to keep, the number of
- *                 variables, each VARIABLE=VALUE, then the command.
- *   NAME.events   written: lines of "TIME started|told|exit|signal NUMBER".
+ *   NAME.command  read: NUL-ended strings. The bytes of output to keep, what to do about a crash
+ *                 (trace, core or nothing), the number of variables, each VARIABLE=VALUE, then
+ *                 the command.
+ *   NAME.events   written: lines of "TIME started|told|exit|signal NUMBER", and tracer.h's.
  *   NAME.out0-2   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
  *                 the output; out1 and out2 take turns at holding its end.
  *
@@ -61,6 +63,15 @@ static void give_up(const char *what)
     note("unstarted", cause);
     _exit(125);
 }
+
+static void close_files_but(int one, int other)
+{
+    for (int fd = 0; fd < 4096; fd++)
+        if (fd != one && fd != other)
+            close(fd);
+}
+
+#include "tracer.h"
 
 static int open_record(const char *suffix, int flags)
 {
@@ -117,9 +128,7 @@ static void keep_output(int reader, long keep)
     long offset = 0, held = 0;
     ssize_t length;
     /* The launcher waits for its pipes and sockets to close. */
-    for (int fd = 0; fd < 4096; fd++)
-        if (fd != reader && fd != events)
-            close(fd);
+    close_files_but(reader, events);
     int turn = 0, out = open_record(suffixes[turn], O_WRONLY | O_CREAT | O_TRUNC);
     while ((length = read(reader, chunk, sizeof chunk)) > 0) {
         if (held >= keep) {
@@ -136,14 +145,27 @@ static void keep_output(int reader, long keep)
     }
 }
 
+static void prepare_for_a_crash(const char *how)
+{
+    struct rlimit core;
+    if (!strcmp(how, "trace"))
+        have_myself_traced();
+    if (!strcmp(how, "core") && !getrlimit(RLIMIT_CORE, &core)) {
+        core.rlim_cur = core.rlim_max;
+        setrlimit(RLIMIT_CORE, &core);
+    }
+}
+
 static void become_program(char **words, int writer, pid_t group, const sigset_t *mask)
 {
+    const char *on_crash = *words++;
     int variables = atoi(words[0]);
     char **command = words + 1 + variables;
     shared->program = getpid();
     setpgid(0, group);
     /* Where Yama lets only ancestors in, peers could not read this rank's memory. */
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    prepare_for_a_crash(on_crash);
     sigprocmask(SIG_SETMASK, mask, NULL);
     for (int i = 1; i <= variables; i++)
         putenv(words[i]);
@@ -257,6 +279,8 @@ int main(int argc, char **argv)
     records = argv[1];
     name = argc > 2 ? argv[2] : rank_from_launcher();
     events = open_record("events", O_WRONLY | O_CREAT | O_APPEND);
+    if (argc > 3)
+        become_tracer(atoi(argv[3]));
     char **words = read_command();
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)

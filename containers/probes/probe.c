@@ -7,7 +7,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#ifdef OPEN_MPI
+/* A component's name follows the name of its kind, which has 32 bytes, and three numbers. */
+static const char *component_name(const void *holder, size_t size, const char *of_kind)
+{
+    char kind[32] = "";
+    const char *found = memmem(holder, size, strcpy(kind, of_kind), sizeof kind);
+    return found ? found + sizeof kind + 3 * sizeof(int) : "unknown";
+}
+#endif
+
 #include "storage.h"
+#include "transport.h"
 
 #ifdef __clang__
 #define COMPILER __VERSION__
@@ -67,6 +78,36 @@ static void report_folder(int rank)
     printf("fact shared_folder=%s\n", access("made-by-rank-0", F_OK) ? "no" : "yes");
 }
 
+static unsigned long long birth(void)
+{
+    unsigned long long ticks = 0;
+    FILE *about = fopen("/proc/self/stat", "r");
+    for (int field = 1; field < 22; field++)
+        fscanf(about, "%*s");
+    fscanf(about, "%llu", &ticks);
+    fclose(about);
+    return ticks;
+}
+
+/* The rest of the probe then runs in the restored job. */
+static void report_restore(void)
+{
+    unsigned long long before = birth();
+    MPI_Barrier(MPI_COMM_WORLD);
+    puts("ready for the checkpoint");
+    for (int waited = 0; waited < 1000 && birth() == before; waited++)
+        usleep(10000);
+    printf("fact new_process=%s\n", birth() == before ? "no" : "yes");
+}
+
+static int asked(const char *what, char **arguments)
+{
+    while (*++arguments)
+        if (!strcmp(*arguments, what))
+            return 1;
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     int rank, size, one = 1;
@@ -75,16 +116,18 @@ int main(int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     printf("fact rank=%d\nfact size=%d\nfact compiler=%s\n", rank, size, COMPILER);
     printf("fact byte_order=%s\n", *(volatile char *)&one ? "little" : "big");
+    if (asked("checkpoint", argv))
+        report_restore();
     report_library();
     report_node();
     report_folder(rank);
     report_mount();
-    for (int i = 1; i < argc; i++) {
-        if (!strcmp(argv[i], "storage"))
-            report_locks(rank, size);
-        if (!strcmp(argv[i], "io"))
-            report_io(rank);
-    }
+    if (asked("storage", argv))
+        report_locks(rank, size);
+    if (asked("io", argv))
+        report_io(rank);
+    if (asked("transport", argv))
+        report_transport(rank, size);
     MPI_Finalize();
     return 0;
 }

@@ -57,10 +57,7 @@ static void report_locks(int rank, int size)
 /* No call tells Open MPI's choice, but a file's handle holds a copy of the chosen component. */
 static const char *io_component(MPI_File file)
 {
-    /* The name follows the name of its kind, which has 32 bytes, and three version numbers. */
-    static const char kind[32] = "io";
-    const char *found = memmem(file, malloc_usable_size(file), kind, sizeof kind);
-    return found ? found + sizeof kind + 3 * sizeof(int) : "unknown";
+    return component_name(file, malloc_usable_size(file), "io");
 }
 #else
 static const char *io_component(MPI_File file)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from matrix.environments import ENVIRONMENTS
+from matrix.environments.checkpoint import CHECKPOINT_ON, checked_checkpoint_text
 from matrix.environments.endian import BYTE_ORDERS, ROOT
 from matrix.environments.nfs import MOUNT, checked_mount_options
 from matrix.errors import unknown
 from matrix.model.reproducer import VARIANT
 from matrix.mpi.family import IO, IO_COMPONENTS
+from matrix.mpi.transport import TRANSPORT, TRANSPORTS
 
 
 def known_name(kind: str, name: str, known: Iterable[str]) -> str:
@@ -28,6 +30,8 @@ _SETTINGS: dict[str, Callable[[str], str]] = {
     IO: lambda value: known_name("I/O component", value, IO_COMPONENTS),
     ROOT: lambda value: known_name("byte order", value, BYTE_ORDERS),
     MOUNT: checked_mount_options,
+    TRANSPORT: lambda value: known_name(TRANSPORT, value, TRANSPORTS),
+    CHECKPOINT_ON: checked_checkpoint_text,
 }
 
 
@@ -38,7 +42,8 @@ def checked_settings(
     settings: dict[str, tuple[str, ...]] = {}
     for written, texts in given.items():
         key = known_name("setting", written, _SETTINGS)
-        values = [value for text in texts for value in (text.split(",") if split else [text])]
+        parted = split and key != CHECKPOINT_ON
+        values = [value for text in texts for value in (text.split(",") if parted else [text])]
         settings[key] = (*settings.get(key, ()), *map(_SETTINGS[key], values))
     return settings
 

@@ -24,6 +24,7 @@ def command(cell: str, results: Path) -> None:
         "stale": "the source has been edited since this ran" * result.stale,
         "verdict": f"{result.rate}, after {run.seconds:g} s" if run.seconds else result.rate,
         "reason": result.reason,
+        "warning": "\n".join(result.warnings),
         "expected": ": ".join(filter(None, [" or ".join(result.allowed), result.expected_reason])),
         "upstream": result.source.upstream,
         "source": str(results / result.source.copy),

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,9 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults, send
 from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
-from matrix.errors import BrokenError
+from matrix.errors import BrokenError, UnavailableError
 from matrix.model.host import Host, Site
+from matrix.runner.job import USER
 from matrix.runner.limits import MAX_PROCESSES
 
 __all__ = ["DockerEngine", "NoDaemonError"]
@@ -21,6 +23,7 @@ __all__ = ["DockerEngine", "NoDaemonError"]
 TOOLS = "/opt/mpi-matrix"
 WORK = "/work"
 _START = ["python3", "-I", "-S", f"{TOOLS}/runner/start.py"]
+_REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -46,8 +49,10 @@ class DockerEngine(Engine):
         try:
             with daemon_faults("starting a container"):
                 session.start(site)
-        except BaseException:
+        except BaseException as error:
             session.close()
+            if site.checkpoints and _REFUSED.search(str(error)):
+                raise UnavailableError(f"this host will not let CRIU run: {error}") from error
             raise
         return session
 
@@ -90,7 +95,8 @@ class _DockerSession(Session):
             "memswap_limit": site.container_memory,
             "shm_size": site.memory,
             "pids_limit": MAX_PROCESSES,
-            "ulimits": [Ulimit(name="core", soft=0, hard=0)],
+            # An emulated rank raises this: its stack comes from the core that qemu writes.
+            "ulimits": [Ulimit(name="core", soft=0, hard=site.memory)],
             "network_mode": self._network or "none",
             # A look-up of an unknown name stays inside and gets no answer, so it must give up soon.
             "dns": ["127.0.0.1"],
@@ -98,12 +104,19 @@ class _DockerSession(Session):
             # A second address, for a job that has two daemons in one container.
             "extra_hosts": {"localhost2": "127.0.0.2"},
         }
+        if privileges := site.checkpoints:
+            needs["cap_add"] = list(privileges.capabilities)
+            needs["security_opt"] += privileges.security
+            needs["sysctls"] = privileges.sysctls
+            needs["tmpfs"]["/run"] = "mode=755"
+            options["volumes"].append("/checkpoint")
         if self._network:
             api = self._daemon.api
             endpoint = {self._network: api.create_endpoint_config(aliases=[name])}
             options["networking_config"] = api.create_networking_config(endpoint)
+        user = "root" if site.checkpoints else USER
         container, link = self._daemon.start(
-            site.image, command, needs, user="mpi", hostname=name, **options
+            site.image, command, needs, user=user, hostname=name, **options
         )
         self._containers.append(container)
         self._links.append(link)

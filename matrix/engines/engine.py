@@ -11,7 +11,14 @@ from matrix.model.host import Host, Site
 from matrix.paths import CONTAINERS, PACKAGE
 from matrix.runner.job import Cluster, Guests
 
-_SCRIPTS = ("node-shell", "foreign-shell", "lam-launch", "run-cell")
+_SCRIPTS = (
+    "checkpoint-service",
+    "foreign-shell",
+    "lam-launch",
+    "mpich-inventory",
+    "node-shell",
+    "run-cell",
+)
 
 
 class Session(ABC):
@@ -64,6 +71,8 @@ class Engine(ABC):
 
 def cluster_of(site: Site) -> Cluster:
     cluster = Cluster(peers=list(site.hosts[1:]), memory=site.memory)
+    if site.checkpoints:
+        cluster["checkpoints"] = True
     if guests := site.guests:
         cluster["guests"] = Guests(
             server=guests.server, serve=[*guests.serve], mount=[*guests.mount]

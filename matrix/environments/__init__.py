@@ -1,5 +1,6 @@
 """What surrounds the ranks, and its proof: one file each."""
 
+from matrix.environments.checkpoint import Checkpointed
 from matrix.environments.endian import BigEndian, MixedEndian
 from matrix.environments.environment import Environment
 from matrix.environments.glusterfs import GlusterFs
@@ -7,6 +8,5 @@ from matrix.environments.nfs import NFS
 from matrix.environments.single import Single
 from matrix.environments.two_node import TwoNode
 
-ENVIRONMENTS: dict[str, Environment] = {
-    each.name: each for each in (Single(), TwoNode(), *NFS, GlusterFs(), BigEndian(), MixedEndian())
-}
+_ALL = (Single(), TwoNode(), *NFS, GlusterFs(), BigEndian(), MixedEndian(), Checkpointed())
+ENVIRONMENTS: dict[str, Environment] = {each.name: each for each in _ALL}

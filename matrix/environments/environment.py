@@ -4,7 +4,8 @@ from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture, Sides
 from matrix.model.cell import Cell
 from matrix.model.host import DebianPart, Host, Site
-from matrix.runner.job import Claim
+from matrix.mpi.transport import TRANSPORT
+from matrix.runner.job import Checkpoint, Claim
 
 
 class Environment(ABC):
@@ -31,6 +32,13 @@ class Environment(ABC):
             raise UnavailableError(obstacle)
         if cell.ranks < len(self.nodes):
             raise UnavailableError(f"{self.name} needs at least {len(self.nodes)} ranks")
+        if transport := cell.settings.get(TRANSPORT):
+            if cell.ranks < 2:
+                raise UnavailableError("a transport needs at least 2 ranks")
+            if transport == "shm" and self.nodes[1:]:
+                raise UnavailableError("shared memory does not reach a second node")
+            if self.foreign:
+                raise UnavailableError("under qemu, the transport in use cannot be proved")
 
     def node_numbers(self, ranks: int) -> list[int]:
         """Each rank's node. Ranks are dealt in blocks, the lower half to the first node."""
@@ -46,6 +54,13 @@ class Environment(ABC):
     def site(self, cell: Cell, plain: Site) -> Site:
         """Add this environment's needs to a plain site."""
         return plain
+
+    def variables(self, cell: Cell) -> dict[str, str]:
+        """What the ranks need here."""
+        return {}
+
+    def checkpoint(self, cell: Cell) -> Checkpoint | None:
+        return None
 
     @abstractmethod
     def claims(self, cell: Cell) -> list[Claim]:

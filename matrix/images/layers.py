@@ -15,6 +15,7 @@ from matrix.images.toolchain import DEFAULT_BASE, Platform
 from matrix.images.workshop import Workshop, layer_script
 from matrix.model.digest import digest
 from matrix.model.host import DebianPart
+from matrix.paths import CONTAINERS
 
 REPOSITORY = "mpi-matrix"
 # Called with what is being made and the latest word on it.
@@ -39,6 +40,10 @@ class Layer:
 
 
 def apt_layer(part: DebianPart) -> Layer:
+    if not part.packages:
+        helpers = {name: (CONTAINERS / "helpers" / name).read_bytes() for name in part.helpers}
+        return script_layer(part.name, part.script, [], helpers)
+
     def fill(workshop: Workshop) -> None:
         workshop.run("apt.sh", *part.packages)
         if part.script:

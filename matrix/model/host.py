@@ -50,6 +50,16 @@ class DebianPart:
     name: str
     packages: tuple[str, ...]
     script: str = ""
+    helpers: tuple[str, ...] = ()  # files of `containers/helpers` that the script is lent
+
+
+@dataclass(frozen=True)
+class Privileges:
+    """What a container that starts as root needs beyond the usual."""
+
+    capabilities: tuple[str, ...]
+    security: tuple[str, ...]
+    sysctls: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,7 @@ class Site:
     hosts: tuple[str, ...] = ("node0",)
     user_environment: bool = False  # the user's own install may need their variables
     guests: Guests | None = None
+    checkpoints: Privileges | None = None
 
     @property
     def container_memory(self) -> int:

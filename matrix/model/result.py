@@ -68,6 +68,7 @@ class Result:
     provenance: Provenance = field(default_factory=Provenance)
     finished: str = ""
     stale: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def as_expected(self) -> bool:

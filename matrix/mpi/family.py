@@ -9,6 +9,7 @@ from matrix.model.architecture import Architecture, Sides
 from matrix.model.build import Build
 from matrix.model.host import Toolchain
 from matrix.model.reproducer import Language
+from matrix.mpi.transport import OVER_TCP, TRANSPORT, TRANSPORTS
 from matrix.runner.job import TOOLS_FOLDER, Claim
 
 NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
@@ -25,6 +26,10 @@ class Spelling:
     variables: dict[str, str] = field(default_factory=dict)
     claims: list[Claim] = field(default_factory=list)
     probe_arguments: list[str] = field(default_factory=list)
+
+
+def lacking(build: Build, transport: str) -> UnavailableError:
+    return UnavailableError(f"{build.id} has no transport through {TRANSPORTS[transport]}")
 
 
 class Family(ABC):
@@ -73,16 +78,35 @@ class Family(ABC):
     def download_address(self, version: str) -> str:
         raise NotImplementedError
 
-    def spell(self, build: Build, settings: Mapping[str, str]) -> Spelling:
+    def spell(self, build: Build, settings: Mapping[str, str], nodes: int) -> Spelling:
         """Raises UnavailableError for a value that the build is known not to have."""
         spelling = Spelling()
+        if transport := settings.get(TRANSPORT):
+            spelling = self.spell_transport(build, transport, nodes)
+            spelling.probe_arguments.append(TRANSPORT)
         if component := settings.get(IO):
             spelling.variables |= self.io_variables(build, component)
-            lacking = {"none": f"{build.id} has no {component.upper()} that can open a file here"}
+            absent = {"none": f"{build.id} has no {component.upper()} that can open a file here"}
             says = f"MPI-IO goes through {component.upper()}"
-            spelling.claims.append(Claim(says=says, fact="io", match=[component], skip=lacking))
+            spelling.claims.append(Claim(says=says, fact="io", match=[component], skip=absent))
             spelling.probe_arguments.append("io")
         return spelling
+
+    def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
+        if transport != "tcp":
+            raise lacking(build, transport)
+        return Spelling(claims=[OVER_TCP])
+
+    def inventory_command(self, prefix: str) -> list[str]:
+        """What prints the build's components and parameters, if anything does."""
+        return []
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return True
+
+    def knows(self, parameter: str, inventory: str) -> bool | None:
+        """Of a variable in Open MPI's or MPICH's form. None if the build does not say."""
+        return False
 
     def io_variables(self, build: Build, component: str) -> dict[str, str]:
         if component != "romio":

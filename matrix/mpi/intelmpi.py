@@ -2,8 +2,9 @@ import re
 
 from matrix.model.build import Build
 from matrix.model.host import Toolchain
-from matrix.mpi.family import NODE_SHELL
+from matrix.mpi.family import NODE_SHELL, Spelling, lacking
 from matrix.mpi.mpich import Mpich
+from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP
 
 
 class IntelMpi(Mpich):
@@ -25,6 +26,17 @@ class IntelMpi(Mpich):
             "FI_PROVIDER_PATH": f"{prefix}/lib",
         }
         return super().variables(build, prefix, toolchain) | own
+
+    def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
+        if transport == "ucx":
+            raise lacking(build, transport)
+        if transport == "shm":
+            return Spelling({"I_MPI_FABRICS": "shm"}, [OFF_THE_NETWORK])
+        # Its one way to TCP is libfabric.
+        return Spelling({"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp"}, [OVER_TCP])
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return True
 
     def library_pattern(self, build: Build) -> str:
         # The library leaves out the third number.

@@ -6,7 +6,15 @@ from typing import ClassVar
 from matrix.model.architecture import Sides
 from matrix.model.build import Build, Conda, release_of
 from matrix.model.host import Toolchain
-from matrix.mpi.family import NODE_SHELL, Family
+from matrix.mpi.family import NODE_SHELL, Family, Spelling
+from matrix.mpi.transport import (
+    EACH_RANK_APART,
+    OFF_THE_NETWORK,
+    OVER_TCP,
+    RANKS_TOGETHER,
+    through,
+)
+from matrix.runner.job import TOOLS_FOLDER
 
 
 class Mpich(Family):
@@ -55,6 +63,29 @@ class Mpich(Family):
         # An older Docker's defaults forbid the system call that these copy large messages with.
         copies_directly = build.release >= self.cross_memory_since
         return {"MPIEXEC_BY_HAND": "-genv MPIR_CVAR_CH4_CMA_ENABLE 0"} if copies_directly else {}
+
+    def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
+        if transport == "shm":
+            return Spelling({"MPIR_CVAR_NOLOCAL": "0"}, [RANKS_TOGETHER, OFF_THE_NETWORK])
+        # Each rank then counts as a node, and so uses the network module, whichever that is.
+        variables = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp"}
+        if transport == "tcp":
+            return Spelling(variables | {"UCX_TLS": "tcp,self"}, [OVER_TCP])
+        # A build that has both modules uses libfabric exactly when it does not use UCX.
+        layer = through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")
+        return Spelling(variables | {"MPIR_CVAR_CH4_NETMOD": transport}, [EACH_RANK_APART, layer])
+
+    def inventory_command(self, prefix: str) -> list[str]:
+        return [f"{TOOLS_FOLDER}/mpich-inventory", prefix]
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        module = re.search(rf"Device\s*:\s*ch4:.*{transport}", inventory)
+        return transport in ("shm", "tcp") or bool(module)
+
+    def knows(self, parameter: str, inventory: str) -> bool | None:
+        if parameter.startswith("OMPI_"):
+            return False
+        return parameter in inventory.split() if "MPIR_CVAR_" in inventory else None
 
     def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
         command = [f"{prefix}/bin/mpiexec"]

@@ -3,8 +3,10 @@ from collections.abc import Sequence
 
 from matrix.model.architecture import Architecture, Sides
 from matrix.model.build import Build, release_of
-from matrix.mpi.family import NODE_SHELL, Family
+from matrix.mpi.family import NODE_SHELL, Family, Spelling
+from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, through
 
+_PARAMETER = "OMPI_MCA_"
 _ROMIO_NAMES = (((5,), "romio341"), ((4,), "romio321"), ((2,), "romio314"), ((0,), "romio"))
 
 
@@ -44,6 +46,35 @@ class OpenMpi(Family):
         romio = next(name for since, name in _ROMIO_NAMES if build.release >= since)
         return {"OMPI_MCA_io": romio if component == "romio" else component}
 
+    def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
+        own = through("Open MPI's own layer, ob1", "ob1")
+        shared = "vader" if (1, 8) <= build.release < (5,) else "sm"
+        tcp = {"pml": "ob1", "btl": "self,tcp"} | (_loopback(build) if nodes == 1 else {})
+        # Left alone, it takes UCX and libfabric for fast hardware only.
+        ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+        ofi = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp,tcp;ofi_rxm"}
+        parameters, claims = {
+            "shm": ({"pml": "ob1", "btl": f"self,{shared}"}, [own, OFF_THE_NETWORK]),
+            "tcp": (tcp, [own, OVER_TCP]),
+            "ucx": (ucx, [through("UCX", "ucx")]),
+            "ofi": (ofi, [through("libfabric", "ofi")]),
+        }[transport]
+        return Spelling({_PARAMETER + name: value for name, value in parameters.items()}, claims)
+
+    def inventory_command(self, prefix: str) -> list[str]:
+        return [f"{prefix}/bin/ompi_info", "--all", "--internal", "--parsable"]
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return {"ucx": "mca:pml:ucx:", "ofi": "mca:mtl:ofi:"}.get(transport, "") in inventory
+
+    def knows(self, parameter: str, inventory: str) -> bool | None:
+        if not parameter.startswith(_PARAMETER):
+            return False
+        if not inventory:
+            return None
+        name = re.escape(parameter.removeprefix(_PARAMETER))
+        return bool(re.search(rf":param:{name}:|:name:{name}$", inventory, re.MULTILINE))
+
     def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
         prrte = build.release >= (5,)
         # Its ranks and its launcher must have one byte order, if they can.
@@ -66,7 +97,8 @@ class OpenMpi(Family):
         if len(set(sides)) > 1:
             # All else goes through shared memory, which holds one byte order.
             command = ["env", "PMIX_MCA_gds=hash", "PMIX_MCA_psec=none", *command]
-            command += ["--mca", "btl", "tcp,self"]
+            for name, value in ({"btl": "tcp,self"} | _loopback(build)).items():
+                command += ["--mca", name, value]
         return [*command, "-n", str(len(hosts))]
 
     def variables_for_side(self, side: Architecture | None, sides: Sides) -> dict[str, str]:
@@ -80,3 +112,9 @@ class OpenMpi(Family):
         name = version if release >= (1, 10) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
         series = f"https://download.open-mpi.org/release/open-mpi/v{major}.{minor}"
         return f"{series}/openmpi-{name}.tar.bz2"
+
+
+def _loopback(build: Build) -> dict[str, str]:
+    """It leaves loopback out, which may be a node's only interface."""
+    early = {"btl_tcp_if_exclude": "none"} if build.release < (1, 7) else {}
+    return {"btl_tcp_if_include": "lo"} | early

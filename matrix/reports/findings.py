@@ -44,6 +44,15 @@ def findings(results: Iterable[Result]) -> list[Finding]:
     return sorted(found, key=lambda f: (not f.example.as_expected, f.example.verdict != "skip"))
 
 
+def warnings(results: Iterable[Result]) -> dict[str, list[Result]]:
+    """Each warning, with the cells that it is about."""
+    found: dict[str, list[Result]] = {}
+    for result in in_grid_order(results):
+        for warning in result.warnings:
+            found.setdefault(warning, []).append(result)
+    return found
+
+
 def rerun_command(result: Result, reproducer: str, extra: Iterable[str] = ()) -> str:
     """`reproducer` is how the reader names it, and `extra` the options of the run as a whole."""
     build, options = result.build, result.options

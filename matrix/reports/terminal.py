@@ -9,7 +9,7 @@ from rich.text import Text
 
 from matrix.model.result import Result
 from matrix.model.verdict import Verdict
-from matrix.reports.findings import Finding, findings
+from matrix.reports.findings import Finding, findings, warnings
 from matrix.reports.layout import Panel, legend, mark_of, panels, plural, tally
 from matrix.runner.text import printable
 
@@ -47,6 +47,9 @@ def render(results: list[Result], width: int, rerun: Callable[[Result], str]) ->
         yield from _panel(panel, width)
     if key := legend(results):
         yield from (Text(key, "dim"), Text())
+    for warning, cells in warnings(results).items():
+        said = textwrap.wrap(one_line(f"warning: {warning}"), width, subsequent_indent="    ")
+        yield from (*(Text(line, "yellow") for line in said), _first_of(cells), Text())
     for finding in findings(results):
         yield from _finding(finding, width, rerun)
     yield Text(tally(results), "bold")
@@ -112,6 +115,11 @@ def _wrapped(label: str) -> list[str]:
     return textwrap.wrap(label, _HEADING_WIDTH)
 
 
+def _first_of(results: list[Result]) -> Text:
+    more = f" and {plural(len(results) - 1, 'more cell')}" * (len(results) > 1)
+    return Text(f"  {one_line(results[0].id)}{more}", "dim")
+
+
 def _finding(finding: Finding, width: int, rerun: Callable[[Result], str]) -> Iterator[Text]:
     example, results = finding.example, finding.results
     said = f"{finding.heading}: {example.reason}" if example.reason else finding.heading
@@ -120,8 +128,7 @@ def _finding(finding: Finding, width: int, rerun: Callable[[Result], str]) -> It
     heading.stylize(style_of(example), 0, len(example.verdict))
     yield from (heading, *map(Text, rest))
     if example.verdict is Verdict.SKIP:
-        more = f" and {plural(len(results) - 1, 'more cell')}" * (len(results) > 1)
-        yield from (Text(f"  {one_line(example.id)}{more}", "dim"), Text())
+        yield from (_first_of(results), Text())
         return
     if example.expected_reason and example.verdict is not Verdict.BROKEN:
         known = one_line(f"known: {example.expected_reason}")

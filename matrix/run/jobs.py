@@ -11,8 +11,9 @@ from matrix.model.digest import digest
 from matrix.model.host import GIB, Host, Installation, Site
 from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
+from matrix.mpi.family import Spelling
 from matrix.run.programs import Programs
-from matrix.runner.job import Job, Probe, Signs
+from matrix.runner.job import Checkpoint, Job, Probe, Signs, StackTools
 
 _USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
 _ABORT = re.compile(rb"(_|::|\.)abort\b", re.IGNORECASE)
@@ -38,7 +39,7 @@ class Plan:
 def check(cell: Cell, host: Host) -> None:
     """Raise UnavailableError for a cell that we know, before building anything, cannot run."""
     ENVIRONMENTS[cell.environment].check(cell, host)
-    FAMILIES[cell.build.family].spell(cell.build, cell.settings)
+    _spelling(cell)
     if cell.language not in cell.build.languages:
         raise UnavailableError(f"{cell.build.id} has no support for {cell.language}")
     uses_module = cell.language is Language.FORTRAN and _USES_MODULE.search(
@@ -59,8 +60,8 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     site = environment.site(cell, Site(installation.image, memory, user_environment=own))
     hosts = [environment.nodes[node] for node in environment.node_numbers(cell.ranks)]
     sides = environment.sides(cell)
-    programs = Programs(cell, installation, family.spell(cell.build, cell.settings), sides)
-    python = cell.language is Language.PYTHON
+    programs = Programs(cell, installation, _spelling(cell), sides)
+    python, toolchain = cell.language is Language.PYTHON, installation.toolchain
     launcher = family.launcher(cell.build, installation.prefix, hosts, sides)
     side_numbers = [programs.distinct_sides.index(side) for side in sides]
     surroundings = [installation.key, host.identity, host.kernel, asdict(site), launcher]
@@ -76,7 +77,9 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
         ranks=cell.ranks,
         nodes=environment.node_numbers(cell.ranks),
         launcher=launcher,
-        stack_tool="" if any(sides) else installation.toolchain.stack_tool,
+        stack_tools=StackTools(
+            native=toolchain.stack_tool, python=f"{toolchain.python_packages}/bin/py-spy" * python
+        ),
         environment=installation.variables,
         path=[f"{installation.prefix}/bin"],
         timeout=cell.options.timeout or cell.timeout * environment.slowdown,
@@ -90,4 +93,14 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
         require=list(cell.reproducer.require),
         forbid=list(cell.reproducer.forbid),
     )
+    if checkpoint := environment.checkpoint(cell):
+        job["checkpoint"] = checkpoint
+        job["probes"][0]["checkpoint"] = Checkpoint(after="ready for the checkpoint")
     return Plan(cell, installation, site, job)
+
+
+def _spelling(cell: Cell) -> Spelling:
+    environment = ENVIRONMENTS[cell.environment]
+    spelling = FAMILIES[cell.build.family].spell(cell.build, cell.settings, len(environment.nodes))
+    spelling.variables = environment.variables(cell) | spelling.variables
+    return spelling

@@ -1,4 +1,4 @@
-"""What is remembered between cells and between commands: compiled programs, and proofs."""
+"""What is remembered between cells and between commands: programs, proofs and inventories."""
 
 import base64
 import contextlib
@@ -13,6 +13,7 @@ from matrix.runner.job import Facts, Job, Report
 class Memory:
     def __init__(self) -> None:
         self._proofs: dict[str, Facts] = {}
+        self._inventories: dict[str, str] = {}
 
     def shorten(self, job: Job) -> Job:
         """The job without the proofs and the compiling that have been done before."""
@@ -39,6 +40,21 @@ class Memory:
             with contextlib.suppress(OSError, ValueError):
                 self._proofs[key] = json.loads(_proof(key).read_bytes())
         return self._proofs.get(key)
+
+    def learn_inventory(self, key: str, text: str) -> None:
+        self._inventories[key] = text
+        with contextlib.suppress(OSError):
+            write_atomically(_inventory(key), text.encode())
+
+    def inventory(self, key: str) -> str:
+        if key not in self._inventories:
+            with contextlib.suppress(OSError):
+                self._inventories[key] = _inventory(key).read_text("utf-8")
+        return self._inventories.get(key, "")
+
+
+def _inventory(key: str) -> Path:
+    return paths.cache("proofs", f"{key}.txt")
 
 
 def _binary(key: str) -> Path:

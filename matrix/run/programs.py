@@ -20,6 +20,7 @@ from matrix.mpi.family import Family, Spelling
 from matrix.paths import CONTAINERS
 from matrix.runner.job import BINARY, PROGRAM_FOLDER, Claim, Program
 
+_C_PROBE = ["probe.c", "storage.h", "transport.h"]
 _PROBES = {Language.CXX: "probe.cpp", Language.FORTRAN: "probe.F90", Language.PYTHON: "probe.py"}
 # The user's other variables stay out of a probe: one of them may be what breaks the MPI.
 _CHANGES_WHAT_IS_PROVED = re.compile(r"LD_\w+|MPI4PY_\w+|OMPI_MCA_io")
@@ -52,7 +53,8 @@ class Programs:
     def watcher(self) -> Program:
         compiler = self.installation.toolchain.cc or f"{self.installation.prefix}/bin/mpicc"
         command = [compiler, "-O", "watch.c", "-o", BINARY]
-        return self._of({"watch.c": _ours("helpers/watch.c")}, command, [], {})
+        files = {name: _ours(f"helpers/{name}") for name in ("watch.c", "tracer.h")}
+        return self._of(files, command, [], {})
 
     def probes(self, environment: Environment) -> list[tuple[list[Program], list[Claim]]]:
         """The C probe proves the environment, and a second one the cell's own language."""
@@ -63,7 +65,7 @@ class Programs:
         library = Claim(says=f"the library is {cell.build.id}", fact="library", match=[pattern])
         claims = [size, library, *self._place(), *environment.claims(cell), *self.spelling.claims]
         arguments = sorted({*environment.probe_arguments, *self.spelling.probe_arguments})
-        probes = [(self._probe(Language.C, ["probe.c", "storage.h"], arguments), claims)]
+        probes = [(self._probe(Language.C, _C_PROBE, arguments), claims)]
         if cell.language in _PROBES:
             claims = [size, library] if cell.language is Language.PYTHON else [size]
             probes.append((self._probe(cell.language, [_PROBES[cell.language]], []), claims))
@@ -80,6 +82,7 @@ class Programs:
         flags = ["-DUSE_MODULE"] * (
             language is Language.FORTRAN and "mpi" in self.cell.build.fortran
         )
+        flags += ["-ldl"] * (language is Language.C)
         files = {name: _ours(f"probes/{name}") for name in names}
         spelled = self.spelling.variables if language is Language.C else {}
         variables = spelled | {
@@ -106,6 +109,11 @@ class Programs:
                 program = self._compiled(side, language, files, [source, *flags])
             program["start"] = [*([side.qemu] if side else []), *program["start"], *args]
             program["variables"] |= self._family.variables_for_side(side, self.sides) | variables
+            if side:
+                program["on_crash"] = "core"
+            elif not any(flag.startswith("-fsanitize") for flag in flags):
+                # A sanitizer traces the program itself, and prints stacks of its own.
+                program["on_crash"] = "trace"
             programs.append(program)
         return programs
 
@@ -156,6 +164,7 @@ class Programs:
             compile=command,
             start=start,
             variables=variables,
+            on_crash="nothing",
         )
 
 

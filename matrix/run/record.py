@@ -48,6 +48,7 @@ def record(outcome: Outcome, host: Host, folder: ResultsWriter) -> Result:
         repeat=cell.repeat,
         provenance=_provenance(outcome.plan, outcome.facts, host, folder),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        warnings=tuple(outcome.warnings),
     )
     folder.add(result)
     return result

@@ -8,9 +8,11 @@ from matrix.environments import ENVIRONMENTS
 from matrix.errors import BrokenError, UnavailableError
 from matrix.images.installer import Installer
 from matrix.model.cell import Cell
+from matrix.model.digest import digest
 from matrix.model.host import Installation, Site
 from matrix.model.verdict import Verdict
-from matrix.run import jobs
+from matrix.mpi import FAMILIES
+from matrix.run import inventory, jobs
 from matrix.run.gate import Gate
 from matrix.run.jobs import Plan
 from matrix.run.memory import Memory
@@ -35,6 +37,7 @@ class Outcome:
     attempts: list[Attempt] = field(default_factory=list)
     plan: Plan | None = None
     facts: dict[str, str] = field(default_factory=dict)  # the last rank's, if every proof held
+    warnings: list[str] = field(default_factory=list)
 
 
 class Shared:
@@ -70,6 +73,8 @@ class Worker:
         try:
             jobs.check(cell, shared.engine.host)
             outcome.plan = plan = jobs.plan(cell, shared.installation(cell), shared.engine.host)
+            inventory.check_transport(cell, lambda: self._inventory(plan))
+            outcome.warnings = inventory.warnings_for(cell, lambda: self._inventory(plan))
             while len(outcome.attempts) < cell.repeat and not shared.stopping.is_set():
                 outcome.attempts.append(attempt := self._attempt(plan))
                 if attempt.verdict in (Verdict.NOBUILD, Verdict.SKIP, Verdict.BROKEN):
@@ -117,12 +122,24 @@ class Worker:
             shared.failed_proofs[report["failed_probe"]] = attempt
         return attempt
 
-    def _ask(self, plan: Plan) -> Report:
+    def _inventory(self, plan: Plan) -> str:
+        memory, installed = self._shared.memory, plan.installation
+        command = FAMILIES[plan.cell.build.family].inventory_command(installed.prefix)
+        key = digest(installed.key, command)
+        if command and not memory.inventory(key):
+            reply = self._session(plan).ask({"inventory": command, "job": plan.job}, 300)
+            memory.learn_inventory(key, reply["text"])
+        return memory.inventory(key)
+
+    def _session(self, plan: Plan) -> Session:
         if self._warm is None or self._warm[0] != plan.site:
             self.cool()
             self._warm = (plan.site, self._shared.engine.open(plan.site))
+        return self._warm[1]
+
+    def _ask(self, plan: Plan) -> Report:
         request = {"run": self._shared.memory.shorten(plan.job)}
-        reply = self._warm[1].ask(request, plan.job["timeout"] + _RUNNER_PATIENCE)
+        reply = self._session(plan).ask(request, plan.job["timeout"] + _RUNNER_PATIENCE)
         report: Report = reply["report"]
         self._shared.memory.learn(report)
         if not reply["reusable"]:

@@ -4,6 +4,7 @@ import errno
 from pathlib import Path
 
 from . import proof
+from .checkpoint_cluster import CheckpointNodes
 from .cluster import Nodes
 from .compile import CompileError, build
 from .guest_cluster import GuestNodes
@@ -11,11 +12,14 @@ from .job import Cluster, Job, Probe, Program, Report, SetupError, UnavailableEr
 from .judge import describe_ending, judge
 from .launch import Launch, environment_of, launch
 from .limits import OUT_OF_MEMORY
+from .stacks import as_text
 
 PROBE_SECONDS = 120
 
 
 def nodes_of(description: Cluster, root: Path) -> Nodes:
+    if description.get("checkpoints"):
+        return CheckpointNodes(description, root)
     return (GuestNodes if "guests" in description else Nodes)(description, root)
 
 
@@ -64,17 +68,19 @@ class _Attempt:
             report["verdict"], report["reason"] = "nobuild", str(error)[:300]
             report["log"] = error.log
             return
-        ended = launch(job, built, watcher, self.nodes, job["timeout"])
+        ended = launch(job, built, watcher, self.nodes, job["timeout"], job.get("checkpoint"))
         finding = judge(ended, job)
         report["verdict"], report["reason"] = finding.verdict, finding.reason
         report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
+        if finding.verdict == "crash":
+            report["stacks"] = as_text({n: c.sample for n, c in ended.crashes.items() if c.sample})
         if ended.timed_out and finding.verdict in ("hang", "broken"):
             report["stacks"] = ended.hang.stacks if ended.hang else ""
             report["starvable"] = not (ended.hang and ended.hang.stuck)
 
     def _prove(self, probe: Probe, watcher: Path) -> None:
         built = [(program, self._build_ours(program)) for program in probe["programs"]]
-        ended = launch(self.job, built, watcher, self.nodes, PROBE_SECONDS)
+        ended = launch(self.job, built, watcher, self.nodes, PROBE_SECONDS, probe.get("checkpoint"))
         finding = judge(ended, {**self.job, "require": [], "forbid": [], "timeout": PROBE_SECONDS})
         facts = proof.facts_of(ended)
         if finding.verdict == "pass":

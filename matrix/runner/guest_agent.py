@@ -4,12 +4,13 @@ import os
 import tty
 
 from .agent import answer, listen
+from .job import USER
 from .limits import KernelLimits
 from .node import ThisNode
 
 
 def main(arguments: list[str]) -> int:
-    node = ThisNode(KernelLimits(own_kernel=True), user="mpi")
+    node = ThisNode(KernelLimits(own_kernel=True), user=USER)
     line = os.open("/dev/ttyS0", os.O_RDWR | os.O_NOCTTY)
     tty.setraw(line)
     listen(node)

@@ -1,12 +1,13 @@
 """What the runner is asked, and what it answers. All of it is plain JSON."""
 
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 # Words of a command that the runner fills in, since only it knows the folders.
 PROGRAM_FOLDER = "{program}"
 TOOLS_FOLDER = "{tools}"
 BINARY = "program"
+USER = "mpi"  # whom cells run as in a container
 # Where the runner and its scripts are, when it runs.
 TOOLS = Path(__file__).parent.parent
 
@@ -29,6 +30,8 @@ class Program(TypedDict):
     compile: list[str]
     start: list[str]
     variables: dict[str, str]
+    # How a crash gets its stack: by a tracer, from the core that qemu writes, or not at all.
+    on_crash: Literal["trace", "core", "nothing"]
 
 
 class Claim(TypedDict):
@@ -41,10 +44,15 @@ class Claim(TypedDict):
     skip: NotRequired[dict[str, str]]  # a value that shows the cell cannot exist -> the reason
 
 
+class Checkpoint(TypedDict):
+    after: str  # what every rank must have printed; if empty, it is taken after a second
+
+
 class Probe(TypedDict):
     key: str
     programs: list[Program]  # as in Job
     claims: list[Claim]
+    checkpoint: NotRequired[Checkpoint]
 
 
 class Signs(TypedDict):
@@ -74,6 +82,12 @@ class Cluster(TypedDict):
     peers: list[str]  # hosts that run an agent, besides the runner's own
     memory: int  # bytes a node
     guests: NotRequired[Guests]
+    checkpoints: NotRequired[bool]
+
+
+class StackTools(TypedDict):
+    native: str  # eu-stack
+    python: str  # py-spy, for Python ranks
 
 
 class Job(TypedDict):
@@ -85,7 +99,8 @@ class Job(TypedDict):
     ranks: int
     nodes: list[int]  # each rank's
     launcher: list[str]
-    stack_tool: str  # empty where ranks are emulated: it would show the emulator
+    stack_tools: StackTools
+    checkpoint: NotRequired[Checkpoint]
     environment: dict[str, str]
     path: list[str]
     timeout: float

@@ -6,9 +6,11 @@ import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from .crash import Crash
 from .job import Job, Signs
 from .launch import START_SECONDS, Launch
 from .records import Output, Record
+from .stacks import place_of
 
 SKIP_STATUS = 77
 _REASON_LENGTH = 300
@@ -40,6 +42,8 @@ class Finding:
 
 def judge(launch: Launch, job: Job) -> Finding:
     finding = _judge(launch, job)
+    if launch.restored is False:
+        finding = _before_the_checkpoint(finding)
     reason = " ".join(finding.reason.split())[:_REASON_LENGTH]
     return replace(finding, reason=reason)
 
@@ -67,6 +71,15 @@ def _judge(launch: Launch, job: Job) -> Finding:
     if (killed := launch.launcher.events.get("signal")) and killed.number == signal.SIGKILL:
         return Finding("broken", "the launcher was killed from outside")
     return Finding("error", f"the launcher {describe_ending(launch.launcher)}. {said}")
+
+
+def _before_the_checkpoint(finding: Finding) -> Finding:
+    if finding.verdict == "pass":
+        reason = "the job ended before its checkpoint; say when to take it with checkpoint-on=TEXT"
+        return Finding("broken", reason)
+    if finding.verdict in ("skip", "broken"):
+        return finding
+    return replace(finding, reason=f"before the checkpoint, {finding.reason}")
 
 
 def describe_ending(record: Record) -> str:
@@ -98,7 +111,7 @@ def _first_abnormal_ending(launch: Launch, signs: Signs, clean: bool) -> Finding
         if rank.succeeded:
             # It may have printed anything; only MPI_Abort with code 0 ends a job this way.
             told = [finding for finding in told if finding.verdict == "wrong"]
-        if ending := _ending_of(number, rank, told):
+        if ending := _ending_of(number, rank, told, launch.crashes.get(number)):
             endings.append(ending)
     # A rank's sockets close before its death can be seen, so a peer may complain of it first.
     first = min(endings, key=lambda finding: (finding.follows_another, finding.time), default=None)
@@ -108,24 +121,37 @@ def _first_abnormal_ending(launch: Launch, signs: Signs, clean: bool) -> Finding
     return first
 
 
-def _ending_of(number: int, rank: Record, told: list[Finding]) -> Finding | None:
+def _ending_of(
+    number: int, rank: Record, told: list[Finding], crash: Crash | None
+) -> Finding | None:
     ending = rank.ending
     if told:
         # An error comes before the abort that mpi4py or the library makes of it.
         first = min(told, key=lambda finding: (finding.verdict != "error", finding.time))
         time = min(first.time, ending.time) if ending else first.time
         return replace(first, time=time)
+    text = rank.output.text
+    if crash:
+        return _crash(number, crash, text)
     if not ending or rank.succeeded or "told" in rank.events:
         return None
-    text = rank.output.text
     if "signal" in rank.events:
-        cause = _CRASH_CAUSE.findall(text)
-        reason = _joined(f"rank {number} {describe_ending(rank)}", cause[-1] if cause else "")
-        return Finding("crash", reason, ending.time, number, ending.number == signal.SIGPIPE)
+        return _crash(number, Crash(ending.number, ending.time, None), text)
     if ending.number == SKIP_STATUS:
         return _skip(text, ending.time, number)
     reason = _joined(f"rank {number} {describe_ending(rank)}", _complaint(text))
     return Finding("wrong", reason, ending.time, number)
+
+
+def _crash(number: int, crash: Crash, text: str) -> Finding:
+    died = f"rank {number} died of {_signal_name(crash.signal)}"
+    if (sample := crash.sample) and sample["function"]:
+        # Outside MPI the innermost function is as a rule the C library's `raise`.
+        own = sample["line"] and not sample["call"]
+        died += f" at {sample['line']}" if own else f" {place_of(sample)}"
+    cause = _CRASH_CAUSE.findall(text)
+    reason = _joined(died, cause[-1] if cause else "")
+    return Finding("crash", reason, crash.time, number, crash.signal == signal.SIGPIPE)
 
 
 def _signs_in(

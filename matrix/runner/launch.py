@@ -2,14 +2,17 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import records
+from .checkpoint import Restart
 from .cluster import Nodes
+from .crash import Crash, Faults
 from .hang import Hang, examine
-from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Job, Program
+from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Checkpoint, Job, Program
 from .records import LAUNCHER, Record
+from .running import Running
 
 START_SECONDS = 90
 # How long a launcher may take to end a job after a rank has failed.
@@ -28,6 +31,8 @@ class Launch:
     timed_out: bool = False
     limit: str = ""
     hang: Hang | None = None
+    crashes: dict[int, Crash] = field(default_factory=dict)
+    restored: bool | None = None  # None where no checkpoint was asked for
 
 
 def environment_of(job: Job) -> dict[str, str]:
@@ -36,56 +41,77 @@ def environment_of(job: Job) -> dict[str, str]:
 
 
 def launch(
-    job: Job, built: list[tuple[Program, Path]], watcher: Path, nodes: Nodes, timeout: float
+    job: Job,
+    built: list[tuple[Program, Path]],
+    watcher: Path,
+    nodes: Nodes,
+    timeout: float,
+    checkpoint: Checkpoint | None,
 ) -> Launch:
-    kept = nodes.new_folder("records")
-    watch = [str(watcher / BINARY), str(kept)]
-    names = [str(rank) for rank in range(job["ranks"])]
-    keep = max(OUTPUT_BYTES // len(names), _LEAST_OUTPUT_BYTES)
-    for name, side in zip(names, job["sides"], strict=True):
-        program, folder = built[side]
-        start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
-        records.write_command(kept, name, start, program["variables"], keep)
-    records.write_command(kept, LAUNCHER, [*map(_fill, job["launcher"]), *watch], {}, OUTPUT_BYTES)
-
     nodes.limit_reached()  # forget what happened before this launch
-    nodes.head.start([*watch, LAUNCHER], environment_of(job), str(nodes.new_working_folder()))
-    seconds, timed_out, limit = _follow(kept, names, nodes, timeout)
+    running = _start(job, built, watcher, nodes)
+    faults, restart = Faults(running), Restart(running, checkpoint) if checkpoint else None
+    seconds, timed_out, limit = _follow(running, timeout, faults, restart)
     # What our own signals cause in a job that is still running is no part of its story.
-    cut_short = _read(kept, names) if timed_out or limit else None
+    cut_short = _read(running) if timed_out or limit else None
     limit = limit or nodes.limit_reached()
     failed = cut_short and any(record.ending and not record.succeeded for record in cut_short)
-    hang = (
-        examine(job, kept, nodes)
-        if timed_out and job["stack_tool"] and not (failed or limit)
-        else None
-    )
+    hang = examine(running) if timed_out and not (failed or limit) else None
     nodes.sweep()
-    launcher, *ranks = cut_short or _read(kept, names)
+    launcher, *ranks = cut_short or _read(running)
     if not limit and not all(record.succeeded for record in [launcher, *ranks]):
         nodes.check()
-    return Launch(ranks, launcher, seconds, timed_out, limit, hang)
+    restored = restart.done if restart else None
+    return Launch(ranks, launcher, seconds, timed_out, limit, hang, faults.crashes(ranks), restored)
 
 
-def _read(kept: Path, names: list[str]) -> list[Record]:
-    return [records.read_record(kept, name) for name in [LAUNCHER, *names]]
+def _start(job: Job, built: list[tuple[Program, Path]], watcher: Path, nodes: Nodes) -> Running:
+    kept = nodes.new_folder("records")
+    watch = [str(watcher / BINARY), str(kept)]
+    keep = max(OUTPUT_BYTES // job["ranks"], _LEAST_OUTPUT_BYTES)
+    emulated = {}
+    for rank, side in enumerate(job["sides"]):
+        program, folder = built[side]
+        start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
+        on_crash = program["on_crash"]
+        records.write_command(kept, str(rank), start, program["variables"], keep, on_crash)
+        if on_crash == "core":
+            emulated[rank] = start[1]
+    records.write_command(kept, LAUNCHER, [*map(_fill, job["launcher"]), *watch], {}, OUTPUT_BYTES)
+    working = nodes.new_working_folder()
+    root = nodes.head.start([*watch, LAUNCHER], environment_of(job), str(working))
+    return Running(job, nodes, root, watch, kept, working, emulated)
 
 
-def _follow(kept: Path, names: list[str], nodes: Nodes, timeout: float) -> tuple[float, bool, str]:
+def _read(running: Running) -> list[Record]:
+    names = [LAUNCHER, *map(str, range(running.job["ranks"]))]
+    return [records.read_record(running.kept, name) for name in names]
+
+
+def _follow(
+    running: Running, timeout: float, faults: Faults, restart: Restart | None
+) -> tuple[float, bool, str]:
     """Gives the ranks' time, whether it ran out, and the limit of ours that was reached."""
     began = next_look = time.monotonic()
     deadline = began + START_SECONDS
     started = failed = False
-    while not records.read_events(kept, LAUNCHER).keys() & {"exit", "signal", "unstarted"}:
+    while not records.read_events(running.kept, LAUNCHER).keys() & {"exit", "signal", "unstarted"}:
         now = time.monotonic()
         if now >= min(next_look, deadline):
-            next_look = now + _LOOK_EVERY
-            ranks = [Record(records.read_events(kept, name), records.Output()) for name in names]
+            ranks = running.events()
             if not started and all("started" in rank.events for rank in ranks):
                 started, began, deadline = True, now, now + timeout
             if not failed and any(rank.ending and not rank.succeeded for rank in ranks):
                 failed, deadline = True, min(deadline, now + GRACE_SECONDS)
-            if (limit := nodes.limit_reached(thorough=False)) or now >= deadline:
+            before = time.monotonic()
+            faults.attend(ranks)
+            if restart and started:
+                restart.take_if_due(now - began)
+            # The time that we hold ranks is not theirs.
+            held = time.monotonic() - before
+            began, deadline, now = began + held, deadline + held, now + held
+            next_look = now + _LOOK_EVERY
+            if (limit := running.nodes.limit_reached(thorough=False)) or now >= deadline:
                 return now - began, not limit, limit
         time.sleep(min(0.004 + (now - began) / 100, _LONGEST_NAP))
     return time.monotonic() - began, False, ""

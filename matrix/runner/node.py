@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from typing import IO, Any
 
-from . import leftovers, processes, stacks
+from . import leftovers, processes, stacks, tracing
 from .job import SetupError
 from .limits import KernelLimits, SampledLimits
 from .remote import RemoteNode
@@ -16,8 +16,10 @@ _RUN_OUTPUT_BYTES = 65536
 class ThisNode:
     signal = staticmethod(processes.send)
     stack = staticmethod(stacks.sample)
-    lay_tripwire = staticmethod(stacks.lay_tripwire)
-    bytes_moved = staticmethod(stacks.bytes_moved)
+    end_tracer = staticmethod(tracing.end_tracer)
+    release = staticmethod(tracing.release)
+    lay_tripwire = staticmethod(tracing.lay_tripwire)
+    bytes_moved = staticmethod(tracing.bytes_moved)
 
     def __init__(self, limits: KernelLimits | SampledLimits, user: str | None = None) -> None:
         """`user` is who cells run as, where we are root: in a guest."""
@@ -28,9 +30,10 @@ class ThisNode:
         self._as_user = {"user": user, "group": user} if user else {}
         self._spared: frozenset[int] = frozenset()
 
-    def start(self, command: list[str], environment: dict[str, str], folder: str) -> None:
+    def start(self, command: list[str], environment: dict[str, str], folder: str) -> int:
         in_new_folder = ["/bin/sh", "-c", 'mkdir -p "$0" && cd "$0" && exec "$@"', folder]
-        self._spawn([*in_new_folder, *command], environment, subprocess.DEVNULL, **self._as_user)
+        words = [*in_new_folder, *command]
+        return self._spawn(words, environment, subprocess.DEVNULL, **self._as_user).pid
 
     def run(self, script: str, environment: dict[str, str]) -> tuple[int, str]:
         """What rsh would do."""

@@ -40,11 +40,21 @@ class Record:
     def succeeded(self) -> bool:
         return "exit" in self.events and self.events["exit"].number == 0
 
+    @property
+    def running(self) -> bool:
+        return "started" in self.events and not self.ending and "told" not in self.events
+
 
 def write_command(
-    folder: Path, name: str, command: list[str], variables: dict[str, str], keep: int
+    folder: Path,
+    name: str,
+    command: list[str],
+    variables: dict[str, str],
+    keep: int,
+    on_crash: str = "nothing",
 ) -> None:
-    words = [str(keep), str(len(variables)), *(f"{k}={v}" for k, v in variables.items()), *command]
+    words = [str(keep), on_crash, str(len(variables))]
+    words += [*(f"{k}={v}" for k, v in variables.items()), *command]
     (folder / f"{name}.command").write_bytes(b"".join(os.fsencode(w) + b"\0" for w in words))
 
 

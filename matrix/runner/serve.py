@@ -17,6 +17,7 @@ from typing import Any
 from . import leftovers, replay
 from .cell import nodes_of, run_job
 from .cluster import Nodes
+from .inventory import inventory
 from .job import Cluster, SetupError
 
 
@@ -48,6 +49,8 @@ def _serve(requests: queue.SimpleQueue[dict[str, Any]], nodes: Nodes, cluster: C
             reply: dict[str, object] = {
                 "folder": str(replay.stage(request["stage"], cluster, nodes.root))
             }
+        elif "inventory" in request:
+            reply = {"text": inventory(request["inventory"], request["job"])}
         else:
             reply = {"report": run_job(request["run"], nodes), "reusable": _reset(nodes)}
         print(json.dumps(reply), flush=True)

@@ -1,10 +1,11 @@
-"""Reads the stacks of ranks on this node, and lays a tripwire where an MPI call would return."""
+"""Reads the stack of a rank on this node, and finds in it the MPI call and the user's line."""
 
-import contextlib
 import os
 import re
 import subprocess
 from typing import TypedDict
+
+from .job import StackTools
 
 _SAMPLE_SECONDS = 30
 _FRAME = re.compile(
@@ -14,7 +15,7 @@ _FRAME = re.compile(
 _MPI_CALL = re.compile(
     r"(?:ompi_|[poP])?(?:mpi|MPI)X?_(?!.*__)([A-Za-z][a-z0-9_]*?|[A-Z0-9_]+?)(?:_f08(?:ts)?|_f)?_?"
 )
-_TRAPS = {"x86_64": b"\xcc", "aarch64": b"\x00\x00\x20\xd4"}
+_PYTHON_FRAME = re.compile(r"^ +\S+ \((.*):(\d+)\)$", re.MULTILINE)
 
 
 class Sample(TypedDict):
@@ -26,38 +27,48 @@ class Sample(TypedDict):
     busy: bool  # outside MPI: computing, or in a sleep that will end
 
 
-def sample(pid: int, tool: str, sources: list[str]) -> Sample:
-    command = [tool, "--source", "-n", "200", "--pid", str(pid)]
-    try:
-        # It would ask a server for debug information.
-        done = subprocess.run(command, capture_output=True, timeout=_SAMPLE_SECONDS, env={})
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return parse(f"no stack: {error}", sources)
-    return parse((done.stdout + done.stderr).decode(errors="replace"), sources)
+def sample(pid: int, tools: StackTools, sources: list[str], thread: int = 0) -> Sample:
+    """Of a stopped process. With `thread`, of that one alone."""
+    which = ["-1", "--pid", str(thread)] if thread else ["--pid", str(pid)]
+    found = parse(_output_of([tools["native"], "--source", "-n", "200", *which]), sources)
+    if tools["python"]:
+        text = _output_of([tools["python"], "dump", "--nonblocking", "--pid", str(pid)])
+        frames = [(os.path.basename(file), line) for file, line in _PYTHON_FRAME.findall(text)]
+        found["line"] = next((f"{file}:{line}" for file, line in frames if file in sources), "")
+        found["text"] = f"{text.partition(chr(10))[2].strip()}\n{found['text']}"
+    return found
+
+
+def sample_core(core: str, executable: str, tools: StackTools, sources: list[str]) -> Sample:
+    command = [tools["native"], "--source", "-n", "200", "--core", core, "--executable", executable]
+    return parse(_output_of(command), sources)
+
+
+def place_of(sample: Sample) -> str:
+    inside = sample["call"] or sample["function"] or "an unknown place"
+    return f"in {inside}" + f" ({sample['line']})" * bool(sample["line"])
+
+
+def as_text(samples: dict[int, Sample]) -> str:
+    return "".join(
+        f"--- rank {number}\n{sample['text'].strip()}\n" for number, sample in samples.items()
+    )
 
 
 def parse(text: str, sources: list[str]) -> Sample:
     """Of the first thread that is in an MPI call, or else of the main one."""
-    threads = [_parse_thread(text, part, sources) for part in text.split("\nTID ")[1:] or [""]]
+    parts = f"\n{text}".split("\nTID ")[1:] or [""]
+    threads = [_parse_thread(text, part, sources) for part in parts]
     return next((thread for thread in threads if thread["call"]), threads[0])
 
 
-def lay_tripwire(pid: int, address: int) -> bool:
-    """The rank dies if it ever gets there, so this is for a job that is about to be killed."""
-    with (
-        contextlib.suppress(OSError, KeyError),
-        open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory,
-    ):
-        memory.seek(address)
-        return bool(memory.write(_TRAPS[os.uname().machine]))
-    return False
-
-
-def bytes_moved(pid: int) -> int:
-    """Through files and sockets, so far."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/io") as file:
-        return sum(map(int, re.findall(r"^[rw]char: (\d+)", file.read(), re.MULTILINE)))
-    return 0
+def _output_of(command: list[str]) -> str:
+    try:
+        # With the usual variables it might ask a server for debug information.
+        done = subprocess.run(command, capture_output=True, timeout=_SAMPLE_SECONDS, env={})
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"no stack: {error}"
+    return (done.stdout + done.stderr).decode(errors="replace")
 
 
 def _parse_thread(whole: str, thread: str, sources: list[str]) -> Sample:

@@ -1,0 +1,80 @@
+"""What we do to a running rank on this node, apart from reading its stack."""
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+from . import processes
+
+_TRAPS = {"x86_64": b"\xcc", "aarch64": b"\x00\x00\x20\xd4"}
+_TGKILL = {"x86_64": 234, "aarch64": 131}
+_TRACER = "watch-tracer"
+_PATIENCE_SECONDS = 5
+
+
+def end_tracer(pid: int) -> None:
+    """A process has one tracer at most, so `tracer.h` must make way for any other."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (tracer := _tracer_of(pid)) and time.monotonic() < deadline:
+        processes.send(tracer, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+def await_tracer(pid: int) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not _tracer_of(pid) and time.monotonic() < deadline:
+        time.sleep(0.002)
+
+
+def release(pid: int, thread: int, resend: int) -> bool:
+    """Let a rank that `tracer.h` holds go on. Says whether it was still there."""
+    there = bool(_read(pid, "cmdline"))
+    if resend:
+        ctypes.CDLL(None).syscall(_TGKILL[os.uname().machine], pid, thread, resend)
+    processes.send(pid, signal.SIGCONT)
+    return there
+
+
+def lay_tripwire(pid: int, address: int) -> bool:
+    """The rank dies if it ever gets there, so this is for a job that is about to be killed."""
+    with (
+        contextlib.suppress(OSError, KeyError),
+        open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory,
+    ):
+        memory.seek(address)
+        return bool(memory.write(_TRAPS[os.uname().machine]))
+    return False
+
+
+def bytes_moved(pid: int) -> int:
+    """Through files and sockets, so far."""
+    return sum(map(int, re.findall(r"^[rw]char: (\d+)", _read(pid, "io"), re.MULTILINE)))
+
+
+def await_stop(pid: int) -> bool:
+    """Of a process that has been sent SIGSTOP. Says whether it lives."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while "State:\tT" not in _read(pid, "status") and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return bool(_read(pid, "cmdline"))
+
+
+def birth(pid: int) -> str:
+    """When the process started, which tells it from an earlier one of its number."""
+    return "".join(_read(pid, "stat").rpartition(") ")[2].split()[19:20])
+
+
+def _tracer_of(pid: int) -> int:
+    found = re.search(r"^TracerPid:\s*(\d+)", _read(pid, "status"), re.MULTILINE)
+    return int(found[1]) if found and _read(int(found[1]), "comm").strip() == _TRACER else 0
+
+
+def _read(pid: int, name: str) -> str:
+    try:
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+    except OSError:
+        return ""
