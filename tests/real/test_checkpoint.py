@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.command import HELLO, MPICH, OPENMPI
+from tests.real.sabotage import report_of
+
+pytestmark = pytest.mark.docker
+NAPS = "import os, time\nfrom mpi4py import MPI\n{}\ntime.sleep(2)\nMPI.COMM_WORLD.Barrier()\n"
+
+
+def test_a_message_in_flight_survives_in_both_families(command):
+    command("run", "inflight-checkpoint", "--set", "variant=short")
+    assert command.verdicts(lambda cell: cell["mpi"]) == {OPENMPI: "pass", MPICH: "pass"}
+    for cell in command.cells():
+        assert "each rank is a new process after the restore" in cell["provenance"]["proved"]
+
+
+def test_an_unchanged_program_is_restored_and_one_that_ends_too_soon_is_no_pass(command):
+    birth = "open('/proc/self/stat').read().split()[21]"
+    (command.folder / "naps.py").write_text(
+        NAPS.format(f"born = {birth}; print('up')") + f"assert born != {birth}\n"
+    )
+    common = ["--mpi", MPICH, "--env=checkpoint", "--set", "checkpoint-on=up"]
+    command("run", "naps.py", HELLO, *common, status=3)
+    cells = {cell["repro"]: cell for cell in command.cells()}
+    assert cells.pop("naps")["verdict"] == "pass"
+    (short,) = cells.values()
+    assert short["verdict"] == "broken"
+    assert "checkpoint" in short["reason"]
+
+
+def test_a_failure_of_criu_is_not_the_mpis(command):
+    cannot_be_dumped = "import socket; s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)\n"
+    cannot_be_dumped += "s.sendto(b'x', socket.MSG_MORE, ('127.0.0.1', 9)); print('up')"
+    (command.folder / "corked.py").write_text(NAPS.format(cannot_be_dumped))
+    common = ["--mpi", MPICH, "--env=checkpoint", "--set", "checkpoint-on=up"]
+    assert "CRIU's dump failed" in command("run", "corked.py", *common, status=3)
+
+
+def test_a_host_that_cannot_checkpoint_gives_a_skip():
+    def without_the_main_capability(plan):
+        privileges = plan.site.checkpoints
+        fewer = tuple(name for name in privileges.capabilities if name != "SYS_ADMIN")
+        return replace(plan.site, checkpoints=replace(privileges, capabilities=fewer)), plan.job
+
+    report = report_of(without_the_main_capability, env="checkpoint")
+    assert report["verdict"] == "skip"
+    assert report["reason"].startswith("this host cannot checkpoint")
+
+
+def test_a_job_that_was_never_restored_fails_the_proof():
+    def with_no_checkpoint(plan):
+        del plan.job["probes"][0]["checkpoint"]
+        return plan.site, plan.job
+
+    report = report_of(with_no_checkpoint, env="checkpoint")
+    assert report["verdict"] == "broken"
+    assert "each rank is a new process" in report["reason"]

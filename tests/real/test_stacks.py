@@ -1,0 +1,40 @@
+import pytest
+
+from tests.command import MPICH, OPENMPI, PROGRAMS
+
+pytestmark = pytest.mark.docker
+CRASHES, ENDINGS = PROGRAMS / "crashes", PROGRAMS / "endings"
+DEADLOCK = "rank 0 in MPI_Barrier (main.c:43); rank 1 in MPI_Recv (main.c:39)"
+
+
+def reasons(command):
+    return {cell["settings"]["variant"]: cell["reason"] for cell in command.cells()}
+
+
+def test_a_crash_names_its_rank_signal_and_line(command):
+    command("run", CRASHES, "--mpi", OPENMPI)
+    said = reasons(command)
+    assert said["in-mpi"].startswith("rank 1 died of SIGSEGV in MPI_Reduce_local (main.c:35)")
+    assert "at main.c:14" in said["in-thread"]
+    assert "at main.py:9" in said["python-segfault"]
+    assert said["python-hang"].endswith(
+        "stuck: rank 0 in MPI_Barrier (main.py:11); rank 1 in MPI_Recv (main.py:10)"
+    )
+    assert "main.c:35" in command("show", "in-mpi").rpartition("--- the launcher")[2]
+
+
+@pytest.mark.parametrize("where", ["--env=two-node", "--env=nfs3", "--engine=local"])
+def test_hangs_and_crashes_are_explained_wherever_the_ranks_are(command, where):
+    command("run", ENDINGS, CRASHES, "--mpi", MPICH, where, "--set", "variant=hang,slow,in-mpi")
+    said = reasons(command)
+    assert said["hang"].endswith(f"stuck: {DEADLOCK}")
+    assert "still moving" in said["slow"]
+    assert "SIGSEGV in MPI_Reduce_local (main.c:35)" in said["in-mpi"]
+
+
+def test_emulated_ranks_have_stacks_too(command):
+    common = ["--mpi", "mpich-4.0.2-debian12", "--env=big-endian", "--timeout=8"]
+    command("run", ENDINGS, CRASHES, *common, "--set", "variant=hang,everywhere")
+    said = reasons(command)
+    assert said["hang"].endswith(f"stuck or slow: {DEADLOCK}")
+    assert "SIGSEGV at main.c:29" in said["everywhere"]

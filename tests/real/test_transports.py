@@ -1,0 +1,63 @@
+import pytest
+
+from tests.command import HELLO, MPICH, OPENMPI
+from tests.real.sabotage import report_of
+
+pytestmark = pytest.mark.docker
+PROOFS = {
+    "shm": "messages stay off the network",
+    "tcp": "messages arrive over TCP",
+    "ucx": "messages go through UCX",
+    "ofi": "messages go through libfabric",
+}
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+def test_each_transport_is_proved(command, mpi):
+    command("run", HELLO, "--mpi", mpi, "--set", f"transport={','.join(PROOFS)}")
+    for cell in command.cells():
+        assert cell["verdict"] == "pass"
+        assert PROOFS[cell["settings"]["transport"]] in cell["provenance"]["proved"]
+
+
+def test_a_transport_that_the_build_lacks_is_skipped(command):
+    command("run", HELLO, "--mpi", "openmpi-4.1.6", "--set", "transport=shm,ofi")
+    assert command.verdicts(lambda cell: cell["settings"]["transport"]) == {
+        "shm": "pass",
+        "ofi": "skip",
+    }
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+def test_a_transport_that_is_not_in_use_makes_the_cell_broken(mpi):
+    def without_its_variables(plan):
+        plan.job["probes"][0]["programs"][0]["variables"] = {}
+        return plan.site, plan.job
+
+    report = report_of(without_its_variables, mpi=mpi, settings={"transport": "tcp"})
+    assert report["verdict"] == "broken"
+    assert PROOFS["tcp"] in report["reason"]
+
+
+@pytest.mark.parametrize(
+    ("mpi", "known", "misspelt"),
+    [
+        (OPENMPI, "OMPI_MCA_coll_tuned_priority", "OMPI_MCA_coll_tuned_prority"),
+        (MPICH, "MPIR_CVAR_BCAST_MIN_PROCS", "MPIR_CVAR_BCAST_MIN_PROC"),
+    ],
+)
+def test_a_parameter_that_the_build_does_not_know_draws_a_warning(command, mpi, known, misspelt):
+    said = command("run", HELLO, "--mpi", mpi, f"--var={known}=8", f"--var={misspelt}=8")
+    (warning,) = command.cells()[0]["warnings"]
+    assert f"does not know {misspelt}," in warning
+    assert "warning: this build does not know" in said
+
+
+@pytest.mark.slow
+def test_every_generation_proves_a_transport_or_skips_it(command):
+    builds = ["openmpi-3.1.0", "openmpi-4.1.6", "openmpi", "mpich-3.2.1", "mpich-4.0.3", "mpich"]
+    builds += ["mvapich", "intelmpi", "*mpi*-debian12"]
+    axes = ["--env=single,two-node", "--set", f"transport={','.join(PROOFS)}"]
+    command("run", HELLO, *(f"--mpi={build}" for build in builds), *axes)
+    over_tcp = [cell for cell in command.cells() if cell["settings"]["transport"] == "tcp"]
+    assert [cell["verdict"] for cell in over_tcp] == ["pass"] * 20
