@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parent
 _DATA = PACKAGE if (PACKAGE / "containers").is_dir() else PACKAGE.parent
 CONTAINERS = _DATA / "containers"
 SHIPPED = _DATA / "repro"
+TEMPLATES = PACKAGE / "reports/templates"
 
 
 def cache(*parts: str) -> Path:

@@ -7,10 +7,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from matrix.errors import UsageError
 from matrix.model.result import Result
-from matrix.reports import terminal
+from matrix.reports import html, terminal
+from matrix.reports.evidence import Evidence
 from matrix.reports.findings import rerun_command
-from matrix.store.folder import ResultsFolder
+from matrix.store.folder import ResultsFolder, ResultsWriter
+
+PAGE = "grid.html"
 
 
 def print_lines(lines: Iterable[Text]) -> None:
@@ -21,14 +25,40 @@ def print_grid(results: list[Result], folder: ResultsFolder, extra: Sequence[str
     print_lines(terminal.render(results, Console().width, lambda r: rerun(r, folder, extra)))
 
 
+def evidence_of(folder: ResultsFolder) -> Evidence:
+    """For a report that others will read: its commands name no path of this machine."""
+
+    def rerun_anywhere(result: Result) -> str:
+        origin = result.source.origin
+        reproducer = f"./{Path(origin).name}" if origin.startswith(os.curdir) else origin
+        return rerun_command(result, reproducer, _engine_flag(result))
+
+    return Evidence(list(folder.results.values()), folder.text, rerun_anywhere)
+
+
+def write_page(folder: ResultsWriter) -> Path:
+    return folder.path / folder.write(PAGE, html.render(evidence_of(folder)).encode())
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
 def rerun(result: Result, folder: ResultsFolder, extra: Sequence[str] = ()) -> str:
     reproducer = folder.live_origin(result.source.origin)
     if os.path.isabs(reproducer) and Path(reproducer).is_relative_to(Path.cwd()):
         near = os.path.relpath(reproducer)
         # A bare word could be an option, or the name of a shipped reproducer.
         reproducer = near if "." in near and near[0] != "-" else f"./{near}"
-    options = ["--engine", "local"] * (result.provenance.engine == "local")
-    return rerun_command(result, reproducer, [*options, *extra, *results_flag(folder)])
+    return rerun_command(result, reproducer, [*_engine_flag(result), *extra, *results_flag(folder)])
+
+
+def _engine_flag(result: Result) -> list[str]:
+    return ["--engine", "local"] * (result.provenance.engine == "local")
 
 
 def results_flag(folder: ResultsFolder) -> list[str]:

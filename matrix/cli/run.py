@@ -8,7 +8,7 @@ import click
 from matrix.catalog.expand import expand
 from matrix.catalog.selectors import unknown_build
 from matrix.cli.options import base_option, engine_option, results_option
-from matrix.cli.output import print_grid, results_flag
+from matrix.cli.output import print_grid, results_flag, write_page
 from matrix.cli.progress import Progress
 from matrix.cli.selection import Selection, WithProgramArguments, read_selection, selection_options
 from matrix.engines import connect
@@ -21,6 +21,7 @@ from matrix.model.verdict import Verdict
 from matrix.run import again
 from matrix.run.record import record
 from matrix.run.schedule import default_jobs, run_cells
+from matrix.runner.text import printable
 from matrix.store.folder import ResultsFolder, writing
 
 
@@ -87,10 +88,13 @@ def command(
                 go_on = shlex.join(["mpi-matrix", "run", "--resume", *flags])
                 progress.note(f"Stopping. Finished cells are saved; go on with: {go_on}")
                 raise
+            finally:
+                page = write_page(folder)
 
     shown = [folder.results[cell.id] for cell in cells]
     click.echo(err=True)
     print_grid(shown, folder, extra)
+    click.echo(f"The grid as a page: {printable(str(page))}", err=True)
     return status_of(shown)
 
 

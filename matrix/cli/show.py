@@ -4,6 +4,7 @@ import click
 
 from matrix.cli.options import results_option
 from matrix.cli.output import rerun
+from matrix.reports.facts import outcome_facts, provenance_facts
 from matrix.runner.text import printable
 from matrix.store.folder import ResultsFolder
 
@@ -18,27 +19,12 @@ def command(cell: str, results: Path) -> None:
     """
     folder = ResultsFolder.existing(results)
     result = folder.find(cell)
-    ran, run = result.provenance, result.telling_run
+    run = result.telling_run
     facts = {
         "cell": result.id,
-        "stale": "the source has been edited since this ran" * result.stale,
-        "verdict": f"{result.rate}, after {run.seconds:g} s" if run.seconds else result.rate,
-        "reason": result.reason,
-        "warning": "\n".join(result.warnings),
-        "expected": ": ".join(filter(None, [" or ".join(result.allowed), result.expected_reason])),
-        "upstream": result.source.upstream,
+        **outcome_facts(result),
         "source": str(results / result.source.copy),
-        "package": ran.package,
-        "library": ran.library,
-        "device": ran.device,
-        "compiler": ran.compiler,
-        "MPI-IO": ran.io,
-        "storage": ran.mount,
-        "image": f"{result.image} ({ran.image_id[:19]})" * bool(result.image),
-        "host": f"{ran.engine}, {ran.platform}, kernel {ran.kernel}, {ran.cores} cores",
-        "proved": "\n".join(ran.proved),
-        "compile": ran.compile,
-        "launch": ran.command,
+        **provenance_facts(result),
         "rerun": rerun(result, folder),
         "log": str(results / run.log),
     }

@@ -99,6 +99,22 @@ class Daemon:
             raise
         return container, link
 
+    def create_as_it_is(
+        self, image: str, arguments: list[str], needs: dict[str, Any], **options: Any
+    ) -> str:
+        """A container with the image's own entry point, as `docker run` would make it."""
+        with self._while_open():
+            container: str = self.api.create_container(
+                image,
+                arguments,
+                labels=self._labels,
+                use_config_proxy=False,
+                platform=self.emulated_platform,
+                host_config=self.api.create_host_config(**needs),
+                **options,
+            )["Id"]
+        return container
+
     def create_network(self) -> str:
         name = f"mpi-matrix-{uuid.uuid4().hex[:12]}"
         with self._while_open():

@@ -22,7 +22,7 @@ __all__ = ["DockerEngine", "NoDaemonError"]
 
 TOOLS = "/opt/mpi-matrix"
 WORK = "/work"
-_START = ["python3", "-I", "-S", f"{TOOLS}/runner/start.py"]
+START = ["python3", "-I", "-S", f"{TOOLS}/runner/start.py"]
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
@@ -73,11 +73,11 @@ class _DockerSession(Session):
         # One node needs a network too: MPICH 3.3 cannot resolve its own name with loopback alone.
         self._network = "" if site.guests else self._daemon.create_network()
         files = {TOOLS: {name: path.read_bytes() for name, path in tools().items()}}
-        serve = [*_START, "serve", WORK, json.dumps(cluster_of(site))]
+        serve = [*START, "serve", WORK, json.dumps(cluster_of(site))]
         self._start_node(site, head, serve, {}, files=files, volumes=[TOOLS, WORK])
         for peer in peers:
             shared = {"volumes_from": self._containers[:1]}
-            self._start_node(site, peer, [*_START, "agent"], shared)
+            self._start_node(site, peer, [*START, "agent"], shared)
         self._frames = frames_iter(self._links[0], tty=False)
 
     def _start_node(

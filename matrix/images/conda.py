@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from matrix.engines.children import Children
 from matrix.errors import BrokenError, UnavailableError
 from matrix.files import write_atomically
 from matrix.images.toolchain import Platform
+from matrix.images.workshop import Step
 from matrix.model.build import Build, Conda
 from matrix.model.digest import digest
 
 _NO_SOLUTION = 4  # conda_worker's; importing it would load rattler into the driver
 _PINNED_SUBDIR = "linux-64"
+_PUBLIC = "https://conda.anaconda.org/conda-forge"
+_WORKER = Path(__file__).with_name("conda_worker.py")
 
 
 class NotOnCondaForgeError(BrokenError):
@@ -48,6 +52,19 @@ class CondaPrefix:
         for name, target in self.links.items():
             if not (folder / name).exists():
                 (folder / name).symlink_to(target)
+
+    def steps(self, prefix: str) -> list[Step]:
+        # The user's mirror is their own affair.
+        records = [
+            record | {"url": f"{_PUBLIC}/{record['subdir']}/{record['fn']}", "channel": _PUBLIC}
+            for record in self.records
+        ]
+        request = {"do": "unpack", "subdir": self.subdir, "cache": "/run/build/cache"}
+        whole = {**request, "folder": prefix, "prefix": prefix, "records": records}
+        files = {"unpack.py": _WORKER.read_bytes(), "packages.json": json.dumps(whole).encode()}
+        links = [f"{name}={target}" for name, target in self.links.items()]
+        arguments = [prefix, f"py-rattler=={metadata.version('py-rattler')}", *links]
+        return [Step("conda-prefix.sh", arguments, files)]
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,7 @@ class CondaForge:
 
 def _ask(children: Children, action: str, subdir: str, request: dict[str, Any]) -> str:
     whole = {"do": action, "subdir": subdir, "cache": str(paths.cache("conda")), **request}
-    worker = [sys.executable, "-P", str(Path(__file__).with_name("conda_worker.py"))]
+    worker = [sys.executable, "-P", str(_WORKER)]
     status, answer, errors = children.run(worker, json.dumps(whole))
     if status == 0:
         return answer

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matrix.images import network
 from matrix.images.layers import Layer, apt_layer, script_layer
 from matrix.images.toolchain import FOREIGN
-from matrix.images.workshop import Workshop, layer_script
+from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build
 from matrix.model.host import DebianPart
@@ -33,13 +33,17 @@ def wrappers_layer(build: Build, side: Architecture, prefix: str, foreign_prefix
 def python_layer(build: Build, side: Architecture) -> Layer:
     mpi4py = FOREIGN["mpi4py"]
 
+    def step() -> Step:
+        source = network.download(mpi4py["url"], mpi4py["sha256"])
+        return Step("foreign-mpi4py.sh", [side.root], {"mpi4py.tar.gz": source})
+
     def compile_mpi4py(workshop: Workshop) -> None:
-        workshop.lend({"mpi4py.tar.gz": network.download(mpi4py["url"], mpi4py["sha256"])})
-        workshop.run("foreign-mpi4py.sh", side.root)
+        workshop.take(step())
         workshop.packages.append(f"mpi4py:{side.debian}={mpi4py['version']}")
 
+    recipe = [mpi4py, layer_script("foreign-mpi4py.sh")]
     return (
         packages_layer(build.id, side, FOREIGN["python"])
         + script_layer(build.id, "foreign-python.sh", [side.root, side.triple])
-        + Layer(build.id, [mpi4py, layer_script("foreign-mpi4py.sh")], compile_mpi4py)
+        + Layer(build.id, recipe, compile_mpi4py, steps=lambda: [step()])
     )

@@ -1,6 +1,7 @@
 """Compiles an MPI once, into an archive in our cache that any image can then take."""
 
 import contextlib
+import io
 import re
 import tarfile
 import tempfile
@@ -15,7 +16,7 @@ from matrix.files import cache_lock, scratch_folder
 from matrix.images import network
 from matrix.images.layers import Layer, Stacker, apt_layer
 from matrix.images.toolchain import SOURCE_TOOLS
-from matrix.images.workshop import Workshop, layer_script
+from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build, Source
 from matrix.model.digest import digest
@@ -55,7 +56,16 @@ def compiled_layer(
             workshop.add_archive(files, str(Path(prefix).parent))
         workshop.packages.append(f"{build.family}={build.version}=source_{key}")
 
-    return Layer(name, key, fill)
+    def steps() -> list[Step]:
+        write_inputs(source, inputs := io.BytesIO())
+        return [
+            *builder[-1].steps(),
+            Step("unpack-source.sh", files={"source.tar": inputs.getvalue()}),
+            Step("build-mpi.sh", arguments),
+            Step("remove.sh", ["/build", "/ccache"]),
+        ]
+
+    return Layer(name, key, fill, steps=steps)
 
 
 def _compile(workshop: Workshop, source: Source, arguments: list[str], built: Path) -> None:

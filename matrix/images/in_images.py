@@ -3,7 +3,7 @@
 The MPI goes on top, so that the large layers below it are shared by all builds.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
@@ -13,9 +13,9 @@ from matrix.images import foreign
 from matrix.images.from_source import compiled_layer
 from matrix.images.installer import Installer
 from matrix.images.layers import Layer, Say, Stacker, apt_layer, script_layer
-from matrix.images.toolchain import DEBIAN_TOOLS, PYTHON_PACKAGES
+from matrix.images.toolchain import DEBIAN_TOOLS, FETCHING_TOOLS, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
-from matrix.images.workshop import PACKAGES_LABEL, Prefix, Workshop, layer_script
+from matrix.images.workshop import PACKAGES_LABEL, Prefix, Step, Workshop, layer_script
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build, Conda, Debian, OwnInstall, Source, Wheels
 from matrix.model.cell import Cell
@@ -28,12 +28,30 @@ _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _GLIBC_OF_BASE = "2.36"
 
 
+@dataclass(frozen=True)
+class Design:
+    layers: list[Layer]
+    prefix: str
+    toolchain: Toolchain
+    variables: dict[str, str]
+
+
 class ImageInstaller(Installer):
     def __init__(self, engine: DockerEngine, base: str, say: Say) -> None:
         super().__init__(engine, _GLIBC_OF_BASE)
         self.stacker = Stacker(engine.daemon, self.platform, base, say)
 
     def install(self, cell: Cell) -> Installation:
+        design = self.design(cell)
+        tag = self.stacker.stack(design.layers)
+        with daemon_faults("inspecting an image"):
+            if (image := self.stacker.inspect(tag)) is None:
+                raise BrokenError(f"the image {tag} was removed")
+        packages = tuple(image["Config"]["Labels"][PACKAGES_LABEL].split())
+        prefix, toolchain, variables = design.prefix, design.toolchain, design.variables
+        return Installation(image["Id"], prefix, toolchain, packages, tag, image["Id"], variables)
+
+    def design(self, cell: Cell) -> Design:
         build, language = cell.build, cell.language
         if isinstance(build.origin, OwnInstall):
             raise UnavailableError(f"{build.id} is installed on this machine: use --engine local")
@@ -58,12 +76,7 @@ class ImageInstaller(Installer):
             layers[-1] += self._foreign_mpi(build, side, prefix, layers[:-1])
             if language is Language.PYTHON:
                 layers.append(foreign.python_layer(build, side))
-        tag = self.stacker.stack(layers)
-        with daemon_faults("inspecting an image"):
-            if (image := self.stacker.inspect(tag)) is None:
-                raise BrokenError(f"the image {tag} was removed")
-        packages = tuple(image["Config"]["Labels"][PACKAGES_LABEL].split())
-        return Installation(image["Id"], prefix, toolchain, packages, tag, image["Id"], variables)
+        return Design(layers, prefix, toolchain, variables)
 
     def _mpi_layers(
         self, build: Build, origin: Conda | Wheels | Debian | Source, base: Layer
@@ -99,10 +112,25 @@ class ImageInstaller(Installer):
             workshop.add_prefix(wheels, _PYTHON)
             workshop.add_files({f"usr/local/bin/{name}": by_hand for name in ("mpiexec", "mpirun")})
 
+        def steps() -> list[Step]:
+            wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children)
+            commands = dict.fromkeys(("mpiexec", "mpirun"), by_hand)
+            return [
+                Step("apt.sh", [*DEBIAN_TOOLS, *FETCHING_TOOLS]),
+                Step("base.sh"),
+                *wheels.steps(_PYTHON),
+                Step("commands.sh", list(commands), commands),
+            ]
+
         scripts = [layer_script(name) for name in ("bootstrap.sh", "apt.sh", "base.sh")]
         recipe = [scripts, DEBIAN_TOOLS, PYTHON_PACKAGES, by_hand]
-        return Layer("base", recipe, fill, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"})
+        return Layer("base", recipe, fill, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"}, steps)
 
 
 def _prefix_layer(name: str, content: Prefix, prefix: str) -> Layer:
-    return Layer(name, [content.identity, prefix], lambda shop: shop.add_prefix(content, prefix))
+    return Layer(
+        name,
+        [content.identity, prefix],
+        lambda workshop: workshop.add_prefix(content, prefix),
+        steps=lambda: content.steps(prefix),
+    )

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from docker.errors import APIError, NotFound
+from docker.errors import NotFound
 
 from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.errors import BrokenError
 from matrix.files import cache_lock, scratch_folder
+from matrix.images import transfer
 from matrix.images.toolchain import DEFAULT_BASE, Platform
-from matrix.images.workshop import Workshop, layer_script
+from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.digest import digest
 from matrix.model.host import DebianPart
 from matrix.paths import CONTAINERS
@@ -28,6 +29,7 @@ class Layer:
     recipe: object  # all that decides its content
     fill: Callable[[Workshop], object]
     variables: dict[str, str] = field(default_factory=dict)
+    steps: Callable[[], list[Step]] = list  # the same work, for a Dockerfile
 
     def __add__(self, other: "Layer") -> "Layer":
         """Both in one, since saving a layer takes seconds."""
@@ -36,7 +38,8 @@ class Layer:
             self.fill(workshop)
             other.fill(workshop)
 
-        return Layer(self.name, [self.recipe, other.recipe], fill, self.variables | other.variables)
+        recipe, variables = [self.recipe, other.recipe], self.variables | other.variables
+        return Layer(self.name, recipe, fill, variables, lambda: self.steps() + other.steps())
 
 
 def apt_layer(part: DebianPart) -> Layer:
@@ -44,23 +47,24 @@ def apt_layer(part: DebianPart) -> Layer:
         helpers = {name: (CONTAINERS / "helpers" / name).read_bytes() for name in part.helpers}
         return script_layer(part.name, part.script, [], helpers)
 
-    def fill(workshop: Workshop) -> None:
-        workshop.run("apt.sh", *part.packages)
-        if part.script:
-            workshop.run(part.script)
-
+    steps = [Step("apt.sh", part.packages), *[Step(part.script)] * bool(part.script)]
     recipe = [layer_script("apt.sh"), part.packages, part.script and layer_script(part.script)]
-    return Layer(part.name, recipe, fill)
+    return layer_of_steps(part.name, recipe, lambda: steps)
 
 
 def script_layer(
     name: str, script: str, arguments: list[str], files: dict[str, bytes] | None = None
 ) -> Layer:
-    def fill(workshop: Workshop) -> None:
-        workshop.lend(files or {})
-        workshop.run(script, *arguments)
+    step = Step(script, arguments, files or {})
+    return layer_of_steps(name, [layer_script(script), arguments, files], lambda: [step])
 
-    return Layer(name, [layer_script(script), arguments, files], fill)
+
+def layer_of_steps(name: str, recipe: object, steps: Callable[[], list[Step]]) -> Layer:
+    def fill(workshop: Workshop) -> None:
+        for step in steps():
+            workshop.take(step)
+
+    return Layer(name, recipe, fill, steps=steps)
 
 
 class Stacker:
@@ -141,12 +145,6 @@ class Stacker:
         return tag
 
     def _pull(self) -> str:
-        """Say why it failed, if it did. A pull can fail in mid-stream, under status 200."""
+        """Say why it failed, if it did."""
         self._say(self._base, "pulling")
-        try:
-            steps = self._daemon.api.pull(
-                self._base, stream=True, decode=True, platform=self._daemon.emulated_platform
-            )
-            return next((str(step["error"]) for step in steps if "error" in step), "")
-        except APIError as error:
-            return str(error.explanation)
+        return transfer.pull(self._daemon, self._base)

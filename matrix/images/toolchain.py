@@ -12,6 +12,7 @@ DEFAULT_BASE: str = _DATA["base"]
 DEBIAN_TOOLS: tuple[str, ...] = tuple(_DATA["debian"])
 PYTHON_PACKAGES: tuple[str, ...] = tuple(_DATA["python"])
 SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
+FETCHING_TOOLS: tuple[str, ...] = tuple(_DATA["fetching_tools"])
 FOREIGN: dict[str, Any] = _DATA["foreign"]
 LOCAL_GCC: str = _DATA["local_gcc"]
 

@@ -11,6 +11,7 @@ from matrix.engines.children import Children
 from matrix.engines.engine import last_words
 from matrix.errors import BrokenError
 from matrix.images.toolchain import Platform
+from matrix.images.workshop import Step
 from matrix.model.digest import digest
 
 _MANYLINUX = ("manylinux_2_28", "manylinux2014")
@@ -43,6 +44,9 @@ class WheelPrefix:
                 raise BrokenError(f"cannot download {wanted}{last_words(errors)}", errors)
             for wheel in Path(downloads).glob("*.whl"):
                 _extract(wheel, folder)
+
+    def steps(self, prefix: str) -> list[Step]:
+        return [Step("wheel-prefix.sh", [prefix, *self.requirements])]
 
 
 def _extract(wheel: Path, folder: Path) -> None:

@@ -7,7 +7,8 @@ SDK reaches has no secrets: a proxy's password or a private CA would stay in the
 import contextlib
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -26,6 +27,15 @@ _APT_OPTIONS = "-o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Update:
 _TELLING = re.compile(r"^E: .*|^.*\berror\b.*", re.MULTILINE | re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class Step:
+    """A script of `containers/layers`, and the files that it finds in /run/build."""
+
+    script: str
+    arguments: Sequence[str] = ()
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
 class Prefix(Protocol):
     """Files that are unpacked on the host, for an image or for the local engine."""
 
@@ -36,6 +46,9 @@ class Prefix(Protocol):
     def packages(self) -> list[str]: ...
 
     def unpack(self, folder: Path, prefix: str) -> None: ...
+
+    def steps(self, prefix: str) -> list[Step]:
+        """How a Dockerfile fetches and unpacks the same files."""
 
 
 def layer_script(name: str) -> str:
@@ -67,6 +80,10 @@ class Workshop:
         output = self._execute(["sh", "-ec", layer_script(script), script, *arguments])
         self.packages += map("=".join, re.findall(r"^installed (\S+) (\S+)$", output, re.MULTILINE))
         return output
+
+    def take(self, step: Step) -> None:
+        self.lend(step.files)
+        self.run(step.script, *step.arguments)
 
     def lend(self, files: dict[str, bytes]) -> None:
         """Put files in /run/build, which is no part of the layer."""

@@ -85,3 +85,14 @@ class Result:
     @property
     def telling_run(self) -> Run:
         return next(run for run in self.runs if run.verdict is self.verdict)
+
+
+@dataclass(frozen=True)
+class Range:
+    """An unbroken run of failing releases."""
+
+    repro: str
+    family: str
+    first: str
+    last: str
+    cells: tuple[str, ...] = ()  # their ids, which tell the environment, ranks and settings

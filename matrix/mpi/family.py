@@ -63,6 +63,10 @@ class Family(ABC):
     def link_flags(self, build: Build, prefix: str) -> list[str]:
         return []
 
+    def without_cross_memory(self, build: Build) -> dict[str, str]:
+        """Variables that keep it from process_vm_readv, which an older Docker forbids."""
+        return {}
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         """What else makes a plain `mpiexec -n 4` work in the image."""
         return {}

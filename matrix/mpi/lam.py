@@ -8,6 +8,8 @@ from matrix.runner.job import TOOLS_FOLDER
 
 # A rank speaks to its daemon in its own byte order, so the foreign side has a daemon of its own.
 _FOREIGN_HOST = "127.0.0.2"
+# With no network, a container cannot look up its own name.
+_OWN_HOST = "127.0.0.1"
 
 
 class Lam(Family):
@@ -28,6 +30,8 @@ class Lam(Family):
 
     def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
         foreign = next(filter(None, sides), None)
+        if len(set(hosts)) == 1:
+            hosts = [_OWN_HOST] * len(hosts)
         places = [_FOREIGN_HOST if side else host for host, side in zip(hosts, sides, strict=True)]
         daemons = list(dict.fromkeys([hosts[0], *places]))
         shell = [f"LAMRSH={NODE_SHELL}"]

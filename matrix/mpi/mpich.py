@@ -59,10 +59,12 @@ class Mpich(Family):
         # conda-forge's compilers add a run path of their own, which turns LD_RUN_PATH off.
         return [f"-Wl,-rpath,{prefix}/lib"] if isinstance(build.origin, Conda) else []
 
+    def without_cross_memory(self, build: Build) -> dict[str, str]:
+        return {"MPIR_CVAR_CH4_CMA_ENABLE": "0"} if build.release >= self.cross_memory_since else {}
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
-        # An older Docker's defaults forbid the system call that these copy large messages with.
-        copies_directly = build.release >= self.cross_memory_since
-        return {"MPIEXEC_BY_HAND": "-genv MPIR_CVAR_CH4_CMA_ENABLE 0"} if copies_directly else {}
+        flags = [f"-genv {k} {v}" for k, v in self.without_cross_memory(build).items()]
+        return {"MPIEXEC_BY_HAND": " ".join(flags)} if flags else {}
 
     def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
         if transport == "shm":

@@ -34,6 +34,11 @@ class OpenMpi(Family):
     version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
     cross_configure = ("--disable-mpi-fortran",)
 
+    def without_cross_memory(self, build: Build) -> dict[str, str]:
+        if build.release >= (5,):
+            return {"OMPI_MCA_smsc": "^cma"}
+        return {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         return {
             "MPIEXEC_BY_HAND": "--allow-run-as-root" * (build.release >= (1, 8, 2)),

@@ -79,6 +79,11 @@ def rerun_command(result: Result, reproducer: str, extra: Iterable[str] = ()) ->
     return shlex.join(words)
 
 
+def essence(reason: str) -> str:
+    """What two runs of one failure have in common, on any build."""
+    return re.sub(r"(?<![:\w])-?\d[\d.,-]*", "", _INCIDENTAL.sub("", reason))
+
+
 def _likeness(result: Result) -> object:
     ours = result.verdict in (Verdict.SKIP, Verdict.BROKEN)
     subject = None if ours else (result.repro, result.as_expected, result.expected_reason)

@@ -64,9 +64,9 @@ def tally(results: list[Result]) -> str:
     counts = ", ".join(f"{verdicts.count(each)} {each}" for each in Verdict if each in verdicts)
     surprises = sum(not result.as_expected for result in results)
     ending = f"{surprises} unexpected" if surprises else "all as expected"
-    if set(verdicts) == {Verdict.SKIP}:
+    if set(verdicts) <= {Verdict.SKIP}:
         ending = "nothing could run"
-    return f"{plural(len(results), 'cell')}: {counts}; {ending}"
+    return f"{plural(len(results), 'cell')}: {counts}; {ending}" if results else "no cells"
 
 
 def plural(count: int, noun: str) -> str:

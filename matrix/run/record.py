@@ -80,7 +80,7 @@ def _provenance(
     library = " ".join(facts.get("library", "").split())
     device = re.search(r"Device ?: (\S+)", library)
     claims = [claim["says"] for probe in job["probes"] for claim in probe["claims"]]
-    compile_line, launch_line = _commands(job)
+    compile_line, launch_line = commands_of(job)
     exports = [f"export {name}={shlex.quote(value)}" for name, value in job["environment"].items()]
     script = "\n".join(["#!/bin/sh -e", *exports, compile_line, launch_line, ""])
     return Provenance(
@@ -103,7 +103,7 @@ def _provenance(
     )
 
 
-def _commands(job: Job) -> tuple[str, str]:
+def commands_of(job: Job) -> tuple[str, str]:
     """The compile and the launch as they ran, less the watcher around each rank."""
     compiles, starts = [], []
     for number, program in enumerate(job["programs"]):

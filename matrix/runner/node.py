@@ -46,6 +46,10 @@ class ThisNode:
         """What runs now is part of the environment, and outlives every sweep."""
         self._spared = frozenset(process.pid for process in processes.descendants())
 
+    def spare_scratch(self) -> None:
+        """Somebody else started this container, and its /tmp or /dev/shm may be their host's."""
+        self._contained = False
+
     def limit_reached(self) -> str:
         return self._limits.reached()
 

@@ -1,4 +1,4 @@
-"""Entry point, run as a script: `start.py serve|agent|node-shell|replay ...`."""
+"""Entry point, run as a script: `start.py serve|agent|node-shell|replay|bundle ...`."""
 
 import importlib
 import os

@@ -1,0 +1,124 @@
+import re
+import shlex
+from pathlib import Path
+
+import click
+
+from matrix.cli.options import base_option, results_option
+from matrix.cli.output import evidence_of, write_file
+from matrix.cli.progress import Progress
+from matrix.engines.docker import DockerEngine
+from matrix.errors import Status, UsageError
+from matrix.files import write_atomically
+from matrix.images import transfer
+from matrix.images.in_images import ImageInstaller
+from matrix.images.toolchain import DEFAULT_BASE
+from matrix.investigate.bundle import Trial, check_can_bundle, make_and_try, output_of
+from matrix.investigate.bundle_files import most_runs
+from matrix.model.verdict import Verdict
+from matrix.mpi import FAMILIES
+from matrix.mpi.mpich import Mpich
+from matrix.reports import upstream
+from matrix.reports.evidence import clipped
+from matrix.reports.markup import code
+from matrix.run import jobs
+from matrix.run.again import cell_as_it_ran
+from matrix.runner.bundle import COMPOSE, command_for
+from matrix.runner.text import printable
+from matrix.store.folder import ResultsFolder
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("bundle")
+@click.argument("cell")
+@click.option("--tag", metavar="TAG", help="[HOST/]NAME[:TAG]. Without :TAG, ours is added.")
+@click.option("--save", type=_FILE, metavar="FILE", help="Write an archive for `docker load`.")
+@click.option("--push", is_flag=True, help="Push it to the registry that --tag names.")
+@click.option("--report", type=_FILE, metavar="FILE", help="Write the bug report, in Markdown.")
+@base_option
+@results_option
+def command(
+    cell: str,
+    tag: str | None,
+    save: Path | None,
+    push: bool,
+    report: Path | None,
+    base_image: str | None,
+    results: Path,
+) -> Status:
+    """Make an image that shows a cell with one `docker run`, and try it.
+
+    Exits 1 if the image does not give the cell's verdict.
+    """
+    if push and not tag:
+        raise UsageError("--push needs --tag, to say where: --tag REGISTRY/NAME")
+    name = transfer.checked_reference(tag) if tag else ("", "")
+    folder = ResultsFolder.existing(results)
+    check_can_bundle(result := folder.find(cell))
+    wanted = cell_as_it_ran(result, folder)
+    with DockerEngine() as engine, Progress() as progress:
+        jobs.check(wanted, engine.host)
+        installer = ImageInstaller(engine, base_image or DEFAULT_BASE, progress.building)
+        plan = jobs.plan(wanted, installer.install(wanted), engine.host)
+        if result.provenance.image_id != plan.installation.image_id:
+            progress.note("The MPI's image has been built anew since the cell ran.")
+        trial = make_and_try(engine.daemon, result, plan, name, progress.note)
+        bundle = trial.bundle
+        done = {"image": bundle.tag, "run": command_for(bundle.tag, bundle.needs)}
+        context = folder.file(f"bundles/{re.sub(r'[^A-Za-z0-9_.-]', '-', bundle.tag)[-200:]}")
+        _write_context(context, bundle.context(DEFAULT_BASE, installer.design(wanted).layers))
+        done["context"] = str(context)
+        where = "The image is in no registry yet."
+        if save:
+            progress.note(f"Saving it to {save}")
+            transfer.save(engine.daemon, bundle.tag, save)
+            done["saved"] = str(save)
+            where = (
+                f"Load the image first: {code(shlex.join(['docker', 'load', '-i', save.name]))}."
+            )
+        if push and trial.shows_it:
+            progress.note(f"Pushing {bundle.tag}")
+            done["pushed"] = transfer.push(engine.daemon, bundle.tag)
+            where = f"Its digest is {code(done['pushed'])}."
+        if report:
+            hydra = isinstance(FAMILIES[result.build.family], Mpich)
+            handover = upstream.Handover(
+                command=done["run"],
+                shell=" ".join(["docker run --rm -it", *bundle.needs.flags, bundle.tag, "shell"]),
+                verdict=trial.verdict,
+                most_runs=most_runs(result),
+                where=where,
+                packages=list(plan.installation.packages),
+                launcher_info=output_of(engine.daemon, bundle, "mpiexec -info") if hydra else "",
+            )
+            write_file(report, upstream.render(result, wanted, evidence_of(folder), handover))
+            done["report"] = str(report)
+    return _conclude(trial, done, push)
+
+
+def _write_context(folder: Path, files: dict[str, bytes]) -> None:
+    if compose := files.get(f"tools/{COMPOSE}"):
+        files |= {COMPOSE: compose}
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+        (folder / name).chmod(0o755 if name.startswith("tools/") else 0o644)
+
+
+def _conclude(trial: Trial, done: dict[str, str], push: bool) -> Status:
+    wanted = trial.bundle.result.verdict
+    if not trial.shows_it:
+        click.echo(clipped(trial.output, 4000), err=True)
+    for name, text in done.items():
+        click.echo(f"{name:9}{printable(text)}")
+    if trial.shows_it:
+        click.echo(f"The image was run, and gave `{wanted}`, as the cell did.")
+        return Status.AS_EXPECTED
+    lead = "The failure did not show" if wanted.is_failure else "The pass did not show"
+    click.echo(f"{lead}: the cell gave `{wanted}` and the image `{trial.verdict}`.")
+    if push:
+        click.echo("It was not pushed.")
+    if trial.verdict is Verdict.PASS:
+        click.echo("If it is a race, run the cell with --repeat, so that its bundle repeats too.")
+    ours = trial.verdict in (Verdict.SKIP, Verdict.BROKEN)
+    return Status.BROKEN if ours else Status.UNEXPECTED

@@ -1,0 +1,74 @@
+"""Images on their way in and out. Each of these can fail in mid-stream, under status 200."""
+
+import io
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from matrix.engines import archive
+from matrix.engines.daemon import Daemon, daemon_faults
+from matrix.errors import BrokenError, UsageError
+from matrix.files import replacing
+
+_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?"
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = rf"{_HOST}{_PART}(?:/{_PART})*"
+_REFERENCE = re.compile(rf"({_NAME})(?::(\w[\w.-]{{0,127}}))?", re.ASCII)
+
+
+def checked_reference(text: str) -> tuple[str, str]:
+    """Its repository and its tag, which may be empty."""
+    if len(text) > 255 or not (found := _REFERENCE.fullmatch(text)):
+        raise UsageError(
+            f"{text!r} is not an image name: it takes the form [HOST/]NAME[:TAG], with NAME in"
+            " lower case, and only letters, digits, '_', '.' and '-' in TAG"
+        )
+    return found[1], found[2] or ""
+
+
+def build(daemon: Daemon, context: dict[str, bytes], tag: str) -> None:
+    with daemon_faults(f"building {tag}"):
+        steps = daemon.api.build(
+            fileobj=io.BytesIO(archive.of_files(context)),
+            custom_context=True,
+            tag=tag,
+            forcerm=True,
+            rm=True,
+            decode=True,
+            use_config_proxy=False,
+            platform=daemon.emulated_platform,
+        )
+        if error := _first_error(steps):
+            raise BrokenError(f"cannot build {tag}: {error}")
+
+
+def save(daemon: Daemon, tag: str, path: Path) -> None:
+    with daemon_faults(f"saving {tag}"), replacing(path) as out:
+        out.writelines(daemon.api.get_image(tag))
+
+
+def push(daemon: Daemon, tag: str) -> str:
+    """Gives the digest."""
+    with daemon_faults(f"pushing {tag}"):
+        steps = list(daemon.api.push(tag, stream=True, decode=True))
+    found = re.search(r"digest: (sha256:\w+)", " ".join(step.get("status", "") for step in steps))
+    if (error := _first_error(steps)) or not found:
+        raise BrokenError(f"the push of {tag} failed: {error or 'the registry gave no digest'}")
+    return found[1]
+
+
+def pull(daemon: Daemon, image: str) -> str:
+    """Says why it failed, if it did."""
+    try:
+        platform = daemon.emulated_platform
+        return _first_error(daemon.api.pull(image, stream=True, decode=True, platform=platform))
+    except APIError as error:
+        return str(error.explanation)
+
+
+def _first_error(steps: Iterable[dict[str, Any]]) -> str:
+    errors = (step.get("error") or step.get("errorDetail", {}).get("message") for step in steps)
+    return str(next(filter(None, errors), ""))

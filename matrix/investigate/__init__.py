@@ -1,0 +1,1 @@
+"""What follows a red cell: its bundle, its releases, its commit and its smallest form."""

@@ -1,0 +1,134 @@
+"""What a bundle holds: the files of its last layer, and the Dockerfile of all of it."""
+
+import json
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib import metadata
+
+from matrix.engines.daemon import LABEL
+from matrix.engines.docker import START, TOOLS, WORK
+from matrix.engines.engine import cluster_of, tools
+from matrix.images.layers import Layer
+from matrix.images.workshop import layer_script
+from matrix.model.digest import digest
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.mpi import FAMILIES
+from matrix.paths import CONTAINERS
+from matrix.run.jobs import Plan
+from matrix.run.record import commands_of
+from matrix.runner import replay
+from matrix.runner.bundle import ABOUT, CELL, COMPOSE, About
+from matrix.runner.job import USER
+from matrix.runner.needs import Needs
+from matrix.templating import render_template
+
+# Apart from our other images, so that `clean` leaves bundles alone.
+_REPOSITORY = "mpi-matrix-bundle"
+_CHANCE_OF_A_MISS = 0.01
+_RUNS_OF_A_KNOWN_RACE, _MOST_RUNS = 20, 500
+
+
+def most_runs(result: Result) -> int:
+    """Enough for a flaky failure to show."""
+    if not result.verdict.is_failure:
+        return 1
+    rate = sum(run.verdict.is_failure for run in result.runs) / len(result.runs)
+    if rate < 1:
+        enough = math.ceil(math.log(_CHANCE_OF_A_MISS) / math.log(1 - rate))
+        return min(max(enough, _RUNS_OF_A_KNOWN_RACE), _MOST_RUNS)
+    return _RUNS_OF_A_KNOWN_RACE if {Verdict.PASS} < set(result.allowed) else 1
+
+
+@dataclass(frozen=True)
+class Bundle:
+    result: Result
+    plan: Plan
+    needs: Needs
+    repository: str = ""  # the user's, if they name one
+    version: str = ""
+
+    @cached_property
+    def tag(self) -> str:
+        result = self.result
+        content = digest(self.plan.installation.image_id, self._files(""), length=12)
+        words = [*[result.repro] * bool(self.repository), *result.id.split("/")[1:]]
+        readable = re.sub(r"[^A-Za-z0-9_.]+", "-", "-".join(words)).strip(".-")[:110]
+        name = re.sub(r"[^a-z0-9]+", "-", result.repro.lower())[:60].strip("-") or "cell"
+        repository = self.repository or f"{_REPOSITORY}/{name}"
+        return f"{repository}:{self.version or f'{readable}-{content}'}"
+
+    def context(self, base: str, layers: Sequence[Layer] = ()) -> dict[str, bytes]:
+        """What `docker build` needs, to put `layers` and then the cell on `base`."""
+        files, described, count = self._files(self.tag), [], 0
+        for layer in layers:
+            steps = []
+            for step in layer.steps():
+                folder = f"steps/{(count := count + 1):02}"
+                own = step.files | {step.script: layer_script(step.script).encode()}
+                files |= {f"{folder}/{name}": content for name, content in own.items()}
+                command = ["sh", "-e", f"/run/build/{step.script}", *step.arguments]
+                steps.append((folder, shlex.join(command)))
+            described.append({"name": layer.name, "steps": steps, "variables": layer.variables})
+        checkpoints = self.plan.site.checkpoints
+        dockerfile = render_template(
+            CONTAINERS / "bundle/Dockerfile.jinja",
+            cell=self.result.id,
+            tag=self.tag,
+            base=base,
+            layers=described,
+            tools=TOOLS,
+            folder=CELL,
+            labels=self._labels(),
+            # As in the cell, the working folder is on a plain file system and not an overlay.
+            volumes=[WORK, *["/tmp"] * bool(checkpoints)],
+            user="root" if checkpoints else USER,
+            entry=[*START, "bundle"],
+        )
+        return files | {"Dockerfile": dockerfile.encode()}
+
+    def _files(self, tag: str) -> dict[str, bytes]:
+        result, (compile_line, launch_line) = self.result, commands_of(self.plan.job)
+        about = About(
+            tag=tag,
+            facts={
+                "cell": result.id,
+                "library": result.provenance.library or result.mpi,
+                "compile": compile_line,
+                "launch": launch_line,
+                "reported": f"{result.rate} {result.reason}".strip(),
+            },
+            most_runs=most_runs(result),
+            needs=asdict(self.needs),
+            without_cross_memory=FAMILIES[result.build.family].without_cross_memory(result.build),
+        )
+        ours = {name: path.read_bytes() for name, path in tools().items()}
+        ours[ABOUT] = json.dumps(about, indent=1).encode()
+        if self.needs.peers:
+            template = CONTAINERS / f"bundle/{COMPOSE}.jinja"
+            ours[COMPOSE] = render_template(template, tag=tag, needs=self.needs, work=WORK).encode()
+        cell = replay.staged_files(self.plan.job, cluster_of(self.plan.site), WORK)
+        return {
+            f"{folder}/{name}": content
+            for folder, files in {"tools": ours, "cell": cell}.items()
+            for name, content in files.items()
+        }
+
+    def _labels(self) -> dict[str, str]:
+        result, oci = self.result, "org.opencontainers.image"
+        summary = f"{result.repro} on {result.mpi} in {result.env} with {result.ranks} ranks"
+        return {
+            f"{oci}.title": result.id,
+            f"{oci}.description": f"An MPI reproducer: {summary}. Reported: {result.rate}",
+            f"{oci}.created": result.finished,
+            f"{oci}.revision": result.source.digest,
+            f"{LABEL}.version": metadata.version("mpi-matrix"),
+            f"{LABEL}.mpi": result.mpi,
+            f"{LABEL}.env": result.env,
+            f"{LABEL}.verdict": result.verdict,
+            f"{LABEL}.flags": " ".join(self.needs.flags),
+        }

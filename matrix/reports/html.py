@@ -1,0 +1,50 @@
+"""The grid as one page that works offline."""
+
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.paths import TEMPLATES
+from matrix.reports.evidence import Evidence
+from matrix.reports.facts import outcome_facts, provenance_facts
+from matrix.reports.layout import mark_of, panels, tally
+from matrix.runner.text import printable
+from matrix.templating import render_template
+
+# In characters, shared among the cells. One that fails gets more of it than one that passes.
+_ALL_OUTPUT = 8_000_000
+_ONE_OUTPUT = 200_000
+_FAILURE_SHARE = 10
+
+
+def render(evidence: Evidence) -> str:
+    results = evidence.results
+    share = _ALL_OUTPUT // (sum(map(_weight, results)) + 1)
+    # Most cells repeat their neighbours' provenance, so each text is stored once.
+    texts: dict[str, int] = {}
+
+    def numbered(named: dict[str, str]) -> list[int]:
+        pairs = (printable(part) for pair in named.items() if pair[1] for part in pair)
+        return [texts.setdefault(text, len(texts)) for text in pairs]
+
+    details = {}
+    for result in results:
+        limit = min(share * _weight(result), _ONE_OUTPUT)
+        blocks = {
+            "Run it again": evidence.rerun(result),
+            "Stacks": evidence.stacks(result, limit),
+            "Output": evidence.output(result, limit),
+        }
+        parts = (outcome_facts(result), blocks, provenance_facts(result))
+        details[printable(result.id)] = list(map(numbered, parts))
+    return render_template(
+        TEMPLATES / "grid.html",
+        mark=mark_of,
+        printable=printable,
+        panels=panels(results),
+        tally=tally(results),
+        verdicts=[each for each in Verdict if any(r.verdict is each for r in results)],
+        data={"texts": list(texts), "cells": details},
+    )
+
+
+def _weight(result: Result) -> int:
+    return 1 if result.verdict in (Verdict.PASS, Verdict.SKIP) else _FAILURE_SHARE

@@ -1,0 +1,80 @@
+"""JUnit XML, in the part of it that GitLab and GitHub's usual readers share."""
+
+import re
+from collections import Counter
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.reports.evidence import Evidence
+from matrix.reports.facts import outcome_facts
+from matrix.reports.layout import in_grid_order
+from matrix.reports.terminal import one_line
+from matrix.runner.text import printable
+
+# GitLab takes 30 MB a file, and escaping can make text five times as long.
+_ALL_OUTPUT = 4_000_000
+_ONE_OUTPUT = 32_000
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")
+
+
+def render(evidence: Evidence) -> str:
+    results = in_grid_order(evidence.results)
+    root = Element("testsuites", name="mpi-matrix", attrib=_counts(results))
+    by_build: dict[str, list[Result]] = {}
+    for result in results:
+        by_build.setdefault(result.mpi, []).append(result)
+    limit = min(_ONE_OUTPUT, _ALL_OUTPUT // (2 * sum(map(_has_output, results)) + 1))
+    for build, cells in by_build.items():
+        suite = SubElement(root, "testsuite", name=one_line(build), attrib=_counts(cells))
+        suite.extend(_case(cell, evidence, limit) for cell in cells)
+    ElementTree.indent(root)
+    text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
+
+
+def _kind(result: Result) -> str:
+    """An expected failure is `skipped`, as pytest has it: it is no pass, and breaks no build."""
+    if result.stale:
+        return "skipped"
+    if result.verdict is Verdict.BROKEN:
+        return "error"
+    if not result.as_expected:
+        return "failure"
+    return "" if result.verdict is Verdict.PASS else "skipped"
+
+
+def _has_output(result: Result) -> bool:
+    return _kind(result) != "" and result.verdict is not Verdict.SKIP
+
+
+def _case(result: Result, evidence: Evidence, limit: int) -> Element:
+    names = {"classname": one_line(result.repro), "name": one_line(result.id)}
+    case = Element("testcase", names, time=_time([result]))
+    if kind := _kind(result):
+        facts = outcome_facts(result) | {"rerun": evidence.rerun(result)}
+        said = ": ".join(filter(None, [facts.get("stale"), result.rate, result.reason]))
+        if result.verdict is Verdict.PASS and not result.as_expected:
+            said += f", but expected {facts['expected']}"
+        child = SubElement(case, kind, message=one_line(said), type=result.verdict)
+        child.text = printable("\n".join(f"{name}: {text}" for name, text in facts.items()))
+    if _has_output(result):
+        text = evidence.output(result, limit) + evidence.stacks(result, limit)
+        SubElement(case, "system-out").text = text
+    return case
+
+
+def _counts(results: list[Result]) -> dict[str, str]:
+    kinds = Counter(map(_kind, results))
+    return {
+        "tests": str(len(results)),
+        "failures": str(kinds["failure"]),
+        "errors": str(kinds["error"]),
+        "skipped": str(kinds["skipped"]),
+        "time": _time(results),
+    }
+
+
+def _time(results: list[Result]) -> str:
+    return f"{sum(run.seconds for result in results for run in result.runs):.3f}"

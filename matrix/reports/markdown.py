@@ -1,0 +1,88 @@
+"""The grid and its findings, for an issue or a step summary."""
+
+from collections.abc import Iterator
+
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.reports.evidence import Evidence, clipped
+from matrix.reports.findings import Finding, findings, warnings
+from matrix.reports.layout import Panel, legend, mark_of, panels, plural, tally
+from matrix.reports.markup import code, fenced, table_row
+
+# GitHub takes 65,536 characters in an issue; the rest is for the reporter's own words.
+LIMIT = 60_000
+_CELLS_LISTED = 8
+_LONGEST_LINE = 2000
+
+
+def render(evidence: Evidence) -> str:
+    results = evidence.results
+    notes = [_finding(found, evidence) for found in reversed(findings(results))]
+    notes += [
+        f"**warning**: {code(warning)}, in {plural(len(cells), 'cell')}"
+        for warning, cells in warnings(results).items()
+    ]
+    summary, said = f"**{tally(results)}**", _as_many_as_fit(notes, LIMIT // 2, "finding")
+    tables = grid(results, LIMIT - len(summary) - len(said) - 10)
+    return "\n\n".join(filter(None, [summary, tables, said])) + "\n"
+
+
+def grid(results: list[Result], limit: int) -> str:
+    """A table for each environment. If they do not fit, rows with no failure go first."""
+    key, found = code(legend(results)), panels(results)
+    whole = "\n\n".join([*("\n".join(_table(panel, True)) for panel in found), key]).strip()
+    if len(whole) <= limit:
+        return whole
+    note = f"Rows in which every cell passes or is skipped are left out. {key}".strip()
+    lines = [line for panel in found for line in [*_table(panel, False), ""]]
+    return note + "\n\n" + _as_many_as_fit(lines, limit - len(note) - 2, "line", "\n").strip()
+
+
+def _table(panel: Panel, with_quiet_rows: bool) -> Iterator[str]:
+    """The longer side goes down, since a page is narrow."""
+    cases, builds = [" ".join(case) for case in panel.cases], [b.id for b in panel.builds]
+    rows = [[panel.at(case, build) for build in panel.builds] for case in panel.cases]
+    across, down = builds, cases
+    if len(builds) > max(len(cases), 6):
+        across, down, rows = cases, builds, [list(column) for column in zip(*rows, strict=True)]
+    shown = [
+        table_row([code(label), *map(_mark, row)])
+        for label, row in zip(down, rows, strict=True)
+        if with_quiet_rows or any(cell and not _is_quiet(cell) for cell in row)
+    ]
+    if shown:
+        yield table_row([code(text) for text in [panel.environment, *across]])
+        yield "|---" * (len(across) + 1) + "|"
+        yield from shown
+
+
+def _is_quiet(result: Result) -> bool:
+    return result.as_expected and not result.verdict.is_failure
+
+
+def _mark(result: Result | None) -> str:
+    if result is None:
+        return ""
+    return mark_of(result) if result.as_expected else f"**{mark_of(result)}**"
+
+
+def _finding(finding: Finding, evidence: Evidence) -> str:
+    example, results = finding.example, finding.results
+    reason = code(clipped(example.reason, _LONGEST_LINE))
+    lines = [f"**{finding.heading}**" + f": {reason}" * bool(reason), ""]
+    listed = 1 if example.verdict is Verdict.SKIP else _CELLS_LISTED
+    lines += [f"- {code(result.id)}" for result in results[:listed]]
+    if results[listed:]:
+        lines += [f"- and {plural(len(results) - listed, 'more cell')}"]
+    if example.verdict is not Verdict.SKIP:
+        lines += ["", fenced(clipped(evidence.rerun(example), _LONGEST_LINE), "sh")]
+    return "\n".join(lines)
+
+
+def _as_many_as_fit(parts: list[str], limit: int, noun: str, joint: str = "\n\n") -> str:
+    room = limit - 100
+    for count, part in enumerate(parts):
+        if (room := room - len(part) - len(joint)) < 0:
+            rest = f"Left out for length: {plural(len(parts) - count, noun)}."
+            return f"{joint.join(parts[:count])}\n\n{rest}"
+    return joint.join(parts)

@@ -1,0 +1,27 @@
+"""Keeps text as text in Markdown."""
+
+import re
+
+from matrix.reports.terminal import one_line
+from matrix.runner.text import printable
+
+
+def code(text: str) -> str:
+    """Only in a code span does GitHub leave @names, #numbers and addresses alone."""
+    text = one_line(text)
+    ticks, pad = _longer_than_any_ticks(text), " " * ("`" in text)
+    return f"{ticks}{pad}{text}{pad}{ticks}" if text else ""
+
+
+def fenced(text: str, language: str = "text") -> str:
+    text = printable(text).strip("\n")
+    fence = _longer_than_any_ticks(text).ljust(3, "`")
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def table_row(cells: list[str]) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _longer_than_any_ticks(text: str) -> str:
+    return "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)

@@ -1,0 +1,17 @@
+"""Text from a template file. Escaping is for HTML alone; elsewhere the caller's values are safe."""
+
+from pathlib import Path
+
+import jinja2
+
+
+def render_template(path: Path, **values: object) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(path.parent),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return templates.get_template(path.name).render(values)
