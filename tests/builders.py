@@ -1,15 +1,23 @@
 """Cells and results for tests that run nothing."""
 
+from dataclasses import replace
+
 from matrix.catalog.builds import catalogue
-from matrix.model.cell import Cell
+from matrix.model.cell import Cell, Options
 from matrix.model.host import GIB, Host, Installation, Toolchain
 from matrix.model.reproducer import Reproducer, Variant
 from matrix.model.result import Result, Run, Source
 from matrix.model.verdict import Verdict
+from matrix.reports.evidence import Evidence
 
 HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test")
 INSTALLATION = Installation("key", "/opt/mpi", Toolchain(), ("mpich=5.0.2=h0",), "image:1")
 BUILDS = {build.id: build for build in catalogue()}
+HOSTILE = (
+    "\x1b[2J\x00\x07\x9b\u202e\udcff\uffff ]]> </script><script>hacked=1</script> ` | *a*"
+    " [b](c) \\|\n"
+    "```\n# heading\n````\n</details><img src=x onerror='hacked=1'> {{ 7 * 7 }}"
+)
 
 
 def a_cell(mpi="mpich-5.0.2", env="single", ranks=2, source="bug.c", content=b"", **fields):
@@ -37,3 +45,12 @@ def a_result(verdict="pass", mpi="mpich-5.0.2", repro="bug", env="single", reaso
         build=BUILDS[mpi],
         **plain | fields,
     )
+
+
+def hostile_evidence():
+    options = Options(variables={"V": HOSTILE}, args=(HOSTILE,))
+    result = a_result("wrong", reason=HOSTILE, options=options, expected_reason=HOSTILE)
+    source = replace(result.source, title=HOSTILE, upstream="javascript:hacked=1")
+    runs = (replace(result.runs[0], stacks="stacks"),)
+    hostile = replace(result, source=source, runs=runs, warnings=(HOSTILE,))
+    return Evidence([hostile], lambda name: HOSTILE, lambda result: HOSTILE)

@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -21,8 +22,12 @@ def _why_no_daemon():
 
 
 def pytest_runtest_setup(item):
+    cannot = pytest.fail if os.environ.get("CI") else pytest.skip
     if item.get_closest_marker("docker") and (reason := _why_no_daemon()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        cannot(reason)
+    for program in (name for marker in item.iter_markers("needs") for name in marker.args):
+        if not shutil.which(program):
+            cannot(f"{program} is not installed")
 
 
 @pytest.fixture

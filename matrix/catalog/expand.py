@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from matrix.catalog import limits
 from matrix.catalog.naming import Taken, with_distinct_names
-from matrix.catalog.reproducers import load_reproducer
+from matrix.catalog.reproducers import load_reproducers
 from matrix.catalog.selectors import matcher, select
 from matrix.catalog.settings import applies, known_name
 from matrix.catalog.source_builds import with_content
@@ -21,10 +21,11 @@ from matrix.model.reproducer import VARIANT, Expectation, Reproducer
 
 def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list[Cell]:
     origins = dict.fromkeys(origin for grid in grids for origin in grid.repro)
-    reproducers = with_distinct_names(map(load_reproducer, origins), taken)
+    loaded = {origin: load_reproducers(origin) for origin in origins}
+    reproducers = with_distinct_names(itertools.chain(*loaded.values()), taken)
     cells: dict[str, Cell] = {}
     for grid in grids:
-        chosen = [reproducers[origin] for origin in grid.repro]
+        chosen = [reproducers[each.origin] for origin in grid.repro for each in loaded[origin]]
         variants = [name for each in chosen for name in each.variants if name]
         if VARIANT in grid.settings:
             wanted = tuple(known_name(VARIANT, name, variants) for name in grid.settings[VARIANT])

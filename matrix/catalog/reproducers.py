@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from matrix.catalog import limits
+from matrix.catalog import limits, testlist
 from matrix.catalog.builds import catalogue
 from matrix.catalog.selectors import check_selector
 from matrix.catalog.settings import checked_settings, environment_names, known_name
-from matrix.catalog.sources import gather, is_inside
+from matrix.catalog.sources import gather, is_inside, matching
 from matrix.catalog.text import find_file, plain_name, read_bytes
 from matrix.catalog.toml_file import (
     Gibibytes,
@@ -26,7 +26,7 @@ from matrix.catalog.toml_file import (
     load_toml,
 )
 from matrix.errors import UsageError, unknown
-from matrix.model.reproducer import VARIANT, Expectation, Reproducer, Variant
+from matrix.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.model.verdict import Verdict
 from matrix.paths import SHIPPED
 
@@ -58,8 +58,22 @@ class _ExpectTable(Table):
     set: dict[str, Some[Text]] = {}
 
 
+# A leading "-" would make it an option of apt.
+_Package = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][^\x00-\x1f]*$")]
+
+
+class _LibrariesTable(Table):
+    conda: Some[_Package] = []
+    debian: Some[_Package] = []
+
+
 class _ReproTable(Table):
     source: Text
+    sources: Some[Text] = []
+    build: Text = ""
+    files: Some[Text] = []
+    data: Some[Text] = []
+    libraries: _LibrariesTable = _LibrariesTable()
     title: str = ""
     upstream: str = ""
     ranks: Some[Ranks] = list(Reproducer.ranks)
@@ -88,6 +102,8 @@ def locate(reference: str, folder: Path) -> str:
     # A program that the user compiled may well be called like the reproducer.
     if name and not (path.is_dir() and find_file(path, DESCRIPTION)):
         return name
+    if testlist.names_a_list(str(path)):
+        return testlist.locate(path)
     if not path.exists():
         if os.sep in reference or path.suffix:
             beside = os.listdir(path.parent) if path.parent.is_dir() else []
@@ -97,14 +113,20 @@ def locate(reference: str, folder: Path) -> str:
     return path.name if path.parent == SHIPPED and path.is_dir() else str(path)
 
 
+def load_reproducers(origin: str) -> list[Reproducer]:
+    return testlist.load(origin) if testlist.names_a_list(origin) else [load_reproducer(origin)]
+
+
 def load_reproducer(origin: str) -> Reproducer:
+    if testlist.names_a_list(origin):
+        return testlist.load(origin)[0]
     path = SHIPPED / origin
     if not path.is_dir():
         files = gather(path.parent, path.name)
         return Reproducer(plain_name(path.stem), origin, path.name, files, {"": Variant(path.name)})
     if (description := find_file(path, DESCRIPTION)) is None:
         raise UsageError(
-            f"{path} has no {DESCRIPTION}; name a source file, or see `mpi-matrix new`"
+            f"{path} has no {DESCRIPTION}; name a source file or testlist, or see `mpi-matrix new`"
         )
     table = load_toml(description, _ReproTable)
     try:
@@ -116,12 +138,15 @@ def load_reproducer(origin: str) -> Reproducer:
 def _described(table: _ReproTable, description: Path, origin: str) -> Reproducer:
     folder = description.parent
     files = {description.name: read_bytes(description, limits.TOML_BYTES)}
-    variants = {}
+    variants, sources, data = {}, matching(folder, table.sources), matching(folder, table.data)
+    for name in matching(folder, [*table.files, *table.data]):
+        files[name] = read_bytes(folder / name, limits.SOURCE_BYTES)
     for name, own in (table.variant or {"": _VariantTable()}).items():
         source = _source_name(folder, own.source or table.source)
-        files |= gather(folder, source)
         args = table.args if own.args is None else own.args
         cflags = (*table.cflags, *own.cflags)
+        for each in (source, *sources):
+            files |= gather(folder, each, cflags)
         variants[name] = Variant(source, tuple(args), table.vars | own.vars, cflags)
     return Reproducer(
         name=plain_name(folder.name),
@@ -139,6 +164,10 @@ def _described(table: _ReproTable, description: Path, origin: str) -> Reproducer
         require=tuple(table.require),
         forbid=tuple(table.forbid),
         expectations=tuple(_expectation(entry, table) for entry in table.expect),
+        sources=tuple(name for name in sources if all(v.source != name for v in variants.values())),
+        build=table.build.replace("\r\n", "\n").strip(),
+        data=tuple(data),
+        libraries=Libraries(tuple(table.libraries.conda), tuple(table.libraries.debian)),
     )
 
 

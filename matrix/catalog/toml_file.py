@@ -84,7 +84,7 @@ def _explain(error: ValidationError, shape: type[Table]) -> str:
         return f"{_place([*parents, last])} is missing"
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "string_pattern_mismatch":
-        message = "it is blank or holds a NUL character"
+        message = "it is blank or holds a character that cannot stand there"
     return f"{_place([*parents, last])}: {message}"
 
 
@@ -96,5 +96,6 @@ def _table_at(shape: type[Table], path: list[int | str]) -> type[Table]:
     if not path:
         return shape
     # Tables nest as lists or as mappings, so a step is a key and then an index or a name.
-    inner = typing.get_args(shape.model_fields[str(path[0])].annotation)[-1]
-    return _table_at(inner, path[2:])
+    annotation: typing.Any = shape.model_fields[str(path[0])].annotation
+    inner = typing.get_args(annotation)
+    return _table_at(inner[-1], path[2:]) if inner else _table_at(annotation, path[1:])

@@ -67,7 +67,7 @@ def command(
         bundle = trial.bundle
         done = {"image": bundle.tag, "run": command_for(bundle.tag, bundle.needs)}
         context = folder.file(f"bundles/{re.sub(r'[^A-Za-z0-9_.-]', '-', bundle.tag)[-200:]}")
-        _write_context(context, bundle.context(DEFAULT_BASE, installer.design(wanted).layers))
+        _write_context(context, bundle.context(installer.design(wanted).layers))
         done["context"] = str(context)
         where = "The image is in no registry yet."
         if save:

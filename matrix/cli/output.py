@@ -36,8 +36,8 @@ def evidence_of(folder: ResultsFolder) -> Evidence:
     return Evidence(list(folder.results.values()), folder.text, rerun_anywhere)
 
 
-def write_page(folder: ResultsWriter) -> Path:
-    return folder.path / folder.write(PAGE, html.render(evidence_of(folder)).encode())
+def write_page(folder: ResultsWriter) -> None:
+    folder.write(PAGE, html.render(evidence_of(folder)).encode())
 
 
 def write_file(path: Path, text: str) -> None:

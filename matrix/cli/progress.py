@@ -15,8 +15,8 @@ from matrix.reports.terminal import one_line, style_of
 
 
 class Progress:
-    def __init__(self, total: int = 0) -> None:
-        self.total = total
+    def __init__(self) -> None:
+        self.total = 0
         self._done = 0
         self._start = time.monotonic()
         self._console = Console(stderr=True, highlight=False)
@@ -40,6 +40,11 @@ class Progress:
         if name not in self._announced and not self._console.is_terminal:
             self.note(f"preparing {name}" + f": {detail}" * bool(detail))
         self._announced.add(name)
+
+    def status(self, text: str, changed: bool) -> None:
+        self._doing[threading.get_ident()] = text
+        if changed and not self._console.is_terminal:
+            self.note(text)
 
     def running(self, cell: Cell | None) -> None:
         self._doing[threading.get_ident()] = cell.id if cell else ""

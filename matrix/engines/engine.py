@@ -12,6 +12,7 @@ from matrix.paths import CONTAINERS, PACKAGE
 from matrix.runner.job import Cluster, Guests
 
 _SCRIPTS = (
+    "ask-runner",
     "checkpoint-service",
     "foreign-shell",
     "lam-launch",

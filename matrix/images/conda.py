@@ -84,17 +84,18 @@ class CondaForge:
         records = json.loads(kept.read_bytes())
         return CondaPrefix(records, self.platform.conda, self.children, links or {})
 
-    def resolve_build(self, build: Build, origin: Conda) -> CondaPrefix:
+    def resolve_build(self, build: Build, origin: Conda, also: tuple[str, ...] = ()) -> CondaPrefix:
         release = f"{build.family} =={build.version}"
         if self.platform.conda != _PINNED_SUBDIR:
             try:
-                return self.resolve((release,), origin.links)
+                return self.resolve((release, *also), origin.links)
             except NotOnCondaForgeError:
                 raise UnavailableError(
                     f"conda-forge has no {build.id} for {self.platform.conda}; set"
                     " DOCKER_DEFAULT_PLATFORM=linux/amd64 to run it under emulation"
                 ) from None
-        prefix = self.resolve((f"{release} {origin.build}".strip(), *origin.also), origin.links)
+        pinned = f"{release} {origin.build}".strip()
+        prefix = self.resolve((pinned, *origin.also, *also), origin.links)
         (served,) = (r["sha256"] for r in prefix.records if r["name"] == build.family)
         if origin.sha256 and served != origin.sha256:
             raise BrokenError(f"the channel's {build.id} does not have the catalogue's checksum")

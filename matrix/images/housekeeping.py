@@ -13,7 +13,16 @@ from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
-_CACHE_FOLDERS = ("built", "conda", "prefixes", "programs", "proofs", "scratch", "solved")
+_CACHE_FOLDERS = (
+    "built",
+    "checkouts",
+    "conda",
+    "prefixes",
+    "programs",
+    "proofs",
+    "scratch",
+    "solved",
+)
 
 
 def our_images(daemon: Daemon) -> list[dict[str, Any]]:

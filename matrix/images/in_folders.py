@@ -13,6 +13,7 @@ from matrix.errors import BrokenError, UnavailableError
 from matrix.files import cache_lock
 from matrix.images.installer import Installer
 from matrix.images.layers import Say
+from matrix.images.libraries import libraries_for
 from matrix.images.toolchain import LOCAL_GCC, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import Prefix
@@ -20,7 +21,7 @@ from matrix.model.build import Build, Debian, OwnInstall, Source
 from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation, Toolchain
-from matrix.model.reproducer import Language
+from matrix.model.reproducer import Language, Libraries
 from matrix.mpi import FAMILIES
 
 
@@ -34,11 +35,15 @@ class FolderInstaller(Installer):
         if isinstance(build.origin, Debian | Source):
             raise UnavailableError("Debian's builds and source builds need containers")
         packages: list[str] = []
+        own = isinstance(build.origin, OwnInstall)  # whose libraries are the user's own too
+        if (libraries := Libraries() if own else libraries_for(cell)).debian:
+            raise UnavailableError("Debian's libraries need containers")
         if isinstance(build.origin, OwnInstall):
             prefix, toolchain = os.path.realpath(build.origin.prefix), Toolchain("", "", "")
             state = _state_of(Path(prefix))
         else:
-            prefix = self._folder(build.id, self.mpi_files(build, build.origin), packages)
+            files = self.mpi_files(build, build.origin, libraries.conda)
+            prefix = self._folder(build.id, files, packages)
             toolchain, state = self._compilers(build, language, packages), ""
             elfutils = self._folder("elfutils", self.conda.resolve(("elfutils",)), [])
             toolchain = replace(toolchain, stack_tool=f"{elfutils}/bin/eu-stack")

@@ -13,6 +13,7 @@ from matrix.images import foreign
 from matrix.images.from_source import compiled_layer
 from matrix.images.installer import Installer
 from matrix.images.layers import Layer, Say, Stacker, apt_layer, script_layer
+from matrix.images.libraries import libraries_for
 from matrix.images.toolchain import DEBIAN_TOOLS, FETCHING_TOOLS, PYTHON_PACKAGES
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import PACKAGES_LABEL, Prefix, Step, Workshop, layer_script
@@ -20,7 +21,7 @@ from matrix.model.architecture import Architecture
 from matrix.model.build import Build, Conda, Debian, OwnInstall, Source, Wheels
 from matrix.model.cell import Cell
 from matrix.model.host import DebianPart, Installation, Toolchain
-from matrix.model.reproducer import Language
+from matrix.model.reproducer import Language, Libraries
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 
@@ -62,7 +63,12 @@ class ImageInstaller(Installer):
             layers.append(_prefix_layer(f"gfortran-{build.gfortran}", fortran, _FORTRAN))
             toolchain = replace(toolchain, fc=self.platform.compiler(_FORTRAN, "gfortran"))
         prefix = "/usr" if isinstance(build.origin, Debian) else _MPI
-        layers += self._mpi_layers(build, build.origin, base)
+        libraries = libraries_for(cell)
+        if environment.foreign and libraries != Libraries():
+            raise UnavailableError("a reproducer's libraries are not installed for emulated ranks")
+        layers += self._mpi_layers(build, build.origin, base, libraries.conda)
+        if libraries.debian:
+            layers.append(apt_layer(DebianPart(build.id, libraries.debian)))
         family = FAMILIES[build.family]
         variables = family.variables(build, prefix, toolchain)
         by_hand = family.variables_by_hand(build) | {
@@ -79,7 +85,11 @@ class ImageInstaller(Installer):
         return Design(layers, prefix, toolchain, variables)
 
     def _mpi_layers(
-        self, build: Build, origin: Conda | Wheels | Debian | Source, base: Layer
+        self,
+        build: Build,
+        origin: Conda | Wheels | Debian | Source,
+        base: Layer,
+        libraries: tuple[str, ...],
     ) -> list[Layer]:
         if isinstance(origin, Debian):
             layer = apt_layer(DebianPart(build.id, origin.packages, "debian-mpi.sh"))
@@ -87,7 +97,7 @@ class ImageInstaller(Installer):
         if isinstance(origin, Source):
             needs = [apt_layer(DebianPart("libraries", origin.packages))] if origin.packages else []
             return [*needs, compiled_layer(build, origin, _MPI, self.stacker, [base, *needs])]
-        return [_prefix_layer(build.id, self.mpi_files(build, origin), _MPI)]
+        return [_prefix_layer(build.id, self.mpi_files(build, origin, libraries), _MPI)]
 
     def _foreign_mpi(
         self, build: Build, side: Architecture, prefix: str, tools: list[Layer]

@@ -40,9 +40,15 @@ class Installer(ABC):
     def conda(self) -> CondaForge:
         return CondaForge(self.platform, self._glibc, self.engine.children)
 
-    def mpi_files(self, build: Build, origin: Conda | Wheels) -> Prefix:
+    def mpi_files(self, build: Build, origin: Conda | Wheels, libraries: tuple[str, ...]) -> Prefix:
         if isinstance(origin, Conda):
-            return self.conda.resolve_build(build, origin)
+            try:
+                return self.conda.resolve_build(build, origin, libraries)
+            except NotOnCondaForgeError as error:
+                if not libraries:
+                    raise
+                wanted = ", ".join(libraries)
+                raise UnavailableError(f"conda-forge has no {wanted} for {build.id}") from error
         if self.platform.machine != "x86_64":
             raise UnavailableError(f"{build.id} exists for x86-64 only")
         return WheelPrefix(origin.requirements, self.platform, self.engine.children)

@@ -13,6 +13,7 @@ DEBIAN_TOOLS: tuple[str, ...] = tuple(_DATA["debian"])
 PYTHON_PACKAGES: tuple[str, ...] = tuple(_DATA["python"])
 SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
 FETCHING_TOOLS: tuple[str, ...] = tuple(_DATA["fetching_tools"])
+REDUCER: tuple[str, ...] = tuple(_DATA["reducer"])
 FOREIGN: dict[str, Any] = _DATA["foreign"]
 LOCAL_GCC: str = _DATA["local_gcc"]
 

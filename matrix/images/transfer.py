@@ -1,6 +1,5 @@
 """Images on their way in and out. Each of these can fail in mid-stream, under status 200."""
 
-import io
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 from docker.errors import APIError
 
-from matrix.engines import archive
 from matrix.engines.daemon import Daemon, daemon_faults
 from matrix.errors import BrokenError, UsageError
 from matrix.files import replacing
@@ -27,22 +25,6 @@ def checked_reference(text: str) -> tuple[str, str]:
             " lower case, and only letters, digits, '_', '.' and '-' in TAG"
         )
     return found[1], found[2] or ""
-
-
-def build(daemon: Daemon, context: dict[str, bytes], tag: str) -> None:
-    with daemon_faults(f"building {tag}"):
-        steps = daemon.api.build(
-            fileobj=io.BytesIO(archive.of_files(context)),
-            custom_context=True,
-            tag=tag,
-            forcerm=True,
-            rm=True,
-            decode=True,
-            use_config_proxy=False,
-            platform=daemon.emulated_platform,
-        )
-        if error := _first_error(steps):
-            raise BrokenError(f"cannot build {tag}: {error}")
 
 
 def save(daemon: Daemon, tag: str, path: Path) -> None:

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from docker.errors import APIError
 
 from matrix.catalog.source_builds import with_content
+from matrix.engines import archive
 from matrix.engines.as_a_reader import run_bundle
-from matrix.engines.daemon import Daemon
+from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
 from matrix.errors import UsageError
-from matrix.images import transfer
 from matrix.investigate.bundle_files import Bundle
 from matrix.model.result import Result
 from matrix.model.verdict import Verdict
 from matrix.run.jobs import Plan
+from matrix.runner.bundle import CELL
 from matrix.runner.needs import Needs
 
 # Docker gives 64 MiB of shared memory, which more ranks than these can fill.
@@ -52,8 +53,7 @@ def make_and_try(
     for needs in _needs_from_least_to_most(plan):
         if trials:
             say(f"It gave `{trials[-1].verdict}`; trying with {' '.join(needs.flags)}")
-        bundle = Bundle(result, plan, needs, *name)
-        transfer.build(daemon, bundle.context(plan.installation.image), bundle.tag)
+        _commit(daemon, bundle := Bundle(result, plan, needs, *name))
         say(f"Running {bundle.tag}")
         _, output = run_bundle(daemon, bundle.tag, [], needs, plan.site.container_memory)
         trials.append(Trial(bundle, _verdict_in(output), output))
@@ -68,6 +68,19 @@ def make_and_try(
 def output_of(daemon: Daemon, bundle: Bundle, script: str) -> str:
     memory = bundle.plan.site.container_memory
     return run_bundle(daemon, bundle.tag, ["shell", "-c", script], Needs(), memory)[1]
+
+
+def _commit(daemon: Daemon, bundle: Bundle) -> None:
+    """In one step, where `docker build` would save a layer for each instruction."""
+    content = archive.of_files(bundle.files, users_folder=CELL)
+    changes = [*bundle.configuration, f'LABEL {RUN_LABEL}=""']
+    with daemon_faults(f"making {bundle.tag}"):
+        container = daemon.create_as_it_is(bundle.plan.installation.image, [], {})
+        try:
+            daemon.api.put_archive(container, "/", content)
+            daemon.api.commit(container, *bundle.tag.rsplit(":", 1), changes=changes)
+        finally:
+            daemon.remove(container)
 
 
 def _needs_from_least_to_most(plan: Plan) -> list[Needs]:

@@ -1,7 +1,6 @@
 """What a bundle holds: the files of its last layer, and the Dockerfile of all of it."""
 
 import json
-import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -13,7 +12,9 @@ from matrix.engines.daemon import LABEL
 from matrix.engines.docker import START, TOOLS, WORK
 from matrix.engines.engine import cluster_of, tools
 from matrix.images.layers import Layer
+from matrix.images.toolchain import DEFAULT_BASE
 from matrix.images.workshop import layer_script
+from matrix.investigate.repeats import failure_rate, runs_to_be_sure
 from matrix.model.digest import digest
 from matrix.model.result import Result
 from matrix.model.verdict import Verdict
@@ -29,7 +30,6 @@ from matrix.templating import render_template
 
 # Apart from our other images, so that `clean` leaves bundles alone.
 _REPOSITORY = "mpi-matrix-bundle"
-_CHANCE_OF_A_MISS = 0.01
 _RUNS_OF_A_KNOWN_RACE, _MOST_RUNS = 20, 500
 
 
@@ -37,10 +37,8 @@ def most_runs(result: Result) -> int:
     """Enough for a flaky failure to show."""
     if not result.verdict.is_failure:
         return 1
-    rate = sum(run.verdict.is_failure for run in result.runs) / len(result.runs)
-    if rate < 1:
-        enough = math.ceil(math.log(_CHANCE_OF_A_MISS) / math.log(1 - rate))
-        return min(max(enough, _RUNS_OF_A_KNOWN_RACE), _MOST_RUNS)
+    if (rate := failure_rate(result)) < 1:
+        return runs_to_be_sure(rate, _RUNS_OF_A_KNOWN_RACE, _MOST_RUNS)
     return _RUNS_OF_A_KNOWN_RACE if {Verdict.PASS} < set(result.allowed) else 1
 
 
@@ -62,8 +60,30 @@ class Bundle:
         repository = self.repository or f"{_REPOSITORY}/{name}"
         return f"{repository}:{self.version or f'{readable}-{content}'}"
 
-    def context(self, base: str, layers: Sequence[Layer] = ()) -> dict[str, bytes]:
-        """What `docker build` needs, to put `layers` and then the cell on `base`."""
+    @property
+    def files(self) -> dict[str, bytes]:
+        """Those of its last layer, by their paths in it."""
+        places = {"tools": TOOLS, "cell": CELL}
+        split = ((name.split("/", 1), content) for name, content in self._files(self.tag).items())
+        return {f"{places[folder]}/{name}": content for (folder, name), content in split}
+
+    @property
+    def configuration(self) -> list[str]:
+        """As instructions of a Dockerfile."""
+        checkpoints = self.plan.site.checkpoints
+        # As in the cell, the working folder is on a plain file system and not an overlay.
+        volumes = [WORK, *["/tmp"] * bool(checkpoints)]
+        return [
+            *(f"LABEL {name}={json.dumps(value)}" for name, value in self._labels().items()),
+            f"VOLUME {json.dumps(volumes)}",
+            f"WORKDIR {CELL}",
+            f"USER {'root' if checkpoints else USER}",
+            f"ENTRYPOINT {json.dumps([*START, 'bundle'])}",
+            'CMD ["run"]',
+        ]
+
+    def context(self, layers: Sequence[Layer]) -> dict[str, bytes]:
+        """What `docker build` needs to make it all from Debian."""
         files, described, count = self._files(self.tag), [], 0
         for layer in layers:
             steps = []
@@ -74,25 +94,21 @@ class Bundle:
                 command = ["sh", "-e", f"/run/build/{step.script}", *step.arguments]
                 steps.append((folder, shlex.join(command)))
             described.append({"name": layer.name, "steps": steps, "variables": layer.variables})
-        checkpoints = self.plan.site.checkpoints
         dockerfile = render_template(
             CONTAINERS / "bundle/Dockerfile.jinja",
             cell=self.result.id,
             tag=self.tag,
-            base=base,
+            base=DEFAULT_BASE,
             layers=described,
             tools=TOOLS,
             folder=CELL,
-            labels=self._labels(),
-            # As in the cell, the working folder is on a plain file system and not an overlay.
-            volumes=[WORK, *["/tmp"] * bool(checkpoints)],
-            user="root" if checkpoints else USER,
-            entry=[*START, "bundle"],
+            configuration=self.configuration,
         )
         return files | {"Dockerfile": dockerfile.encode()}
 
     def _files(self, tag: str) -> dict[str, bytes]:
         result, (compile_line, launch_line) = self.result, commands_of(self.plan.job)
+        family = FAMILIES[result.build.family]
         about = About(
             tag=tag,
             facts={
@@ -104,7 +120,8 @@ class Bundle:
             },
             most_runs=most_runs(result),
             needs=asdict(self.needs),
-            without_cross_memory=FAMILIES[result.build.family].without_cross_memory(result.build),
+            without_cross_memory=family.without_cross_memory(result.build),
+            without_a_network=family.without_a_network(),
         )
         ours = {name: path.read_bytes() for name, path in tools().items()}
         ours[ABOUT] = json.dumps(about, indent=1).encode()

@@ -58,6 +58,14 @@ class Expectation:
 
 
 @dataclass(frozen=True)
+class Libraries:
+    """Packages beside the MPI. In a name, {mpi} stands for the build's family."""
+
+    conda: tuple[str, ...] = ()
+    debian: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Reproducer:
     name: str
     origin: str  # an absolute path, or the name of a shipped reproducer
@@ -74,6 +82,13 @@ class Reproducer:
     require: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
     expectations: tuple[Expectation, ...] = ()
+    sources: tuple[str, ...] = ()  # compiled with each variant's own
+    build: str = ""  # a shell command, in place of our compile line
+    data: tuple[str, ...] = ()  # copied into the working folder
+    libraries: Libraries = Libraries()
+    skip_if: tuple[str, ...] = ()  # patterns of the output
+    skip: str = ""  # why it is never run
+    least_memory: float = 0.0  # GiB
 
     @cached_property
     def digest(self) -> str:

@@ -67,6 +67,10 @@ class Family(ABC):
         """Variables that keep it from process_vm_readv, which an older Docker forbids."""
         return {}
 
+    def without_a_network(self) -> dict[str, str]:
+        """Variables with which it runs on a node that cannot look up its own name."""
+        return {}
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         """What else makes a plain `mpiexec -n 4` work in the image."""
         return {}

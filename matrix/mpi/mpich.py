@@ -62,6 +62,9 @@ class Mpich(Family):
     def without_cross_memory(self, build: Build) -> dict[str, str]:
         return {"MPIR_CVAR_CH4_CMA_ENABLE": "0"} if build.release >= self.cross_memory_since else {}
 
+    def without_a_network(self) -> dict[str, str]:
+        return {"HYDRA_IFACE": "lo"}
+
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         flags = [f"-genv {k} {v}" for k, v in self.without_cross_memory(build).items()]
         return {"MPIEXEC_BY_HAND": " ".join(flags)} if flags else {}

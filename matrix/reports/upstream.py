@@ -1,5 +1,6 @@
 """A bug report for an MPI's maintainers, in the order in which they ask their questions."""
 
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -62,6 +63,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         handover=handover,
         code=lambda text: code(clipped(text, room["note"])),
         fenced=lambda text, language="text": fenced(clipped(text, room["note"] * 3), language),
+        launcher_info=re.sub(r"(?m)^(.{1000}).+", r"\1 [...]", handover.launcher_info),
         installed=_how_installed(result),
         from_checkout=isinstance(o := result.build.origin, Source) and o.form == "folder",
         environment=ENVIRONMENTS[result.env].summary,

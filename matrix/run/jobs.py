@@ -38,6 +38,10 @@ class Plan:
 
 def check(cell: Cell, host: Host) -> None:
     """Raise UnavailableError for a cell that we know, before building anything, cannot run."""
+    if cell.reproducer.skip:
+        raise UnavailableError(cell.reproducer.skip)
+    if (needed := cell.reproducer.least_memory) > min(cell.memory, usable_memory(host) / GIB):
+        raise UnavailableError(f"it needs {needed:g} GiB, more than --memory or the host gives")
     ENVIRONMENTS[cell.environment].check(cell, host)
     _spelling(cell)
     if cell.language not in cell.build.languages:
@@ -92,6 +96,7 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
         ),
         require=list(cell.reproducer.require),
         forbid=list(cell.reproducer.forbid),
+        skip_if=list(cell.reproducer.skip_if),
     )
     if checkpoint := environment.checkpoint(cell):
         job["checkpoint"] = checkpoint

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ from matrix.model.build import Source
 from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation
-from matrix.model.reproducer import Language, known_suffix
+from matrix.model.reproducer import Language, Reproducer, known_suffix
 from matrix.mpi import FAMILIES
 from matrix.mpi.family import Family, Spelling
 from matrix.paths import CONTAINERS
@@ -40,14 +41,14 @@ class Programs:
         return list(dict.fromkeys(self.sides))
 
     def reproducer(self) -> list[Program]:
-        cell, source = self.cell, PurePosixPath(self.cell.variant.source)
-        # MPI's wrappers are shell scripts that mangle an odd name.
-        plain = source.with_name(plain_name(source.stem) + (known_suffix(source.name) or ""))
-        files = dict(cell.reproducer.files)
-        files[str(plain)] = files.pop(str(source))
+        cell, reproducer = self.cell, self.cell.reproducer
+        files, source = dict(reproducer.files), cell.variant.source
+        if not reproducer.build:
+            files[compiled_name(source)] = files.pop(source)
+            source = compiled_name(source)
         variables = self.spelling.variables | cell.variables
         return self._for_each_side(
-            cell.language, files, str(plain), cell.cflags, cell.args, variables
+            cell.language, files, source, cell.cflags, cell.args, variables, reproducer
         )
 
     def watcher(self) -> Program:
@@ -100,13 +101,19 @@ class Programs:
         flags: Sequence[str],
         args: Sequence[str],
         variables: dict[str, str],
+        own: Reproducer | None = None,
     ) -> list[Program]:
         programs = []
         for side in self.distinct_sides:
             if language is Language.PYTHON:
                 program = self._interpreted(side, files, source)
+            elif own and own.build:
+                program = self._built_its_own_way(side, files, own.build, flags)
             else:
-                program = self._compiled(side, language, files, [source, *flags])
+                # A Fortran module must be compiled before its user.
+                further = _in_own_languages(own.sources if own else (), language)
+                program = self._compiled(side, language, files, [*further, source, *flags])
+            program["data"] = list(own.data if own else ())
             program["start"] = [*([side.qemu] if side else []), *program["start"], *args]
             program["variables"] |= self._family.variables_for_side(side, self.sides) | variables
             if side:
@@ -130,6 +137,21 @@ class Programs:
         command += self._family.link_flags(self.cell.build, prefix)
         command += ["-lm"] * (language is Language.C)
         return self._of(files, command, [f"{PROGRAM_FOLDER}/{BINARY}"], {})
+
+    def _built_its_own_way(
+        self, side: Architecture | None, files: dict[str, bytes], script: str, flags: Sequence[str]
+    ) -> Program:
+        prefix = side.root if side else self.installation.prefix
+        languages = {"MPICC": Language.C, "MPICXX": Language.CXX, "MPIFC": Language.FORTRAN}
+        given = {k: f"{prefix}/bin/{self._family.wrapper(each)}" for k, each in languages.items()}
+        given |= dict.fromkeys(["CFLAGS", "CXXFLAGS", "FFLAGS"], shlex.join(["-g", *flags]))
+        given["LDFLAGS"] = shlex.join(self._family.link_flags(self.cell.build, prefix))
+        script = f'PATH={prefix}/bin:"$PATH"; {script}' if side else script
+        command = ["env", *(f"{k}={v}" for k, v in given.items()), "sh", "-ec", script]
+        program = self._of(files, command, [f"{PROGRAM_FOLDER}/{BINARY}"], {})
+        # It may leave more than the one file that we would keep.
+        program["reusable"] = False
+        return program
 
     def _interpreted(
         self, side: Architecture | None, files: dict[str, bytes], source: str
@@ -165,7 +187,24 @@ class Programs:
             start=start,
             variables=variables,
             on_crash="nothing",
+            data=[],
+            reusable=True,
         )
+
+
+def compiled_name(source: str) -> str:
+    """MPI's wrappers are shell scripts that mangle an odd name."""
+    path = PurePosixPath(source)
+    return str(path.with_name(plain_name(path.stem) + (known_suffix(path.name) or "")))
+
+
+def _in_own_languages(sources: Sequence[str], language: Language) -> list[str]:
+    """g++ would take C for C++."""
+    words: list[str] = []
+    for source in sources:
+        mistaken = language is Language.CXX and source.endswith(".c")
+        words += ["-x", "c", source, "-x", "none"] if mistaken else [source]
+    return words
 
 
 @cache

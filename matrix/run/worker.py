@@ -51,7 +51,7 @@ class Shared:
         self._installed: dict[object, Installation | BrokenError] = {}
 
     def installation(self, cell: Cell) -> Installation:
-        key = (cell.build.id, cell.language, cell.environment)
+        key = (cell.build.id, cell.language, cell.environment, cell.reproducer.libraries)
         if key not in self._installed:
             try:
                 with self.gate.turn(ranks=1, memory=0):

@@ -9,14 +9,13 @@ docker run --rm TAG compose     print the Compose file of a two-node cell
 import json
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import Any, NoReturn, TypedDict
 
 from . import agent, replay
 from .job import TOOLS
 from .limits import KernelLimits
-from .needs import Needs, can_copy_between_processes
+from .needs import Needs, can_copy_between_processes, has_a_network
 from .node import ThisNode
 from .text import printable
 
@@ -30,7 +29,9 @@ class About(TypedDict):
     facts: dict[str, str]  # printed before the run
     most_runs: int
     needs: dict[str, Any]
-    without_cross_memory: dict[str, str]  # variables that keep the MPI from that system call
+    # Variables with which the MPI does without what `docker run` may not give.
+    without_cross_memory: dict[str, str]
+    without_a_network: dict[str, str]
 
 
 def main(arguments: list[str]) -> int:
@@ -38,7 +39,7 @@ def main(arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         match arguments:
-            case []:
+            case [] | ["run"]:
                 return _run(about, about["most_runs"])
             case ["repeat", count] if count.isdecimal() and int(count) > 0:
                 return _run(about, int(count))
@@ -112,12 +113,14 @@ def command_for(tag: str, needs: Needs) -> str:
 
 
 def _adaptation(about: About, quietly: bool = False) -> dict[str, str]:
-    variables = about["without_cross_memory"]
-    if not variables or can_copy_between_processes():
-        return {}
-    if not quietly:
-        pairs = " ".join(f"{name}={value}" for name, value in variables.items())
-        print(f"This Docker forbids process_vm_readv, so the MPI is given {pairs}.")
-        print("To run without that, add --cap-add=SYS_PTRACE.\n")
-        sys.stdout.flush()
-    return variables
+    lacks = {}
+    if not can_copy_between_processes():
+        cause = "This Docker forbids process_vm_readv, unless given --cap-add=SYS_PTRACE"
+        lacks[cause] = about["without_cross_memory"]
+    if not has_a_network():
+        lacks["There is no network"] = about["without_a_network"]
+    for cause, variables in lacks.items():
+        if variables and not quietly:
+            pairs = " ".join(f"{name}={value}" for name, value in variables.items())
+            print(f"{cause}, so the MPI gets {pairs}\n", flush=True)
+    return {name: value for variables in lacks.values() for name, value in variables.items()}

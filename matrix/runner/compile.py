@@ -47,7 +47,13 @@ def build(
         binary.chmod(0o755)
         return folder
     _compile(program["compile"], folder, nodes, environment)
-    if binary.is_file() and binary.stat().st_size <= _LARGEST_BINARY_TO_RETURN:
+    if not program["reusable"] and not binary.is_file():
+        raise CompileError(f"error: the build command made no file called `{BINARY}`")
+    if (
+        program["reusable"]
+        and binary.is_file()
+        and binary.stat().st_size <= _LARGEST_BINARY_TO_RETURN
+    ):
         binaries[program["key"]] = base64.b64encode(binary.read_bytes()).decode()
     return folder
 

@@ -32,6 +32,8 @@ class Program(TypedDict):
     variables: dict[str, str]
     # How a crash gets its stack: by a tracer, from the core that qemu writes, or not at all.
     on_crash: Literal["trace", "core", "nothing"]
+    data: list[str]  # files that the working folder gets
+    reusable: bool  # whether the binary alone can stand for the compiled folder
 
 
 class Claim(TypedDict):
@@ -107,6 +109,7 @@ class Job(TypedDict):
     signs: Signs
     require: list[str]
     forbid: list[str]
+    skip_if: list[str]
 
 
 Facts = list[dict[str, str]]

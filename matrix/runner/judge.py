@@ -187,6 +187,9 @@ def _signs_in(
 
 def _check_output(launch: Launch, job: Job) -> Finding:
     text = "\n".join(rank.output.text for rank in launch.ranks)
+    for pattern in job["skip_if"]:
+        if found := re.search(pattern, text, re.MULTILINE):
+            return Finding("skip", f"the program says: {found[0]}")
     for pattern in job["forbid"]:
         if found := re.search(pattern, text, re.MULTILINE):
             line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]

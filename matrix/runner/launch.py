@@ -1,6 +1,7 @@
 """Launches the ranks and follows them to their end or to the time limit."""
 
 import os
+import shlex
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from .checkpoint import Restart
 from .cluster import Nodes
 from .crash import Crash, Faults
 from .hang import Hang, examine
-from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Checkpoint, Job, Program
+from .job import BINARY, PROGRAM_FOLDER, TOOLS, TOOLS_FOLDER, Checkpoint, Job, Program, SetupError
 from .records import LAUNCHER, Record
 from .running import Running
 
@@ -79,8 +80,20 @@ def _start(job: Job, built: list[tuple[Program, Path]], watcher: Path, nodes: No
             emulated[rank] = start[1]
     records.write_command(kept, LAUNCHER, [*map(_fill, job["launcher"]), *watch], {}, OUTPUT_BYTES)
     working = nodes.new_working_folder()
+    _copy_data(*built[0], working, nodes)
     root = nodes.head.start([*watch, LAUNCHER], environment_of(job), str(working))
     return Running(job, nodes, root, watch, kept, working, emulated)
+
+
+def _copy_data(program: Program, folder: Path, working: Path, nodes: Nodes) -> None:
+    """On the first node, since the working folder may be a mount that only nodes see."""
+    if program["data"]:
+        copy = shlex.join(["cp", "--parents", "-t", str(working), "--", *program["data"]])
+        script = f'mkdir -p "$TO" && cd "$FROM" && {copy}'
+        places = {"TO": str(working), "FROM": str(folder), "PATH": os.environ["PATH"]}
+        status, said = nodes.head.run(script, places)
+        if status:
+            raise SetupError(f"cannot copy the data files: {said.strip()}")
 
 
 def _read(running: Running) -> list[Record]:

@@ -63,6 +63,11 @@ def can_copy_between_processes() -> bool:
     return bool(ctypes.CDLL(None).process_vm_readv(0, None, 0, None, 0, 0) == 0)
 
 
+def has_a_network() -> bool:
+    """Docker lists a container's name only if it has an address."""
+    return socket.gethostname() in Path("/etc/hosts").read_text().split()
+
+
 def _sysctl(name: str) -> str:
     file = Path("/proc/sys", *name.split("."))
     return file.read_text().strip() if file.exists() else ""

@@ -19,6 +19,7 @@ from .cell import nodes_of, run_job
 from .cluster import Nodes
 from .inventory import inventory
 from .job import Cluster, SetupError
+from .reduce import Reduction
 
 
 def main(arguments: list[str]) -> int:
@@ -43,6 +44,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _serve(requests: queue.SimpleQueue[dict[str, Any]], nodes: Nodes, cluster: Cluster) -> None:
+    reduction = None
     while True:
         request = requests.get()
         if "stage" in request:
@@ -51,6 +53,12 @@ def _serve(requests: queue.SimpleQueue[dict[str, Any]], nodes: Nodes, cluster: C
             }
         elif "inventory" in request:
             reply = {"text": inventory(request["inventory"], request["job"])}
+        elif "reduce" in request:
+            reduction = reduction or Reduction(request["reduce"], nodes.root)
+            try:
+                reply = {"candidate": reduction.next_candidate(request["good"])}
+            except SetupError as error:
+                reply = {"error": str(error)}
         else:
             reply = {"report": run_job(request["run"], nodes), "reusable": _reset(nodes)}
         print(json.dumps(reply), flush=True)

@@ -1,4 +1,4 @@
-"""Entry point, run as a script: `start.py serve|agent|node-shell|replay|bundle ...`."""
+"""Entry point, run as a script: `start.py ROLE ...`, where a role is a module beside it."""
 
 import importlib
 import os

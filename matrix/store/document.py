@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from matrix.errors import UsageError
 from matrix.model.grid import Grid
-from matrix.model.result import Result
+from matrix.model.result import Range, Result
 
 SCHEMA = 1
 FILE_NAME = "results.json"
@@ -18,11 +18,11 @@ FILE_NAME = "results.json"
 class Document:
     cells: tuple[Result, ...] = ()
     selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`
+    ranges: tuple[Range, ...] = ()
 
 
 _DOCUMENT = TypeAdapter(Document)
 _RESULT = TypeAdapter(Result)
-_SELECTION = TypeAdapter(tuple[Grid, ...])
 
 
 def read_document(path: Path) -> Document:
@@ -48,11 +48,11 @@ def encode_result(result: Result) -> str:
     return json.dumps(_RESULT.dump_python(result))
 
 
-def encode_document(encoded_results: list[str], selection: tuple[Grid, ...]) -> bytes:
+def encode_document(encoded_results: list[str], rest: Document) -> bytes:
     """One cell a line. Cells come encoded, since the file is written anew as each finishes."""
-    grids = json.dumps(_SELECTION.dump_python(selection))
+    head = json.dumps({"schema": SCHEMA, **_DOCUMENT.dump_python(rest, exclude={"cells"})})
     cells = ",\n".join(encoded_results)
-    return f'{{"schema": {SCHEMA}, "selection": {grids}, "cells": [\n{cells}\n]}}\n'.encode()
+    return f'{head[:-1]}, "cells": [\n{cells}\n]}}\n'.encode()
 
 
 def _foreign(path: Path, cause: str) -> UsageError:

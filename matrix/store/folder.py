@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from matrix.errors import BrokenError, UsageError, unknown
 from matrix.files import write_atomically
 from matrix.model.grid import Grid
-from matrix.model.result import Result
+from matrix.model.result import Range, Result
 from matrix.store.document import FILE_NAME, Document, encode_document, encode_result, read_document
 
 _SAVE_EVERY_SECONDS = 0.5
@@ -27,6 +27,7 @@ class ResultsFolder:
         document = read_document(file) if file.exists() else Document()
         self.results = {result.id: result for result in document.cells}
         self.selection = _with_origins(document.selection, self.live_origin)
+        self.ranges = document.ranges
 
     @classmethod
     def existing(cls, path: Path) -> "ResultsFolder":
@@ -94,6 +95,11 @@ class ResultsWriter(ResultsFolder):
             for other in [each for each in self.results.values() if each.repro == result.repro]:
                 self._put(replace(other, stale=other.source.digest != result.source.digest))
 
+    def set_ranges(self, ranges: list[Range], cells: set[str]) -> None:
+        """They replace those that were found among any of these cells."""
+        kept = [each for each in self.ranges if cells.isdisjoint(each.cells)]
+        self.ranges, self._unsaved = (*kept, *ranges), True
+
     def save_if_due(self) -> None:
         if time.monotonic() >= self._next_save:
             self.save()
@@ -103,12 +109,18 @@ class ResultsWriter(ResultsFolder):
             return
         start = time.monotonic()
         selection = _with_origins(self.selection, self.stored_origin)
-        self.write(FILE_NAME, encode_document(list(self._encoded.values()), selection))
+        rest = Document(selection=selection, ranges=self.ranges)
+        self.write(FILE_NAME, encode_document(list(self._encoded.values()), rest))
         self._unsaved = False
         # A large grid saves less often, so that saving never takes over.
         self._next_save = start + max(_SAVE_EVERY_SECONDS, 20 * (time.monotonic() - start))
 
     def _put(self, result: Result) -> None:
+        earlier = self.results.get(result.id, result)
+        if result.stale or result.verdict is not earlier.verdict:
+            # What `versions` concluded no longer follows from the cells.
+            subject = (result.repro, result.build.family)
+            self.ranges = tuple(r for r in self.ranges if (r.repro, r.family) != subject)
         self.results[result.id] = result
         self._encoded[result.id] = encode_result(result)
         self._unsaved = True

@@ -31,11 +31,11 @@ def test_an_unchanged_program_is_restored_and_one_that_ends_too_soon_is_no_pass(
 
 
 def test_a_failure_of_criu_is_not_the_mpis(command):
-    cannot_be_dumped = "import socket; s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)\n"
-    cannot_be_dumped += "s.sendto(b'x', socket.MSG_MORE, ('127.0.0.1', 9)); print('up')"
-    (command.folder / "corked.py").write_text(NAPS.format(cannot_be_dumped))
+    never_accepted = "import socket; server = socket.create_server(('127.0.0.1', 0))\n"
+    never_accepted += "client = socket.create_connection(server.getsockname()); print('up')"
+    (command.folder / "waits.py").write_text(NAPS.format(never_accepted))
     common = ["--mpi", MPICH, "--env=checkpoint", "--set", "checkpoint-on=up"]
-    assert "CRIU's dump failed" in command("run", "corked.py", *common, status=3)
+    assert "CRIU's dump failed" in command("run", "waits.py", *common, status=3)
 
 
 def test_a_host_that_cannot_checkpoint_gives_a_skip():

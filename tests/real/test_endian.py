@@ -22,7 +22,7 @@ def test_a_mixed_job_runs_with_the_root_on_either_side(command):
 
 def test_a_rank_of_the_wrong_byte_order_makes_the_cell_broken():
     def all_native(plan):
-        native = ["env", f"{plan.job['launcher'][-3]}", "node0", "n0 n0"]
+        native = ["env", f"{plan.job['launcher'][-3]}", "127.0.0.1", "n0 n0"]
         return plan.site, plan.job | {"sides": [0, 0], "launcher": native}
 
     def without_the_other_claims(plan):

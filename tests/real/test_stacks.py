@@ -37,4 +37,4 @@ def test_emulated_ranks_have_stacks_too(command):
     command("run", ENDINGS, CRASHES, *common, "--set", "variant=hang,everywhere")
     said = reasons(command)
     assert said["hang"].endswith(f"stuck or slow: {DEADLOCK}")
-    assert "SIGSEGV at main.c:29" in said["everywhere"]
+    assert "SIGSEGV at main.c:14" in said["everywhere"]

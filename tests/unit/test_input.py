@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from matrix.catalog.reproducers import load_reproducer, shipped_names
 from matrix.cli.main import execute
+from matrix.environments import ENVIRONMENTS
 from matrix.model.cell import Options
 from matrix.paths import SHIPPED
 from tests.builders import a_cell
@@ -135,9 +136,13 @@ def test_matrix_toml_is_used_and_options_override_its_axes(cells, here):
     assert "in grid[1]: unknown key 'mpis'; the nearest is 'mpi'" in cells("")[1]
 
 
-@pytest.mark.parametrize("grid", sorted(SHIPPED.glob("*.toml")), ids=lambda path: path.name)
-def test_the_shipped_grids_hold_every_shipped_reproducer(cells, grid):
-    assert sorted({cell["repro"] for cell in cells(f"--grid '{grid}'")}) == shipped_names()
+def test_the_full_grid_holds_every_shipped_reproducer(cells):
+    held = {cell["repro"] for cell in cells(f"--grid '{SHIPPED / 'matrix-full.toml'}'")}
+    assert sorted(held) == shipped_names()
+
+
+def test_the_usual_grid_holds_every_environment(cells):
+    assert {cell["env"] for cell in cells("")} == set(ENVIRONMENTS)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,122 @@
+"""Reads a `testlist` of MPICH's suite. Each line is a reproducer, whose origin is LIST::NAME."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from matrix.catalog import limits, suite
+from matrix.catalog.sources import is_inside
+from matrix.catalog.text import find_file, plain_name, read_bytes, variable_name
+from matrix.errors import UsageError, unknown
+from matrix.model.reproducer import Expectation, Reproducer, Variant
+from matrix.model.verdict import Verdict
+
+_LIST = re.compile(r"testlist(\.(?!c$|py$|f\d*$|cpp$)\w+)?", re.IGNORECASE)
+_SECONDS = 180
+_MARKER = r"^[ \t]*No [Ee]rrors\s*$"
+_HARMLESS = r"[ \t]*(?:No [Ee]rrors|Test Passed)\s*$|.*FORTRAN STOP"
+_WARNINGS = r"|.*(?i:warn|abort)"
+_MUST_FAIL = Expectation(
+    (Verdict.ERROR, Verdict.WRONG, Verdict.CRASH), "the suite wants it to end with a failure"
+)
+
+
+def names_a_list(origin: str) -> bool:
+    return os.path.isabs(origin) and bool(_LIST.fullmatch(Path(origin).name.partition("::")[0]))
+
+
+def locate(path: Path) -> str:
+    name, colons, test = path.name.partition("::")
+    suite.root_of(path)
+    if name.lower().endswith(".in"):
+        raise UsageError(f"{path} is configure's template; name the testlist beside it")
+    if not (found := find_file(path.parent, name)):
+        raise UsageError(f"{path.with_name(name)} does not exist")
+    return f"{found}{colons}{test}"
+
+
+def load(origin: str) -> list[Reproducer]:
+    name, _, wanted = Path(origin).name.partition("::")
+    path = Path(origin).with_name(name)
+    tests = list(_tests(path, suite.root_of(path), wanted))
+    if not tests:
+        known = [each.name for each in load(str(path))] if wanted else []
+        raise unknown("test", wanted, known) if wanted else UsageError(f"{path} lists no test")
+    return tests
+
+
+def _tests(path: Path, root: Path, wanted: str) -> Iterator[Reproducer]:
+    try:
+        lines = read_bytes(path, limits.TOML_BYTES).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    seen: Counter[str] = Counter()
+    for number, line in enumerate(lines, 1):
+        # `!folder:target` is a command for make, which we do not obey.
+        if not (words := line.partition("#")[0].split()) or words[0].startswith("!"):
+            continue
+        program = os.path.relpath(path.parent / words[0], root)
+        try:
+            if not is_inside(root, program) or root / program in path.parents:
+                raise ValueError(f"{words[0]} lies outside this folder of the suite")
+            if (root / program).is_dir():
+                if not wanted and (inner := find_file(root / program, path.name)):
+                    yield from _tests(inner, root, "")
+                continue
+            seen[name := plain_name(program.replace("/", "."))] += 1
+            name += f"-{seen[name]}" * (seen[name] > 1)
+            if wanted in ("", name):
+                yield _test(name, program, words, path, root)
+        except ValueError as error:
+            raise UsageError(f"{path}, line {number}: {error}") from None
+
+
+def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> Reproducer:
+    keys: dict[str, list[str]] = {}
+    for key, _, value in (word.partition("=") for word in words[2:]):
+        keys.setdefault(key, []).append(value)
+    last = {key: values[-1] for key, values in keys.items()}
+    recipe, entry = suite.recipe_of(root, program), str(path.relative_to(root))
+    if recipe is None:
+        raise ValueError(f"{words[0]} has no source")
+    pairs = (each.partition("=") for each in keys.get("env", []))
+    variables = {variable_name(variable): value for variable, _, value in pairs}
+    check = last.get("resultTest", "")
+    must_fail = check.startswith(("TestStatus", "TestErrFatal"))
+    reads_output = not must_fail and check != "TestBench"
+    stray = rf"^(?!{_HARMLESS}{_WARNINGS * (check == 'TestAllowWarnings')}).*\S"
+    return Reproducer(
+        name=name,
+        origin=f"{path}::{name}",
+        entry=entry,
+        # With a list of this one line, the files are a suite that can be loaded again.
+        files=recipe.files | {entry: " ".join(words).encode() + b"\n"},
+        variants={"": Variant(recipe.source, tuple(keys.get("arg", [])), variables, recipe.cflags)},
+        ranks=(int(_number("the rank count", [*words, "2"][1], 1, limits.RANKS)),),
+        timeout=_number(
+            "timeLimit", last.get("timeLimit", str(_SECONDS)), 1, limits.TIMEOUT_SECONDS
+        ),
+        require=(_MARKER,) * reads_output,
+        forbid=(stray, rf"{_MARKER}[\s\S]*{_MARKER}") * reads_output,
+        expectations=(_MUST_FAIL,) * must_fail,
+        sources=recipe.sources,
+        skip_if=(r"^\s*Test Skipped",),
+        skip=_why_skipped(last),
+        least_memory=_number("mem", last.get("mem", "0"), 0, limits.MEMORY_GIB),
+    )
+
+
+def _why_skipped(keys: dict[str, str]) -> str:
+    if "xfail" in keys:
+        return "the suite marks it xfail"
+    if "mpiexecarg" in keys:
+        return "it needs arguments that only MPICH's own launcher takes"
+    return "it needs a GPU" * ("hasgpu" in keys)
+
+
+def _number(what: str, text: str, least: int, most: int) -> float:
+    if not re.fullmatch(r"\d+(\.\d*)?", text) or not least <= float(text) <= most:
+        raise ValueError(f"{what} must be a number from {least} to {most}, not {text!r}")
+    return float(text)

@@ -1,0 +1,73 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from matrix.catalog.expand import expand
+from matrix.catalog.text import split_words
+from matrix.cli.executing import Means, executing, execution_options
+from matrix.cli.selection import WithProgramArguments, read_selection, selection_options
+from matrix.errors import Status, UsageError
+from matrix.files import cache_lock
+from matrix.investigate.bisect import judge_commit, search
+from matrix.investigate.checkout import Checkout, commit_named, copy_of
+from matrix.model.reproducer import Expectation
+from matrix.reports.terminal import one_line
+from matrix.run import again
+from matrix.store.folder import ResultsFolder
+
+
+@click.command("bisect", cls=WithProgramArguments)
+@click.option(
+    "--source",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="A git checkout of Open MPI or MPICH. It is only read.",
+)
+@click.option("--good", required=True, metavar="REV", help="A commit that passes.")
+@click.option("--bad", required=True, metavar="REV", help="A commit that fails.")
+@click.option("--configure", default="", metavar="TEXT", help="Flags for the MPI's configure.")
+@selection_options
+@execution_options
+def command(source: Path, good: str, bad: str, configure: str, **given: Any) -> Status:
+    """Find the commit that broke a reproducer or, if --bad is the older one, that fixed it.
+
+    After an interruption, the same command goes on where it stopped.
+    """
+    selection, means = read_selection(given), Means.of(given)
+    if len(selection.asked.repro) != 1 or selection.asked.mpi:
+        raise UsageError("name one reproducer and no --mpi: the builds come from --source")
+    try:
+        flags = split_words(configure)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    ends = commit_named(source, good), commit_named(source, bad)
+    if ends[0] == ends[1]:
+        raise UsageError("--good and --bad are the same commit")
+    # Any one build will do to spell out the rest of the cell.
+    grid = replace(selection.asked, mpi=("mpich",))
+    cells = expand(
+        [grid], selection.project.builds, again.names_taken(ResultsFolder(means.results))
+    )
+    if len(cells) != 1:
+        raise UsageError(
+            f"bisect takes one cell, and this selects {len(cells)}; narrow it with --env, -n, --set"
+        )
+    template = replace(cells[0], expectation=Expectation())
+    means.engine = means.engine or "docker"
+    with cache_lock(copy_of(source).name), executing(means, [], []) as execution:
+        checkout, note = Checkout(source), execution.observer.note
+        judge = judge_commit(checkout, template, flags, execution)
+        try:
+            answer = search(checkout, *ends, judge, template.repeat, note)
+        except KeyboardInterrupt:
+            note("Stopping. The same command goes on from here.")
+            raise
+        named = [f"{commit} {one_line(checkout.subject(commit))}" for commit in answer.commits]
+    what = "The fixing commit" if answer.fixes else "The first bad commit"
+    click.echo(f"{what} is{' hidden by skipped ones, among' * (len(named) > 1)}:")
+    click.echo("\n".join(f"  {line}" for line in named))
+    click.echo(f"Each commit ran {answer.runs} times or more; {means.results} has their cells.")
+    return Status.AS_EXPECTED if len(named) == 1 else Status.UNEXPECTED

@@ -1,0 +1,135 @@
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from matrix.catalog.grids import load_project
+from matrix.catalog.selectors import select
+from matrix.catalog.source_builds import with_content
+from matrix.cli.options import base_option, results_option
+from matrix.cli.progress import Progress
+from matrix.engines.docker import DockerEngine
+from matrix.errors import Status, UsageError
+from matrix.files import write_atomically
+from matrix.images.in_images import ImageInstaller
+from matrix.images.toolchain import DEFAULT_BASE
+from matrix.investigate.shrink import Shrinker, can_reduce_source, flattened, oracle_for, source_of
+from matrix.model.build import Build
+from matrix.model.cell import Cell
+from matrix.model.reproducer import VARIANT
+from matrix.model.result import Result
+from matrix.model.verdict import Verdict
+from matrix.reports.findings import rerun_command
+from matrix.reports.layout import case_of, plural
+from matrix.run.again import cell_as_it_ran
+from matrix.runner.text import printable
+from matrix.store.folder import ResultsFolder
+
+
+@click.command("shrink")
+@click.argument("cell")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where the smallest source so far is kept.",
+)
+@click.option("--good", metavar="SEL", help="A build that passes. Default: one from the results.")
+@click.option(
+    "--budget",
+    type=click.IntRange(1),
+    default=900,
+    show_default=True,
+    metavar="SECONDS",
+    help="Stop after this long, not counting the building of images.",
+)
+@base_option
+@results_option
+def command(
+    cell: str, output: Path, good: str | None, budget: int, base_image: str | None, results: Path
+) -> Status:
+    """Lower a failing cell's ranks, drop its needless settings, and reduce its C or C++ source.
+
+    Each step must fail the same way, and still pass on a good build.
+    """
+    folder = ResultsFolder.existing(results)
+    result = folder.find(cell)
+    if not result.verdict.is_failure or result.verdict is Verdict.NOBUILD:
+        raise UsageError(f"{result.id} is `{result.verdict}`; shrink takes a failure at run time")
+    original = flattened(cell_as_it_ran(result, folder))
+    _check_output(output, original, result, folder)
+    good_builds, written, status = _good_builds(good, result, folder), b"", Status.AS_EXPECTED
+
+    def on_try(best: Cell, tried: int) -> None:
+        nonlocal written
+        progress.status(f"{_size(best)}; {tried} tried", changed=source_of(best) != written)
+        if source_of(best) != written:
+            write_atomically(output, written := source_of(best))
+
+    with DockerEngine() as engine, Progress() as progress:
+        installer = ImageInstaller(engine, base_image or DEFAULT_BASE, progress.building)
+        oracle, start = oracle_for(original, result, good_builds, installer)
+        progress.note(f"It fails on {result.mpi} and passes on {oracle.good.id}.")
+        shrinker = Shrinker(start, oracle, budget, on_try)
+        on_try(start, 0)
+        try:
+            shrinker.lower_ranks()
+            shrinker.drop_what_does_not_matter()
+            if can_reduce_source(start):
+                shrinker.reduce_source(installer)
+                shrinker.lower_ranks()
+                shrinker.drop_what_does_not_matter()
+            else:
+                progress.note("Only C and C++ with no build command are reduced; it stays whole.")
+        except KeyboardInterrupt:
+            status = Status.INTERRUPTED
+        on_try(shrinker.best, shrinker.tried)
+    if status or shrinker.out_of_time:
+        click.echo(f"{'Interrupted' if status else 'The budget ran out'}; this is the best so far.")
+    _conclude(original, shrinker.best, result, oracle.good, output)
+    return status
+
+
+def _check_output(output: Path, cell: Cell, result: Result, folder: ResultsFolder) -> None:
+    origin = Path(folder.live_origin(result.source.origin))
+    homes = [origin, *origin.parents, folder.file(result.source.copy).parent]
+    theirs = (home / name for home in homes for name in cell.reproducer.files)
+    if output.exists() and any(path.is_file() and output.samefile(path) for path in theirs):
+        raise UsageError(f"{output} is the original, which is never changed; name another file")
+
+
+def _good_builds(selector: str | None, result: Result, folder: ResultsFolder) -> list[Build]:
+    """The likeliest first. A near release of the same family differs least in other ways."""
+    builds = load_project().builds
+    if selector:
+        return [with_content(build) for build in reversed(select(selector, builds))]
+    passing = [
+        other.build
+        for other in folder.results.values()
+        if other.verdict is Verdict.PASS
+        and (other.env, case_of(other)) == (result.env, case_of(result))
+    ]
+    own = result.build
+    passing.sort(key=lambda b: (b.family != own.family, b.release < own.release, b.release))
+    newest = [b for name in (own.family, "openmpi", "mpich") for b in select(name, builds)]
+    return list({b.id: b for b in [*passing[:2], *newest] if b.id != own.id}.values())
+
+
+def _size(cell: Cell) -> str:
+    return f"{plural(len(source_of(cell).splitlines()), 'line')}, {plural(cell.ranks, 'rank')}"
+
+
+def _conclude(original: Cell, best: Cell, result: Result, good: Build, output: Path) -> None:
+    options = replace(best.options, args=best.args or None, timeout=original.options.timeout)
+    settings = {key: value for key, value in best.settings.items() if key != VARIANT}
+    small = replace(result, ranks=best.ranks, settings=settings, options=options)
+    name = os.path.join(os.curdir, output) if str(output).startswith("-") else str(output)
+    lines = [f"From {_size(original)} to {_size(best)}, in {output}."]
+    if len(original.reproducer.files) > 1 or original.reproducer.entry != original.variant.source:
+        lines += [f"It stands for {shlex.quote(original.variant.source)}; nothing else was copied."]
+    lines += [f"  $ {rerun_command(small, name, ['--mpi', good.id])}"]
+    click.echo(printable("\n".join(lines)))

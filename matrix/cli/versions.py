@@ -1,0 +1,54 @@
+from typing import Any
+
+import click
+from rich.text import Text
+
+from matrix.catalog.expand import expand
+from matrix.cli.executing import Means, executing, execution_options, status_of
+from matrix.cli.output import print_grid, print_lines
+from matrix.cli.selection import WithProgramArguments, read_selection, selection_options
+from matrix.errors import Status, UsageError
+from matrix.investigate.versions import settle, with_every_release
+from matrix.reports.layout import case_of
+from matrix.reports.releases import History, describe
+from matrix.reports.terminal import one_line
+from matrix.run import again
+from matrix.store.folder import ResultsFolder
+
+
+@click.command("versions", cls=WithProgramArguments)
+@selection_options
+@click.option("--resume", is_flag=True, help="Leave out the cells that have finished.")
+@execution_options
+def command(resume: bool, **given: Any) -> Status:
+    """Run a reproducer on every release, and say which releases fail.
+
+    A family's name stands for all its releases here. The default is Open MPI and MPICH.
+    """
+    selection, means = read_selection(given), Means.of(given)
+    if not selection.asked.repro:
+        raise UsageError("name a reproducer: mpi-matrix versions bug.c")
+    builds, earlier = selection.project.builds, ResultsFolder(means.results)
+    grids = (with_every_release(selection.asked, builds),)
+    cells = expand(grids, builds, again.names_taken(earlier))
+    with executing(means, cells, builds) as execution:
+        execution.folder.select(grids)
+        execution.run([c for c in cells if not (resume and again.is_finished(c, earlier))])
+        found = settle(cells, execution)
+    shown = [execution.folder.results[cell.id] for cell in cells]
+    print_grid(shown, execution.folder)
+    print_lines(_conclusions(found))
+    return status_of(shown)
+
+
+def _conclusions(found: list[History]) -> list[Text]:
+    by_case: dict[str, list[History]] = {}
+    for history in found:
+        one = history.cells[0]
+        by_case.setdefault(one_line(f"{' '.join(case_of(one))}, {one.env}"), []).append(history)
+    lines = []
+    for case, group in by_case.items():
+        lines += [Text(), *[Text(case, "dim")] * (len(by_case) > 1)]
+        for headline, *notes in map(describe, group):
+            lines += [Text(headline, "bold"), *(Text(f"  {one_line(note)}") for note in notes)]
+    return lines

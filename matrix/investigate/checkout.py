@@ -1,0 +1,89 @@
+"""Our copy of the user's git checkout, in which `git bisect` runs. Theirs is only read."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from matrix import paths
+from matrix.errors import UsageError
+from matrix.model.digest import digest
+
+
+def git(folder: Path, *words: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+    # In a hook, variables such as GIT_DIR would point it at the user's own repository.
+    inherited = {k: v for k, v in os.environ.items() if not re.match("GIT_(DIR|WORK|INDEX)", k)}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, "-c", "core.hooksPath=/dev/null", *words],
+            env=inherited | {"LC_ALL": "C"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise UsageError("`bisect` needs git, which is not on PATH") from None
+    if check and done.returncode:
+        raise UsageError(f"git failed: {(done.stderr or done.stdout).strip()}")
+    return done
+
+
+def commit_named(source: Path, revision: str) -> str:
+    if git(source, "rev-parse", "--show-cdup", check=False).stdout != "\n":
+        raise UsageError(f"{source} is not the top of a git checkout")
+    wanted = ["--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
+    if not (commit := git(source, "rev-parse", *wanted, check=False).stdout.strip()):
+        raise UsageError(f"{source} has no commit {revision!r}")
+    return commit
+
+
+def copy_of(source: Path) -> Path:
+    """Always the same place, so that a commit's build is known again."""
+    return paths.cache("checkouts", digest(str(source.resolve())))
+
+
+class Checkout:
+    def __init__(self, source: Path) -> None:
+        """Makes the copy anew. It borrows the source's objects, so that takes a moment only."""
+        self._source, self.folder = source.resolve(), copy_of(source)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        words = ["--quiet", "--shared", "--no-checkout", "--config", "core.autocrlf=false"]
+        git(self.folder.parent, "clone", *words, str(self._source), str(self.folder))
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        asked = git(self.folder, "merge-base", "--is-ancestor", older, newer, check=False)
+        return asked.returncode == 0
+
+    def subject(self, commit: str) -> str:
+        return git(self.folder, "log", "-1", "--format=%s", commit).stdout.strip()
+
+    def switch_to(self, commit: str) -> None:
+        git(self.folder, "checkout", "--quiet", "--force", "--detach", commit)
+        git(self.folder, "clean", "-ffdxq")
+        self._update_submodules(self.folder, self._source)
+
+    def start(self, old: str, new: str) -> str:
+        """This and `mark` give what git said."""
+        terms = ["--no-checkout", "--term-old=old", "--term-new=new"]
+        return git(self.folder, "bisect", "start", *terms, new, old, "--").stdout
+
+    def mark(self, term: str, commit: str) -> str:
+        done = git(self.folder, "bisect", term, commit, check=False)
+        return done.stdout + done.stderr
+
+    @property
+    def next_commit(self) -> str:
+        return git(self.folder, "rev-parse", "BISECT_HEAD").stdout.strip()
+
+    def _update_submodules(self, copy: Path, source: Path) -> None:
+        """From the user's own clones of them, where they have those."""
+        listing = ["config", "--file", ".gitmodules", "--null", "--get-regexp", r"\.path$"]
+        for entry in filter(None, git(copy, *listing, check=False).stdout.split("\0")):
+            key, _, path = entry.partition("\n")
+            local = ["-c", "protocol.file.allow=always"] * (source / path / ".git").exists()
+            if local:
+                git(copy, "config", f"{key.removesuffix('.path')}.url", str(source / path))
+            git(copy, *local, "submodule", "update", "--init", "--force", "--", path)
+            self._update_submodules(copy / path, source / path)

@@ -1,0 +1,48 @@
+"""Runs every release. Fixes are back-ported and bugs return, so a binary search would mislead."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from matrix.investigate.repeats import runs_to_be_sure
+from matrix.model.build import Build, Conda
+from matrix.model.cell import Cell
+from matrix.model.grid import Grid
+from matrix.reports.releases import History, histories
+from matrix.run.execution import Execution
+
+_USUAL_FAMILIES = ("openmpi", "mpich")
+_RUNS_BESIDE_A_BOUNDARY, _MOST_RUNS = 4, 50
+
+
+def with_every_release(grid: Grid, builds: Sequence[Build]) -> Grid:
+    selectors: list[str] = []
+    for selector in grid.mpi or _USUAL_FAMILIES:
+        family = selector.strip().lower()
+        releases = [b.id for b in builds if b.family == family and isinstance(b.origin, Conda)]
+        selectors += releases or [selector]
+    return replace(grid, mpi=tuple(selectors))
+
+
+def settle(cells: list[Cell], execution: Execution) -> list[History]:
+    """Repeats the cells beside each boundary, which may move it, until none moves."""
+    by_id, results = {cell.id: cell for cell in cells}, execution.folder.results
+    asked = {cell.id: len(results[cell.id].runs) for cell in cells}
+    while True:
+        found = histories(results[name] for name in by_id)
+        wanted = {n: runs for each in found for n, runs in _runs_wanted(each).items()}
+        if not (more := {name: runs for name, runs in wanted.items() if runs > asked[name]}):
+            break
+        asked |= more
+        execution.run_more([replace(by_id[name], repeat=runs) for name, runs in more.items()])
+    execution.folder.set_ranges([each for history in found for each in history.ranges], set(by_id))
+    return found
+
+
+def _runs_wanted(history: History) -> dict[str, int]:
+    """One failure shows that a release is bad; only many passes show that it is good."""
+    to_be_sure = runs_to_be_sure(history.failure_rate, _RUNS_BESIDE_A_BOUNDARY, _MOST_RUNS)
+    return {
+        cell.id: _RUNS_BESIDE_A_BOUNDARY if cell.verdict.is_failure else to_be_sure
+        for pair in history.boundaries
+        for cell in pair
+    }

@@ -1,0 +1,69 @@
+"""Real servers and tools that tests start for themselves, on loopback."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import uuid
+
+from matrix.engines import connect
+from matrix.images import installer_for, network
+from matrix.images.layers import Layer
+from tests.command import eventually
+
+
+def docker(*arguments, check=True):
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+    assert not (check and done.returncode), done.stdout[-3000:] + done.stderr
+    return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(list(map(str, command)), **quiet | options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def registry(folder, read_only=False):
+    port = free_port()
+    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
+    storage["maintenance"] = {"readonly": {"enabled": read_only}}
+    settings = {"version": 0.1, "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    (folder / "registry.yml").write_text(json.dumps(settings))
+    with running(["docker-registry", "serve", folder / "registry.yml"]):
+        eventually(lambda: listens(port), 30)
+        yield f"127.0.0.1:{port}"
+
+
+@contextlib.contextmanager
+def debian_with_our_certificates():
+    """A plain base, as someone behind a private certificate authority would have."""
+    certificates = network.ca_certificates()
+    names = ["SSL_CERT_FILE", "PIP_CERT"] if certificates else []
+    layer = Layer(
+        "test",
+        uuid.uuid4().hex,
+        lambda workshop: workshop.add_files({"ca.pem": certificates}),
+        dict.fromkeys(names, "/ca.pem"),
+    )
+    with connect("docker") as engine:
+        tag = installer_for(engine, None, lambda *_: None).stacker.stack([layer])
+    try:
+        yield tag
+    finally:
+        docker("rmi", tag, check=False)

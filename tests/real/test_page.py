@@ -1,0 +1,99 @@
+"""The HTML grid, in Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from matrix.reports import html
+from matrix.reports.evidence import Evidence
+from tests.builders import BUILDS, a_result, hostile_evidence
+
+pytestmark = pytest.mark.needs("chromium")
+CRASH = a_result("crash", "openmpi-4.1.4", "rma", reason="rank 1 died")
+RESULTS = [
+    CRASH,
+    a_result("pass", "openmpi-4.1.6", "rma"),
+    a_result("pass", "openmpi-4.1.4", "view"),
+    a_result("wrong", "openmpi-4.1.4", "view", "nfs3"),
+]
+
+
+def evidence_of(results):
+    return Evidence(results, lambda name: f"text of {name}", lambda result: f"rerun {result.repro}")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("requestfailed", lambda request: faults.append(request.url))
+
+    def opened(evidence, fragment=""):
+        (tmp_path / "grid.html").write_text(html.render(evidence), "utf-8")
+        page.goto((tmp_path / "grid.html").as_uri() + fragment)
+        return page
+
+    yield opened
+    page.close()
+    assert faults == []
+
+
+def test_a_link_opens_a_cells_evidence(show):
+    dialog = show(evidence_of(RESULTS), f"#{CRASH.id}").get_by_role("dialog")
+    for text in (CRASH.id, "rank 1 died", "rerun rma", f"text of {CRASH.runs[0].log}"):
+        expect(dialog).to_contain_text(text)
+
+
+def test_the_keyboard_reaches_opens_and_closes_a_cell(show):
+    page = show(evidence_of(RESULTS))
+    for key in [*["Tab"] * 4, "ArrowRight", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#title")).to_have_text(RESULTS[1].id)
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    page.wait_for_url("**/grid.html")
+    for key in ["ArrowLeft", "ArrowDown", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#title")).to_have_text(RESULTS[2].id)
+
+
+def test_filters(show):
+    page = show(evidence_of(RESULTS))
+    cells = page.locator("td a:visible")
+    page.get_by_label("Verdict").select_option("unexpected")
+    expect(cells).to_have_text(["crash!", "wrong!"])
+    page.get_by_label("Environment").select_option("nfs3")
+    expect(cells).to_have_text(["wrong!"])
+    page.get_by_role("searchbox").fill("RMA")
+    expect(page.locator("#count")).to_have_text("0 of 4 cells")
+
+
+def test_output_stays_text(show):
+    page = show(hostile_evidence())
+    page.locator("td a").click()
+    expect(page.locator("pre").last).to_contain_text("<img src=x onerror='hacked=1'>")
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
+
+
+def test_it_follows_the_readers_light_or_dark(show):
+    page, colours = show(evidence_of(RESULTS)), set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(colours) == 2
+
+
+def test_the_last_of_5000_cells_can_be_found_and_opened(show):
+    builds = list(BUILDS)[:40]
+    results = [a_result("crash", builds[n % 40], f"bug{n // 40}") for n in range(5000)]
+    page = show(evidence_of(results))
+    page.get_by_role("searchbox").fill(results[-1].id)
+    page.locator("td a:visible").click()
+    expect(page.locator("#title")).to_have_text(results[-1].id)
