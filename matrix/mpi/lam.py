@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from matrix.model.architecture import Sides
+from matrix.model.architecture import Architecture, Sides
 from matrix.model.build import Build
 from matrix.model.reproducer import Language
 from matrix.mpi.family import NODE_SHELL, Family
@@ -27,6 +27,11 @@ class Lam(Family):
 
     def wrapper(self, language: Language) -> str:
         return {Language.C: "mpicc", Language.CXX: "mpiCC", Language.FORTRAN: "mpif77"}[language]
+
+    def variables_for_side(self, side: Architecture | None, sides: Sides) -> dict[str, str]:
+        # MPI_Init hands writev a pointer that it never set. Lazy binding leaves text in that place
+        # on the stack, which fails about one start in fifteen with EFAULT.
+        return {} if side else {"LD_BIND_NOW": "1"}
 
     def launcher(self, build: Build, prefix: str, hosts: Sequence[str], sides: Sides) -> list[str]:
         foreign = next(filter(None, sides), None)

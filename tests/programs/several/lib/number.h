@@ -1,0 +1,1 @@
+int number_in(const char *name);

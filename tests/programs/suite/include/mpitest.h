@@ -1,0 +1,6 @@
+#include "mpitestconf.h"
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void say_and_end(const char *text);

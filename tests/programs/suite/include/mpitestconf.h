@@ -1,0 +1,1 @@
+/* In the real suite, configure writes this. */

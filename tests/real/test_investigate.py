@@ -1,0 +1,107 @@
+import json
+import re
+import shlex
+import signal
+import subprocess
+
+import pytest
+
+from matrix.images import network
+from matrix.images.bootstrap import mirror
+from tests.command import MPICH, PROGRAMS, ROOT, eventually
+from tests.repository import commit, git
+
+pytestmark = pytest.mark.docker
+BUG = ROOT / "repro/cart-sub-empty/main.c"
+UNRELATED = """
+static void unrelated_{n}(void)
+{{
+    int rank, size, sum = 0, value = {n};
+    MPI_Comm copy;
+    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+    MPI_Comm_rank(copy, &rank);
+    MPI_Comm_size(copy, &size);
+    MPI_Bcast(&value, 1, MPI_INT, {n} % size, copy);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, copy);
+    MPI_Barrier(copy);
+    MPI_Comm_free(&copy);
+}}
+"""
+
+
+def padded(path):
+    head, main = re.split(r"(?=^int main)", BUG.read_text(), flags=re.MULTILINE)
+    calls = "".join(f"\n    unrelated_{n}();" for n in range(20))
+    main = re.sub(r"MPI_Init\(.*;", lambda found: found[0] + calls, main)
+    path.write_text(head + "".join(UNRELATED.format(n=n) for n in range(20)) + main)
+    assert len(path.read_text().splitlines()) >= 300
+    return path
+
+
+def test_versions_repeats_both_sides_of_a_boundary_and_stores_the_range(command):
+    said = command("versions", BUG, "--mpi=mpich-4.3.1", "--mpi", MPICH, status=1)
+    assert "MPICH: gives wrong results in 4.3.1; fixed in 5.0.2" in said
+    assert "no verdict for 5.0.0 and 5.0.1" in said
+    assert [len(cell["runs"]) for cell in command.cells()] == [4, 4]
+    (found,) = json.loads((command.folder / "results/results.json").read_text())["ranges"]
+    assert (found["family"], found["first"], found["last"]) == ("mpich", "4.3.1", "4.3.1")
+
+
+def test_shrink_keeps_what_matters_and_never_the_original_as_its_output(command):
+    (command.folder / "bug.py").write_text(
+        "import os\nfrom mpi4py import MPI\n"
+        "old = '4.3.1' in MPI.Get_library_version()\n"
+        "assert not (old and 'NEEDED' in os.environ and MPI.COMM_WORLD.size > 1)\n"
+    )
+    variables = ["--var=NEEDED=1", "--var=IDLE=1"]
+    command("run", "bug.py", "--mpi=mpich-4.3.1", "-n4", *variables, status=1)
+    assert "is the original" in command("shrink", "bug", "-o", "./bug.py", status=2)
+    said = command("shrink", "bug", "-o", "small.py")
+    assert said.count(f"--env single -n 2 --var NEEDED=1 --mpi {MPICH}\n") == 1
+
+
+@pytest.mark.slow
+def test_shrink_takes_300_lines_to_under_50(command):
+    original = padded(command.folder / "padded.c").read_text()
+    command("run", "padded.c", "--mpi=mpich-4.3.1", "-n4", status=1)
+
+    small, process = command.folder / "small.c", command.start("shrink", "padded", "-o", "small.c")
+    eventually(lambda: process.poll() or (small.exists() and small.read_text() != original))
+    process.send_signal(signal.SIGINT)
+    assert "this is the best so far" in process.communicate()[0]
+    assert process.returncode == 130
+
+    said = command("shrink", "padded", "-o", "small.c", "--budget=300")
+    assert len(small.read_text().splitlines()) < 50, said
+    assert (command.folder / "padded.c").read_text() == original
+    command(*shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1]), status=1)
+    verdicts = command.verdicts(lambda cell: (cell["repro"], cell["mpi"]))
+    assert (verdicts["small", "mpich-4.3.1"], verdicts["small", MPICH]) == ("wrong", "pass")
+
+
+@pytest.mark.slow
+def test_bisect_finds_a_planted_commit_in_mpich(command, here):
+    tarball = network.download(f"{mirror()}/pool/main/m/mpich/mpich_4.0.2.orig.tar.xz")
+    subprocess.run(["tar", "-xJ", "-C", here], input=tarball, check=True)
+    tree, fix = here / "mpich-4.0.2", PROGRAMS / "patches/cart-sub.patch"
+    core = tree / "src/mpi/init/mpir_init.c"
+    git(tree, "init")
+    git(tree, "apply", fix)
+    good, sound = commit(tree, "good"), core.read_text()
+    commit(tree, "harmless", NOTES="1")
+    git(tree, "apply", "--reverse", fix)
+    planted = commit(tree, "planted")
+    core.write_text(f"#error does not build\n{sound}")
+    commit(tree, "does not build")
+    core.write_text(sound)
+    commit(tree, "builds again")
+    commit(tree, "harmless too", NOTES="2")
+    bad = commit(tree, "bad", NOTES="3")
+
+    flags = "--with-device=ch3 --disable-fortran --disable-cxx --disable-romio --disable-static"
+    words = ["bisect", BUG, "--source", tree, "--good", good, "--bad", bad]
+    words += ["--configure", f"{flags} --enable-fast=O0"]
+    said = command(*words)
+    assert f"The first bad commit is:\n  {planted} planted" in said
+    assert "Skipping" in said and "#error does not build" in said
+    assert git(tree, "status", "--short") == ""
