@@ -85,7 +85,8 @@ static int open_record(const char *suffix, int flags)
 
 static const char *rank_from_launcher(void)
 {
-    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "LAMRANK", NULL};
+    const char *names[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PMI_ID", "LAMRANK",
+                           "SLURM_PROCID", NULL};
     for (const char **each = names; *each; each++)
         if (getenv(*each))
             return getenv(*each);

@@ -6,6 +6,7 @@ from matrix.environments import ENVIRONMENTS
 from matrix.environments.checkpoint import CHECKPOINT_ON, checked_checkpoint_text
 from matrix.environments.endian import BYTE_ORDERS, ROOT
 from matrix.environments.nfs import MOUNT, checked_mount_options
+from matrix.environments.own_site import LAUNCHER, LAUNCHERS
 from matrix.errors import unknown
 from matrix.model.reproducer import VARIANT
 from matrix.mpi.family import IO, IO_COMPONENTS
@@ -31,6 +32,7 @@ _SETTINGS: dict[str, Callable[[str], str]] = {
     ROOT: lambda value: known_name("byte order", value, BYTE_ORDERS),
     MOUNT: checked_mount_options,
     TRANSPORT: lambda value: known_name(TRANSPORT, value, TRANSPORTS),
+    LAUNCHER: lambda value: known_name(LAUNCHER, value, LAUNCHERS),
     CHECKPOINT_ON: checked_checkpoint_text,
 }
 

@@ -15,6 +15,7 @@ from matrix.cli.progress import Progress
 from matrix.engines import connect
 from matrix.errors import Status
 from matrix.images import installer_for
+from matrix.images.registry import VARIABLE, Registry
 from matrix.model.build import Build
 from matrix.model.cell import Cell
 from matrix.model.result import Result
@@ -27,6 +28,18 @@ execution_options = several(
     click.option("--jobs", "-j", type=click.IntRange(1, 64), metavar="N", help="Cells at once."),
     engine_option,
     base_option,
+    click.option(
+        "--image-cache",
+        envvar=VARIABLE,
+        metavar="REPOSITORY",
+        help=f"Pull images from here before building them.  [env: {VARIABLE}]",
+    ),
+    click.option(
+        "--push-images",
+        is_flag=True,
+        envvar="MPI_MATRIX_PUSH_IMAGES",
+        help="Push images to the image cache.  [env: MPI_MATRIX_PUSH_IMAGES]",
+    ),
     results_option,
 )
 
@@ -36,6 +49,8 @@ class Means:
     jobs: int | None
     engine: str | None
     base_image: str | None
+    image_cache: str | None
+    push_images: bool
     results: Path
 
     @classmethod
@@ -45,12 +60,12 @@ class Means:
 
 @contextlib.contextmanager
 def executing(means: Means, cells: Sequence[Cell], known: Sequence[Build]) -> Iterator[Execution]:
-    progress = Progress()
+    progress, registry = Progress(), Registry.named(means.image_cache, means.push_images)
     with connect(means.engine) as engine:
         if not engine.host.isolates:
             why = "" if means.engine else "No Docker daemon answers. "
             progress.note(f"{why}The local engine is in use: it isolates nothing.")
-        installer = installer_for(engine, means.base_image, progress.building)
+        installer = installer_for(engine, means.base_image, progress.building, registry)
         for build in {cell.build.id: cell.build for cell in cells}.values():
             if not installer.exists(build):
                 raise unknown_build(build.id, known)

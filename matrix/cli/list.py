@@ -5,12 +5,19 @@ from typing import Any
 
 import click
 
+from matrix.catalog import shards
 from matrix.catalog.expand import expand
 from matrix.catalog.grids import load_project
 from matrix.catalog.reproducers import load_reproducer, shipped_names
 from matrix.cli.options import results_option
-from matrix.cli.selection import WithProgramArguments, read_selection, selection_options
+from matrix.cli.selection import (
+    WithProgramArguments,
+    read_selection,
+    selection_options,
+    shard_option,
+)
 from matrix.environments import ENVIRONMENTS
+from matrix.model.grid import Shard
 from matrix.run.again import names_taken
 from matrix.runner.text import printable
 from matrix.store.folder import ResultsFolder
@@ -74,12 +81,13 @@ def repros(as_json: bool) -> None:
 
 @command.command(cls=WithProgramArguments)
 @selection_options
+@shard_option
 @results_option
 @json_option
-def cells(as_json: bool, results: Path, **given: Any) -> None:
+def cells(as_json: bool, results: Path, shard: Shard | None, **given: Any) -> None:
     """The cells that `run` would run with the same selection."""
     selection = read_selection(given)
-    taken = names_taken(ResultsFolder(results))
+    found = expand(selection.grids(), selection.project.builds, names_taken(ResultsFolder(results)))
     rows = [
         {
             "id": cell.id,
@@ -90,7 +98,7 @@ def cells(as_json: bool, results: Path, **given: Any) -> None:
             "settings": cell.settings,
             "expected": cell.expectation.verdicts[0],
         }
-        for cell in expand(selection.grids(), selection.project.builds, taken)
+        for cell in (shards.take(found, shard)[0] if shard else found)
     ]
     _print(rows, ["id"], as_json)
 

@@ -24,6 +24,8 @@ COMMANDS = {
     "versions": "Find the releases in which a reproducer fails",
     "bisect": "Find the commit of an MPI that broke or fixed a reproducer",
     "shrink": "Reduce a failing cell to a small program",
+    "plan": "Split a grid into jobs for GitHub Actions or GitLab",
+    "merge": "Join the results of a grid's shards",
     "new": "Start a reproducer",
     "doctor": "Check what this machine can run",
     "clean": "Remove our images and cache",

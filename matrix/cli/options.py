@@ -17,7 +17,7 @@ results_option = click.option(
 )
 engine_option = click.option(
     "--engine",
-    type=click.Choice(["docker", "local"], case_sensitive=False),
+    type=click.Choice(["docker", "local", "apptainer"], case_sensitive=False),
     help="Default: Docker where a daemon answers, else local.",
 )
 base_option = click.option(

@@ -58,7 +58,7 @@ def rerun(result: Result, folder: ResultsFolder, extra: Sequence[str] = ()) -> s
 
 
 def _engine_flag(result: Result) -> list[str]:
-    return ["--engine", "local"] * (result.provenance.engine == "local")
+    return [] if (engine := result.provenance.engine) in ("", "docker") else ["--engine", engine]
 
 
 def results_flag(folder: ResultsFolder) -> list[str]:

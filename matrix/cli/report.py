@@ -5,10 +5,15 @@ from rich.console import Console
 
 from matrix.cli.options import results_option
 from matrix.cli.output import evidence_of, print_grid, rerun, write_file
-from matrix.reports import html, junit, markdown, terminal
+from matrix.reports import annotations, html, junit, markdown, terminal
 from matrix.store.folder import ResultsFolder
 
-_RENDERERS = {"html": html.render, "markdown": markdown.render, "junit": junit.render}
+_RENDERERS = {
+    "html": html.render,
+    "markdown": markdown.render,
+    "junit": junit.render,
+    "annotations": annotations.render,
+}
 
 
 @click.command("report")

@@ -1,6 +1,7 @@
 """The options that select cells, and their reading."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from matrix.catalog.settings import checked_settings, environment_names
 from matrix.catalog.text import split_words, variable_name
 from matrix.cli.options import several
 from matrix.errors import UsageError
-from matrix.model.grid import Grid
+from matrix.model.grid import Grid, Shard
 
 _PROGRAM_ARGUMENTS = "matrix.program_arguments"
 
@@ -120,6 +121,32 @@ def read_selection(given: dict[str, Any]) -> Selection:
     except ValueError as error:
         raise UsageError(str(error)) from None
     return Selection(load_project(given["grid"]), asked)
+
+
+def selection_words(given: dict[str, Any]) -> list[str]:
+    """The selection as it was typed, for a command that will run elsewhere."""
+    words = [f"./{name}" if name.startswith("-") else name for name in given["repro"]]
+    flags = {name: name for name in ("mpi", "env", "ranks", "var", "cflags")} | {"settings": "set"}
+    words += [f"--{flag}={value}" for name, flag in flags.items() for value in given[name]]
+    words += [f"--{n}={given[n]}" for n in ("timeout", "memory", "repeat", "grid") if given[n]]
+    arguments = click.get_current_context().meta.get(_PROGRAM_ARGUMENTS)
+    return words if arguments is None else [*words, "--", *arguments]
+
+
+def _read_shard(context: click.Context, option: click.Parameter, text: str | None) -> Shard | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"\s*(\d{1,9})/(\d{1,9})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]) <= limits.SHARDS:
+        raise UsageError(
+            f"--shard takes I/N, with I from 1 to N and N up to {limits.SHARDS}, not {text!r}"
+        )
+    return Shard(int(found[1]), int(found[2]))
+
+
+shard_option = click.option(
+    "--shard", callback=_read_shard, metavar="I/N", help="Only the Ith of N parts, from 1."
+)
 
 
 def _axes(flag: str, pairs: tuple[str, ...]) -> dict[str, list[str]]:

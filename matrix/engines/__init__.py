@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 
+from matrix.engines.apptainer import ApptainerEngine
 from matrix.engines.docker import DockerEngine, NoDaemonError
 from matrix.engines.engine import Engine
 from matrix.engines.local import LocalEngine
 
-ENGINES: dict[str, Callable[[], Engine]] = {"docker": DockerEngine, "local": LocalEngine}
+ENGINES: dict[str, Callable[[], Engine]] = {
+    "docker": DockerEngine,
+    "local": LocalEngine,
+    "apptainer": ApptainerEngine,
+}
 
 
 def connect(name: str | None) -> Engine:

@@ -20,12 +20,14 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class LocalEngine(Engine):
+    name = "local"
+
     def __init__(self) -> None:
         super().__init__()
         machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
         linux = sys.platform == "linux"
         self.host = Host(
-            engine="local",
+            engine=self.name,
             platform=f"{sys.platform}/{machine}",
             kernel=platform.release(),
             cores=len(os.sched_getaffinity(0)) if linux else os.cpu_count() or 1,
@@ -35,8 +37,13 @@ class LocalEngine(Engine):
         self._sessions: list[Session] = []
 
     def open(self, site: Site) -> Session:
-        self._sessions.append(session := _LocalSession(site, self.children))
+        session = self.session_for(site)
+        session.start(self.children)
+        self._sessions.append(session)
         return session
+
+    def session_for(self, site: Site) -> "LocalSession":
+        return LocalSession(site)
 
     def close(self) -> None:
         super().close()
@@ -44,31 +51,39 @@ class LocalEngine(Engine):
             session.close()
 
 
-class _LocalSession(Session):
-    def __init__(self, site: Site, children: Children) -> None:
+class LocalSession(Session):
+    def __init__(self, site: Site) -> None:
+        self.site = site
         # Short, because MPI puts Unix sockets below it and their paths have 107 bytes.
-        self._folder = Path(tempfile.mkdtemp(prefix="mpi-matrix-"))
-        self._tools, work = self._folder / "tools", self._folder / "work"
-        work.mkdir()
+        # Ranks on other nodes see only a shared file system, which the current folder must be on.
+        place = os.getcwd() if site.roaming else None
+        self.folder = Path(tempfile.mkdtemp(prefix="mpi-matrix-", dir=place))
+        self._tools, self._work = self.folder / "tools", self.folder / "work"
+        self._work.mkdir()
         for name, source in tools().items():
             (self._tools / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, self._tools / name)
             (self._tools / name).chmod(0o755)
         # Variables of some other MPI, or of a batch system, would change the cell unseen.
-        plain = {"PATH": "/usr/bin:/bin", "HOME": str(work), "LANG": "C.UTF-8"}
-        self._environment = dict(os.environ if site.user_environment else plain)
-        self._environment |= {"TMPDIR": str(work), "MPI_MATRIX_PYTHON": sys.executable}
-        start = [sys.executable, "-I", "-S", str(self._tools / "runner/start.py"), "serve"]
+        plain = {"PATH": "/usr/bin:/bin", "HOME": str(self._work), "LANG": "C.UTF-8"}
+        self.environment = dict(os.environ if site.user_environment else plain)
+        self.environment["MPI_MATRIX_PYTHON"] = sys.executable
+        if not site.roaming:
+            self.environment["TMPDIR"] = str(self._work)
+
+    def serve_command(self, cluster: str) -> list[str | Path]:
+        start = self._tools / "runner/start.py"
+        return [sys.executable, "-I", "-S", start, "serve", self._work, cluster, self.folder]
+
+    def start(self, children: Children) -> None:
+        pipe = subprocess.PIPE
+        command = self.serve_command(json.dumps(cluster_of(self.site)))
         try:
             self._runner = children.start(
-                [*start, work, json.dumps(cluster_of(site)), self._folder],
-                env=self._environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                command, env=self.environment, stdin=pipe, stdout=pipe, stderr=pipe
             )
-        except BrokenError:
-            leftovers.remove(self._folder)
+        except (BrokenError, OSError):
+            leftovers.remove(self.folder)
             raise
 
     def exchange(self, line: bytes) -> bytes:
@@ -83,13 +98,13 @@ class _LocalSession(Session):
         raise BrokenError(f"the runner ended under the cell{last_words(said)}", said)
 
     def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
-        search = ":".join([str(self._tools), *path, self._environment["PATH"]])
+        search = ":".join([str(self._tools), *path, self.environment["PATH"]])
         terminal = {"TERM": os.environ.get("TERM", "dumb"), "PATH": search}
-        environment = self._environment | variables | terminal
+        environment = self.environment | variables | terminal
         return subprocess.run(["bash", "--norc"], cwd=folder, env=environment).returncode
 
     def close(self) -> None:
         self._runner.terminate()
         reap(self._runner)
         with contextlib.suppress(OSError):
-            leftovers.remove(self._folder)
+            leftovers.remove(self.folder)

@@ -5,8 +5,18 @@ from matrix.environments.endian import BigEndian, MixedEndian
 from matrix.environments.environment import Environment
 from matrix.environments.glusterfs import GlusterFs
 from matrix.environments.nfs import NFS
+from matrix.environments.own_site import OwnSite
 from matrix.environments.single import Single
 from matrix.environments.two_node import TwoNode
 
-_ALL = (Single(), TwoNode(), *NFS, GlusterFs(), BigEndian(), MixedEndian(), Checkpointed())
+_ALL = (
+    Single(),
+    TwoNode(),
+    *NFS,
+    GlusterFs(),
+    BigEndian(),
+    MixedEndian(),
+    Checkpointed(),
+    OwnSite(),
+)
 ENVIRONMENTS: dict[str, Environment] = {each.name: each for each in _ALL}

@@ -36,7 +36,7 @@ def checked_checkpoint_text(text: str) -> str:
 class Checkpointed(Single):
     name = "checkpoint"
     summary = "one node, where the whole job is dumped with CRIU, killed and restored"
-    needs_containers = True
+    engines = ("docker",)
     settings = (CHECKPOINT_ON,)
     probe_arguments = ("checkpoint",)
 

@@ -22,7 +22,9 @@ class Emulated(Environment):
     foreign: Architecture = next(
         each for each in ARCHITECTURES.values() if each.byte_order == "big"
     )
+    engines = ("docker", "apptainer")
     slowdown = 5
+    setup_cost = 60
 
     def check(self, cell: Cell, host: Host) -> None:
         super().check(cell, host)

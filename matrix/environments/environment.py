@@ -4,6 +4,7 @@ from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture, Sides
 from matrix.model.cell import Cell
 from matrix.model.host import DebianPart, Host, Site
+from matrix.mpi import FAMILIES
 from matrix.mpi.transport import TRANSPORT
 from matrix.runner.job import Checkpoint, Claim
 
@@ -13,18 +14,20 @@ class Environment(ABC):
     summary: str
     nodes: tuple[str, ...] = ("node0",)
     default_builds: tuple[str, ...] = ("openmpi", "mpich")
-    needs_containers = True
+    engines: tuple[str, ...] = ("docker",)
     settings: tuple[str, ...] = ()  # the keys of `--set` that mean something here alone
     probe_arguments: tuple[str, ...] = ()  # the further facts that probe.c must gather
     foreign: Architecture | None = None  # what some or all of its ranks are
     slowdown = 1  # by which a reproducer's time limit is multiplied
+    setup_cost = 0  # rough seconds for its layers and its start, for balancing shards
     extra_load = 0  # counts as so many more ranks, when cells share the machine
 
     def obstacle(self, host: Host) -> str:
         """Why this host cannot give the environment, if it cannot."""
-        if self.needs_containers and not host.isolates:
-            return f"{self.name} needs containers, and the engine is {host.engine}"
-        return ""
+        if host.engine in self.engines:
+            return ""
+        needed = f"--engine {' or '.join(self.engines)}" if host.isolates else "containers"
+        return f"{self.name} needs {needed}, and the engine is {host.engine}"
 
     def check(self, cell: Cell, host: Host) -> None:
         """Raise UnavailableError if the cell cannot exist, or cannot run on this host."""
@@ -58,6 +61,11 @@ class Environment(ABC):
     def variables(self, cell: Cell) -> dict[str, str]:
         """What the ranks need here."""
         return {}
+
+    def launcher(self, cell: Cell, prefix: str) -> list[str]:
+        """The command before the program's."""
+        hosts = [self.nodes[node] for node in self.node_numbers(cell.ranks)]
+        return FAMILIES[cell.build.family].launcher(cell.build, prefix, hosts, self.sides(cell))
 
     def checkpoint(self, cell: Cell) -> Checkpoint | None:
         return None

@@ -6,7 +6,7 @@ from matrix.runner.job import Claim
 class Single(Environment):
     name = "single"
     summary = "all ranks on one node, with a local disk"
-    needs_containers = False
+    engines: tuple[str, ...] = ("docker", "local", "apptainer")
 
     def claims(self, cell: Cell) -> list[Claim]:
         nodes = self.node_numbers(cell.ranks)

@@ -26,6 +26,7 @@ class Storage(Environment):
     probe_arguments = ("storage", "io")
     locks = "exclude"
     # The server and the kernels want cores of their own.
+    setup_cost = 20
     extra_load = 2
 
     def obstacle(self, host: Host) -> str:

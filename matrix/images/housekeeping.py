@@ -14,6 +14,7 @@ from matrix.images.layers import REPOSITORY
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
 _CACHE_FOLDERS = (
+    "apptainer",
     "built",
     "checkouts",
     "conda",

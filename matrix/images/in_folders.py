@@ -56,6 +56,10 @@ class FolderInstaller(Installer):
         key = digest(prefix, vars(toolchain), state)
         return Installation(key, prefix, toolchain, tuple(packages), variables=variables)
 
+    def program(self, name: str) -> str:
+        """The path of a program of conda-forge's, in the package of that name."""
+        return f"{self._folder(name, self.conda.resolve((name,)), [])}/bin/{name}"
+
     def _compilers(self, build: Build, language: Language, packages: list[str]) -> Toolchain:
         specs = self.platform.compiler_specs(LOCAL_GCC, "gcc", "gxx", "gfortran")
         usual = fortran = self._folder(f"gcc-{LOCAL_GCC}", self.conda.resolve(specs), packages)

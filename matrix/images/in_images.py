@@ -1,46 +1,26 @@
-"""Builds as images: the shared base, what the environment and the language need, then the MPI.
-
-The MPI goes on top, so that the large layers below it are shared by all builds.
-"""
-
-from dataclasses import dataclass, replace
+"""Builds as images of a Docker daemon."""
 
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import BrokenError, UnavailableError
-from matrix.images import foreign
-from matrix.images.from_source import compiled_layer
-from matrix.images.installer import Installer
-from matrix.images.layers import Layer, Say, Stacker, apt_layer, script_layer
-from matrix.images.libraries import libraries_for
-from matrix.images.toolchain import DEBIAN_TOOLS, FETCHING_TOOLS, PYTHON_PACKAGES
-from matrix.images.wheels import WheelPrefix
-from matrix.images.workshop import PACKAGES_LABEL, Prefix, Step, Workshop, layer_script
-from matrix.model.architecture import Architecture
-from matrix.model.build import Build, Conda, Debian, OwnInstall, Source, Wheels
+from matrix.errors import BrokenError
+from matrix.images.design import Designer
+from matrix.images.layers import Say, Stacker
+from matrix.images.registry import Registry
+from matrix.images.workshop import PACKAGES_LABEL
 from matrix.model.cell import Cell
-from matrix.model.host import DebianPart, Installation, Toolchain
-from matrix.model.reproducer import Language, Libraries
-from matrix.mpi import FAMILIES
-from matrix.paths import CONTAINERS
-
-_MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
-_GLIBC_OF_BASE = "2.36"
+from matrix.model.host import Installation
 
 
-@dataclass(frozen=True)
-class Design:
-    layers: list[Layer]
-    prefix: str
-    toolchain: Toolchain
-    variables: dict[str, str]
+class ImageInstaller(Designer):
+    def __init__(
+        self, engine: DockerEngine, base: str, say: Say, registry: Registry | None = None
+    ) -> None:
+        super().__init__(engine)
+        registry = registry or Registry.named()
+        self.stacker = Stacker(engine.daemon, self.platform, base, say, registry)
 
-
-class ImageInstaller(Installer):
-    def __init__(self, engine: DockerEngine, base: str, say: Say) -> None:
-        super().__init__(engine, _GLIBC_OF_BASE)
-        self.stacker = Stacker(engine.daemon, self.platform, base, say)
+    def compiler(self) -> Stacker:
+        return self.stacker
 
     def install(self, cell: Cell) -> Installation:
         design = self.design(cell)
@@ -51,96 +31,3 @@ class ImageInstaller(Installer):
         packages = tuple(image["Config"]["Labels"][PACKAGES_LABEL].split())
         prefix, toolchain, variables = design.prefix, design.toolchain, design.variables
         return Installation(image["Id"], prefix, toolchain, packages, tag, image["Id"], variables)
-
-    def design(self, cell: Cell) -> Design:
-        build, language = cell.build, cell.language
-        if isinstance(build.origin, OwnInstall):
-            raise UnavailableError(f"{build.id} is installed on this machine: use --engine local")
-        environment = ENVIRONMENTS[cell.environment]
-        base, toolchain = self._base_layer(), Toolchain(python_packages=_PYTHON)
-        layers = [base, *map(apt_layer, environment.parts(cell))]
-        if fortran := self.special_fortran(build, language):
-            layers.append(_prefix_layer(f"gfortran-{build.gfortran}", fortran, _FORTRAN))
-            toolchain = replace(toolchain, fc=self.platform.compiler(_FORTRAN, "gfortran"))
-        prefix = "/usr" if isinstance(build.origin, Debian) else _MPI
-        libraries = libraries_for(cell)
-        if environment.foreign and libraries != Libraries():
-            raise UnavailableError("a reproducer's libraries are not installed for emulated ranks")
-        layers += self._mpi_layers(build, build.origin, base, libraries.conda)
-        if libraries.debian:
-            layers.append(apt_layer(DebianPart(build.id, libraries.debian)))
-        family = FAMILIES[build.family]
-        variables = family.variables(build, prefix, toolchain)
-        by_hand = family.variables_by_hand(build) | {
-            "MPI_PREFIX": prefix,
-            "MPI4PY_LIBMPI": f"{_MPI}/lib:",
-            "PATH": f"/usr/local/bin:{_MPI}/bin:/usr/sbin:/usr/bin",
-        }
-        layers[-1] = replace(layers[-1], variables=variables | by_hand)
-        if side := environment.foreign:
-            layers.insert(1, foreign.tools_layer(side))
-            layers[-1] += self._foreign_mpi(build, side, prefix, layers[:-1])
-            if language is Language.PYTHON:
-                layers.append(foreign.python_layer(build, side))
-        return Design(layers, prefix, toolchain, variables)
-
-    def _mpi_layers(
-        self,
-        build: Build,
-        origin: Conda | Wheels | Debian | Source,
-        base: Layer,
-        libraries: tuple[str, ...],
-    ) -> list[Layer]:
-        if isinstance(origin, Debian):
-            layer = apt_layer(DebianPart(build.id, origin.packages, "debian-mpi.sh"))
-            return [script_layer(build.id, origin.before, []) + layer if origin.before else layer]
-        if isinstance(origin, Source):
-            needs = [apt_layer(DebianPart("libraries", origin.packages))] if origin.packages else []
-            return [*needs, compiled_layer(build, origin, _MPI, self.stacker, [base, *needs])]
-        return [_prefix_layer(build.id, self.mpi_files(build, origin, libraries), _MPI)]
-
-    def _foreign_mpi(
-        self, build: Build, side: Architecture, prefix: str, tools: list[Layer]
-    ) -> Layer:
-        """The same build for the other side. `tools` has the cross-compilers and the headers."""
-        origin = build.origin
-        assert isinstance(origin, Debian | Source)
-        layer = foreign.packages_layer("libraries", side, origin.packages)
-        its_prefix = f"{side.root}/usr"
-        if isinstance(origin, Source):
-            its_prefix = f"{side.root}/mpi"
-            layer += compiled_layer(build, origin, its_prefix, self.stacker, [*tools, layer], side)
-        return layer + foreign.wrappers_layer(build, side, prefix, its_prefix)
-
-    def _base_layer(self) -> Layer:
-        by_hand = (CONTAINERS / "helpers/mpiexec-by-hand").read_bytes()
-
-        def fill(workshop: Workshop) -> None:
-            workshop.run("apt.sh", *DEBIAN_TOOLS)
-            python = workshop.run("base.sh").split()[-1]
-            wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children, python)
-            workshop.add_prefix(wheels, _PYTHON)
-            workshop.add_files({f"usr/local/bin/{name}": by_hand for name in ("mpiexec", "mpirun")})
-
-        def steps() -> list[Step]:
-            wheels = WheelPrefix(PYTHON_PACKAGES, self.platform, self.engine.children)
-            commands = dict.fromkeys(("mpiexec", "mpirun"), by_hand)
-            return [
-                Step("apt.sh", [*DEBIAN_TOOLS, *FETCHING_TOOLS]),
-                Step("base.sh"),
-                *wheels.steps(_PYTHON),
-                Step("commands.sh", list(commands), commands),
-            ]
-
-        scripts = [layer_script(name) for name in ("bootstrap.sh", "apt.sh", "base.sh")]
-        recipe = [scripts, DEBIAN_TOOLS, PYTHON_PACKAGES, by_hand]
-        return Layer("base", recipe, fill, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"}, steps)
-
-
-def _prefix_layer(name: str, content: Prefix, prefix: str) -> Layer:
-    return Layer(
-        name,
-        [content.identity, prefix],
-        lambda workshop: workshop.add_prefix(content, prefix),
-        steps=lambda: content.steps(prefix),
-    )

@@ -12,6 +12,7 @@ from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.errors import BrokenError
 from matrix.files import cache_lock, scratch_folder
 from matrix.images import transfer
+from matrix.images.registry import Registry
 from matrix.images.toolchain import DEFAULT_BASE, Platform
 from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.digest import digest
@@ -67,22 +68,32 @@ def layer_of_steps(name: str, recipe: object, steps: Callable[[], list[Step]]) -
     return Layer(name, recipe, fill, steps=steps)
 
 
+def tag_for(layers: Sequence[Layer], base_identity: str, platform: Platform) -> str:
+    recipes = [(layer.recipe, layer.variables) for layer in layers]
+    content = digest(base_identity, platform.machine, recipes, length=12)
+    return f"{REPOSITORY}/{layers[-1].name.lower()}:{content}"
+
+
 class Stacker:
-    def __init__(self, daemon: Daemon, platform: Platform, base: str, say: Say) -> None:
+    def __init__(
+        self, daemon: Daemon, platform: Platform, base: str, say: Say, registry: Registry | None
+    ) -> None:
         self._daemon, self.platform, self._base, self._say = daemon, platform, base, say
+        self._registry = registry
         self._failed: dict[str, BrokenError] = {}
 
     def tag_of(self, layers: Sequence[Layer]) -> str:
-        recipes = [(layer.recipe, layer.variables) for layer in layers]
-        content = digest(self._base_identity(), self.platform.machine, recipes, length=12)
-        return f"{REPOSITORY}/{layers[-1].name.lower()}:{content}"
+        return tag_for(layers, self._base_identity(), self.platform)
 
     def stack(self, layers: Sequence[Layer]) -> str:
-        """Give the top layer's tag, having made the layers that are missing."""
+        """Give the top layer's tag, having fetched or made the layers that are missing."""
         with daemon_faults(f"building the image for {layers[-1].name}"):
             tag = self.tag_of(layers)
             if not self.inspect(tag):
-                self._once(tag, lambda: self._make(layers, tag))
+                self._once(tag, lambda: self._fetch_or_make(layers, tag))
+            if self._registry and self._registry.lacks(tag):
+                self._say(f"the image cache for {layers[-1].name}", "pushing")
+                self._registry.store(self._daemon, tag)
         return tag
 
     def inspect(self, image: str) -> dict[str, Any] | None:
@@ -105,6 +116,12 @@ class Stacker:
                     self._failed[tag] = error
         if tag in self._failed:
             raise self._failed[tag]
+
+    def _fetch_or_make(self, layers: Sequence[Layer], tag: str) -> None:
+        if self._registry:
+            self._say("images from the cache", self._registry.name_of(tag))
+        if not (self._registry and self._registry.fetch(self._daemon, tag)):
+            self._make(layers, tag)
 
     def _make(self, layers: Sequence[Layer], tag: str) -> None:
         *below, layer = layers

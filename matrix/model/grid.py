@@ -27,3 +27,14 @@ class Grid:
         given["settings"] = self.settings | other.settings
         given["variables"] = self.variables | other.variables
         return replace(self, **given)
+
+
+@dataclass(frozen=True)
+class Shard:
+    index: int  # from 1
+    count: int
+    grid: str = ""  # a digest of all shards' cells
+    cells: tuple[str, ...] = ()  # the ids of its own
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

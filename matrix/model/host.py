@@ -81,6 +81,7 @@ class Site:
     user_environment: bool = False  # the user's own install may need their variables
     guests: Guests | None = None
     checkpoints: Privileges | None = None
+    roaming: bool = False  # the launcher may put ranks on nodes that we cannot reach
 
     @property
     def container_memory(self) -> int:

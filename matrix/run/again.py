@@ -36,9 +36,9 @@ def is_finished(cell: Cell, folder: ResultsFolder) -> bool:
 
 
 def engine_of(cells: list[Cell], folder: ResultsFolder) -> str | None:
-    """Cells that all ran on the local engine stay there: they may need the user's own install."""
+    """Cells that all ran without Docker stay so: they may need the user's own install."""
     engines = {folder.results[c.id].provenance.engine for c in cells if c.id in folder.results}
-    return "local" if engines == {"local"} else None
+    return engines.pop() if engines in ({"local"}, {"apptainer"}) else None
 
 
 def failed_cells(folder: ResultsFolder, limits: Grid) -> list[Cell]:

@@ -62,11 +62,10 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     memory = min(int(cell.memory * GIB), usable_memory(host) // len(environment.nodes))
     own = isinstance(cell.build.origin, OwnInstall)
     site = environment.site(cell, Site(installation.image, memory, user_environment=own))
-    hosts = [environment.nodes[node] for node in environment.node_numbers(cell.ranks)]
     sides = environment.sides(cell)
     programs = Programs(cell, installation, _spelling(cell), sides)
     python, toolchain = cell.language is Language.PYTHON, installation.toolchain
-    launcher = family.launcher(cell.build, installation.prefix, hosts, sides)
+    launcher = environment.launcher(cell, installation.prefix)
     side_numbers = [programs.distinct_sides.index(side) for side in sides]
     surroundings = [installation.key, host.identity, host.kernel, asdict(site), launcher]
     job = Job(
@@ -81,6 +80,7 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
         ranks=cell.ranks,
         nodes=environment.node_numbers(cell.ranks),
         launcher=launcher,
+        roaming=site.roaming,
         stack_tools=StackTools(
             native=toolchain.stack_tool, python=f"{toolchain.python_packages}/bin/py-spy" * python
         ),

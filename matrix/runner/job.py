@@ -101,6 +101,7 @@ class Job(TypedDict):
     ranks: int
     nodes: list[int]  # each rank's
     launcher: list[str]
+    roaming: bool  # ranks may be on other machines, so their process numbers mean nothing here
     stack_tools: StackTools
     checkpoint: NotRequired[Checkpoint]
     environment: dict[str, str]

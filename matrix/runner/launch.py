@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ START_SECONDS = 90
 GRACE_SECONDS = 5
 OUTPUT_BYTES = 2 * 1024 * 1024
 _LEAST_OUTPUT_BYTES = 32 * 1024
+_REMOTE_END_SECONDS = 60
 _LOOK_EVERY = 0.1
 _LONGEST_NAP = 0.05
 
@@ -57,7 +59,9 @@ def launch(
     cut_short = _read(running) if timed_out or limit else None
     limit = limit or nodes.limit_reached()
     failed = cut_short and any(record.ending and not record.succeeded for record in cut_short)
-    hang = examine(running) if timed_out and not (failed or limit) else None
+    hang = examine(running) if timed_out and not (failed or limit or job["roaming"]) else None
+    if cut_short and job["roaming"]:
+        _let_the_launcher_end_it(running)
     nodes.sweep()
     launcher, *ranks = cut_short or _read(running)
     if not limit and not all(record.succeeded for record in [launcher, *ranks]):
@@ -74,7 +78,7 @@ def _start(job: Job, built: list[tuple[Program, Path]], watcher: Path, nodes: No
     for rank, side in enumerate(job["sides"]):
         program, folder = built[side]
         start = [word.replace(PROGRAM_FOLDER, str(folder)) for word in program["start"]]
-        on_crash = program["on_crash"]
+        on_crash = "nothing" if job["roaming"] else program["on_crash"]
         records.write_command(kept, str(rank), start, program["variables"], keep, on_crash)
         if on_crash == "core":
             emulated[rank] = start[1]
@@ -96,6 +100,20 @@ def _copy_data(program: Program, folder: Path, working: Path, nodes: Nodes) -> N
             raise SetupError(f"cannot copy the data files: {said.strip()}")
 
 
+def _let_the_launcher_end_it(running: Running) -> None:
+    """It alone can reach ranks on other machines."""
+    running.nodes.head.signal(running.root, signal.SIGTERM)
+    deadline = time.monotonic() + _REMOTE_END_SECONDS
+    while not _launcher_has_ended(running) and time.monotonic() < deadline:
+        time.sleep(_LONGEST_NAP)
+
+
+def _launcher_has_ended(running: Running) -> bool:
+    return bool(
+        records.read_events(running.kept, LAUNCHER).keys() & {"exit", "signal", "unstarted"}
+    )
+
+
 def _read(running: Running) -> list[Record]:
     names = [LAUNCHER, *map(str, range(running.job["ranks"]))]
     return [records.read_record(running.kept, name) for name in names]
@@ -108,7 +126,7 @@ def _follow(
     began = next_look = time.monotonic()
     deadline = began + START_SECONDS
     started = failed = False
-    while not records.read_events(running.kept, LAUNCHER).keys() & {"exit", "signal", "unstarted"}:
+    while not _launcher_has_ended(running):
         now = time.monotonic()
         if now >= min(next_look, deadline):
             ranks = running.events()

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from matrix.errors import UsageError
-from matrix.model.grid import Grid
+from matrix.model.grid import Grid, Shard
 from matrix.model.result import Range, Result
 
 SCHEMA = 1
@@ -18,6 +18,7 @@ FILE_NAME = "results.json"
 class Document:
     cells: tuple[Result, ...] = ()
     selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`
+    shard: Shard | None = None  # the part of that selection which was run here
     ranges: tuple[Range, ...] = ()
 
 

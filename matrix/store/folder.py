@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from matrix.errors import BrokenError, UsageError, unknown
 from matrix.files import write_atomically
-from matrix.model.grid import Grid
+from matrix.model.grid import Grid, Shard
 from matrix.model.result import Range, Result
 from matrix.store.document import FILE_NAME, Document, encode_document, encode_result, read_document
 
@@ -27,7 +27,7 @@ class ResultsFolder:
         document = read_document(file) if file.exists() else Document()
         self.results = {result.id: result for result in document.cells}
         self.selection = _with_origins(document.selection, self.live_origin)
-        self.ranges = document.ranges
+        self.ranges, self.shard = document.ranges, document.shard
 
     @classmethod
     def existing(cls, path: Path) -> "ResultsFolder":
@@ -82,8 +82,8 @@ class ResultsWriter(ResultsFolder):
             write_atomically(self.file(name), content)
         return name
 
-    def select(self, selection: tuple[Grid, ...]) -> None:
-        self.selection, self._unsaved = selection, True
+    def select(self, selection: tuple[Grid, ...], shard: Shard | None = None) -> None:
+        self.selection, self.shard, self._unsaved = selection, shard, True
 
     def add(self, result: Result) -> None:
         if earlier := self.results.get(result.id):
@@ -109,7 +109,7 @@ class ResultsWriter(ResultsFolder):
             return
         start = time.monotonic()
         selection = _with_origins(self.selection, self.stored_origin)
-        rest = Document(selection=selection, ranges=self.ranges)
+        rest = Document(selection=selection, shard=self.shard, ranges=self.ranges)
         self.write(FILE_NAME, encode_document(list(self._encoded.values()), rest))
         self._unsaved = False
         # A large grid saves less often, so that saving never takes over.

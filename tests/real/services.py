@@ -18,6 +18,11 @@ def docker(*arguments, check=True):
     return done
 
 
+def conda_program(name):
+    with connect("local") as engine:
+        return installer_for(engine, None, lambda *_: None).program(name)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

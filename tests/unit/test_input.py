@@ -142,7 +142,7 @@ def test_the_full_grid_holds_every_shipped_reproducer(cells):
 
 
 def test_the_usual_grid_holds_every_environment(cells):
-    assert {cell["env"] for cell in cells("")} == set(ENVIRONMENTS)
+    assert {cell["env"] for cell in cells("")} == set(ENVIRONMENTS) - {"site"}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,18 @@
+# Plans a grid, and runs it as a child pipeline. See docs/ci.md.
+mpi-matrix plan:
+  stage: test
+  image: python:3.12
+  script:
+    - pip install --quiet "${MPI_MATRIX_PACKAGE:?must say where pip finds mpi-matrix}"
+    - eval "mpi-matrix plan --format gitlab ${MPI_MATRIX_SHARDS:+--shards $MPI_MATRIX_SHARDS} $MPI_MATRIX_ARGS" > mpi-matrix.yml
+  artifacts:
+    paths: [mpi-matrix.yml]
+
+mpi-matrix:
+  stage: test
+  needs: [mpi-matrix plan]
+  trigger:
+    include:
+      - artifact: mpi-matrix.yml
+        job: mpi-matrix plan
+    strategy: depend

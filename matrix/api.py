@@ -1,0 +1,82 @@
+"""The public Python interface, for asserting on verdicts in a test suite."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrix.errors import MatrixError, Status
+from matrix.store.folder import ResultsFolder
+
+__all__ = ["Cell", "MatrixError", "load", "run"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    id: str
+    repro: str
+    mpi: str
+    env: str
+    ranks: int
+    settings: Mapping[str, str]
+    verdict: str
+    reason: str
+    as_expected: bool
+    stale: bool
+    log: Path
+
+
+def load(results: str | os.PathLike[str] = "results") -> list[Cell]:
+    """All cells of a results folder. Raises MatrixError if it is none."""
+    folder = ResultsFolder.existing(Path(results))
+    return [
+        Cell(
+            id=result.id,
+            repro=result.repro,
+            mpi=result.mpi,
+            env=result.env,
+            ranks=result.ranks,
+            settings=result.settings,
+            verdict=result.verdict.value,
+            reason=result.reason,
+            as_expected=result.as_expected,
+            stale=result.stale,
+            log=folder.file(result.telling_run.log).absolute(),
+        )
+        for result in folder.results.values()
+    ]
+
+
+def run(
+    *repro: str | os.PathLike[str],
+    mpi: str | Iterable[str] = (),
+    env: str | Iterable[str] = (),
+    ranks: int | Iterable[int] = (),
+    options: Iterable[str] = (),
+    results: str | os.PathLike[str] = "results",
+) -> list[Cell]:
+    """Runs a selection and gives its cells, whatever their verdicts.
+
+    `options` are further words for `mpi-matrix run`. Raises MatrixError if the run was refused
+    or did not end.
+    """
+    words = [os.fspath(each) for each in repro]
+    for flag, values in {"mpi": mpi, "env": env, "ranks": ranks}.items():
+        words += [f"--{flag}={v}" for v in ([values] if isinstance(values, str | int) else values)]
+    # A process of its own keeps the driver's threads and signal handlers out of the caller's.
+    command = [sys.executable, "-P", "-m", "matrix", "run", f"--results={os.fspath(results)}"]
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as ids:
+        done = subprocess.run(
+            [*command, f"--write-ids={ids.name}", *words, *options],
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        selected = ids.read()
+    if not selected and done.returncode != Status.AS_EXPECTED:
+        raise MatrixError(done.stderr.strip().rpartition("\n")[2])
+    by_id = {cell.id: cell for cell in load(results)}
+    return [by_id[name] for name in selected.split()]

@@ -1,0 +1,50 @@
+import json
+import shlex
+from typing import Any
+
+import click
+
+from matrix.catalog.expand import expand
+from matrix.catalog.shards import by_build, split
+from matrix.cli.selection import (
+    WithProgramArguments,
+    read_selection,
+    selection_options,
+    selection_words,
+)
+from matrix.errors import UsageError
+from matrix.paths import TEMPLATES
+from matrix.templating import render_template
+
+_JOB_LIMITS = {"github": 256, "gitlab": 200}
+_MOST_BY_DEFAULT = 16
+
+
+@click.command("plan", cls=WithProgramArguments)
+@click.option(
+    "--format", "form", required=True, type=click.Choice(list(_JOB_LIMITS), case_sensitive=False)
+)
+@click.option(
+    "--shards",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"Default: one for each build, up to {_MOST_BY_DEFAULT}.",
+)
+@selection_options
+def command(form: str, shards: int | None, **given: Any) -> None:
+    """Print a matrix for GitHub's fromJSON, or a child pipeline for GitLab. Nothing is run."""
+    if shards and shards > _JOB_LIMITS[form]:
+        raise UsageError(f"{form} takes at most {_JOB_LIMITS[form]} jobs, not {shards}")
+    selection = read_selection(given)
+    cells = expand(selection.grids(), selection.project.builds, {})
+    count = shards or max(1, min(len(by_build(cells)), _MOST_BY_DEFAULT))
+    arguments = shlex.join(selection_words(given))
+    if form == "gitlab":
+        pipeline = render_template(TEMPLATES / "gitlab.yml", count=count, arguments=arguments)
+        click.echo(pipeline, nl=False)
+        return
+    jobs = [
+        {"shard": f"{index}/{count}", "index": index, "cells": len(own), "args": arguments}
+        for index, own in enumerate(split(cells, count), 1)
+    ]
+    click.echo(json.dumps({"include": jobs}))

@@ -1,0 +1,64 @@
+"""Runs cells in our images with no daemon and no root, as clusters allow."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from matrix import paths
+from matrix.engines.docker import START, TOOLS, WORK
+from matrix.engines.engine import Engine
+from matrix.engines.local import LocalEngine, LocalSession
+from matrix.model.host import Site
+
+
+def file_of(image: str) -> Path:
+    return paths.cache("apptainer", image.partition("/")[2].replace(":", "-") + ".sif")
+
+
+class ApptainerEngine(LocalEngine):
+    name = "apptainer"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.program = "apptainer"
+        self.helpers: list[Engine] = []  # a Docker daemon that builds images for us
+
+    def session_for(self, site: Site) -> LocalSession:
+        """The user's own install has no image, and runs as it is."""
+        return _Session(site, self.program) if site.image else LocalSession(site)
+
+    def close(self) -> None:
+        super().close()
+        for helper in self.helpers:
+            helper.close()
+
+
+class _Session(LocalSession):
+    def __init__(self, site: Site, program: str) -> None:
+        super().__init__(site)
+        (self.folder / "tmp").mkdir()
+        self._enter = [program, "--silent", "exec", "--cleanenv", "--pid", "--ipc"]
+        self._enter += ["--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
+        for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
+            self._enter += ["--bind", f"{self.folder / name}:{place}"]
+        self._enter += ["--bind", "/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
+        # APPTAINER_BIND and its kin would change the cell unseen.
+        self.environment = {"PATH": f"{Path(program).parent}:{os.environ['PATH']}"}
+
+    def serve_command(self, cluster: str) -> list[str | Path]:
+        return [
+            *self._enter,
+            "--pwd",
+            WORK,
+            file_of(self.site.image),
+            *START,
+            "serve",
+            WORK,
+            cluster,
+        ]
+
+    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
+        command: list[str | Path] = [*self._enter, "--pwd", folder, file_of(self.site.image), "env"]
+        command += [f"{name}={value}" for name, value in variables.items()]
+        command += ["sh", "-c", 'PATH="$0:$PATH" exec bash --norc', ":".join([TOOLS, *path])]
+        return subprocess.run(command, env=self.environment).returncode

@@ -1,0 +1,91 @@
+"""Builds as Apptainer's image files: the same images, from a registry or a Docker daemon."""
+
+import contextlib
+import json
+import os
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+from matrix.engines.apptainer import ApptainerEngine, file_of
+from matrix.engines.docker import DockerEngine, NoDaemonError
+from matrix.engines.engine import last_words
+from matrix.errors import BrokenError, UnavailableError
+from matrix.files import cache_lock, scratch_folder
+from matrix.images import transfer
+from matrix.images.design import Design, Designer
+from matrix.images.in_folders import FolderInstaller
+from matrix.images.in_images import ImageInstaller
+from matrix.images.layers import Say, Stacker, tag_for
+from matrix.images.registry import Registry
+from matrix.images.toolchain import DEFAULT_BASE
+from matrix.images.workshop import PACKAGES_LABEL
+from matrix.model.build import OwnInstall
+from matrix.model.cell import Cell
+from matrix.model.digest import digest
+from matrix.model.host import Installation
+
+
+class FileInstaller(Designer):
+    def __init__(
+        self, engine: ApptainerEngine, base: str, say: Say, registry: Registry | None
+    ) -> None:
+        super().__init__(engine)
+        self._apptainer, self._base, self._say, self._registry = engine, base, say, registry
+        self._folders = FolderInstaller(engine, say)
+
+    def compiler(self) -> Stacker:
+        if not self._docker:
+            raise UnavailableError("a source build, or a base of your own, needs a Docker daemon")
+        return self._docker.stacker
+
+    def install(self, cell: Cell) -> Installation:
+        if isinstance(cell.build.origin, OwnInstall):
+            return self._folders.install(cell)
+        self._apptainer.program = shutil.which("apptainer") or self._folders.program("apptainer")
+        design = self.design(cell)
+        if self._base == DEFAULT_BASE:
+            tag = tag_for(design.layers, self._base, self.platform)
+        else:
+            tag = self.compiler().tag_of(design.layers)
+        with cache_lock(digest("apptainer", tag)):
+            if not (file := file_of(tag)).exists():
+                self._convert(design, tag, file)
+        about = json.loads(self._run("inspect", "--json", "--labels", file))
+        packages = tuple(about["data"]["attributes"]["labels"][PACKAGES_LABEL].split())
+        key = digest(tag, file.stat().st_mtime_ns)
+        return Installation(
+            key, design.prefix, design.toolchain, packages, tag, "", design.variables
+        )
+
+    @cached_property
+    def _docker(self) -> ImageInstaller | None:
+        with contextlib.suppress(NoDaemonError):
+            self._apptainer.helpers.append(engine := DockerEngine())
+            return ImageInstaller(engine, self._base, self._say, self._registry)
+        return None
+
+    def _convert(self, design: Design, tag: str, file: Path) -> None:
+        with scratch_folder() as scratch:
+            if docker := self._docker:
+                docker.stacker.stack(design.layers)
+                assert isinstance(docker.engine, DockerEngine)
+                transfer.save(docker.engine.daemon, tag, scratch / "image.tar")
+                origin = f"docker-archive:{scratch}/image.tar"
+            elif self._registry:
+                origin = f"docker://{self._registry.name_of(tag)}"
+            else:
+                raise BrokenError(
+                    "Apptainer runs images but does not build ours: fill a registry from a machine"
+                    " with Docker (--image-cache REPOSITORY --push-images), and name it here"
+                )
+            self._say(f"{design.layers[-1].name} for Apptainer", "")
+            self._run("build", "--disable-cache", "--tmpdir", scratch, scratch / "image", origin)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(scratch / "image", file)
+
+    def _run(self, *words: str | Path) -> str:
+        status, out, errors = self.engine.children.run([self._apptainer.program, *words])
+        if status:
+            raise BrokenError(f"apptainer {words[0]} failed{last_words(errors)}", errors)
+        return out

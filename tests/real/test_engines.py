@@ -1,0 +1,111 @@
+"""One grid, with a pass, a crash and a hang, under each engine that is not Docker."""
+
+import signal
+import subprocess
+
+import pytest
+
+from matrix.engines import connect
+from matrix.images import installer_for
+from tests.builders import a_cell
+from tests.command import HELLO, MPICH, NO_DAEMON, PROGRAMS, eventually
+from tests.real.services import registry, running
+from tests.real.slurm import ask, slurm
+
+GRID = [HELLO, PROGRAMS / "endings", "--set=variant=segfault,hang"]
+VERDICTS = {"": "pass", "segfault": "crash", "hang": "hang"}
+with_slurm = pytest.mark.needs("slurmctld", "slurmd", "munged")
+
+
+def verdicts(command):
+    return command.verdicts(lambda cell: cell["settings"].get("variant", ""))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with slurm() as variables:
+        yield variables
+
+
+@pytest.mark.parametrize("engine", [pytest.param("docker", marks=pytest.mark.docker), "local"])
+def test_the_grid_under(command, engine):
+    command("run", *GRID, "--mpi", MPICH, "--engine", engine)
+    assert verdicts(command) == VERDICTS
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+@pytest.mark.needs("podman", "docker-registry")
+def test_podman_with_no_images_and_a_filled_cache_builds_nothing(command, here, tmp_path_factory):
+    home = tmp_path_factory.mktemp("p")
+    podman = ["podman", f"--root={home}/root", f"--runroot={home}/run", "--cgroup-manager=cgroupfs"]
+    with registry(here) as address:
+        (home / "registries.conf").write_text(f'[[registry]]\nlocation="{address}"\ninsecure=true')
+        trusting = ["env", f"CONTAINERS_REGISTRIES_CONF={home}/registries.conf"]
+        cache = ["--mpi", MPICH, f"--image-cache={address}/cache"]
+        command("run", HELLO, *cache, "--push-images", "--results=first")
+        try:
+            with running([*trusting, *podman, "system", "service", "-t0", f"unix://{home}/s"]):
+                eventually((home / "s").exists, 60)
+                said = command("run", *GRID, *cache, env={"DOCKER_HOST": f"unix://{home}/s"})
+        finally:
+            subprocess.run([*podman, "rmi", "--all", "--force"], capture_output=True)
+    assert verdicts(command) == VERDICTS
+    assert "preparing base" not in said
+    assert f"preparing {MPICH}" not in said
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+@with_slurm
+def test_the_grid_under_slurm_with_apptainer(command, cluster):
+    command("run", *GRID, "--mpi", MPICH, "--slurm=2", env=cluster)
+    assert verdicts(command) == VERDICTS
+    assert {cell["provenance"]["engine"] for cell in command.cells()} == {"apptainer"}
+    assert "stuck: rank 0 in MPI_Barrier" in command("show", "hang")
+
+
+@with_slurm
+def test_a_lost_job_leaves_broken_cells_that_resume_takes_up(command, here, cluster):
+    waits = f"import os, time\nwhile not os.path.exists({str(here / 'go')!r}):\n"
+    (here / "waits.py").write_text(f"{waits}    open({str(here / 'up')!r}, 'w'); time.sleep(0.1)\n")
+    words = ["run", HELLO, "waits.py", "--mpi", MPICH, "--engine=local", "--slurm=1", "-j1"]
+
+    for ending, status in [("interrupt", 130), ("loss", 3)]:
+        process = command.start(*words, env=cluster)
+        eventually((here / "up").exists, 300)
+        if ending == "interrupt":
+            process.send_signal(signal.SIGINT)
+        else:
+            ask(cluster, "scancel", "--name=mpi-matrix")
+        said = process.communicate()
+        assert process.returncode == status, said
+        eventually(lambda: not ask(cluster, "squeue", "-h"), 60)
+        (here / "up").unlink()
+    done, lost = command.cells()
+    assert (done["verdict"], lost["verdict"]) == ("pass", "broken")
+    assert "ended before this cell did" in lost["reason"]
+
+    (here / "go").touch()
+    command("run", "--resume", "--slurm=1", env=cluster)
+    assert command.cells()[0] == done
+    assert command.cells()[1]["verdict"] == "pass"
+
+
+@with_slurm
+@pytest.mark.parametrize("launcher", ["srun", "mpiexec"])
+def test_the_sites_own_mpi_runs_across_slurms_nodes(command, here, cluster, launcher):
+    with connect("local") as engine:
+        own = installer_for(engine, None, lambda *_: None).install(a_cell("mpich-4.3.1"))
+    (here / "nodes.c").write_text(
+        "#include <stdio.h>\n#include <stdlib.h>\n"
+        '#define main hello\n#include "hello.c"\n#undef main\n'
+        'int main(int c, char **v) { puts(getenv("SLURMD_NODENAME")); return hello(c, v); }\n'
+    )
+    (here / "hello.c").write_text(HELLO.read_text())
+    words = ["--mpi", f"site={own.prefix}", "--env=site", f"--set=launcher={launcher}"]
+    words += ["--slurm=1", "--sbatch=-N2 -n2", "-j1"]
+    command("run", "nodes.c", *GRID[1:], *words, env=cluster | own.variables | NO_DAEMON)
+    assert verdicts(command) == VERDICTS
+    (passed,) = (cell for cell in command.cells() if cell["verdict"] == "pass")
+    assert {"n1", "n2"} <= set(command.log(passed).split())
