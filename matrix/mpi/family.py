@@ -63,6 +63,10 @@ class Family(ABC):
     def link_flags(self, build: Build, prefix: str) -> list[str]:
         return []
 
+    def when_crowded(self, build: Build) -> dict[str, str]:
+        """Variables with which a waiting rank leaves its core to others."""
+        return {}
+
     def without_cross_memory(self, build: Build) -> dict[str, str]:
         """Variables that keep it from process_vm_readv, which an older Docker forbids."""
         return {}

@@ -59,6 +59,11 @@ class Mpich(Family):
         # conda-forge's compilers add a run path of their own, which turns LD_RUN_PATH off.
         return [f"-Wl,-rpath,{prefix}/lib"] if isinstance(build.origin, Conda) else []
 
+    def when_crowded(self, build: Build) -> dict[str, str]:
+        throttle = "MPIR_CVAR_CH4_PROGRESS_THROTTLE"
+        knows_it = self.name == Mpich.name and build.release >= (5,)
+        return {throttle: "1", f"{throttle}_NO_PROGRESS_COUNT": "1"} if knows_it else {}
+
     def without_cross_memory(self, build: Build) -> dict[str, str]:
         return {"MPIR_CVAR_CH4_CMA_ENABLE": "0"} if build.release >= self.cross_memory_since else {}
 

@@ -1,6 +1,7 @@
 """Which releases of a family fail, from the cells of one case."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -109,7 +110,7 @@ def _reservations(history: History) -> Iterator[str]:
             yield f"{between}, the device changes from {change}, which may be the cause"
     kinds: dict[object, list[Result]] = {}
     for cell in (cell for run in history.failing for cell in run):
-        kinds.setdefault((cell.verdict, essence(cell.reason)), []).append(cell)
+        kinds.setdefault(_kind_of(cell), []).append(cell)
     if len(kinds) > 1:
         ways = "; ".join(f"{cells[0].verdict} in {_versions(cells)}" for cells in kinds.values())
         yield f"The failures differ, and may be different bugs: {ways}"
@@ -135,6 +136,13 @@ def _certainty(history: History) -> Iterator[str]:
             if least > 1
             else "Some releases beside a boundary ran only once"
         )
+
+
+def _kind_of(failure: Result) -> object:
+    """An MPI rewords its errors between releases, and one crash can strike in several calls."""
+    if failure.verdict is Verdict.WRONG:
+        return essence(failure.reason)
+    return failure.verdict, re.findall(r"\bSIG[A-Z]+", failure.reason)[:1]
 
 
 def _is_flaky(cell: Result) -> bool:

@@ -4,6 +4,7 @@ import re
 from dataclasses import asdict, dataclass
 
 from matrix.environments import ENVIRONMENTS
+from matrix.environments.own_site import OwnSite
 from matrix.errors import UnavailableError
 from matrix.model.build import OwnInstall
 from matrix.model.cell import Cell
@@ -26,6 +27,7 @@ _UNCAUGHT_MPI_EXCEPTION = (
 )
 # The rest of the host's memory is for the driver, the daemon and the user.
 _MEMORY_SHARE = 0.8
+_RANKS_THAT_CROWD_A_CORE = 4
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def check(cell: Cell, host: Host) -> None:
     if (needed := cell.reproducer.least_memory) > min(cell.memory, usable_memory(host) / GIB):
         raise UnavailableError(f"it needs {needed:g} GiB, more than --memory or the host gives")
     ENVIRONMENTS[cell.environment].check(cell, host)
-    _spelling(cell)
+    _spelling(cell, host)
     if cell.language not in cell.build.languages:
         raise UnavailableError(f"{cell.build.id} has no support for {cell.language}")
     uses_module = cell.language is Language.FORTRAN and _USES_MODULE.search(
@@ -63,7 +65,7 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     own = isinstance(cell.build.origin, OwnInstall)
     site = environment.site(cell, Site(installation.image, memory, user_environment=own))
     sides = environment.sides(cell)
-    programs = Programs(cell, installation, _spelling(cell), sides)
+    programs = Programs(cell, installation, _spelling(cell, host), sides)
     python, toolchain = cell.language is Language.PYTHON, installation.toolchain
     launcher = environment.launcher(cell, installation.prefix)
     side_numbers = [programs.distinct_sides.index(side) for side in sides]
@@ -104,8 +106,13 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
     return Plan(cell, installation, site, job)
 
 
-def _spelling(cell: Cell) -> Spelling:
-    environment = ENVIRONMENTS[cell.environment]
-    spelling = FAMILIES[cell.build.family].spell(cell.build, cell.settings, len(environment.nodes))
-    spelling.variables = environment.variables(cell) | spelling.variables
+def is_crowded(cell: Cell, host: Host) -> bool:
+    return cell.ranks >= _RANKS_THAT_CROWD_A_CORE * host.cores and cell.environment != OwnSite.name
+
+
+def _spelling(cell: Cell, host: Host) -> Spelling:
+    family, environment = FAMILIES[cell.build.family], ENVIRONMENTS[cell.environment]
+    spelling = family.spell(cell.build, cell.settings, len(environment.nodes))
+    polite = family.when_crowded(cell.build) if is_crowded(cell, host) else {}
+    spelling.variables = polite | environment.variables(cell) | spelling.variables
     return spelling

@@ -111,6 +111,9 @@ class Worker:
             with shared.gate.alone():
                 report = self._ask(plan)
             report["log"] = first + report["log"]
+        host = shared.engine.host
+        if report["verdict"] == "hang" and report["starvable"] and jobs.is_crowded(plan.cell, host):
+            report["reason"] += f"; {plan.cell.ranks} ranks on {host.cores} cores may just be slow"
         attempt = Attempt(
             Verdict(report["verdict"]),
             report["reason"],

@@ -14,12 +14,11 @@ pytestmark = pytest.mark.docker
 ENDINGS = PROGRAMS / "endings"
 slow = pytest.mark.slow
 CELLS = [
-    pytest.param("wrong", ["cart-sub-empty", "--mpi=mpich-4.3.1"], marks=slow),
-    pytest.param("crash", [ENDINGS, "--mpi", OPENMPI, "--set=variant=segfault"], marks=slow),
-    pytest.param("hang", [ENDINGS, "--mpi", MPICH, "--set=variant=hang"], marks=slow),
-    ("wrong", ["lock-check", "--mpi=openmpi-4.1.6", "--env=nfs3-nolock"]),
+    ("wrong", ["cart-sub-empty", "--mpi=mpich-4.3.1"]),
+    ("crash", [ENDINGS, "--mpi", OPENMPI, "--set=variant=segfault"]),
+    ("hang", [ENDINGS, "--mpi", MPICH, "--set=variant=hang"]),
+    ("wrong", ["lock-check", "--mpi", MPICH, "--env=nfs3-nolock"]),
     ("wrong", ["external32", "--mpi=mpich-4.0.2-debian12", "--env=big-endian"]),
-    ("pass", [HELLO, "--env=mixed-endian"]),
 ]
 
 
@@ -56,7 +55,26 @@ def assert_shows(image, verdict, flags=()):
     assert (status, said.splitlines()[-1].split()[1]) == (int(verdict != "pass"), verdict), said
 
 
-@pytest.mark.parametrize(("verdict", "selection"), CELLS)
+@pytest.mark.parametrize(
+    ("verdict", "selection"),
+    [
+        CELLS[-1],
+        ("pass", [HELLO, "--env=mixed-endian"]),
+        pytest.param(
+            "pass", [HELLO, "--env=big-endian", "--mpi=openmpi-4.1.4-debian12"], marks=slow
+        ),
+        pytest.param(
+            "wrong",
+            [
+                "column-scatter",
+                "--env=mixed-endian",
+                "--mpi=openmpi-4.1.4-hetero",
+                "--set=variant=c",
+            ],
+            marks=slow,
+        ),
+    ],
+)
 def test_a_bundle_shows_its_cell_with_no_flag_and_no_network(command, bundle, verdict, selection):
     command("run", *selection)
     made = bundle()
@@ -65,12 +83,13 @@ def test_a_bundle_shows_its_cell_with_no_flag_and_no_network(command, bundle, ve
 
 
 @slow
-@pytest.mark.parametrize(("verdict", "selection"), [getattr(c, "values", c) for c in CELLS[:5]])
+@pytest.mark.parametrize(("verdict", "selection"), CELLS)
 @pytest.mark.needs("docker-registry")
 def test_a_bundle_survives_an_archive_and_a_registry(command, bundle, address, verdict, selection):
     command("run", *selection)
     made = bundle("--save", "bug image.tar", "--push", "--tag", f"{address}/bugs")
     image = made["image"]
+    assert made["run"] == f"docker run --rm {image}"
     docker("rmi", image)
     docker("load", "-i", command.folder / "bug image.tar")
     (command.folder / "bug image.tar").unlink()
