@@ -8,7 +8,7 @@ export UV_PYTHON := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --frozen --no-default-groups
 
-.PHONY: matrix matrix-full test test-all
+.PHONY: matrix matrix-full test test-all bench
 
 matrix: $(UV)
 	$(RUN) mpi-matrix run $(ARGS)
@@ -21,6 +21,9 @@ test: $(UV)
 
 test-all: $(UV)
 	$(RUN) --group tox tox run -e lint,test-all -- $(ARGS)
+
+bench: $(UV)
+	$(RUN) --group bench python -m benchmarks.speed $(ARGS)
 
 $(UV):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mpi-matrix needs Python 3.11 or newer: make PYTHON=python3.11")'

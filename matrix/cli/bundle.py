@@ -61,7 +61,7 @@ def command(
         jobs.check(wanted, engine.host)
         installer = ImageInstaller(engine, base_image or DEFAULT_BASE, progress.building)
         plan = jobs.plan(wanted, installer.install(wanted), engine.host)
-        if result.provenance.image_id != plan.installation.image_id:
+        if result.provenance.image_id not in ("", plan.installation.image_id):
             progress.note("The MPI's image has been built anew since the cell ran.")
         trial = make_and_try(engine.daemon, result, plan, name, progress.note)
         bundle = trial.bundle

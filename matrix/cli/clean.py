@@ -1,33 +1,56 @@
+from pathlib import Path
+
 import click
 from rich.filesize import decimal
 
 from matrix import paths
 from matrix.engines.daemon import Daemon, NoDaemonError
 from matrix.images import housekeeping
+from matrix.images.usage import to_give_up
 from matrix.reports.layout import plural
+from matrix.runner import leftovers
 
 
 @click.command("clean")
+@click.option(
+    "--older-than", type=click.FloatRange(0), metavar="DAYS", help="Only what was unused so long."
+)
+@click.option(
+    "--keep-size",
+    type=click.FloatRange(0),
+    metavar="GB",
+    help="Only the longest unused, until the rest fit.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
-def command(dry_run: bool) -> None:
-    """Remove our images, our cache, and what killed runs left. Results are never touched."""
-    verb = "Would remove" if dry_run else "Removed"
+def command(older_than: float | None, keep_size: float | None, dry_run: bool) -> None:
+    """Remove our images, our cache, and what killed runs left. Results and bundles stay."""
+    daemon = None
     try:
         daemon = Daemon()
     except NoDaemonError as error:
         click.echo(f"No images were looked at: {error}")
+    if everything := older_than is None and keep_size is None:
+        ours = housekeeping.our_images(daemon) if daemon else []
+        images = [name for image in ours for name in housekeeping.removable_names(image)]
+        entries, size = housekeeping.cache_folders(), housekeeping.cache_bytes()
     else:
-        images = housekeeping.our_images(daemon)
-        names = [name for image in images for name in housekeeping.removable_names(image)]
-        kept = []
-        if not dry_run:
-            daemon.remove_abandoned()
+        in_cache = housekeeping.kept_in_cache()
+        kept = [*(housekeeping.kept_images(daemon) if daemon else []), *in_cache]
+        doomed = to_give_up(kept, older_than, None if keep_size is None else keep_size * 1e9)
+        images = [each.name for each in doomed if each not in in_cache]
+        entries = [Path(each.name) for each in doomed if each in in_cache]
+        size = sum(each.size for each in doomed if each in in_cache)
+
+    verb, in_use = "Would remove" if dry_run else "Removed", []
+    if daemon and not dry_run:
+        daemon.remove_abandoned()
+        if everything:
             housekeeping.remove_volumes(daemon)
-            kept = housekeeping.remove_images(daemon, names)
-        click.echo(f"{verb} {plural(len(names) - len(kept), 'image')}.")
-        for name in kept:
-            click.echo(f"Kept {name}, which is in use.")
-    size = housekeeping.cache_bytes()
-    if not dry_run:
-        housekeeping.remove_cache()
+        in_use = housekeeping.remove_images(daemon, images)
+    if daemon:
+        click.echo(f"{verb} {plural(len(images) - len(in_use), 'image')}.")
+    for name in in_use:
+        click.echo(f"Kept {name}, which is in use.")
+    for entry in [] if dry_run else entries:
+        leftovers.remove(entry)
     click.echo(f"{verb} {decimal(size)} from {paths.cache()}.")

@@ -21,6 +21,7 @@ from matrix.model.cell import Cell
 from matrix.model.reproducer import VARIANT
 from matrix.model.result import Result
 from matrix.model.verdict import Verdict
+from matrix.paths import SHIPPED
 from matrix.reports.findings import rerun_command
 from matrix.reports.layout import case_of, plural
 from matrix.run.again import cell_as_it_ran
@@ -95,7 +96,7 @@ def command(
 
 
 def _check_output(output: Path, cell: Cell, result: Result, folder: ResultsFolder) -> None:
-    origin = Path(folder.live_origin(result.source.origin))
+    origin = SHIPPED / folder.live_origin(result.source.origin)
     homes = [origin, *origin.parents, folder.file(result.source.copy).parent]
     theirs = (home / name for home in homes for name in cell.reproducer.files)
     if output.exists() and any(path.is_file() and output.samefile(path) for path in theirs):

@@ -16,6 +16,7 @@ from matrix.files import cache_lock, scratch_folder
 from matrix.images import network
 from matrix.images.layers import Layer, Stacker, apt_layer
 from matrix.images.toolchain import SOURCE_TOOLS
+from matrix.images.usage import note_use
 from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build, Source
@@ -52,6 +53,7 @@ def compiled_layer(
                 parent = stacker.stack(builder)
                 with contextlib.closing(stacker.workshop(parent, name, CCACHE_VOLUME)) as shop:
                     _compile(shop, source, arguments, built)
+        note_use(built)
         with built.open("rb") as files:
             workshop.add_archive(files, str(Path(prefix).parent))
         workshop.packages.append(f"{build.family}={build.version}=source_{key}")

@@ -1,8 +1,8 @@
 """What we keep on the disk, and its removal. Only what carries our label or is in our cache."""
 
 import contextlib
+import math
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from docker.errors import APIError
 from matrix import paths
 from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
+from matrix.images.usage import Kept, last_use
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
 _CACHE_FOLDERS = (
@@ -23,6 +24,7 @@ _CACHE_FOLDERS = (
     "proofs",
     "scratch",
     "solved",
+    "used",
 )
 
 
@@ -72,16 +74,41 @@ def cache_folders() -> list[Path]:
 
 
 def cache_bytes() -> int:
+    return _bytes_in(cache_folders())
+
+
+def kept_images(daemon: Daemon) -> list[Kept]:
+    """A layer counts as used when one above it was, and comes after those."""
+    with daemon_faults("listing images"):
+        every = {image["Id"]: image for image in daemon.api.images(all=True)}
+    ours, used = our_images(daemon), dict[str, float]()
+    for image in ours:
+        times = [last_use(name, image["Created"]) for name in removable_names(image)]
+        # One that the user has tagged stays, and so does all below it.
+        when, below = max(times, default=math.inf), image
+        while below:
+            used[below["Id"]] = max(used.get(below["Id"], 0), when)
+            below = every.get(below["ParentId"], {})
+    return [
+        Kept(
+            name, image["Size"] - every.get(image["ParentId"], {}).get("Size", 0), used[image["Id"]]
+        )
+        for image in ours
+        for name in removable_names(image)
+        if used[image["Id"]] < math.inf
+    ]
+
+
+def kept_in_cache() -> list[Kept]:
+    """The entries that are large. conda's downloads go as one."""
+    folders = (paths.cache(name) for name in ("apptainer", "built", "checkouts", "prefixes"))
+    entries = [entry for folder in folders for entry in folder.glob("*")]
+    entries += [*paths.cache().glob("conda"), *paths.cache().glob("programs")]
+    return [Kept(str(e), _bytes_in([e]), last_use(e, e.stat().st_mtime)) for e in entries]
+
+
+def _bytes_in(entries: list[Path]) -> int:
     """Counts a hard-linked file once."""
-    sizes = {}
-    for folder in cache_folders():
-        for parent, _, names in os.walk(folder):
-            for name in names:
-                about = os.lstat(os.path.join(parent, name))
-                sizes[about.st_ino] = about.st_size
-    return sum(sizes.values())
-
-
-def remove_cache() -> None:
-    for folder in cache_folders():
-        shutil.rmtree(folder)
+    files = [str(entry) for entry in entries if entry.is_file()]
+    files += [os.path.join(p, n) for e in entries for p, _, names in os.walk(e) for n in names]
+    return sum({about.st_ino: about.st_size for about in map(os.lstat, files)}.values())

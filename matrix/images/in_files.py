@@ -19,6 +19,7 @@ from matrix.images.in_images import ImageInstaller
 from matrix.images.layers import Say, Stacker, tag_for
 from matrix.images.registry import Registry
 from matrix.images.toolchain import DEFAULT_BASE
+from matrix.images.usage import note_use
 from matrix.images.workshop import PACKAGES_LABEL
 from matrix.model.build import OwnInstall
 from matrix.model.cell import Cell
@@ -51,6 +52,7 @@ class FileInstaller(Designer):
         with cache_lock(digest("apptainer", tag)):
             if not (file := file_of(tag)).exists():
                 self._convert(design, tag, file)
+        note_use(file)
         about = json.loads(self._run("inspect", "--json", "--labels", file))
         packages = tuple(about["data"]["attributes"]["labels"][PACKAGES_LABEL].split())
         key = digest(tag, file.stat().st_mtime_ns)

@@ -15,6 +15,7 @@ from matrix.images.installer import Installer
 from matrix.images.layers import Say
 from matrix.images.libraries import libraries_for
 from matrix.images.toolchain import LOCAL_GCC, PYTHON_PACKAGES
+from matrix.images.usage import note_use
 from matrix.images.wheels import WheelPrefix
 from matrix.images.workshop import Prefix
 from matrix.model.build import Build, Debian, OwnInstall, Source
@@ -84,6 +85,7 @@ class FolderInstaller(Installer):
                 folder.mkdir(parents=True)
                 content.unpack(folder, str(folder))
                 finished.touch()
+        note_use(folder)
         packages += content.packages
         return str(folder)
 

@@ -14,6 +14,7 @@ from matrix.files import cache_lock, scratch_folder
 from matrix.images import transfer
 from matrix.images.registry import Registry
 from matrix.images.toolchain import DEFAULT_BASE, Platform
+from matrix.images.usage import note_use
 from matrix.images.workshop import Step, Workshop, layer_script
 from matrix.model.digest import digest
 from matrix.model.host import DebianPart
@@ -91,6 +92,7 @@ class Stacker:
             tag = self.tag_of(layers)
             if not self.inspect(tag):
                 self._once(tag, lambda: self._fetch_or_make(layers, tag))
+            note_use(tag)
             if self._registry and self._registry.lacks(tag):
                 self._say(f"the image cache for {layers[-1].name}", "pushing")
                 self._registry.store(self._daemon, tag)

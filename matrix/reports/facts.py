@@ -28,7 +28,7 @@ def provenance_facts(result: Result) -> dict[str, str]:
             "compiler": ran.compiler,
             "MPI-IO": ran.io,
             "storage": ran.mount,
-            "image": f"{result.image} ({ran.image_id[:19]})" * bool(result.image),
+            "image": result.image + f" ({ran.image_id[:19]})" * bool(ran.image_id),
             "host": f"{ran.engine}, {ran.platform}, kernel {ran.kernel}, {ran.cores} cores",
             "proved": "\n".join(ran.proved),
             "compile": ran.compile,

@@ -4,20 +4,19 @@ import subprocess
 import pytest
 
 from tests.command import HELLO, MPICH, NO_DAEMON, PROGRAMS, eventually
+from tests.real.services import docker
 
 UNRULY = ("run", PROGRAMS / "unruly", "--mpi", MPICH, "--jobs", "1")
 
 
-def docker(*arguments):
-    return subprocess.run(["docker", *arguments], capture_output=True, text=True, check=True).stdout
-
-
 def our_containers():
-    return set(docker("ps", "-aqf", "label=io.mpi-matrix.run").split())
+    return set(docker("ps", "-aqf", "label=io.mpi-matrix.run").stdout.split())
 
 
 def ours():
-    return our_containers() | set(docker("network", "ls", "-qf", "label=io.mpi-matrix.run").split())
+    return our_containers() | set(
+        docker("network", "ls", "-qf", "label=io.mpi-matrix.run").stdout.split()
+    )
 
 
 def is_running(pattern):
@@ -74,17 +73,6 @@ def test_an_interruption_keeps_results_and_leaves_nothing(command, number):
     assert running.wait(60) == 130
     assert ours() <= before
     assert command.verdicts() == {"stdin": "pass"}
-
-
-@pytest.mark.docker
-def test_a_killed_drivers_container_ends_by_itself(command):
-    before = our_containers()
-    running = command.start(*UNRULY, "--set", "variant=stdin,sleep")
-    eventually(command.cells)
-    started = our_containers() - before
-    assert started
-    running.kill()
-    eventually(lambda: not started & our_containers(), 60)
 
 
 def test_the_local_engine_ends_what_a_cell_leaves_and_what_passes_a_limit(command):

@@ -1,0 +1,103 @@
+"""`make bench`: our speed beside the bare tools and ReFrame. Run it on an idle machine.
+
+python -m benchmarks.speed [grid] [single] [scale] [large] [releases]
+"""
+
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from benchmarks.contenders import (
+    BUILDS,
+    bare,
+    images_of,
+    new_sources,
+    our_command,
+    ours,
+    reframe,
+    run_words,
+    timed,
+)
+from matrix.store.folder import writing
+
+ROUNDS, PROGRAMS = 3, 12
+
+
+def say(what: str, figure: str, goal: str = "") -> None:
+    print(f"{what:52}{figure:>10}   {goal}", flush=True)
+
+
+def grid(scratch: Path) -> None:
+    ours(warm := new_sources(scratch, 1))
+    images, rounds = images_of(warm), []
+    for _ in range(ROUNDS):
+        sources = new_sources(scratch, PROGRAMS)
+        rounds.append(
+            [bare(sources, images), reframe(sources, images), ours(sources), ours(sources)]
+        )
+    by_hand, framework, first, again = map(median, zip(*rounds, strict=True))
+    say("Main grid: bare", f"{by_hand:.1f} s")
+    say("Main grid: ReFrame", f"{framework:.1f} s")
+    say("Main grid: mpi-matrix", f"{first:.1f} s")
+    say("  against bare", f"{first / by_hand:.2f}x", "at most 1.15x")
+    say("  faster than ReFrame by", f"{framework / first:.2f}x", "at least 1.7x")
+    say("The same grid again, against bare", f"{again / by_hand:.2f}x", "under 1x")
+
+
+def single(scratch: Path) -> None:
+    sources = new_sources(scratch, 1)
+    for build in BUILDS:
+        seconds = median([ours(sources, [build]) for _ in range(ROUNDS + 2)])
+        say(f"One warm cell, {build}", f"{seconds:.2f} s", "under 2 s")
+    for words in (["--help"], ["list", "builds"]):
+        seconds = median(timed(our_command(*words), scratch) for _ in range(ROUNDS + 2))
+        say(" ".join(words), f"{seconds:.2f} s", "under 0.3 s")
+
+
+def scale(scratch: Path) -> None:
+    small, sources = ours(new_sources(scratch, PROGRAMS)), new_sources(scratch, 10 * PROGRAMS)
+    start, quiet = time.monotonic(), subprocess.DEVNULL
+    driver = subprocess.Popen(run_words(sources), cwd=sources, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(driver.pid, 0)
+    if status:
+        sys.exit("the large grid did not pass")
+    say("Ten times the cells", f"{(time.monotonic() - start) / small:.1f}x", "at most 10.5x")
+    say("  the driver's memory", f"{usage.ru_maxrss / 1000:.0f} MB", "under 200 MB")
+
+
+def large(scratch: Path) -> None:
+    """The results are one real cell's under 20,000 names."""
+    ours(sources := new_sources(scratch, 1), BUILDS[:1])
+    with writing(sources / "results") as folder:
+        (real,) = folder.results.values()
+        for number in range(1, 20_000):
+            ranks, name = number % 200 + 1, f"r{number // 200}"
+            folder.add(dataclasses.replace(real, id=f"{name}/{number}", repro=name, ranks=ranks))
+    counts = ",".join(map(str, range(1, 501)))
+    selection = ["p0.c", "--mpi=openmpi-[345].*.?", "--mpi=mpich-*", "-n", counts]
+    seconds = timed(our_command("plan", "--format=github", *selection), sources)
+    seconds += timed(our_command("report", "--format=html", "-o", "page.html"), sources)
+    say("Planning 20,000 cells, and reporting them as HTML", f"{seconds:.1f} s", "under 10 s")
+
+
+def releases(scratch: Path) -> None:
+    """Cold only where `mpi-matrix clean` came first."""
+    sources = new_sources(scratch, 1)
+    every = ["openmpi-*[0-9].[0-9]", "openmpi-5.0.1?", "mpich-?.?.?"]
+    say("All Open MPI and MPICH releases", f"{ours(sources, every):.0f} s", "under 480 s cold")
+    say("  again", f"{ours(sources, every):.0f} s", "under 75 s")
+
+
+MEASURES: list[Callable[[Path], None]] = [grid, single, scale, large, releases]
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        for measure in MEASURES:
+            if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
+                measure(Path(name))
