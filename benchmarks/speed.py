@@ -24,9 +24,15 @@ from benchmarks.contenders import (
     run_words,
     timed,
 )
+from matrix.catalog.builds import catalogue
+from matrix.engines.daemon import Daemon
+from matrix.images import housekeeping
+from matrix.images.layers import REPOSITORY
+from matrix.model.build import Conda
 from matrix.store.folder import writing
 
 ROUNDS, PROGRAMS = 3, 12
+FAMILIES = ("openmpi", "mpich")
 
 
 def say(what: str, figure: str, goal: str = "") -> None:
@@ -87,11 +93,27 @@ def large(scratch: Path) -> None:
 
 
 def releases(scratch: Path) -> None:
-    """Cold only where `mpi-matrix clean` came first."""
-    sources = new_sources(scratch, 1)
-    every = ["openmpi-*[0-9].[0-9]", "openmpi-5.0.1?", "mpich-?.?.?"]
-    say("All Open MPI and MPICH releases", f"{ours(sources, every):.0f} s", "under 480 s cold")
-    say("  again", f"{ours(sources, every):.0f} s", "under 75 s")
+    """Cold but for the base: their images are removed, and the cache is an empty one."""
+    builds = [b.id for b in catalogue() if b.family in FAMILIES and isinstance(b.origin, Conda)]
+    sources, cache = new_sources(scratch, 1), str(scratch / "cache")
+    some = builds[3::14]
+    remove_images_of(builds)
+    each = [timed(run_words(sources, [one]), sources, MPI_MATRIX_CACHE=cache + one) for one in some]
+    say("One more build, to its first verdict", f"{median(each):.1f} s", "under 20 s")
+    remove_images_of(some)
+    for state, goal in (("cold", "under 480 s"), ("warm", "under 75 s")):
+        seconds = timed(run_words(sources, builds), sources, MPI_MATRIX_CACHE=cache)
+        say(f"All {len(builds)} Open MPI and MPICH releases, {state}", f"{seconds:.0f} s", goal)
+
+
+def remove_images_of(builds: list[str]) -> None:
+    """Those that lie right on the base, which are the ones that a C program uses."""
+    images = housekeeping.our_images(daemon := Daemon())
+    named = [(image, tag) for image in images for tag in housekeeping.removable_names(image)]
+    bases = {image["Id"] for image, tag in named if tag.startswith(f"{REPOSITORY}/base:")}
+    theirs = tuple(f"{REPOSITORY}/{build}:" for build in builds)
+    doomed = [tag for image, tag in named if image["ParentId"] in bases and tag.startswith(theirs)]
+    housekeeping.remove_images(daemon, doomed)
 
 
 MEASURES: list[Callable[[Path], None]] = [grid, single, scale, large, releases]

@@ -1,4 +1,4 @@
 """Run MPI reproducers across MPI builds and environments.
 
-The command line is the public interface. Every module here is internal.
+The command line and `matrix.api` are the public interface. Every other module is internal.
 """

@@ -12,7 +12,7 @@ from docker.types import Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults, send
-from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
+from matrix.engines.engine import Engine, Session, architecture_of, cluster_of, last_words, tools
 from matrix.errors import BrokenError, UnavailableError
 from matrix.model.host import Host, Site
 from matrix.runner.job import USER
@@ -24,7 +24,6 @@ TOOLS = "/opt/mpi-matrix"
 WORK = "/work"
 START = ["python3", "-I", "-S", f"{TOOLS}/runner/start.py"]
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class DockerEngine(Engine):
@@ -32,7 +31,7 @@ class DockerEngine(Engine):
         super().__init__()
         self.daemon = Daemon()
         info = self.daemon.info
-        machine = _ARCHITECTURES.get(info["Architecture"], info["Architecture"])
+        machine = architecture_of(info["Architecture"])
         self.host = Host(
             engine="docker",
             platform=self.daemon.emulated_platform or f"{info['OSType']}/{machine}",

@@ -70,6 +70,11 @@ class Engine(ABC):
         self.close()
 
 
+def architecture_of(machine: str) -> str:
+    """As a platform's name spells it."""
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+
+
 def cluster_of(site: Site) -> Cluster:
     cluster = Cluster(peers=list(site.hosts[1:]), memory=site.memory)
     if site.checkpoints:

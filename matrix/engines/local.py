@@ -11,12 +11,10 @@ import tempfile
 from pathlib import Path
 
 from matrix.engines.children import Children, reap
-from matrix.engines.engine import Engine, Session, cluster_of, last_words, tools
+from matrix.engines.engine import Engine, Session, architecture_of, cluster_of, last_words, tools
 from matrix.errors import BrokenError
 from matrix.model.host import Host, Site
 from matrix.runner import leftovers
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class LocalEngine(Engine):
@@ -24,7 +22,7 @@ class LocalEngine(Engine):
 
     def __init__(self) -> None:
         super().__init__()
-        machine = _ARCHITECTURES.get(platform.machine(), platform.machine())
+        machine = architecture_of(platform.machine())
         linux = sys.platform == "linux"
         self.host = Host(
             engine=self.name,

@@ -82,9 +82,8 @@ def _check_end(flag: str, result: Result, holds: bool, advice: str = "") -> None
     if not holds:
         said = f"the commit of {flag} gives `{result.rate}`"
         said += f": {result.reason}" if result.reason else advice
-        raise (BrokenError if result.verdict in (Verdict.BROKEN, Verdict.SKIP) else UsageError)(
-            said
-        )
+        ours = result.verdict in (Verdict.BROKEN, Verdict.SKIP)
+        raise BrokenError(said) if ours else UsageError(said)
 
 
 def _conclusion(said: str) -> list[str]:

@@ -46,11 +46,8 @@ class Guest(RemoteNode):
         with self._console.open("wb") as console, theirs:
             self.process = subprocess.Popen(
                 [*command, f"name={name}"],
-                env={
-                    "TMPDIR": "/tmp",
-                    "PATH": "/usr/bin",
-                    "HOME": "/tmp",
-                },  # TMPDIR holds its memory
+                # TMPDIR holds its memory.
+                env={"TMPDIR": "/tmp", "PATH": "/usr/bin", "HOME": "/tmp"},
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
