@@ -119,6 +119,8 @@ def remove_images_of(builds: list[str]) -> None:
 MEASURES: list[Callable[[Path], None]] = [grid, single, scale, large, releases]
 
 if __name__ == "__main__":
+    # An installed program has its bytecode, so the contenders may write theirs.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory() as name:
         for measure in MEASURES:
             if measure.__name__ in (sys.argv[1:] or [measure.__name__]):
