@@ -151,8 +151,8 @@ static void prepare_for_a_crash(const char *how)
     struct rlimit core;
     if (!strcmp(how, "trace"))
         have_myself_traced();
-    if (!strcmp(how, "core") && !getrlimit(RLIMIT_CORE, &core)) {
-        core.rlim_cur = core.rlim_max;
+    if (!getrlimit(RLIMIT_CORE, &core)) {
+        core.rlim_cur = strcmp(how, "core") ? 0 : core.rlim_max;
         setrlimit(RLIMIT_CORE, &core);
     }
 }

@@ -15,6 +15,11 @@ def file_of(image: str) -> Path:
     return paths.cache("apptainer", image.partition("/")[2].replace(":", "-") + ".sif")
 
 
+def search_path(program: str) -> str:
+    """conda-forge's Apptainer has its helpers, such as mksquashfs, beside it."""
+    return f"{Path(program).parent}:{os.environ['PATH']}"
+
+
 class ApptainerEngine(LocalEngine):
     name = "apptainer"
 
@@ -37,13 +42,14 @@ class _Session(LocalSession):
     def __init__(self, site: Site, program: str) -> None:
         super().__init__(site)
         (self.folder / "tmp").mkdir()
-        self._enter = [program, "--silent", "exec", "--cleanenv", "--pid", "--ipc"]
+        self._enter = [program, "--silent", "--nocolor", "exec"]
+        self._enter += ["--cleanenv", "--pid", "--ipc", "--no-privs"]
         self._enter += ["--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
         for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
             self._enter += ["--bind", f"{self.folder / name}:{place}"]
         self._enter += ["--bind", "/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
         # APPTAINER_BIND and its kin would change the cell unseen.
-        self.environment = {"PATH": f"{Path(program).parent}:{os.environ['PATH']}"}
+        self.environment = {"PATH": search_path(program)}
 
     def serve_command(self, cluster: str) -> list[str | Path]:
         return [

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from typing import Any
 
-from docker.types import Ulimit
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from matrix.engines.daemon import Daemon, NoDaemonError, daemon_faults, send
@@ -94,8 +93,6 @@ class _DockerSession(Session):
             "memswap_limit": site.container_memory,
             "shm_size": site.memory,
             "pids_limit": MAX_PROCESSES,
-            # An emulated rank raises this: its stack comes from the core that qemu writes.
-            "ulimits": [Ulimit(name="core", soft=0, hard=site.memory)],
             "network_mode": self._network or "none",
             # A look-up of an unknown name stays inside and gets no answer, so it must give up soon.
             "dns": ["127.0.0.1"],

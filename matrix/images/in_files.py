@@ -7,7 +7,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from matrix.engines.apptainer import ApptainerEngine, file_of
+from matrix.engines.apptainer import ApptainerEngine, file_of, search_path
 from matrix.engines.docker import DockerEngine, NoDaemonError
 from matrix.engines.engine import last_words
 from matrix.errors import BrokenError, UnavailableError
@@ -25,6 +25,9 @@ from matrix.model.build import OwnInstall
 from matrix.model.cell import Cell
 from matrix.model.digest import digest
 from matrix.model.host import Installation
+
+# As a variable, which a release before 1.4 ignores, where it would refuse the flag.
+_PACK_QUICKLY = "APPTAINER_MKSQUASHFS_ARGS=-comp gzip -Xcompression-level 1"
 
 
 class FileInstaller(Designer):
@@ -87,7 +90,9 @@ class FileInstaller(Designer):
             os.replace(scratch / "image", file)
 
     def _run(self, *words: str | Path) -> str:
-        status, out, errors = self.engine.children.run([self._apptainer.program, *words])
+        program = self._apptainer.program
+        command = ["env", f"PATH={search_path(program)}", _PACK_QUICKLY, program, "--nocolor"]
+        status, out, errors = self.engine.children.run([*command, *words])
         if status:
             raise BrokenError(f"apptainer {words[0]} failed{last_words(errors)}", errors)
         return out

@@ -41,7 +41,11 @@ def test_podman_with_no_images_and_a_filled_cache_builds_nothing(command, here, 
     podman = ["podman", f"--root={home}/root", f"--runroot={home}/run", "--cgroup-manager=cgroupfs"]
     with registry(here) as address:
         (home / "registries.conf").write_text(f'[[registry]]\nlocation="{address}"\ninsecure=true')
+        # Podman's defaults are above what some hosts allow.
+        limits = '[containers]\ndefault_ulimits=["nofile=4096:4096", "nproc=4096:4096"]'
+        (home / "containers.conf").write_text(limits)
         trusting = ["env", f"CONTAINERS_REGISTRIES_CONF={home}/registries.conf"]
+        trusting += [f"CONTAINERS_CONF={home}/containers.conf"]
         cache = ["--mpi", MPICH, f"--image-cache={address}/cache"]
         command("run", HELLO, *cache, "--push-images", "--results=first")
         try:
