@@ -43,13 +43,16 @@ class _Session(LocalSession):
         super().__init__(site)
         (self.folder / "tmp").mkdir()
         self._enter = [program, "--silent", "--nocolor", "exec"]
-        self._enter += ["--cleanenv", "--pid", "--ipc", "--no-privs"]
+        # MPICH names its shared memory by process number, so /dev/shm must be as private as those.
+        self._enter += ["--cleanenv", "--contain", "--pid", "--ipc", "--no-privs"]
+        # A user who may not use FUSE cannot mount the image, but can unpack it.
+        self._enter += ["--unsquash"] * (not os.access("/dev/fuse", os.R_OK | os.W_OK))
         self._enter += ["--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
         for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
             self._enter += ["--bind", f"{self.folder / name}:{place}"]
         self._enter += ["--bind", "/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
         # APPTAINER_BIND and its kin would change the cell unseen.
-        self.environment = {"PATH": search_path(program)}
+        self.environment = {"PATH": search_path(program), "APPTAINER_TMPDIR": str(self.folder)}
 
     def serve_command(self, cluster: str) -> list[str | Path]:
         return [

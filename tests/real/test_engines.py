@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import tempfile
 
 import pytest
 
@@ -67,6 +68,15 @@ def test_the_grid_under_slurm_with_apptainer(command, cluster):
     assert verdicts(command) == VERDICTS
     assert {cell["provenance"]["engine"] for cell in command.cells()} == {"apptainer"}
     assert "stuck: rank 0 in MPI_Barrier" in command("show", "hang")
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+def test_a_cell_under_apptainer_has_shared_memory_of_its_own(command, here):
+    (here / "looks.py").write_text("import os, sys\nassert not os.path.exists(sys.argv[1])\n")
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as ours:
+        command("run", "looks.py", "--mpi", MPICH, "--engine=apptainer", "--", ours.name)
+    assert verdicts(command) == {"": "pass"}
 
 
 @with_slurm
