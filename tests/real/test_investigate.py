@@ -63,7 +63,7 @@ def test_shrink_keeps_what_matters_and_never_the_original_as_its_output(command)
 @pytest.mark.slow
 def test_shrink_takes_300_lines_to_under_50(command):
     original = padded(command.folder / "padded.c").read_text()
-    command("run", "padded.c", "--mpi=mpich-4.3.1", "-n4", status=1)
+    command("run", "padded.c", "--mpi=mpich-4.3.1", status=1)
 
     small, process = command.folder / "small.c", command.start("shrink", "padded", "-o", "small.c")
     eventually(lambda: process.poll() or (small.exists() and small.read_text() != original))
