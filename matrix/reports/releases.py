@@ -142,7 +142,7 @@ def _kind_of(failure: Result) -> object:
     """An MPI rewords its errors between releases, and one crash can strike in several calls."""
     if failure.verdict is Verdict.WRONG:
         return essence(failure.reason)
-    return failure.verdict, re.findall(r"\bSIG[A-Z]+", failure.reason)[:1]
+    return failure.verdict, *re.findall(r"\bSIG[A-Z]+", failure.reason)[:1]
 
 
 def _is_flaky(cell: Result) -> bool:
