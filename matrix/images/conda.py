@@ -13,6 +13,7 @@ from matrix import paths
 from matrix.engines.children import Children
 from matrix.errors import BrokenError, UnavailableError
 from matrix.files import write_atomically
+from matrix.images.links import link_steps, make_links
 from matrix.images.toolchain import Platform
 from matrix.images.workshop import Step
 from matrix.model.build import Build, Conda
@@ -49,9 +50,7 @@ class CondaPrefix:
         _ask(self.children, "unpack", self.subdir, request)
         # It names this machine's cache and mirror.
         shutil.rmtree(folder / "conda-meta")
-        for name, target in self.links.items():
-            if not (folder / name).exists():
-                (folder / name).symlink_to(target)
+        make_links(self.links, folder)
 
     def steps(self, prefix: str) -> list[Step]:
         # The user's mirror is their own affair.
@@ -62,9 +61,8 @@ class CondaPrefix:
         request = {"do": "unpack", "subdir": self.subdir, "cache": "/run/build/cache"}
         whole = {**request, "folder": prefix, "prefix": prefix, "records": records}
         files = {"unpack.py": _WORKER.read_bytes(), "packages.json": json.dumps(whole).encode()}
-        links = [f"{name}={target}" for name, target in self.links.items()]
-        arguments = [prefix, f"py-rattler=={metadata.version('py-rattler')}", *links]
-        return [Step("conda-prefix.sh", arguments, files)]
+        rattler = f"py-rattler=={metadata.version('py-rattler')}"
+        return [Step("conda-prefix.sh", [rattler], files), *link_steps(self.links, prefix)]
 
 
 @dataclass(frozen=True)

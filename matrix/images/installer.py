@@ -51,7 +51,8 @@ class Installer(ABC):
                 raise UnavailableError(f"conda-forge has no {wanted} for {build.id}") from error
         if self.platform.machine != "x86_64":
             raise UnavailableError(f"{build.id} exists for x86-64 only")
-        return WheelPrefix(origin.requirements, self.platform, self.engine.children)
+        children = self.engine.children
+        return WheelPrefix(origin.requirements, self.platform, children, links=origin.links)
 
     def special_fortran(self, build: Build, language: Language) -> Prefix | None:
         """The compiler that can read the build's modules, if the usual one cannot."""

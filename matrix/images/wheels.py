@@ -4,12 +4,13 @@ import re
 import sys
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from matrix.engines.children import Children
 from matrix.engines.engine import last_words
 from matrix.errors import BrokenError
+from matrix.images.links import link_steps, make_links
 from matrix.images.toolchain import Platform
 from matrix.images.workshop import Step
 from matrix.model.digest import digest
@@ -23,10 +24,11 @@ class WheelPrefix:
     platform: Platform
     children: Children
     python: str = "3.11"
+    links: dict[str, str] = field(default_factory=dict)
 
     @property
     def identity(self) -> str:
-        return digest(self.requirements, self.platform.machine, self.python)
+        return digest(self.requirements, self.platform.machine, self.python, *self.links.items())
 
     @property
     def packages(self) -> list[str]:
@@ -44,9 +46,11 @@ class WheelPrefix:
                 raise BrokenError(f"cannot download {wanted}{last_words(errors)}", errors)
             for wheel in Path(downloads).glob("*.whl"):
                 _extract(wheel, folder)
+        make_links(self.links, folder)
 
     def steps(self, prefix: str) -> list[Step]:
-        return [Step("wheel-prefix.sh", [prefix, *self.requirements])]
+        unpack = Step("wheel-prefix.sh", [prefix, *self.requirements])
+        return [unpack, *link_steps(self.links, prefix)]
 
 
 def _extract(wheel: Path, folder: Path) -> None:

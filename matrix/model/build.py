@@ -26,6 +26,7 @@ class Debian:
 @dataclass(frozen=True)
 class Wheels:
     requirements: tuple[str, ...]
+    links: dict[str, str] = field(default_factory=dict)
     kind: Literal["wheels"] = "wheels"
 
 

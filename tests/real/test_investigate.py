@@ -38,6 +38,10 @@ def padded(path):
     return path
 
 
+def is_short(path):
+    return path.exists() and len(path.read_text().splitlines()) < 50
+
+
 def test_versions_repeats_both_sides_of_a_boundary_and_stores_the_range(command):
     said = command("versions", BUG, "--mpi=mpich-4.3.1", "--mpi", MPICH, status=1)
     assert "MPICH: gives wrong results in 4.3.1; fixed in 5.0.2" in said
@@ -66,13 +70,12 @@ def test_shrink_takes_300_lines_to_under_50(command):
     command("run", "padded.c", "--mpi=mpich-4.3.1", status=1)
 
     small, process = command.folder / "small.c", command.start("shrink", "padded", "-o", "small.c")
-    eventually(lambda: process.poll() or (small.exists() and small.read_text() != original))
+    eventually(lambda: process.poll() is not None or is_short(small), 1200)
     process.send_signal(signal.SIGINT)
-    assert "this is the best so far" in process.communicate()[0]
-    assert process.returncode == 130
-
-    said = command("shrink", "padded", "-o", "small.c", "--budget=300")
-    assert len(small.read_text().splitlines()) < 50, said
+    said = process.communicate()[0]
+    assert (process.returncode, is_short(small)) == (130, True), said
+    assert "Interrupted; this is the best so far" in said
+    assert "The budget ran out" in command("shrink", "padded", "-o", "other.c", "--budget=3")
     assert (command.folder / "padded.c").read_text() == original
     command(*shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1]), status=1)
     verdicts = command.verdicts(lambda cell: (cell["repro"], cell["mpi"]))
@@ -82,7 +85,7 @@ def test_shrink_takes_300_lines_to_under_50(command):
 @pytest.mark.slow
 def test_bisect_finds_a_planted_commit_in_mpich(command, here):
     tarball = network.download(f"{mirror()}/pool/main/m/mpich/mpich_4.0.2.orig.tar.xz")
-    subprocess.run(["tar", "-xJ", "-C", here], input=tarball, check=True)
+    subprocess.run(["tar", "-xJ", "--no-same-owner", "-C", here], input=tarball, check=True)
     tree, fix = here / "mpich-4.0.2", PROGRAMS / "patches/cart-sub.patch"
     core = tree / "src/mpi/init/mpir_init.c"
     git(tree, "init")

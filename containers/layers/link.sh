@@ -1,0 +1,2 @@
+# link.sh LINK TARGET
+[ -e "$1" ] || ln -s "$2" "$1"
