@@ -75,10 +75,12 @@ class Mpich(Family):
         return {"MPIEXEC_BY_HAND": " ".join(flags)} if flags else {}
 
     def spell_transport(self, build: Build, transport: str, nodes: int) -> Spelling:
+        is_old = build.family == "mpich" and build.release < (3, 3)
+        apart = "MPIR_CVAR_CH3_NOLOCAL" if is_old else "MPIR_CVAR_NOLOCAL"
         if transport == "shm":
-            return Spelling({"MPIR_CVAR_NOLOCAL": "0"}, [RANKS_TOGETHER, OFF_THE_NETWORK])
+            return Spelling({apart: "0"}, [RANKS_TOGETHER, OFF_THE_NETWORK])
         # Each rank then counts as a node, and so uses the network module, whichever that is.
-        variables = {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp"}
+        variables = {apart: "1", "FI_PROVIDER": "tcp"}
         if transport == "tcp":
             return Spelling(variables | {"UCX_TLS": "tcp,self"}, [OVER_TCP])
         # A build that has both modules uses libfabric exactly when it does not use UCX.
