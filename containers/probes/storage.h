@@ -53,6 +53,13 @@ static void report_locks(int rank, int size)
         printf("fact locks=errors %d and %d\n", first, last);
 }
 
+#ifndef MPI_MODE_CREATE
+/* The library was built without MPI-IO. */
+static void report_io(int rank)
+{
+    puts("fact io=none");
+}
+#else
 #ifdef OPEN_MPI
 /* No call tells Open MPI's choice, but a file's handle holds a copy of the chosen component. */
 static const char *io_component(MPI_File file)
@@ -86,3 +93,4 @@ static void report_io(int rank)
     printf("fact io=%s\n", io_component(file));
     MPI_File_close(&file);
 }
+#endif
