@@ -45,6 +45,8 @@ class Family(ABC):
     error_signs: ClassVar[tuple[str, ...]]
     abort_signs: ClassVar[tuple[str, ...]]
     lost_peer_sign: ClassVar[str]
+    lost_message_signs: ClassVar[tuple[str, ...]] = ()
+    error_may_exit_zero: ClassVar[bool] = False
     # Makes a compiler wrapper print its command.
     show_flag: ClassVar[str]
     # For a family that we build from source: the file with a tree's version, and its pattern.

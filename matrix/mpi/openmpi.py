@@ -30,6 +30,7 @@ class OpenMpi(Family):
         r"(?:with errorcode|Errorcode:) (?P<code>-?\d+)",
     )
     lost_peer_sign = "Socket closed|MPI_ERR_PROC_FAILED"
+    lost_message_signs = (r"ORTE_ERROR_LOG: .* in file \S*show_help\.c",)
     show_flag = "--showme"
     version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
     cross_configure = ("--disable-mpi-fortran",)

@@ -93,6 +93,8 @@ def plan(cell: Cell, installation: Installation, host: Host) -> Plan:
             error=[*family.error_signs, _ROMIO_LOCK_FAILED, *[_UNCAUGHT_MPI_EXCEPTION] * python],
             abort=list(family.abort_signs),
             lost_peer=family.lost_peer_sign,
+            lost_message=list(family.lost_message_signs),
+            error_may_exit_zero=family.error_may_exit_zero,
             program_aborts=python or any(map(_ABORT.search, cell.reproducer.files.values())),
             abort_is_exit=python,
         ),

@@ -66,6 +66,8 @@ class Signs(TypedDict):
     error: list[str]
     abort: list[str]
     lost_peer: str  # in an error that only follows from another rank's end
+    lost_message: list[str]  # the launcher dropped what a rank told it
+    error_may_exit_zero: bool
     program_aborts: bool  # if it cannot, an MPI_Abort is the library's own
     abort_is_exit: bool  # mpi4py turns sys.exit(N) into MPI_Abort(N)
 

@@ -42,6 +42,9 @@ class Finding:
 
 def judge(launch: Launch, job: Job) -> Finding:
     finding = _judge(launch, job)
+    said = launch.launcher.output.text
+    if any(re.search(sign, said) for sign in job["signs"]["lost_message"]):
+        finding = _with_a_message_lost(finding)
     if launch.restored is False:
         finding = _before_the_checkpoint(finding)
     reason = " ".join(finding.reason.split())[:_REASON_LENGTH]
@@ -71,6 +74,13 @@ def _judge(launch: Launch, job: Job) -> Finding:
     if (killed := launch.launcher.events.get("signal")) and killed.number == signal.SIGKILL:
         return Finding("broken", "the launcher was killed from outside")
     return Finding("error", f"the launcher {describe_ending(launch.launcher)}. {said}")
+
+
+def _with_a_message_lost(finding: Finding) -> Finding:
+    if finding.verdict not in ("wrong", "error"):
+        return finding
+    doubt = "the launcher lost a message, so `wrong` and `error` cannot be told apart"
+    return replace(finding, reason=f"{doubt}: {finding.reason}")
 
 
 def _before_the_checkpoint(finding: Finding) -> Finding:
@@ -108,7 +118,7 @@ def _first_abnormal_ending(launch: Launch, signs: Signs, clean: bool) -> Finding
     for number, rank in enumerate(launch.ranks):
         own = _signs_in(rank.output, signs, number, launch)
         told = [*own, *(finding for finding in relayed if finding.rank == number)]
-        if rank.succeeded:
+        if rank.succeeded and (clean or not signs["error_may_exit_zero"]):
             # It may have printed anything; only MPI_Abort with code 0 ends a job this way.
             told = [finding for finding in told if finding.verdict == "wrong"]
         if ending := _ending_of(number, rank, told, launch.crashes.get(number)):

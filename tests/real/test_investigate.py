@@ -89,10 +89,10 @@ def test_bisect_finds_a_planted_commit_in_mpich(command, here):
     tree, fix = here / "mpich-4.0.2", PROGRAMS / "patches/cart-sub.patch"
     core = tree / "src/mpi/init/mpir_init.c"
     git(tree, "init")
-    git(tree, "apply", fix)
+    git(tree, "apply", "--unidiff-zero", fix)
     good, sound = commit(tree, "good"), core.read_text()
     commit(tree, "harmless", NOTES="1")
-    git(tree, "apply", "--reverse", fix)
+    git(tree, "apply", "--unidiff-zero", "--reverse", fix)
     planted = commit(tree, "planted")
     core.write_text(f"#error does not build\n{sound}")
     commit(tree, "does not build")

@@ -52,6 +52,22 @@ def test_an_abort_that_the_program_cannot_have_made_is_the_librarys(source, verd
     assert judged(record(said, exit=1), job={"signs": signs}).verdict == verdict
 
 
+def signs_of(mpi):
+    return {"signs": plan(a_cell(mpi), INSTALLATION, HOST).job["signs"]}
+
+
+def test_a_fatal_error_of_lam_counts_though_its_rank_exits_0():
+    said = "MPI_Send: invalid rank (rank 1, W)\nRank (1, W): Call stack within LAM:\n"
+    found = judged(record(exit=1), record(said, exit=0), job=signs_of("lam-7.1.4-debian12"))
+    assert (found.verdict, found.reason) == ("error", "MPI_Send: invalid rank")
+
+
+def test_a_message_that_the_launcher_lost_is_owned_up_to():
+    said = "[n:1] ORTE_ERROR_LOG: Out of resource in file util/show_help.c at line 507\n"
+    found = judged(record(exit=6), launcher=record(said, exit=6), job=signs_of("openmpi-3.1.0"))
+    assert found.reason.startswith("the launcher lost a message")
+
+
 def test_a_skip_does_not_hide_a_failed_check():
     assert judged(record(exit=77, at=1.0), record(exit=1)).verdict == "wrong"
 
