@@ -17,6 +17,8 @@ for pair in mpicc:gcc mpicxx:g++ mpiCC:g++ mpif90:gfortran mpif77:gfortran; do
     line=$("$prefix/bin/${pair%:*}" "$show" 2> /dev/null) || continue
     flags=$(echo "${line#* }" | sed "s|$(gcc -print-multiarch)|$triple|g; s|/opt/mpi|$foreign|g" |
         sed "s|/usr/lib/lam|$root&|g")
+    # Debian's mpif90 counts on a link that only an installed package would have made.
+    flags="$flags -L/usr/lib/$triple/openmpi/lib"
     script "${pair%:*}" "$triple-${pair#*:} \"\$@\" $flags -Wl,-rpath-link,/usr/lib/$triple"
 done
 "$triple-gcc" -shared -fPIC -O -o "$root/pmix-handshake.so" /run/build/pmix-handshake.c

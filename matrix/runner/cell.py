@@ -9,12 +9,13 @@ from .cluster import Nodes
 from .compile import CompileError, build
 from .guest_cluster import GuestNodes
 from .job import Cluster, Job, Probe, Program, Report, SetupError, UnavailableError
-from .judge import describe_ending, judge
+from .judge import DOUBTFUL, Finding, describe_ending, judge
 from .launch import Launch, environment_of, launch
 from .limits import OUT_OF_MEMORY
 from .stacks import as_text
 
 PROBE_SECONDS = 120
+_TRIES_TO_CLEAR_A_DOUBT = 4
 
 
 def nodes_of(description: Cluster, root: Path) -> Nodes:
@@ -68,8 +69,11 @@ class _Attempt:
             report["verdict"], report["reason"] = "nobuild", str(error)[:300]
             report["log"] = error.log
             return
-        ended = launch(job, built, watcher, self.nodes, job["timeout"], job.get("checkpoint"))
-        finding = judge(ended, job)
+        ended, finding = self._launch(built, watcher)
+        for _ in range(_TRIES_TO_CLEAR_A_DOUBT):
+            # A failure was seen, so a pass never takes its place.
+            if finding.in_doubt and (again := self._launch(built, watcher))[1].verdict in DOUBTFUL:
+                ended, finding = again
         report["verdict"], report["reason"] = finding.verdict, finding.reason
         report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
         if finding.verdict == "crash":
@@ -77,6 +81,11 @@ class _Attempt:
         if ended.timed_out and finding.verdict in ("hang", "broken"):
             report["stacks"] = ended.hang.stacks if ended.hang else ""
             report["starvable"] = not (ended.hang and ended.hang.stuck)
+
+    def _launch(self, built: list[tuple[Program, Path]], watcher: Path) -> tuple[Launch, Finding]:
+        job = self.job
+        ended = launch(job, built, watcher, self.nodes, job["timeout"], job.get("checkpoint"))
+        return ended, judge(ended, job)
 
     def _prove(self, probe: Probe, watcher: Path) -> None:
         built = [(program, self._build_ours(program)) for program in probe["programs"]]

@@ -13,6 +13,8 @@ from .records import Output, Record
 from .stacks import place_of
 
 SKIP_STATUS = 77
+# Only what the MPI says tells these apart.
+DOUBTFUL = ("wrong", "error")
 _REASON_LENGTH = 300
 _HOST_FAULTS = {
     "storage is full": re.compile(r"No space left on device|Disk quota exceeded"),
@@ -38,6 +40,7 @@ class Finding:
     time: float = 0.0
     rank: int | None = None
     follows_another: bool = False
+    in_doubt: bool = False
 
 
 def judge(launch: Launch, job: Job) -> Finding:
@@ -77,10 +80,10 @@ def _judge(launch: Launch, job: Job) -> Finding:
 
 
 def _with_a_message_lost(finding: Finding) -> Finding:
-    if finding.verdict not in ("wrong", "error"):
+    if finding.verdict not in DOUBTFUL:
         return finding
     doubt = "the launcher lost a message, so `wrong` and `error` cannot be told apart"
-    return replace(finding, reason=f"{doubt}: {finding.reason}")
+    return replace(finding, reason=f"{doubt}: {finding.reason}", in_doubt=True)
 
 
 def _before_the_checkpoint(finding: Finding) -> Finding:

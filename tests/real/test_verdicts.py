@@ -61,8 +61,7 @@ def test_the_founding_cases_pass(command):
 
 @pytest.mark.slow
 def test_each_way_to_end_gets_its_verdict_in_every_generation(command):
-    # Not Open MPI 3.1, whose launcher sometimes loses the text that tells the endings apart.
-    builds = ["openmpi-4.0.1", "openmpi-4.1.6", "openmpi-5.0.0", "mpich-3.2.1", "mpich-4.1.1"]
+    builds = ["openmpi-3.1.0", "openmpi-4.1.6", "openmpi-5.0.0", "mpich-3.2.1", "mpich-4.1.1"]
     builds += ["mvapich", "intelmpi", "*-debian12"]
     command("run", ENDINGS, *(f"--mpi={build}" for build in builds), "--env=single,two-node")
     assert len(command.cells()) == 17 * 9 * 2

@@ -1,7 +1,10 @@
+from unittest.mock import Mock, patch
+
 import pytest
 
 from matrix.model.verdict import Verdict, overall
 from matrix.run.jobs import plan
+from matrix.runner import cell
 from matrix.runner.job import Claim
 from matrix.runner.judge import judge
 from matrix.runner.launch import Launch
@@ -52,20 +55,33 @@ def test_an_abort_that_the_program_cannot_have_made_is_the_librarys(source, verd
     assert judged(record(said, exit=1), job={"signs": signs}).verdict == verdict
 
 
-def signs_of(mpi):
-    return {"signs": plan(a_cell(mpi), INSTALLATION, HOST).job["signs"]}
-
-
 def test_a_fatal_error_of_lam_counts_though_its_rank_exits_0():
     said = "MPI_Send: invalid rank (rank 1, W)\nRank (1, W): Call stack within LAM:\n"
-    found = judged(record(exit=1), record(said, exit=0), job=signs_of("lam-7.1.4-debian12"))
+    signs = plan(a_cell("lam-7.1.4-debian12"), INSTALLATION, HOST).job["signs"]
+    found = judged(record(exit=1), record(said, exit=0), job={"signs": signs})
     assert (found.verdict, found.reason) == ("error", "MPI_Send: invalid rank")
 
 
+DROPPED = Launch(
+    [record(exit=6)], record("ORTE_ERROR_LOG: Out of resource in file show_help.c", exit=6), 1.0
+)
+
+
+def report_of(launches):
+    job = plan(a_cell("openmpi-3.1.0"), INSTALLATION, HOST).job | {"probes": []}
+    with patch.multiple(cell, build=Mock(), launch=Mock(side_effect=launches)):
+        return cell.run_job(job, Mock())
+
+
 def test_a_message_that_the_launcher_lost_is_owned_up_to():
-    said = "[n:1] ORTE_ERROR_LOG: Out of resource in file util/show_help.c at line 507\n"
-    found = judged(record(exit=6), launcher=record(said, exit=6), job=signs_of("openmpi-3.1.0"))
-    assert found.reason.startswith("the launcher lost a message")
+    assert report_of([DROPPED] * 5)["reason"].startswith("the launcher lost a message")
+
+
+def test_a_lost_message_is_fetched_by_another_launch_and_no_pass_hides_the_failure():
+    told = Launch([record(exit=6)], record("*** An error occurred in MPI_Send", 0.5, exit=6), 1.0)
+    passed = Launch([record(exit=0)], record(exit=0), 1.0)
+    assert report_of([DROPPED, passed, told])["verdict"] == "error"
+    assert report_of([DROPPED, *[passed] * 4])["verdict"] == "wrong"
 
 
 def test_a_skip_does_not_hide_a_failed_check():
