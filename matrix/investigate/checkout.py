@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 from matrix import paths
 from matrix.errors import UsageError
 from matrix.model.digest import digest
+from matrix.source_tree import tree_files
 
 
 def git(folder: Path, *words: str, check: bool = True) -> subprocess.CompletedProcess[str]:
@@ -63,6 +65,10 @@ class Checkout:
         git(self.folder, "checkout", "--quiet", "--force", "--detach", commit)
         git(self.folder, "clean", "-ffdxq")
         self._update_submodules(self.folder, self._source)
+        # git writes files in no useful order, and make would redo the generated ones it holds.
+        now = time.time()
+        for name in tree_files(self.folder):
+            os.utime(self.folder / name, (now, now), follow_symlinks=False)
 
     def start(self, old: str, new: str) -> str:
         """This and `mark` give what git said."""

@@ -81,3 +81,14 @@ def test_a_revision_that_is_not_there_is_named(here):
     git(here, "init")
     with pytest.raises(UsageError, match="has no commit '--all'"):
         commit_named(here, "--all")
+
+
+def test_no_file_of_a_commit_is_newer_than_another(here, monkeypatch):
+    monkeypatch.setenv("MPI_MATRIX_CACHE", str(here / "cache"))
+    (source := here / "mpi").mkdir()
+    git(source, "init")
+    commits = [commit(source, "one", made="1", recipe="1"), commit(source, "two", recipe="2")]
+    checkout = Checkout(source)
+    for each in commits:
+        checkout.switch_to(each)
+    assert len({(checkout.folder / name).stat().st_mtime_ns for name in ("made", "recipe")}) == 1
