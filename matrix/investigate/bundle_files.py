@@ -121,7 +121,8 @@ class Bundle:
             most_runs=most_runs(result),
             needs=asdict(self.needs),
             without_cross_memory=family.without_cross_memory(result.build),
-            without_a_network=family.without_a_network(),
+            # Guests have a network of their own, whatever their container has.
+            without_a_network={} if self.plan.site.guests else family.without_a_network(),
         )
         ours = {name: path.read_bytes() for name, path in tools().items()}
         ours[ABOUT] = json.dumps(about, indent=1).encode()
