@@ -24,7 +24,7 @@ class Lam(Family):
     )
     abort_signs = ()  # it says nothing, and its ranks exit 1
     lost_peer_sign = "process in (local|remote) group is dead"
-    error_may_exit_zero = True  # it exits with the error's code, whose low byte can be 0
+    error_may_exit_zero = True  # the rank that raised it may, while its peers exit 1
 
     def wrapper(self, language: Language) -> str:
         return {Language.C: "mpicc", Language.CXX: "mpiCC", Language.FORTRAN: "mpif77"}[language]

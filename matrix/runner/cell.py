@@ -71,9 +71,12 @@ class _Attempt:
             return
         ended, finding = self._launch(built, watcher)
         for _ in range(_TRIES_TO_CLEAR_A_DOUBT):
+            if not finding.in_doubt:
+                break
+            ended_again, found_again = self._launch(built, watcher)
             # A failure was seen, so a pass never takes its place.
-            if finding.in_doubt and (again := self._launch(built, watcher))[1].verdict in DOUBTFUL:
-                ended, finding = again
+            if found_again.verdict in DOUBTFUL:
+                ended, finding = ended_again, found_again
         report["verdict"], report["reason"] = finding.verdict, finding.reason
         report["seconds"], report["log"] = round(ended.seconds, 3), _log_of(ended)
         if finding.verdict == "crash":
