@@ -11,6 +11,7 @@ _DATA = PACKAGE if (PACKAGE / "containers").is_dir() else PACKAGE.parent
 CONTAINERS = _DATA / "containers"
 SHIPPED = _DATA / "repro"
 TEMPLATES = PACKAGE / "reports/templates"
+GRID_FILE = "matrix.toml"
 
 
 def cache(*parts: str) -> Path:

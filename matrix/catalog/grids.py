@@ -27,9 +27,7 @@ from matrix.catalog.toml_file import (
 from matrix.errors import UsageError
 from matrix.model.build import Build
 from matrix.model.grid import Grid
-from matrix.paths import SHIPPED
-
-FILE_NAME = "matrix.toml"
+from matrix.paths import GRID_FILE, SHIPPED
 
 
 class _GridTable(Table):
@@ -61,7 +59,7 @@ class Project:
 
     def grids(self) -> list[Grid]:
         if self.path is None:
-            return load_project(SHIPPED / FILE_NAME).grids()
+            return load_project(SHIPPED / GRID_FILE).grids()
         if not self.tables:
             raise UsageError(f"{self.path} has no [[grid]]; add one, or name a reproducer")
         try:
@@ -90,7 +88,7 @@ class Project:
 
 def load_project(path: Path | None = None) -> Project:
     """From the named file, else from the current folder's, if it has one."""
-    if (path := path or find_file(Path.cwd(), FILE_NAME)) is None:
+    if (path := path or find_file(Path.cwd(), GRID_FILE)) is None:
         return Project(catalogue())
     table = load_toml(path, _MatrixTable)
     try:

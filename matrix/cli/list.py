@@ -1,28 +1,16 @@
-import json
-from collections.abc import Sequence
+"""What reads a user's files is imported on use: that takes longer than all the rest of a list."""
+
 from pathlib import Path
-from typing import Any
 
 import click
 
-from matrix.catalog import shards
-from matrix.catalog.expand import expand
-from matrix.catalog.grids import load_project
-from matrix.catalog.reproducers import load_reproducer, shipped_names
-from matrix.cli.options import results_option
-from matrix.cli.selection import (
-    WithProgramArguments,
-    read_selection,
-    selection_options,
-    shard_option,
-)
+from matrix.catalog.builds import catalogue
+from matrix.catalog.text import find_file
+from matrix.cli.listing import json_option, print_rows
 from matrix.environments import ENVIRONMENTS
-from matrix.model.grid import Shard
-from matrix.run.again import names_taken
-from matrix.runner.text import printable
-from matrix.store.folder import ResultsFolder
+from matrix.model.build import Build
+from matrix.paths import GRID_FILE
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 _ORIGINS = {
     "conda": "conda-forge",
     "debian": "Debian 12",
@@ -32,7 +20,19 @@ _ORIGINS = {
 }
 
 
-@click.group("list")
+class _Lists(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, "cells"])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "cells":
+            return super().get_command(ctx, cmd_name)
+        from matrix.cli.list_cells import cells
+
+        return cells
+
+
+@click.group("list", cls=_Lists)
 def command() -> None:
     """List builds, environments, reproducers or cells."""
 
@@ -50,9 +50,9 @@ def builds(as_json: bool) -> None:
             "device": build.device,
             "fortran": list(build.fortran),
         }
-        for build in load_project().builds
+        for build in _known_builds()
     ]
-    _print(rows, ["id", "origin", "device", "fortran"], as_json)
+    print_rows(rows, ["id", "origin", "device", "fortran"], as_json)
 
 
 @command.command()
@@ -60,13 +60,15 @@ def builds(as_json: bool) -> None:
 def envs(as_json: bool) -> None:
     """The environments."""
     rows = [{"name": each.name, "summary": each.summary} for each in ENVIRONMENTS.values()]
-    _print(rows, ["name", "summary"], as_json)
+    print_rows(rows, ["name", "summary"], as_json)
 
 
 @command.command()
 @json_option
 def repros(as_json: bool) -> None:
     """The shipped reproducers."""
+    from matrix.catalog.reproducers import load_reproducer, shipped_names
+
     rows = [
         {
             "name": each.name,
@@ -76,42 +78,12 @@ def repros(as_json: bool) -> None:
         }
         for each in map(load_reproducer, shipped_names())
     ]
-    _print(rows, ["name", "title"], as_json)
+    print_rows(rows, ["name", "title"], as_json)
 
 
-@command.command(cls=WithProgramArguments)
-@selection_options
-@shard_option
-@results_option
-@json_option
-def cells(as_json: bool, results: Path, shard: Shard | None, **given: Any) -> None:
-    """The cells that `run` would run with the same selection."""
-    selection = read_selection(given)
-    found = expand(selection.grids(), selection.project.builds, names_taken(ResultsFolder(results)))
-    rows = [
-        {
-            "id": cell.id,
-            "repro": cell.reproducer.name,
-            "mpi": cell.build.id,
-            "env": cell.environment,
-            "ranks": cell.ranks,
-            "settings": cell.settings,
-            "expected": cell.expectation.verdicts[0],
-        }
-        for cell in (shards.take(found, shard)[0] if shard else found)
-    ]
-    _print(rows, ["id"], as_json)
+def _known_builds() -> tuple[Build, ...]:
+    if find_file(Path.cwd(), GRID_FILE) is None:
+        return catalogue()
+    from matrix.catalog.grids import load_project
 
-
-def _print(rows: Sequence[dict[str, Any]], columns: list[str], as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(rows, indent=1))
-        return
-    table = [[_text(row[column]) for column in columns] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-    click.echo(printable("\n".join(lines)))
-
-
-def _text(value: str | list[str]) -> str:
-    return value if isinstance(value, str) else " ".join(value)
+    return load_project().builds

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from matrix.catalog import shards
+from matrix.catalog.expand import expand
+from matrix.cli.listing import json_option, print_rows
+from matrix.cli.options import results_option
+from matrix.cli.selection import (
+    WithProgramArguments,
+    read_selection,
+    selection_options,
+    shard_option,
+)
+from matrix.model.grid import Shard
+from matrix.run.again import names_taken
+from matrix.store.folder import ResultsFolder
+
+
+@click.command(cls=WithProgramArguments)
+@selection_options
+@shard_option
+@results_option
+@json_option
+def cells(as_json: bool, results: Path, shard: Shard | None, **given: Any) -> None:
+    """The cells that `run` would run with the same selection."""
+    selection = read_selection(given)
+    found = expand(selection.grids(), selection.project.builds, names_taken(ResultsFolder(results)))
+    rows = [
+        {
+            "id": cell.id,
+            "repro": cell.reproducer.name,
+            "mpi": cell.build.id,
+            "env": cell.environment,
+            "ranks": cell.ranks,
+            "settings": cell.settings,
+            "expected": cell.expectation.verdicts[0],
+        }
+        for cell in (shards.take(found, shard)[0] if shard else found)
+    ]
+    print_rows(rows, ["id"], as_json)
