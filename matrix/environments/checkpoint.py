@@ -9,17 +9,17 @@ from matrix.runner.job import Checkpoint, Claim
 CHECKPOINT_ON = "checkpoint-on"
 PRIVILEGES = Privileges(
     capabilities=(
-        "SYS_ADMIN",
-        "NET_ADMIN",
-        "SYS_PTRACE",
-        "CHOWN",
-        "DAC_OVERRIDE",
-        "FOWNER",
-        "KILL",
-        "SETGID",
+        "SYS_ADMIN",  # to give processes their old numbers
+        "NET_ADMIN",  # to restore sockets
+        "SYS_PTRACE",  # to seize the job
+        "CHOWN",  # to hand the work folder to the job's user
+        "DAC_OVERRIDE",  # to read the job's mapped files in /proc
+        "FOWNER",  # to restore a deleted file's times
+        "KILL",  # to keep restored ranks stopped until we watch them again
+        "SETGID",  # these three, to make the restored job the user's again
         "SETPCAP",
         "SETUID",
-        "SYS_CHROOT",
+        "SYS_CHROOT",  # to restore each process's root folder
     ),
     security=("seccomp=unconfined", "apparmor=unconfined"),
     # A closed connection that lingers would keep a restored socket from its port.

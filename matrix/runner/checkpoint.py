@@ -45,6 +45,8 @@ class Restart:
             before = [tracing.birth(rank.pid) for rank in ranks]
             nodes.dump_and_restore(running.root)
             for rank, earlier in zip(ranks, before, strict=True):
+                if not (tracing.await_stop(rank.pid) and tracing.is_stopped(rank.pid)):
+                    raise SetupError(f"CRIU did not leave rank {rank.number} stopped, as it was")
                 if tracing.birth(rank.pid) in ("", earlier):
                     raise SetupError(f"could not prove that rank {rank.number} is a new process")
             self.done = True

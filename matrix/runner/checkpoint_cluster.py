@@ -17,16 +17,22 @@ from .cluster import Nodes
 from .job import TOOLS, USER, Cluster, SetupError, UnavailableError
 
 _DEATH_SECONDS = 30
+# When a restored process fails late, CRIU waits for it for ever.
+_CRIU_SECONDS = 300
 # It also calls it an error when it cannot have things that no job of ours needs.
 _CAUSE = re.compile(r"Error \(.*?\): (?!rlimit: Can't setup|tun: )(.*)")
+
+
+class _StalledError(SetupError):
+    """What CRIU left may be root's, which we cannot clear away for another try."""
 
 
 class CheckpointNodes(Nodes):
     def __init__(self, description: Cluster, root: Path) -> None:
         super().__init__(description, root)
-        pipe = subprocess.PIPE
+        service, pipe = [f"{TOOLS}/checkpoint-service", str(_CRIU_SECONDS)], subprocess.PIPE
         self._service = subprocess.Popen(
-            [TOOLS / "checkpoint-service"], stdin=pipe, stdout=pipe, text=True, errors="replace"
+            service, stdin=pipe, stdout=pipe, text=True, errors="replace"
         )
         self.here.spare_running()
         user = pwd.getpwnam(USER)
@@ -39,6 +45,8 @@ class CheckpointNodes(Nodes):
     def dump_and_restore(self, root: int) -> None:
         try:
             self._cycle(root)
+        except _StalledError:
+            raise
         except SetupError:
             self._check_host()
             raise
@@ -69,10 +77,13 @@ class CheckpointNodes(Nodes):
         requests, replies = self._service.stdin, self._service.stdout
         assert requests and replies
         print(request, file=requests, flush=True)
-        said = ""
+        said, began = "", time.monotonic()
         while (line := replies.readline()) and not line.startswith("status "):
             said += line
-        if line != "status 0\n":
-            cause = _CAUSE.search(said)
-            action = request.split()[0]
-            raise SetupError(f"CRIU's {action} failed: {cause[1] if cause else said[-200:]}", said)
+        if line == "status 0\n":
+            return
+        action, cause = request.split()[0], _CAUSE.search(said)
+        why = cause[1] if cause else said[-200:]
+        if time.monotonic() - began >= _CRIU_SECONDS:
+            raise _StalledError(f"CRIU's {action} had no end within {_CRIU_SECONDS} s: {why}", said)
+        raise SetupError(f"CRIU's {action} failed: {why}", said)

@@ -58,9 +58,13 @@ def bytes_moved(pid: int) -> int:
 def await_stop(pid: int) -> bool:
     """Of a process that has been sent SIGSTOP. Says whether it lives."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while "State:\tT" not in _read(pid, "status") and time.monotonic() < deadline:
+    while not is_stopped(pid) and time.monotonic() < deadline:
         time.sleep(0.002)
     return bool(_read(pid, "cmdline"))
+
+
+def is_stopped(pid: int) -> bool:
+    return "State:\tT" in _read(pid, "status")
 
 
 def birth(pid: int) -> str:

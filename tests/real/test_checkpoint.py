@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.environments.checkpoint import PRIVILEGES
+from matrix.errors import BrokenError
 from tests.command import HELLO, MPICH, OPENMPI
 from tests.real.sabotage import report_of
 
@@ -38,15 +40,31 @@ def test_a_failure_of_criu_is_not_the_mpis(command):
     assert "CRIU's dump failed" in command("run", "waits.py", *common, status=3)
 
 
-def test_a_host_that_cannot_checkpoint_gives_a_skip():
-    def without_the_main_capability(plan):
-        privileges = plan.site.checkpoints
-        fewer = tuple(name for name in privileges.capabilities if name != "SYS_ADMIN")
-        return replace(plan.site, checkpoints=replace(privileges, capabilities=fewer)), plan.job
+def report_without(capability):
+    def sabotage(plan):
+        fewer = tuple(name for name in PRIVILEGES.capabilities if name != capability)
+        return replace(plan.site, checkpoints=replace(PRIVILEGES, capabilities=fewer)), plan.job
 
-    report = report_of(without_the_main_capability, env="checkpoint")
+    return report_of(sabotage, mpi=OPENMPI, env="checkpoint")
+
+
+def test_a_host_that_cannot_checkpoint_gives_a_skip():
+    report = report_without("SYS_ADMIN")
     assert report["verdict"] == "skip"
     assert report["reason"].startswith("this host cannot checkpoint")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("capability", PRIVILEGES.capabilities)
+def test_no_capability_can_be_spared(capability):
+    if capability in ("CHOWN", "SETGID", "SETUID"):  # the runner needs these before CRIU does
+        with pytest.raises(BrokenError, match="not permitted"):
+            report_without(capability)
+    else:
+        report = report_without(capability)
+        assert report["verdict"] in ("broken", "skip")
+        assert not report["proofs"]
+        assert "CRIU" in report["reason"]
 
 
 def test_a_job_that_was_never_restored_fails_the_proof():
