@@ -21,7 +21,8 @@ _TICK_SECONDS = 0.2
 
 
 def default_jobs(host: Host) -> int:
-    return min(host.cores, _MOST_DEFAULT_JOBS)
+    """One to spare, since an MPI that starts, like a container, spends much of its time asleep."""
+    return min(host.cores + 1, _MOST_DEFAULT_JOBS)
 
 
 class Backlog:
