@@ -27,6 +27,17 @@ def test_a_testlist_is_judged_as_the_suite_would(command):
     assert "verdict: wrong" in command("shell", "stray", typed="run-cell", status=1)
 
 
+@pytest.mark.parametrize("mpi", ["openmpi-4.1.6", "openmpi-5.0.11"])
+def test_a_notice_that_a_build_always_prints_fails_no_test_of_the_suite(command, mpi):
+    lines = (f"{PROGRAMS}/suite/talk/testlist::talk.{name}" for name in ("says", "stray"))
+    command("run", *lines, "--mpi", mpi, status=1)
+    assert {cell["repro"]: cell["reason"] for cell in command.cells()} == {
+        "talk.says": "",
+        "talk.stray": "the output has a forbidden line: something else",
+    }
+    assert "[node0:" in command("show", "talk.says")
+
+
 def test_several_sources_and_data_files(command):
     command("run", PROGRAMS / "several", "--mpi", MPICH, "--env=single,nfs3")
     assert [cell["verdict"] for cell in command.cells()] == ["pass"] * 2

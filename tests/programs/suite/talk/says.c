@@ -3,6 +3,11 @@
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
+    /* A window draws a notice from some releases of Open MPI. */
+    MPI_Win window;
+    void *memory;
+    MPI_Win_allocate(1, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    MPI_Win_free(&window);
 #ifdef STRAY
     puts("something else");
 #endif
