@@ -18,7 +18,8 @@ STORAGE = ["nfs3", "nfs4", "nfs3-nolock", "nfs3-nolockd", "nfs3-crossmount", "gl
 
 
 def test_broken_locks_lose_data_under_both_io_components(command):
-    settings = ["--set", "io=ompio,romio", "--set", "variant=interleaved"]
+    # The loss is a race, which one run may miss on a busy machine.
+    settings = ["--set", "io=ompio,romio", "--set", "variant=interleaved", "--repeat=5"]
     command("run", "interleaved-write", "--mpi", OPENMPI, "--env=nfs3,nfs3-nolock", *settings)
     assert command.verdicts(lambda cell: (cell["env"], cell["provenance"]["io"])) == {
         ("nfs3", "ompio"): "pass",
