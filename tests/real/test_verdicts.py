@@ -64,4 +64,4 @@ def test_each_way_to_end_gets_its_verdict_in_every_generation(command):
     builds = ["openmpi-3.1.0", "openmpi-4.1.6", "openmpi-5.0.0", "mpich-3.2.1", "mpich-4.1.1"]
     builds += ["mvapich", "intelmpi", "*-debian12"]
     command("run", ENDINGS, *(f"--mpi={build}" for build in builds), "--env=single,two-node")
-    assert len(command.cells()) == 17 * 9 * 2
+    assert len(command.cells()) == 17 * 10 * 2
