@@ -1,7 +1,8 @@
 # Puts Debian's ordinary kernel and an initramfs into /opt/guest. The package is only unpacked,
 # since installing it would bring a boot loader's tools and 400 MB of drivers.
 boot_modules='virtio_pci virtio_console virtio_net virtio_blk 9pnet_virtio 9p'
-later_modules='overlay ext4 crc32c_generic nfsd nfsv3 nfsv4 fuse'
+later_modules='overlay ext4 crc32c_generic nfsd nfsv3 nfsv4 fuse dummy
+    crc32_generic rdma_rxe rdma_ucm ib_uverbs'
 architecture=$(dpkg --print-architecture)
 cd "$(mktemp -d)"
 apt-get $APT_OPTIONS update

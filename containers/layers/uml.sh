@@ -1,7 +1,8 @@
 # Guests see the container's files as their own, so the guest kernel's modules go where modprobe
-# looks. Its netfilter and its drivers are of no use to them.
+# looks. Its netfilter and all its drivers but one are of no use to them.
 mkdir -p /usr/lib/modules
 for modules in /usr/lib/uml/modules/*; do
+    mv "$modules/kernel/drivers/net/dummy.ko" "$modules/kernel"
     rm -rf "$modules/kernel/drivers" "$modules/kernel/net/netfilter"
     ln -s "$modules" /usr/lib/modules/
     depmod "${modules##*/}"

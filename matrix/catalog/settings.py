@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import known_name
+from matrix.model.cell import Cell
 from matrix.settings import SETTINGS
 from matrix.settings.setting import Setting
 
@@ -30,6 +31,10 @@ def checked_settings(
             values = [value for text in values for value in text.split(",")]
         checked[setting.key] = (*checked.get(setting.key, ()), *map(setting.parse, values))
     return checked
+
+
+def settings_in_force(cell: Cell) -> dict[str, str]:
+    return ENVIRONMENTS[cell.environment].implied_settings(cell) | cell.settings
 
 
 def applies(key: str, environment: str) -> bool:

@@ -10,7 +10,7 @@ from matrix.mpi import DEFAULT_FAMILIES, FAMILIES
 from matrix.protocol.cluster import PlainSetup, Setup
 from matrix.protocol.container import HEAD, ContainerSpec
 from matrix.protocol.job import Claim, Launcher
-from matrix.settings.setting import Setting
+from matrix.settings.setting import Inventory, Setting
 
 TWO_NODES = (HEAD, "node1")
 SHARED_FOLDER = Claim(says="all ranks share a working folder", fact="shared_folder", match=["yes"])
@@ -40,6 +40,13 @@ class Environment(ABC):
     def fallback(self, cell: Cell, host: Host) -> Host | None:
         """Return the host with another choice made, if there is one after it refused the cell."""
         return None
+
+    def implied_settings(self, cell: Cell) -> dict[str, str]:
+        """Return the settings that hold here unless the cell has its own."""
+        return {}
+
+    def check_installed(self, cell: Cell, inventory: Inventory) -> None:  # noqa: B027
+        """Raise UnavailableError if the installed build turns out not to work here."""
 
     def layout(self, cell: Cell) -> Layout:
         return Layout(self.nodes, tuple(None for _ in range(cell.ranks)))

@@ -1,6 +1,6 @@
 """Two nodes on GlusterFS."""
 
-from matrix.environments.storage import Storage, guest_setup
+from matrix.environments.storage import Storage
 from matrix.model.contribution import CellContext
 from matrix.model.image import ImagePart
 from matrix.protocol.cluster import GuestSetup
@@ -18,7 +18,7 @@ class GlusterFs(Storage):
 
     def setup(self, context: CellContext) -> GuestSetup:
         serve, mount = ["gluster-server", "{server}"], ["gluster-client", "{server}"]
-        return guest_setup(context, "server", "/storage/brick", serve, mount)
+        return super().setup(context) | {"export": "/storage/brick", "serve": serve, "mount": mount}
 
     def mount_claims(self, context: CellContext) -> list[Claim]:
         says = "the working folder is GlusterFS on every rank"

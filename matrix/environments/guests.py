@@ -47,7 +47,7 @@ def backend_for(context: CellContext) -> BackendNeeds:
         )
     if named != "qemu" and _can_run_uml(host):
         return _UML
-    return _qemu(cell, host)
+    return qemu_for(cell, host)
 
 
 def host_with_qemu(cell: Cell, host: Host) -> Host | None:
@@ -65,7 +65,7 @@ def _can_run_uml(host: Host) -> bool:
     return host.platform == "linux/amd64" and not host.emulated
 
 
-def _qemu(cell: Cell, host: Host) -> BackendNeeds:
+def qemu_for(cell: Cell, host: Host) -> BackendNeeds:
     if host.platform not in _QEMU_PACKAGES:
         raise HostLacksError(
             f"guests run on {' and '.join(_QEMU_PACKAGES)}, not on {host.platform}"

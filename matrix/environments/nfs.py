@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from matrix.environments.storage import Storage, guest_setup
+from matrix.environments.storage import Storage
 from matrix.errors import UsageError, unknown
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext
@@ -52,7 +52,7 @@ class Nfs(Storage):
         export = "/storage" if self.version == "3" else "/"
         statd = "dead-statd" if self.locks == "fail" else "statd"
         mount = ["nfs-client", "{server}", export, ",".join(options), statd]
-        return guest_setup(context, self.server, "/storage", ["nfs-server"], mount)
+        return super().setup(context) | {"server": self.server, "mount": mount}
 
     def mount_claims(self, context: CellContext) -> list[Claim]:
         serving = [host == self.server for host in context.layout.hosts]

@@ -60,6 +60,7 @@ class Contribution:
     image_parts: tuple[ImagePart, ...] = ()
     container: ContainerSpec = field(default_factory=ContainerSpec)
     probe_steps: tuple[ProbeStep, ...] = ()
+    survey: tuple[str, ...] = ()  # see `protocol.job.Probe`
     claims: tuple[Claim, ...] = ()
     slowdown: float = 1  # by which a reproducer's time limit is multiplied
     # The same for a limit that the user gave too, since they may not know how slow the nodes are.
@@ -83,6 +84,7 @@ def fold(contributions: Iterable[Contribution]) -> Contribution:
             image_parts=tuple(dict.fromkeys(total.image_parts + each.image_parts)),
             container=total.container.joined(each.container),
             probe_steps=tuple(dict.fromkeys(total.probe_steps + each.probe_steps)),
+            survey=each.survey or total.survey,
             claims=total.claims + each.claims,
             slowdown=total.slowdown * each.slowdown,
             node_slowdown=total.node_slowdown * each.node_slowdown,

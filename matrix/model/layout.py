@@ -12,6 +12,7 @@ class Layout:
     node_names: tuple[str, ...]
     architectures: tuple[Architecture | None, ...]  # each rank's; None is the host's own
     remote_ranks: bool = False  # the launcher picks the nodes, which may be other machines
+    verbs_device: str = ""  # the RDMA device that joins the nodes, if one does
 
     @property
     def ranks(self) -> int:

@@ -139,6 +139,14 @@ class Family(ABC):
             raise lacking(build, transport)
         return Contribution(claims=(OVER_TCP,))
 
+    def usual_verbs(self, build: Build) -> str:
+        """Return the transport by which the build reaches a verbs device, unless one is named."""
+        return "ucx"
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        """Do as `select_transport` does, for the layout's verbs device."""
+        raise UnavailableError(f"{self.title} cannot use verbs")
+
     def inventory_command(self, prefix: str) -> list[str]:
         """Return the command, if there is one, that lists components and parameters."""
         return []

@@ -8,7 +8,7 @@ from matrix.model.image import Toolchain
 from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL
 from matrix.mpi.mpich import Mpich
-from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, lacking
+from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, lacking, verbs_variables
 
 
 class IntelMpi(Mpich):
@@ -46,6 +46,11 @@ class IntelMpi(Mpich):
             return Contribution({"I_MPI_FABRICS": "shm"}, claims=(OFF_THE_NETWORK,))
         # Its one way to TCP is libfabric.
         return Contribution({"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp"}, claims=(OVER_TCP,))
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if transport != "ofi":
+            raise lacking(build, transport)
+        return Contribution(verbs_variables(transport, layout))
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return True

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import ClassVar
 
+from matrix.errors import UnavailableError
 from matrix.model.build import Build, Conda, release_of
 from matrix.model.contribution import Contribution
 from matrix.model.image import Toolchain
@@ -15,9 +16,11 @@ from matrix.mpi.transport import (
     OFF_THE_NETWORK,
     OVER_TCP,
     RANKS_TOGETHER,
+    lacking,
     through,
+    verbs_variables,
 )
-from matrix.protocol.job import TOOLS_FOLDER
+from matrix.protocol.job import TOOLS_FOLDER, Claim
 from matrix.protocol.launcher_line import RANKS_ON_THE_FIRST_NODE
 
 
@@ -121,15 +124,19 @@ class Mpich(Family):
         variables = {apart: "1", "FI_PROVIDER": "tcp"}
         if transport == "tcp":
             return Contribution(variables | {"UCX_TLS": "tcp,self"}, claims=(OVER_TCP,))
-        # A build that has both modules uses libfabric exactly when it does not use UCX.
-        layer = through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")
-        return Contribution(
-            variables | {"MPIR_CVAR_CH4_NETMOD": transport},
-            claims=(
-                EACH_RANK_APART,
-                layer,
-            ),
-        )
+        variables["MPIR_CVAR_CH4_NETMOD"] = transport
+        return Contribution(variables, claims=(EACH_RANK_APART, _through(transport)))
+
+    def usual_verbs(self, build: Build) -> str:
+        return "ofi" if build.device == "ch4:ofi" else "ucx"
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if build.device.startswith("ch3"):
+            raise UnavailableError(f"{build.id} has the device {build.device}, with no verbs")
+        if transport == "openib":
+            raise lacking(build, transport)
+        variables = verbs_variables(transport, layout) | {"MPIR_CVAR_CH4_NETMOD": transport}
+        return Contribution(variables, claims=(_through(transport),))
 
     def inventory_command(self, prefix: str) -> list[str]:
         return [f"{TOOLS_FOLDER}/mpich-inventory", prefix]
@@ -156,3 +163,8 @@ class Mpich(Family):
         name = version if release >= (4, 2) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
         project = "mpich2" if release < (3,) else "mpich"
         return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"
+
+
+def _through(transport: str) -> Claim:
+    """A build that has both modules uses libfabric exactly when it does not use UCX."""
+    return through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")

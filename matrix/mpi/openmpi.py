@@ -5,10 +5,10 @@ import re
 from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build, release_of
-from matrix.model.contribution import Contribution
+from matrix.model.contribution import Contribution, fold
 from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL, Family, flags_taking
-from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, through
+from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, through, verbs_variables
 from matrix.protocol.launcher_line import HOST_OF_EACH_RANK
 
 _PARAMETER = "OMPI_MCA_"
@@ -18,6 +18,8 @@ HARMLESS_NOTICES = (
     r"\[\S+\] (?:mca_base_component_repository_open: unable to open .*\(ignored\)"
     r"|osc_ucx_component\.c:\d+ +Error: OSC UCX component priority set inside component query)"
 )
+_OWN_LAYER = through("Open MPI's own layer, ob1", "ob1")
+_COMPONENTS = {"ucx": "mca:pml:ucx:", "ofi": "mca:mtl:ofi:", "openib": "mca:btl:openib:"}
 _ADVICE = r"-{74}\n(?:.*\n){0,60}?-{74}$"  # each piece stands between two rules
 
 
@@ -100,7 +102,6 @@ class OpenMpi(Family):
         return {"OMPI_MCA_io": romio if component == "romio" else component}
 
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
-        own = through("Open MPI's own layer, ob1", "ob1")
         shared = "vader" if (1, 8) <= build.release < (5,) else "sm"
         tcp = {"pml": "ob1", "btl": "self,tcp"}
         if not layout.has_several_nodes:
@@ -109,19 +110,32 @@ class OpenMpi(Family):
         ucx = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         ofi = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp,tcp;ofi_rxm"}
         parameters, claims = {
-            "shm": ({"pml": "ob1", "btl": f"self,{shared}"}, [own, OFF_THE_NETWORK]),
-            "tcp": (tcp, [own, OVER_TCP]),
+            "shm": ({"pml": "ob1", "btl": f"self,{shared}"}, [_OWN_LAYER, OFF_THE_NETWORK]),
+            "tcp": (tcp, [_OWN_LAYER, OVER_TCP]),
             "ucx": (ucx, [through("UCX", "ucx")]),
             "ofi": (ofi, [through("libfabric", "ofi")]),
         }[transport]
         variables = {_PARAMETER + name: value for name, value in parameters.items()}
         return Contribution(variables, claims=tuple(claims))
 
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if transport == "openib":
+            # Over Ethernet it connects through rdmacm only, which needs a queue for each peer.
+            parameters = {"pml": "ob1", "btl": "self,vader,openib", "btl_openib_allow_ib": "1"}
+            parameters["btl_openib_cpc_include"] = "rdmacm"
+            parameters["btl_openib_receive_queues"] = "P,65536,64,48,32"
+            variables = {_PARAMETER + name: value for name, value in parameters.items()}
+            return Contribution(variables, claims=(_OWN_LAYER,))
+        own = verbs_variables(transport, layout)
+        if transport == "ofi":
+            own[_PARAMETER + "mtl_ofi_provider_include"] = "verbs,verbs;ofi_rxm"
+        return fold([self.select_transport(build, transport, layout), Contribution(own)])
+
     def inventory_command(self, prefix: str) -> list[str]:
         return [f"{prefix}/bin/ompi_info", "--all", "--internal", "--parsable"]
 
     def has_transport(self, transport: str, inventory: str) -> bool:
-        return {"ucx": "mca:pml:ucx:", "ofi": "mca:mtl:ofi:"}.get(transport, "") in inventory
+        return _COMPONENTS.get(transport, "") in inventory
 
     def knows(self, parameter: str, inventory: str) -> bool | None:
         if not parameter.startswith(_PARAMETER):

@@ -2,9 +2,16 @@
 
 from matrix.errors import UnavailableError
 from matrix.model.build import Build
+from matrix.model.layout import Layout
 from matrix.protocol.job import Claim
 
-TRANSPORTS = {"shm": "shared memory", "tcp": "TCP", "ucx": "UCX", "ofi": "libfabric"}
+TRANSPORTS = {
+    "shm": "shared memory",
+    "tcp": "TCP",
+    "ucx": "UCX",
+    "ofi": "libfabric",
+    "openib": "openib",
+}
 
 OVER_TCP = Claim(says="messages arrive over TCP", fact="over_tcp", match=["yes"])
 OFF_THE_NETWORK = Claim(says="messages stay off the network", fact="over_tcp", match=["no"])
@@ -18,6 +25,19 @@ RANKS_TOGETHER = Claim(
 
 def through(title: str, layer: str) -> Claim:
     return Claim(says=f"messages go through {title}", fact="layer", match=[f"^{layer}$"])
+
+
+def verbs_variables(transport: str, layout: Layout) -> dict[str, str]:
+    """Return the variables that put UCX or libfabric on the layout's device, in any family."""
+    if transport == "ucx":
+        return {
+            "UCX_TLS": "rc,sm,self",
+            "UCX_NET_DEVICES": f"{layout.verbs_device}:1",
+            # Soft-RoCE does not fill in the address that UCX checks, and UCX would wait for ever.
+            "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+        }
+    # By default it sizes its queues for 1,024 peers, which is more than the device allows.
+    return {"FI_PROVIDER": "verbs", "FI_UNIVERSE_SIZE": "16"}
 
 
 def lacking(build: Build, transport: str) -> UnavailableError:

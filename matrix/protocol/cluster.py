@@ -1,6 +1,6 @@
 """The cluster: the nodes that one runner serves for as long as it lives."""
 
-from typing import Literal, TypedDict, get_args
+from typing import Literal, NotRequired, TypedDict, get_args
 
 # What runs a guest's kernel: User-Mode Linux, or qemu-system with no KVM.
 BackendName = Literal["uml", "qemu"]
@@ -13,10 +13,30 @@ class PlainSetup(TypedDict):
     kind: Literal["plain"]
 
 
+class Impairment(TypedDict):
+    """An impairment is what a cable does to the frames that it carries, in each direction."""
+
+    delay: float  # seconds
+    # These three are shares of all frames.
+    lost: float
+    duplicated: float
+    late: float  # so that others overtake them
+
+
+class Network(TypedDict):
+    """A network is what the two guests that run ranks have besides a plain cable."""
+
+    impairment: NotRequired[Impairment]
+    prepare: NotRequired[list[str]]  # a script for each of them
+    # An interface that is down while a probe runs, since it keeps correct programs from running.
+    decoy: NotRequired[str]
+
+
 class GuestSetup(TypedDict):
     """Guest nodes have kernels of their own, and share a network file system.
 
-    The commands are scripts of `containers/tools/guests`. In them, {server} is an address.
+    The commands are scripts of `containers/tools/guests`. In them, {server} is an address,
+    and {card} is the network card that leads to the other node.
     """
 
     kind: Literal["guests"]
@@ -26,6 +46,7 @@ class GuestSetup(TypedDict):
     export: str  # the server's folder that the clients mount
     serve: list[str]
     mount: list[str]
+    network: Network
 
 
 class CheckpointSetup(TypedDict):

@@ -87,6 +87,8 @@ class Probe(TypedDict):
     key: str
     workload: Workload
     claims: list[Claim]
+    # A command, if any, that needs no MPI. It runs as root on each node, and prints further facts.
+    survey: list[str]
 
 
 class Launcher(TypedDict):

@@ -1,19 +1,20 @@
 """Checks a cell against what its installed build says that it has."""
 
-from collections.abc import Callable
-
-from matrix.catalog.settings import all_settings
+from matrix.catalog.settings import all_settings, settings_in_force
+from matrix.environments import ENVIRONMENTS
 from matrix.model.cell import Cell
 from matrix.mpi import FAMILIES
+from matrix.settings.setting import Inventory
 
 
-def check_settings(cell: Cell, inventory: Callable[[], str]) -> None:
+def check_settings(cell: Cell, inventory: Inventory) -> None:
     settings = all_settings()
-    for key, value in cell.settings.items():
+    for key, value in settings_in_force(cell).items():
         settings[key].check_installed(value, cell, inventory)
+    ENVIRONMENTS[cell.environment].check_installed(cell, inventory)
 
 
-def warnings_for(cell: Cell, inventory: Callable[[], str]) -> list[str]:
+def warnings_for(cell: Cell, inventory: Inventory) -> list[str]:
     """Name the tuning variables that the build ignores, since the cell then tests nothing."""
     prefixes = tuple(prefix for each in FAMILIES.values() for prefix in each.parameter_prefixes)
     warnings = []

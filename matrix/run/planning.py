@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
-from matrix.catalog.settings import all_settings
+from matrix.catalog.settings import all_settings, settings_in_force
 from matrix.engines.tools import tools_digest
 from matrix.environments import ENVIRONMENTS
 from matrix.model.build import OwnInstall
@@ -84,16 +84,16 @@ def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installa
 
 
 def _sum_of_contributions(context: CellContext) -> Contribution:
-    cell, settings = context.cell, all_settings()
+    cell, values = context.cell, settings_in_force(context.cell)
     contributions = [
         _EVERY_CELL,
         FAMILIES[cell.build.family].contribute(context),
         ENVIRONMENTS[cell.environment].contribute(context),
         contribution_of_comparing(context),
     ]
-    for key, setting in settings.items():
-        if key in cell.settings:
-            contributions.append(setting.contribute(cell.settings[key], context))
+    for key, setting in all_settings().items():
+        if key in values:
+            contributions.append(setting.contribute(values[key], context))
     return fold(contributions)
 
 

@@ -1,6 +1,7 @@
 """The probes of a cell: one in C for the set-up, and one for the cell's own language."""
 
 import re
+from collections.abc import Sequence
 
 from matrix.model.build import FromSource
 from matrix.model.contribution import CellContext, ProbeStep
@@ -22,13 +23,16 @@ def probes_for(builder: WorkloadBuilder, surroundings: str) -> list[Probe]:
     pattern = builder.family.library_pattern(cell.build)
     library = Claim(says=f"the library is {cell.build.id}", fact="library", match=[pattern])
 
-    def probe(sources: Sources, claims: list[Claim], cue: str | None = None) -> Probe:
+    def probe(
+        sources: Sources, claims: list[Claim], cue: str | None = None, survey: Sequence[str] = ()
+    ) -> Probe:
         timeout = _PROBE_SECONDS * total.node_slowdown
         workload = Workload(groups=builder.groups(sources), data=[], timeout=timeout, cue=cue)
-        return Probe(key=digest(surroundings, workload, claims), workload=workload, claims=claims)
+        key = digest(surroundings, workload, claims, survey)
+        return Probe(key=key, workload=workload, claims=claims, survey=list(survey))
 
     claims = [size, library, *_library_place(builder), *total.claims]
-    probes = [probe(_c_probe(builder), claims, total.probe_cue)]
+    probes = [probe(_c_probe(builder), claims, total.probe_cue, total.survey)]
     if _uses_python(builder.context):
         claims = [size, library, *_library_place(builder)]
         probes.append(probe(_language_probe(builder, Language.PYTHON), claims))
@@ -63,12 +67,14 @@ def _language_probe(builder: WorkloadBuilder, language: Language) -> Sources:
     cell = builder.context.cell
     name = _PROBES[language]
     has_module = language is Language.FORTRAN and "mpi" in cell.build.fortran
+    # Left to itself, an MPI may pick a way through Soft-RoCE on which it cannot start.
+    needs_them = builder.total.checker or builder.context.layout.verbs_device
     return Sources(
         language,
         {name: our_file(f"probes/{name}")},
         name,
         cflags=("-DUSE_MODULE",) if has_module else (),
-        variables=_variables(builder, builder.total.variables if builder.total.checker else {}),
+        variables=_variables(builder, builder.total.variables if needs_them else {}),
     )
 
 

@@ -4,6 +4,7 @@ import logging
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from matrix.engines.engine import Engine, Session
 from matrix.engines.tools import tools_digest
@@ -149,8 +150,8 @@ class Worker:
         cell = plan.cell
         _log.info("%s: compile: %s", cell.id, compile_line(plan.job))
         _log.info("%s: launch: %s", cell.id, launch_line(plan.job))
-        inventory.check_settings(cell, lambda: self._inventory(plan))
-        warnings = inventory.warnings_for(cell, lambda: self._inventory(plan))
+        inventory.check_settings(cell, partial(self._inventory, plan))
+        warnings = inventory.warnings_for(cell, partial(self._inventory, plan))
         if plan.context.host != self._context.engine.host:
             refusal = self._context.refusals[cell.environment]
             warnings = [*warnings, f"the cell ran in a slower way, because {refusal}"]
@@ -199,9 +200,10 @@ class Worker:
             self.close_session()
         return with_remedy(reply.report, plan.cell), reply.learned.failed_probe
 
-    def _inventory(self, plan: Plan) -> str:
+    def _inventory(self, plan: Plan, command: list[str] | None = None) -> str:
         cache, job = self._context.cache_for(plan), plan.job
-        command = FAMILIES[plan.cell.build.family].inventory_command(plan.installation.prefix)
+        if command is None:
+            command = FAMILIES[plan.cell.build.family].inventory_command(plan.installation.prefix)
         request = InventoryRequest(
             kind="inventory", command=command, environment=job["environment"], path=job["path"]
         )

@@ -1,10 +1,18 @@
 """What every key of `--set` can do."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from matrix.errors import known_name
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution
+
+
+class Inventory(Protocol):
+    """An inventory tells what an installed build has."""
+
+    def __call__(self, command: list[str] | None = None) -> str:
+        """Return the output of the command, or of the family's own. A failure gives nothing."""
 
 
 class Setting:
@@ -26,5 +34,5 @@ class Setting:
         """Raise UnavailableError if the value is known not to exist for this cell."""
         return Contribution()
 
-    def check_installed(self, value: str, cell: Cell, inventory: Callable[[], str]) -> None:
+    def check_installed(self, value: str, cell: Cell, inventory: Inventory) -> None:
         """Raise UnavailableError if the installed build turns out to lack the value."""

@@ -1,39 +1,47 @@
 """`--set transport`: the way that messages take between ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from matrix.errors import BrokenError, UnavailableError
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution, ProbeStep, fold
 from matrix.mpi import FAMILIES
 from matrix.mpi.transport import TRANSPORTS, lacking
-from matrix.settings.setting import Setting
+from matrix.settings.setting import Inventory, Setting
 
-_KEY = "transport"
+TRANSPORT = "transport"
 
 
 def describe_transport(settings: Mapping[str, str]) -> str:
-    return TRANSPORTS.get(settings.get(_KEY, ""), "the MPI's own choice")
+    return TRANSPORTS.get(settings.get(TRANSPORT, ""), "the MPI's own choice")
 
 
 class TransportSetting(Setting):
     """This setting asks the cell's family to select a transport, and proves that it is used."""
 
     def __init__(self) -> None:
-        super().__init__(_KEY, TRANSPORTS)
+        super().__init__(TRANSPORT, TRANSPORTS)
 
     def contribute(self, value: str, context: CellContext) -> Contribution:
         build, layout = context.cell.build, context.layout
         if layout.ranks < 2:
             raise UnavailableError("a transport needs at least 2 ranks")
+        if layout.verbs_device and value in ("shm", "tcp"):
+            raise UnavailableError(f"messages go over verbs here, not over {TRANSPORTS[value]}")
+        if value == "openib" and not layout.verbs_device:
+            raise UnavailableError("openib needs the verbs device of the environment roce")
         if value == "shm" and layout.has_several_nodes:
             raise UnavailableError("shared memory does not reach a second node")
         if layout.foreign:
-            raise UnavailableError("under qemu, the transport in use cannot be proved")
-        selection = FAMILIES[build.family].select_transport(build, value, layout)
+            raise UnavailableError("on another architecture, the transport in use cannot be proved")
+        family = FAMILIES[build.family]
+        if layout.verbs_device:
+            selection = family.select_verbs(build, value, layout)
+        else:
+            selection = family.select_transport(build, value, layout)
         return fold([selection, Contribution(probe_steps=(ProbeStep.shipped("transport"),))])
 
-    def check_installed(self, value: str, cell: Cell, inventory: Callable[[], str]) -> None:
+    def check_installed(self, value: str, cell: Cell, inventory: Inventory) -> None:
         family = FAMILIES[cell.build.family]
         if family.has_transport(value, inventory=""):  # every build of the family has it
             return

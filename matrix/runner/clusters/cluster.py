@@ -1,5 +1,6 @@
 """The nodes and folders that one runner serves."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -62,6 +63,13 @@ class Cluster:
 
     def check(self) -> None:
         """Raise SetupError if the environment itself has failed."""
+
+    def before_a_run(self) -> None:
+        """Make the run's conditions the same, whatever ran before it."""
+
+    def ready_for_a_probe(self) -> contextlib.AbstractContextManager[None]:
+        """Lift, for a while, a fault that is meant for the reproducer alone."""
+        return contextlib.nullcontext()
 
     def intervention(self, running: "Running") -> Intervention | None:
         return None

@@ -1,16 +1,19 @@
 """Nodes that are guests inside this container, with a network file system between them."""
 
+import contextlib
 import itertools
 import os
 import random
 import shlex
 import socket
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matrix.protocol.cluster import BackendName, ClusterSpec, GuestSetup
 from matrix.protocol.diagnosis import Limit
+from matrix.runner.clusters.cable import ImpairedCable, plain_cable
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.backend import Backend, Machine
@@ -23,10 +26,10 @@ from matrix.runner.tools import TOOLS_HERE
 STORAGE = Path("/storage")
 SERVER = "server"
 SERVER_MEMORY = 256 * 2**20
+_NODES = ("node0", "node1")
 _DISK_BYTES = 32 * 2**30  # sparse
 # No packet leaves the container: a cable between two guests is a socket pair.
 _ADDRESSES = {"node0": "192.168.77.1", "node1": "192.168.77.2", SERVER: "192.168.77.3"}
-_CABLE_BUFFER = 4 * 2**20
 _WRITES = f"echo > {STORAGE}/alive"
 _MOUNT_SECONDS = 60
 _BACKENDS: dict[BackendName, Backend] = {"uml": UserModeLinux(), "qemu": Qemu(os.uname().machine)}
@@ -46,12 +49,26 @@ class GuestCluster(Cluster):
         self._folder = root / self.kept
         self._guests: dict[str, Guest] = {}
         self._booted = False
+        impairment = setup["network"].get("impairment")
+        self._impaired = ImpairedCable(impairment) if impairment else None
 
     def boot(self) -> None:
         if not self._booted:
             self._bring_up()
         for guest in self._guests.values():
             guest.set_clock()
+
+    def before_a_run(self) -> None:
+        if self._impaired:
+            self._impaired.reseed()
+
+    @contextlib.contextmanager
+    def ready_for_a_probe(self) -> Iterator[None]:
+        self._set_decoy("down")
+        try:
+            yield
+        finally:
+            self._set_decoy("up")
 
     def new_working_folder(self) -> Path:
         return STORAGE / self.new_folder("cell").name
@@ -70,7 +87,7 @@ class GuestCluster(Cluster):
         return super().limit_reached() if thorough else None
 
     def check(self) -> None:
-        for name in ("node0", "node1"):
+        for name in _NODES:
             try:
                 self._guests[name].administer(self._as_user(_WRITES))
             except SetupError as error:
@@ -85,7 +102,7 @@ class GuestCluster(Cluster):
 
     def _bring_up(self) -> None:
         server = self._setup["server"]
-        names = list(dict.fromkeys(["node0", "node1", server]))
+        names = list(dict.fromkeys([*_NODES, server]))
         self._start(names, self._new_disk())
         self.here.spare_running()
         for guest in self._guests.values():
@@ -95,7 +112,7 @@ class GuestCluster(Cluster):
             list(pool.map(self._mount, [name for name in names if name != server]))
         for guest in self._guests.values():
             guest.spare_running()
-        self.nodes = [self._guests["node0"], self._guests["node1"]]
+        self.nodes = [self._guests[name] for name in _NODES]
         self._peers = ["node1"]
         self._booted = True
 
@@ -116,9 +133,8 @@ class GuestCluster(Cluster):
     def _start(self, names: list[str], disk: Path) -> None:
         cables: dict[str, list[socket.socket]] = {name: [] for name in names}
         for pair in itertools.combinations(names, 2):
-            ends = socket.socketpair(type=socket.SOCK_DGRAM)
+            ends = self._impaired.ends if self._impaired and pair == _NODES else plain_cable()
             for name, end in zip(pair, ends, strict=True):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CABLE_BUFFER)
                 cables[name].append(end)
         cores = sorted(os.sched_getaffinity(0))
         random.shuffle(cores)  # other containers' guests choose too
@@ -143,6 +159,8 @@ class GuestCluster(Cluster):
         ]
         guest = self._guests[name]
         guest.administer(f"{_print(hosts)} > /etc/hosts; {_print(commands)} | ip -batch -")
+        if name in _NODES and "prepare" in self._setup["network"]:
+            guest.administer(self._script(self._setup["network"]["prepare"]))
         if name == self._setup["server"]:
             guest.administer(f"mount -t ext4 -o noinit_itable {self._backend.disk} {STORAGE}")
             guest.administer(self._script(self._setup["serve"]))
@@ -151,8 +169,13 @@ class GuestCluster(Cluster):
         self._guests[name].administer(self._script(self._setup["mount"]))
 
     def _script(self, words: list[str]) -> str:
-        address = _ADDRESSES[self._setup["server"]]
-        return f"{TOOLS_HERE}/guests/" + shlex.join(word.format(server=address) for word in words)
+        known = {"server": _ADDRESSES[self._setup["server"]], "card": self._backend.card(0)}
+        return f"{TOOLS_HERE}/guests/" + shlex.join(word.format(**known) for word in words)
+
+    def _set_decoy(self, state: str) -> None:
+        if decoy := self._setup["network"].get("decoy"):
+            for name in _NODES:
+                self._guests[name].administer(f"ip link set {decoy} {state}")
 
     def _as_user(self, script: str) -> str:
         """Add a time limit too, since a mount whose server has gone waits for ever."""

@@ -1,17 +1,26 @@
 """Checks what a probe's ranks report against what the cell's name claims."""
 
 import re
+import shlex
 
 from matrix.protocol.job import Claim, Facts
+from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import UnsupportedError
 from matrix.runner.launch.launch import Launch
+from matrix.runner.tools import with_tools
 
 
 def facts_of(launch: Launch) -> Facts:
-    return [
-        dict(re.findall(r"^fact (\w+)=(.*?)\s*$", rank.output.text, re.MULTILINE))
-        for rank in launch.ranks.values()
-    ]
+    return [_facts_in(rank.output.text) for rank in launch.ranks.values()]
+
+
+def survey(command: list[str], cluster: Cluster) -> list[dict[str, str]]:
+    """Return the facts that the command finds on each node. With no command there are none."""
+    if not command:
+        return []
+    cluster.before_a_run()
+    script = shlex.join(map(with_tools, command))
+    return [_facts_in(node.run_as_root(script)[1]) for node in cluster.nodes]
 
 
 def first_refuted(claims: list[Claim], facts: Facts) -> str:
@@ -22,6 +31,10 @@ def first_refuted(claims: list[Claim], facts: Facts) -> str:
         if found := _refutation(claim, facts):
             return f"could not prove that {claim['says']}: {found}"
     return ""
+
+
+def _facts_in(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^fact (\w+)=(.*?)\s*$", text, re.MULTILINE))
 
 
 def _refutation(claim: Claim, facts: Facts) -> str:

@@ -64,6 +64,7 @@ class JobRun:
             return Report(
                 Diagnosis(Cause.COMPILE_ERROR, str(error), missing=error.missing), error.log
             )
+        self._cluster.before_a_run()
         if "script" in job:
             return self._run_script()
         report = self._launch()
@@ -102,9 +103,14 @@ class JobRun:
     def _prove(self, probe: Probe) -> Report | None:
         """Return the cell's report if the proof fails."""
         self._build_ours([*programs_in(probe["workload"]), *preloads_in(probe["workload"])])
-        ended = launch(self._job, probe["workload"], self._folders, self._cluster)
+        surveyed = proof.survey(probe["survey"], self._cluster)
+        with self._cluster.ready_for_a_probe():
+            ended = launch(self._job, probe["workload"], self._folders, self._cluster)
         diagnosis = judge(ended, self._job["patterns"], NO_CHECKS)
         facts = proof.facts_of(ended)
+        if surveyed:
+            for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):
+                of_rank |= surveyed[node]
         if diagnosis.verdict is Verdict.PASS:
             failure = proof.first_refuted(probe["claims"], facts)
         else:
