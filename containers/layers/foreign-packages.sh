@@ -1,10 +1,10 @@
 # foreign-packages.sh ROOT DEBIAN_ARCHITECTURE TRIPLE GCC_VERSION PACKAGE...
 # Unpacks another architecture's packages into ROOT. Installed by multiarch they would conflict
-# with ours, so only the folders that are named after the triple are linked to their true places.
-root=$1 architecture=$2 triple=$3 gcc=$4
+# with ours, so only the folders that are named after the architecture are linked to their true places.
+root=$1 architecture=$2 multiarch=$("$3-gcc" -print-multiarch) gcc=$4
 shift 4
 state=$(mktemp -d)
-mkdir -p "$state/lists/partial" "$state/archives/partial" "$root/usr/lib" "$root/usr/include/$triple"
+mkdir -p "$state/lists/partial" "$state/archives/partial" "$root/usr/lib" "$root/usr/include/$multiarch"
 [ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
 # Compilers and tools are the native ones' job; saying that they are there keeps them out.
 touch "$root/status"
@@ -26,7 +26,7 @@ for package in "$state"/archives/*.deb; do
 done
 rm -r "$state" "$root/status"
 
-for folder in "/usr/lib/$triple" "/usr/include/$triple"; do
+for folder in "/usr/lib/$multiarch" "/usr/include/$multiarch"; do
     if [ ! -L "$folder" ]; then
         # The cross linker keeps its scripts there.
         [ ! -d "$folder" ] || cp -a "$folder/." "$root$folder"
@@ -34,4 +34,17 @@ for folder in "/usr/lib/$triple" "/usr/include/$triple"; do
         ln -s "$root$folder" "$folder"
     fi
 done
-cp -a "$root"/usr/lib/ld*.so.* /usr/lib/
+for folder in lib lib64; do
+    for loader in "$root/$folder"/ld*.so.*; do
+        [ -e "$loader" ] || continue
+        [ -e "/$folder" ] || { mkdir -p "/usr/$folder" && ln -s "usr/$folder" /; }
+        ln -sf "$loader" "/$folder/"
+    done
+done
+
+# Installing a package makes links that unpacking it does not. The native ones are the pattern.
+native=$(gcc -print-multiarch)
+find "/usr/lib/$native" -maxdepth 1 -lname '/etc/alternatives/*' | while read -r link; do
+    target=$(readlink "$(readlink "$link")" | sed "s|$native|$multiarch|")
+    [ ! -e "$target" ] || ln -sfn "$target" "/usr/lib/$multiarch/${link##*/}"
+done

@@ -1,7 +1,7 @@
 /* Preloaded into a script's native programs where its compilers make code for another machine.
- * It does what binfmt_misc would do, with no privilege: such code is started under qemu.
+ * It does what binfmt_misc would do, with no privilege: such code is given to a starter.
  *
- * MPI_MATRIX_EMULATOR is a command that takes the program and its arguments.
+ * MPI_MATRIX_STARTER is a command, such as qemu, that takes a program and its arguments.
  */
 #include "next.h"
 
@@ -13,7 +13,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-static char *emulator;
+static char *starter;
 static ElfW(Half) own_machine;
 static int (*real_execve)(const char *, char *const[], char *const[]);
 static int (*real_execvpe)(const char *, char *const[], char *const[]);
@@ -21,8 +21,8 @@ static int (*real_execvpe)(const char *, char *const[], char *const[]);
 /* Looked up early, since little may be called between vfork and exec. */
 __attribute__((constructor)) static void begin(void)
 {
-    const char *command = getenv("MPI_MATRIX_EMULATOR");
-    emulator = command ? strdup(command) : NULL;
+    const char *command = getenv("MPI_MATRIX_STARTER");
+    starter = command ? strdup(command) : NULL;
     own_machine = ((ElfW(Ehdr) *)module_of(begin))->e_machine;
     real_execve = next_symbol("execve");
     real_execvpe = next_symbol("execvpe");
@@ -31,7 +31,7 @@ __attribute__((constructor)) static void begin(void)
 static int is_foreign(const char *path)
 {
     ElfW(Ehdr) header;
-    if (!emulator || !strchr(path, '/') || access(path, X_OK))
+    if (!starter || !strchr(path, '/') || access(path, X_OK))
         return 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     int whole = read(fd, &header, sizeof header) == sizeof header;
@@ -48,9 +48,9 @@ static int count_of(char *const words[])
 }
 
 /* `room` holds two words more than `words`. */
-static char **under_qemu(const char *path, char *const words[], char **room)
+static char **with_starter(const char *path, char *const words[], char **room)
 {
-    room[0] = emulator;
+    room[0] = starter;
     room[1] = (char *)path;
     memcpy(room + 2, words + 1, count_of(words) * sizeof *words);
     return room;
@@ -60,7 +60,7 @@ int execve(const char *path, char *const words[], char *const variables[])
 {
     char *room[count_of(words) + 2];
     if (is_foreign(path))
-        return real_execve(emulator, under_qemu(path, words, room), variables);
+        return real_execve(starter, with_starter(path, words, room), variables);
     return real_execve(path, words, variables);
 }
 
@@ -80,6 +80,6 @@ int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t
     char *room[count_of(words) + 2];
     __typeof__(posix_spawn) *real = next_symbol("posix_spawn");
     if (is_foreign(path))
-        return real(child, emulator, actions, attributes, under_qemu(path, words, room), variables);
+        return real(child, starter, actions, attributes, with_starter(path, words, room), variables);
     return real(child, path, actions, attributes, words, variables);
 }

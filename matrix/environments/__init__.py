@@ -1,7 +1,7 @@
 """What surrounds the ranks, and its proof: one file each."""
 
+from matrix.environments.architectures import ARCHITECTURES
 from matrix.environments.checkpoint import Checkpointed
-from matrix.environments.emulated import EMULATED
 from matrix.environments.environment import Environment
 from matrix.environments.glusterfs import GlusterFs
 from matrix.environments.lan import Lan
@@ -18,7 +18,7 @@ _ALL = (
     Roce(),
     *NFS,
     GlusterFs(),
-    *EMULATED,
+    *ARCHITECTURES,
     Checkpointed(),
     OwnSite(),
 )

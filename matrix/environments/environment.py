@@ -22,6 +22,7 @@ class Environment(ABC):
     name: str
     summary: str
     nodes: tuple[str, ...] = (HEAD,)
+    fabric = "no fabric"  # for a bug report
     needs: Ability | None = Ability.CONTAINER_SPEC
     default_builds: tuple[str, ...] = DEFAULT_FAMILIES
     settings: tuple[Setting, ...] = ()  # the keys of `--set` that mean something here alone

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from matrix.environments.on_guests import OnGuests
+from matrix.environments.on_guests import CARD, OnGuests
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution, fold
 from matrix.protocol.cluster import Impairment, Network
@@ -71,7 +71,7 @@ class Lan(OnGuests):
     settings = (*OnGuests.settings, _NETWORK)
 
     def network(self, cell: Cell) -> Network:
-        return _condition(cell).network
+        return _condition(cell).network | {"card": CARD}
 
     def contribute(self, context: CellContext) -> Contribution:
         condition = _condition(context.cell)

@@ -11,6 +11,7 @@ from matrix.protocol.container import ContainerSpec
 from matrix.protocol.job import Claim
 from matrix.settings.setting import Setting
 
+CARD = "eth0"  # where users' variables may have to name the network, it has this name
 _GUEST_TOOLS = ImagePart(
     "guests",
     ("nfs-kernel-server", "rpcbind", "iproute2", "iputils-ping", "kmod", "e2fsprogs", "mount"),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from matrix.environments.guests import BackendNeeds, qemu_for
-from matrix.environments.on_guests import OnGuests
+from matrix.environments.on_guests import CARD, OnGuests
 from matrix.errors import BrokenError, UnavailableError
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution, ProbeStep, fold
@@ -30,6 +30,7 @@ class Roce(OnGuests):
 
     name = "roce"
     summary = "two kernels under qemu, whose messages go over verbs on Soft-RoCE"
+    fabric = "Soft-RoCE (rdma_rxe), with no RDMA hardware"
     image_parts = (ImagePart("verbs", ("ibverbs-providers", "librdmacm1")),)
     settings = ()
     setup_cost = 90
@@ -42,7 +43,7 @@ class Roce(OnGuests):
         return qemu_for(context.cell, context.host)
 
     def network(self, cell: Cell) -> Network:
-        return Network(prepare=["soft-roce", _DEVICE, "{card}"])
+        return Network(card=CARD, prepare=["soft-roce", _DEVICE, CARD])
 
     def fallback(self, cell: Cell, host: Host) -> Host | None:
         return None

@@ -27,7 +27,7 @@ class ImageRequest:
     language: Language = Language.C
     libraries: Libraries = field(default_factory=Libraries)  # as the reproducer wrote them
     parts: tuple[ImagePart, ...] = ()
-    foreign: Architecture | None = None  # that of the emulated ranks, if there are any
+    foreign: Architecture | None = None  # that of the ranks, if it is not the host's own
     pip: tuple[str, ...] = ()  # requirements, for Python ranks and for scripts
     conda: tuple[str, ...] = ()  # specifications, in which {mpi} is the build's family
     apt: tuple[str, ...] = ()  # names, likewise

@@ -1,8 +1,9 @@
 """Where a cell's ranks are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrix.model.architecture import Architecture
+from matrix.model.host import Host
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,13 @@ class Layout:
 
     @property
     def foreign(self) -> Architecture | None:
-        """The architecture of the emulated ranks, if there are any."""
+        """The architecture of the ranks that are not of the host's own, if there are any."""
         return next(filter(None, self.architectures), None)
 
     @property
     def is_mixed(self) -> bool:
         return len(set(self.architectures)) > 1
+
+    def on(self, host: Host) -> "Layout":
+        architectures = tuple(each.on(host) if each else None for each in self.architectures)
+        return replace(self, architectures=architectures)

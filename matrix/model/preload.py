@@ -21,7 +21,7 @@ class Preload:
 
 
 OBSERVER = "observe.c"
-FOREIGN_PROGRAMS = Preload("foreign.c", "starts programs of the emulated architecture under qemu")
+FOREIGN_PROGRAMS = Preload("foreign.c", "starts the programs of the other architecture")
 YIELD = Preload("yield.c", "makes a rank that polls in vain give up its core")
 
 

@@ -26,6 +26,7 @@ class Impairment(TypedDict):
 class Network(TypedDict):
     """A network is what the two guests that run ranks have besides a plain cable."""
 
+    card: NotRequired[str]  # a name for the card between them, in place of the back end's own
     impairment: NotRequired[Impairment]
     prepare: NotRequired[list[str]]  # a script for each of them
     # An interface that is down while a probe runs, since it keeps correct programs from running.
@@ -35,8 +36,7 @@ class Network(TypedDict):
 class GuestSetup(TypedDict):
     """Guest nodes have kernels of their own, and share a network file system.
 
-    The commands are scripts of `containers/tools/guests`. In them, {server} is an address,
-    and {card} is the network card that leads to the other node.
+    The commands are scripts of `containers/tools/guests`. In them, {server} is an address.
     """
 
     kind: Literal["guests"]

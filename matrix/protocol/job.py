@@ -35,7 +35,7 @@ class RankGroup(TypedDict):
     variables: dict[str, str]
     on_crash: OnCrash
     preloads: list[Program]  # each builds a shared library that is loaded into these ranks
-    emulator: str  # the word of `start` that runs a program of another architecture, if any
+    starter: str  # the word of `start` that runs a program of another architecture, if any
 
 
 class Workload(TypedDict):

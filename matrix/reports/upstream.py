@@ -9,6 +9,7 @@ from matrix.analysis.cases import case_of, is_script
 from matrix.analysis.checks import CheckSummary
 from matrix.analysis.releases import histories
 from matrix.analysis.timeouts import only_ran_out_of_time
+from matrix.catalog.settings import settings_in_force
 from matrix.distribution import DEFAULT_DISTRIBUTION
 from matrix.environments import ENVIRONMENTS
 from matrix.model.build import Conda, Debian, FromSource
@@ -104,7 +105,8 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         environment=ENVIRONMENTS[result.env].summary,
         hosts=ENVIRONMENTS[result.env].nodes,
         ranks=plural(result.ranks, "rank"),
-        transport=describe_transport(result.settings),
+        transport=describe_transport(settings_in_force(cell)),
+        fabric=ENVIRONMENTS[result.env].fabric,
         releases=[line for history in known for line in describe(history, code)],
         grid=markdown.grid(relatives, room["grid"]),
         output=fenced(evidence.output(result, room["output"])),

@@ -62,7 +62,7 @@ def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installa
     check_available(cell, host)
     environment = ENVIRONMENTS[cell.environment]
     memory = min(int(cell.memory * GIB), host.usable_memory // len(environment.nodes))
-    context = CellContext(cell, environment.layout(cell), host, memory)
+    context = CellContext(cell, environment.layout(cell).on(host), host, memory)
     total = _sum_of_contributions(context)
     check_timings_mean_something(context, total)
     request = ImageRequest(

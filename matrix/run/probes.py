@@ -67,8 +67,9 @@ def _language_probe(builder: WorkloadBuilder, language: Language) -> Sources:
     cell = builder.context.cell
     name = _PROBES[language]
     has_module = language is Language.FORTRAN and "mpi" in cell.build.fortran
-    # Left to itself, an MPI may pick a way through Soft-RoCE on which it cannot start.
-    needs_them = builder.total.checker or builder.context.layout.verbs_device
+    # With Soft-RoCE or qemu, an MPI that is left to itself may pick a way on which it cannot start.
+    layout = builder.context.layout
+    needs_them = builder.total.checker or layout.verbs_device or layout.foreign
     return Sources(
         language,
         {name: our_file(f"probes/{name}")},

@@ -25,12 +25,12 @@ def workload_around_launches(builder: WorkloadBuilder) -> Workload:
     group = RankGroup(
         count=cell.ranks,
         program=builder.program(files, cell.stdin, ["true"]),
-        # A native program has `foreign.c`, and so can start one of the emulated architecture.
+        # A native program has `foreign.c`, and so can start one of the other architecture.
         start=[*total.rank_prefix, "env"] if foreign else list(total.rank_prefix),
         variables=total.variables | cell.variables,
         on_crash=builder.on_crash(foreign),
         preloads=[builder.preload(each, foreign) for each in total.preloads],
-        emulator=foreign.qemu if foreign else "",
+        starter=foreign.starter if foreign else "",
     )
     workload = Workload(groups=[group], data=[], timeout=builder.timeout, cue=None)
     if cell.stdin:
@@ -66,7 +66,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
 def _variables(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, str]:
     variables = builder.interpreter(foreign)[1]
     if foreign:
-        variables["MPI_MATRIX_EMULATOR"] = f"/usr/bin/{foreign.qemu}"
+        variables["MPI_MATRIX_STARTER"] = f"/usr/bin/{foreign.starter}"
     else:
         # With the build's libraries on their path, the script's other tools would load them too.
         del variables["LD_LIBRARY_PATH"]
@@ -93,5 +93,5 @@ def _commands(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[st
         commands |= {name: [compiler, *flags] for name in names}
     python = [builder.interpreter(foreign)[0]]
     if foreign:
-        python.insert(0, foreign.qemu)
+        python.insert(0, foreign.starter)
     return commands | {"python": python, "python3": python}

@@ -121,7 +121,7 @@ class WorkloadBuilder:
             command = self._compile_command(sources, architecture)
             program = self.program(sources.files, sources.main, command)
         if architecture:
-            start.insert(0, architecture.qemu)
+            start.insert(0, architecture.starter)
         variables |= self.family.variables_for(architecture, self.context.layout)
         return RankGroup(
             count=count,
@@ -130,13 +130,13 @@ class WorkloadBuilder:
             variables=variables | sources.variables,
             on_crash=self.on_crash(architecture),
             preloads=[self.preload(each, architecture) for each in self.total.preloads],
-            emulator=architecture.qemu if architecture else "",
+            starter=architecture.starter if architecture else "",
         )
 
     def on_crash(self, architecture: Architecture | None) -> OnCrash:
         if self.total.hides_stacks:
             return "nothing"
-        return "core" if architecture else "trace"
+        return "core" if architecture and architecture.emulated else "trace"
 
     def _plain_compiler(self, architecture: Architecture | None) -> str:
         if architecture:

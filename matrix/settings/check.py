@@ -20,8 +20,8 @@ class CheckSetting(Setting):
         super().__init__(CHECK, CHECKERS, "checker")
 
     def contribute(self, value: str, context: CellContext) -> Contribution:
-        if context.layout.foreign:
-            raise UnavailableError("no checker works on ranks that qemu emulates")
+        if foreign := context.layout.foreign:
+            raise UnavailableError(f"no checker works on {foreign.name} ranks on this host")
         if context.cell.environment == "checkpoint":
             raise UnavailableError("no checker can follow ranks through a checkpoint")
         return fold([CHECKERS[value](context), Contribution(checker=value)])

@@ -33,7 +33,7 @@ class TransportSetting(Setting):
         if value == "shm" and layout.has_several_nodes:
             raise UnavailableError("shared memory does not reach a second node")
         if layout.foreign:
-            raise UnavailableError("on another architecture, the transport in use cannot be proved")
+            raise UnavailableError(f"no transport can be proved for {layout.foreign.name} ranks")
         family = FAMILIES[build.family]
         if layout.verbs_device:
             selection = family.select_verbs(build, value, layout)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
+from matrix.environments.emulated import emulated_environments
 
 from matrix.catalog.settings import checked_settings
 from matrix.environments import ENVIRONMENTS
-from matrix.environments.emulated import emulated_environments
 from matrix.errors import UsageError
 from matrix.paths import CONTAINERS
 from matrix.protocol.container import ContainerSpec

@@ -1,4 +1,4 @@
-"""Describes the steps that add another architecture to an image, to be run under qemu."""
+"""Describes the steps that add another architecture to an image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,18 +15,19 @@ from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
 
 
-def check_packages_for_emulation(request: ImageRequest) -> None:
+def check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:
     """Raise UnavailableError unless the packages are tools of a script, which runs natively."""
+    lacking = f"not installed for {architecture.name} ranks"
     if request.libraries.conda or request.libraries.debian:
-        raise UnavailableError("a reproducer's libraries are not installed for emulated ranks")
+        raise UnavailableError(f"a reproducer's libraries are {lacking}")
     if request.pip and request.has_ranks_in(Language.PYTHON):
-        raise UnavailableError("packages from pip are not installed for emulated ranks")
+        raise UnavailableError(f"packages from pip are {lacking}")
     if request.conda:
-        raise UnavailableError("packages from conda-forge are not installed for emulated ranks")
+        raise UnavailableError(f"packages from conda-forge are {lacking}")
     for name in request.apt:
         is_for_ranks = name.startswith("python3-") or name.endswith("-dev")
         if is_for_ranks or request.language is not Language.SHELL:
-            raise UnavailableError(f"Debian's {name} is not installed for emulated ranks")
+            raise UnavailableError(f"Debian's {name} is {lacking}")
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,20 @@ class ForeignSteps:
     architecture: Architecture
     distribution: Distribution
 
-    def tools_layer(self) -> Layer:
-        """Return the layer of the emulator, the debugger and the cross-compilers."""
-        compilers = [f"{name}-{self.architecture.triple}" for name in ("gcc", "g++", "gfortran")]
-        packages = ("qemu-user", "gdb-multiarch", *compilers)
-        return part_layer(ImagePart(f"{self.architecture.name}-tools", packages))
+    def tools_layers(self) -> list[Layer]:
+        """Return the layers of the cross-compilers, and of what starts and debugs their code."""
+        architecture = self.architecture
+        compilers = tuple(f"{name}-{architecture.triple}" for name in ("gcc", "g++", "gfortran"))
+        tools = part_layer(ImagePart(f"{architecture.name}-tools", compilers))
+        if architecture.emulated:
+            return [part_layer(ImagePart("emulators", ("qemu-user", "gdb-multiarch"))), tools]
+        starter = script_step(
+            "foreign-starter.sh",
+            architecture.triple,
+            architecture.starter,
+            files=helper_files("start-32-bit.c"),
+        )
+        return [tools.followed_by(starter)]
 
     def packages(self, names: Sequence[str]) -> RunScript:
         return script_step(
@@ -58,7 +68,7 @@ class ForeignSteps:
             "foreign-wrappers.sh",
             self.architecture.root,
             self.architecture.triple,
-            self.architecture.qemu,
+            self.architecture.qemu if self.architecture.emulated else "",
             native_prefix,
             foreign_prefix,
             FAMILIES[build.family].show_flag,

@@ -27,7 +27,7 @@ from matrix.images.planning.conda_environment import (
     conda_environment,
     search_variables,
 )
-from matrix.images.planning.foreign import ForeignSteps, check_packages_for_emulation
+from matrix.images.planning.foreign import ForeignSteps, check_foreign_packages
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import DEBIAN_TOOLS, SOURCE_TOOLS
 from matrix.model.architecture import Architecture
@@ -60,7 +60,7 @@ class ImagePlanner:
 
     def design(self, request: ImageRequest) -> ImageDesign:
         if request.foreign:
-            check_packages_for_emulation(request)
+            check_foreign_packages(request, request.foreign)
         build = request.build
         apt = AptSteps.of(request)
         conda = conda_environment(request, self.resolver)
@@ -157,12 +157,12 @@ class ImagePlanner:
     def _with_foreign(
         self, native: list[Layer], request: ImageRequest, architecture: Architecture, prefix: str
     ) -> list[Layer]:
-        """Return the layers, with the same build added for an emulated architecture."""
+        """Return the layers, with the same build added for another architecture."""
         build = request.build
         origin = build.origin
         foreign = ForeignSteps(architecture, self.distribution)
         base, *middle, top = native
-        below = [base, foreign.tools_layer(), *middle]
+        below = [base, *foreign.tools_layers(), *middle]
         steps: list[Step]
         match origin:
             case Debian():

@@ -49,6 +49,7 @@ class GuestCluster(Cluster):
         self._folder = root / self.kept
         self._guests: dict[str, Guest] = {}
         self._booted = False
+        self._card = setup["network"].get("card") or self._backend.card(0)
         impairment = setup["network"].get("impairment")
         self._impaired = ImpairedCable(impairment) if impairment else None
 
@@ -147,11 +148,12 @@ class GuestCluster(Cluster):
                 end.close()
 
     def _prepare(self, name: str) -> None:
+        others = [other for other in self._guests if other != name]
+        cards = [self._card, *map(self._backend.card, range(1, len(others)))]
+        commands = ["link set lo up", f"link set {self._backend.card(0)} name {self._card}"]
         # Only the first card has an address, so an MPI finds one network: the one to its peer.
-        first = self._backend.card(0)
-        commands = ["link set lo up", f"address add {_ADDRESSES[name]}/24 dev {first}"]
-        for number, other in enumerate(other for other in self._guests if other != name):
-            card = self._backend.card(number)
+        commands.append(f"address add {_ADDRESSES[name]}/24 dev {self._card}")
+        for other, card in zip(others, cards, strict=True):
             commands += [f"link set {card} up", f"route add {_ADDRESSES[other]} dev {card}"]
         hosts = [
             "127.0.0.1 localhost",
@@ -169,8 +171,8 @@ class GuestCluster(Cluster):
         self._guests[name].administer(self._script(self._setup["mount"]))
 
     def _script(self, words: list[str]) -> str:
-        known = {"server": _ADDRESSES[self._setup["server"]], "card": self._backend.card(0)}
-        return f"{TOOLS_HERE}/guests/" + shlex.join(word.format(**known) for word in words)
+        address = _ADDRESSES[self._setup["server"]]
+        return f"{TOOLS_HERE}/guests/" + shlex.join(word.format(server=address) for word in words)
 
     def _set_decoy(self, state: str) -> None:
         if decoy := self._setup["network"].get("decoy"):

@@ -27,7 +27,7 @@ def examine(running: Running) -> Hang | None:
     everyone, ranks = list(running.events()), running.living()
     for rank in ranks:
         rank.node.end_tracer(rank.pid)
-    emulated = any(group["emulator"] for group in running.workload["groups"])
+    emulated = any(group["on_crash"] == "core" for group in running.workload["groups"])
     if emulated:
         # The launcher would end the other ranks as soon as the first has left its core.
         running.freeze()

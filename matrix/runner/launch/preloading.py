@@ -22,7 +22,7 @@ def with_preloads(
     own: Mapping[str, str],
     inherited: Mapping[str, str],
     native: Sequence[str],
-    emulated: Sequence[str] = (),
+    foreign: Sequence[str] = (),
 ) -> dict[str, str]:
     """Return a process's own variables, with our libraries after any of the user's."""
     variables = dict(own)
@@ -31,7 +31,7 @@ def with_preloads(
         before = variables.get(name, inherited.get(name))
         variables[name] = f"{before}:{value}" if before else value
 
-    for library in emulated:
+    for library in foreign:
         variables.setdefault("QEMU_SET_ENV", "LD_PRELOAD=")
         append("QEMU_SET_ENV", library)
     for library in native:

@@ -116,7 +116,7 @@ class Running:
 
     def sample(self, rank: Rank, thread: int = 0) -> Sample:
         """Read the stack of a stopped rank. That ends the rank if it is emulated."""
-        if self.group_of(rank.id)["emulator"]:
+        if self.group_of(rank.id)["on_crash"] == "core":
             self._dump_core(rank)
             return self.sample_core(rank) or stacks.parse("no stack: qemu wrote no core", [])
         return rank.node.stack(rank.pid, self.job["stack_tools"], self.sources, thread)

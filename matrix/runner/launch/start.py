@@ -46,7 +46,7 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
     for rank, group in enumerate(groups):
         describe(str(rank), group, group["start"])
     first = groups[0]
-    describe(SPAWNED, first, [first["emulator"]] if first["emulator"] else [])
+    describe(SPAWNED, first, [first["starter"]] if first["starter"] else [])
     command = [with_tools(word) for word in workload.get("launcher", launcher["command"])]
     command += [*watch, "rank", ",".join(launcher["rank_variables"])]
     records.write_command(kept, LAUNCHER, command, {}, OUTPUT_BYTES)
@@ -60,8 +60,8 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
 
 def _variables(group: RankGroup, folders: dict[str, Path]) -> dict[str, str]:
     libraries = libraries_of(group["preloads"], folders)
-    if group["emulator"]:
-        return with_preloads(group["variables"], os.environ, native=[], emulated=libraries)
+    if group["starter"]:
+        return with_preloads(group["variables"], os.environ, native=[], foreign=libraries)
     return with_preloads(group["variables"], os.environ, libraries)
 
 

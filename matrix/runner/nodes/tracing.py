@@ -13,7 +13,8 @@ from matrix.runner.nodes import processes
 
 _TRAPS = {"x86_64": b"\xcc", "aarch64": b"\x00\x00\x20\xd4"}
 _TGKILL = {"x86_64": 234, "aarch64": 131}
-_RESTART_SYSCALL = {"x86_64": "219", "aarch64": "128"}
+_RESTART_SYSCALL = {"x86_64": "219", "aarch64": "128", "i686": "0"}
+_ELF_32 = b"\x7fELF\x01"
 _TRACER = "watch-tracer"
 _WAIT_SECONDS = 5
 
@@ -30,6 +31,7 @@ class ThreadUsage(TypedDict):
 
 def thread_usage(pid: int) -> list[ThreadUsage]:
     found = []
+    restart = _RESTART_SYSCALL.get(_machine_of(pid))
     for thread in Path(f"/proc/{pid}/task").glob("*"):
         fields = _read(pid, f"task/{thread.name}/stat").rpartition(") ")[2].split()
         switches = re.findall(r"ctxt_switches:\s*(\d+)", _read(pid, f"task/{thread.name}/status"))
@@ -40,7 +42,7 @@ def thread_usage(pid: int) -> list[ThreadUsage]:
                 runnable=fields[0] == "R",
                 cpu_seconds=(int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
                 switches=sum(map(int, switches)),
-                timed=call == _RESTART_SYSCALL.get(os.uname().machine),
+                timed=call == restart,
             )
             found.append(usage)
     return found
@@ -103,6 +105,14 @@ def is_stopped(pid: int) -> bool:
 def birth(pid: int) -> str:
     """Return when the process started, which tells it from an earlier one of its number."""
     return "".join(_read(pid, "stat").rpartition(") ")[2].split()[19:20])
+
+
+def _machine_of(pid: int) -> str:
+    """A 32-bit process has its own numbers for system calls."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/exe", "rb") as program:
+        if program.read(len(_ELF_32)) == _ELF_32:
+            return "i686"
+    return os.uname().machine
 
 
 def _tracer_of(pid: int) -> int:

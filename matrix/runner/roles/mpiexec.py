@@ -113,7 +113,7 @@ def _describe_launch(
     prefix = context["rank_prefix"]
 
     def describe(name: str, section: Section, command: list[str]) -> None:
-        libraries = context["native_preloads"], context["emulated_preloads"]
+        libraries = context["native_preloads"], context["foreign_preloads"]
         variables = with_preloads(context["variables"], inherited | section.variables, *libraries)
         if context["checker"]:
             variables = with_check_folder(variables, context["checker"], kept, name)

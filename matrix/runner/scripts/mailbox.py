@@ -32,7 +32,7 @@ class ScriptContext(TypedDict):
     variables: dict[str, str]  # for each rank
     on_crash: OnCrash
     native_preloads: list[str]
-    emulated_preloads: list[str]
+    foreign_preloads: list[str]
     checker: str
 
 

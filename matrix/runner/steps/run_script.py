@@ -101,8 +101,8 @@ class ScriptRun:
             rank_prefix=group["start"],
             variables=group["variables"],
             on_crash="nothing" if job["launcher"]["remote_ranks"] else group["on_crash"],
-            native_preloads=of_the_script if group["emulator"] else of_ranks,
-            emulated_preloads=of_ranks if group["emulator"] else [],
+            native_preloads=of_the_script if group["starter"] else of_ranks,
+            foreign_preloads=of_ranks if group["starter"] else [],
             checker=job.get("checker", ""),
         )
 
@@ -123,7 +123,7 @@ class ScriptRun:
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
             own["PYTEST_ADDOPTS"] = f"{logging} {own.get('PYTEST_ADDOPTS', '')}"
         native = libraries_of(script["preloads"], self._folders)
-        own = with_preloads(own, variables, native, context["emulated_preloads"])
+        own = with_preloads(own, variables, native, context["foreign_preloads"])
         stdin = "/dev/null"
         if "stdin" in job["workload"]:
             program = job["workload"]["groups"][0]["program"]

@@ -1,7 +1,8 @@
-"""Ranks of another architecture, each under qemu: all of them, or half."""
+"""Ranks of a named architecture: all of them, or half."""
 
 import re
 import tomllib
+from dataclasses import replace
 
 from matrix.environments.environment import SHARED_FOLDER, Environment, container_for_each_node
 from matrix.errors import UnavailableError
@@ -19,52 +20,61 @@ from matrix.settings.setting import Setting
 _ROOT = Setting("root", ("little", "big"), "byte order")
 
 
-class Emulated(Environment):
-    """An emulated environment has one node, on which some ranks are of a foreign architecture."""
+class OfAnArchitecture(Environment):
+    """Such an environment has one node, on which some ranks are of a named architecture."""
 
     needs = Ability.IMAGES
     slowdown = 5
     setup_cost = 60
-    no_measures_because = "under emulation we would measure the emulator"
+    no_measures_because = "its ranks may be emulated, and we would then measure the emulator"
 
     def __init__(self, foreign: Architecture) -> None:
         self.foreign = foreign
 
     def contribute(self, context: CellContext) -> Contribution:
         cell, layout = context.cell, context.layout
-        if isinstance(cell.build.origin, FromSource) and cell.language is Language.FORTRAN:
+        from_source = isinstance(cell.build.origin, FromSource)
+        if layout.foreign and from_source and cell.language is Language.FORTRAN:
             raise UnavailableError(
                 "an MPI's Fortran bindings cannot be configured when cross-compiling"
             )
-        return Contribution(
+        named = self.layout(cell)  # which is the same on every host
+        own = Contribution(
             container=container_for_each_node(context),
-            claims=(_byte_orders(layout), self._machines(layout), SHARED_FOLDER),
-            slowdown=self.slowdown,
+            claims=(_byte_orders(named), self._machines(named), SHARED_FOLDER),
         )
+        if layout.foreign and layout.foreign.emulated:
+            variables = dict(layout.foreign.qemu_variables)
+            return replace(own, variables=variables, slowdown=self.slowdown)
+        return own
 
     def _machines(self, layout: Layout) -> Claim:
-        machine = re.escape(f"{self.foreign.machine} {self.foreign.pointer_bytes}")
+        name, pointer_bytes = self.foreign.name, self.foreign.pointer_bytes
+        machine = re.escape(f"{self.foreign.machine} {pointer_bytes}")
         patterns = [f"^{machine}$" if each else "" for each in layout.architectures]
-        says = f"the emulated ranks are {self.foreign.name} processes"
+        ranks = "the emulated ranks" if layout.is_mixed else "the ranks"
+        says = f"{ranks} are {name} processes, with pointers of {pointer_bytes} bytes"
         return Claim(says=says, fact="machine", match=patterns)
 
 
-class AllForeign(Emulated):
-    """In this environment every rank is of the foreign architecture."""
+class OneArchitecture(OfAnArchitecture):
+    """In this environment every rank is of the one architecture."""
 
     default_builds = ("openmpi-4.1.4-debian12", "mpich-4.0.2-debian12")
 
     def __init__(self, foreign: Architecture) -> None:
         super().__init__(foreign)
         self.name = foreign.environment or foreign.name
-        self.summary = f"every rank is an {foreign.name} process under qemu"
+        kind = f"{8 * foreign.pointer_bytes}-bit {foreign.name}"
+        self.summary = f"every rank is a {kind} process, under qemu if the host cannot run it"
 
     def layout(self, cell: Cell) -> Layout:
         return Layout(self.nodes, tuple(self.foreign for _ in range(cell.ranks)))
 
     def contribute(self, context: CellContext) -> Contribution:
         contribution = super().contribute(context)
-        if not isinstance(context.cell.build.origin, Debian | FromSource):
+        exists = isinstance(context.cell.build.origin, Debian | FromSource)
+        if context.layout.foreign and not exists:
             raise UnavailableError(
                 f"this build has no {self.foreign.name} version; these have one:"
                 f" {', '.join(self.default_builds)}, lam-7.1.4-debian12, and builds from source"
@@ -72,7 +82,7 @@ class AllForeign(Emulated):
         return contribution
 
 
-class MixedEndian(Emulated):
+class MixedEndian(OfAnArchitecture):
     """In this environment one job has ranks of both byte orders."""
 
     name = "mixed-endian"
@@ -102,11 +112,11 @@ class MixedEndian(Emulated):
         return contribution
 
 
-def emulated_environments(table: str) -> list[Environment]:
+def environments_of_architectures(table: str) -> list[Environment]:
     """Return an environment for each architecture in a TOML text, and the mixed one."""
     architectures = [Architecture(name, **entry) for name, entry in tomllib.loads(table).items()]
     big_endian = next(each for each in architectures if each.byte_order == "big")
-    return [*map(AllForeign, architectures), MixedEndian(big_endian)]
+    return [*map(OneArchitecture, architectures), MixedEndian(big_endian)]
 
 
 def _byte_orders(layout: Layout) -> Claim:
@@ -115,4 +125,6 @@ def _byte_orders(layout: Layout) -> Claim:
     return Claim(says=f"the ranks are {', then '.join(counts)}", fact="byte_order", match=orders)
 
 
-EMULATED = emulated_environments((CONTAINERS / "architectures.toml").read_text("utf-8"))
+ARCHITECTURES = environments_of_architectures(
+    (CONTAINERS / "architectures.toml").read_text("utf-8")
+)
