@@ -13,6 +13,7 @@ from matrix.model.contribution import CellContext, Contribution
 from matrix.model.host import Ability
 from matrix.model.layout import Layout
 from matrix.model.reproducer import Language
+from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 from matrix.protocol.job import Claim
 from matrix.settings.setting import Setting
@@ -44,7 +45,9 @@ class OfAnArchitecture(Environment):
             claims=(_byte_orders(named), self._machines(named), SHARED_FOLDER),
         )
         if layout.foreign and layout.foreign.emulated:
-            variables = dict(layout.foreign.qemu_variables)
+            # qemu has no process_vm_readv.
+            variables = FAMILIES[cell.build.family].without_cross_memory(cell.build)
+            variables |= layout.foreign.qemu_variables
             return replace(own, variables=variables, slowdown=self.slowdown)
         return own
 

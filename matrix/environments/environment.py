@@ -28,6 +28,7 @@ class Environment(ABC):
     settings: tuple[Setting, ...] = ()  # the keys of `--set` that mean something here alone
     slowdown = 1  # by which a reproducer's time limit is multiplied
     setup_cost = 0  # rough seconds for its layers and its start, for balancing shards
+    boot_cost = 0  # a second session starts only if the cells left, times the cores, are more
     extra_load = 0  # counts as so many more ranks, when cells share the machine
     no_scripts_because = ""
     no_measures_because = ""  # why its cells' times and memory cannot be compared

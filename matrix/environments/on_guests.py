@@ -27,6 +27,7 @@ class OnGuests(Environment):
     image_parts: tuple[ImagePart, ...] = ()
     settings: tuple[Setting, ...] = (GUESTS,)
     setup_cost = 20
+    boot_cost = 12
     extra_load = 2  # the server and the kernels want cores of their own
     remedy = (
         "Guests need about 1 GiB of free memory. If User-Mode Linux does not run on this host,"

@@ -34,6 +34,7 @@ class Roce(OnGuests):
     image_parts = (ImagePart("verbs", ("ibverbs-providers", "librdmacm1")),)
     settings = ()
     setup_cost = 90
+    boot_cost = 24
     remedy = "Its guests need about 2 GiB of free memory."
 
     def layout(self, cell: Cell) -> Layout:

@@ -19,7 +19,11 @@ HARMLESS_NOTICES = (
     r"|osc_ucx_component\.c:\d+ +Error: OSC UCX component priority set inside component query)"
 )
 _OWN_LAYER = through("Open MPI's own layer, ob1", "ob1")
-_COMPONENTS = {"ucx": "mca:pml:ucx:", "ofi": "mca:mtl:ofi:", "openib": "mca:btl:openib:"}
+_COMPONENTS = {
+    "ucx": "mca:pml:ucx:",
+    "ofi": "mca:mtl:ofi:",
+    "openib": "mca:btl:openib:param:btl_openib_connect_rdmacm_port:",
+}
 _ADVICE = r"-{74}\n(?:.*\n){0,60}?-{74}$"  # each piece stands between two rules
 
 
@@ -121,9 +125,13 @@ class OpenMpi(Family):
     def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
         if transport == "openib":
             # Over Ethernet it connects through rdmacm only, which needs a queue for each peer.
-            parameters = {"pml": "ob1", "btl": "self,vader,openib", "btl_openib_allow_ib": "1"}
-            parameters["btl_openib_cpc_include"] = "rdmacm"
-            parameters["btl_openib_receive_queues"] = "P,65536,64,48,32"
+            parameters = {
+                "pml": "ob1",
+                "btl": "self,vader,openib",
+                "btl_openib_cpc_include": "rdmacm",
+                "btl_openib_receive_queues": "P,65536,64,48,32",
+                "btl_openib_warn_no_device_params_found": "0",
+            }
             variables = {_PARAMETER + name: value for name, value in parameters.items()}
             return Contribution(variables, claims=(_OWN_LAYER,))
         own = verbs_variables(transport, layout)

@@ -10,7 +10,7 @@ TRANSPORTS = {
     "tcp": "TCP",
     "ucx": "UCX",
     "ofi": "libfabric",
-    "openib": "openib",
+    "openib": "openib with rdmacm",
 }
 
 OVER_TCP = Claim(says="messages arrive over TCP", fact="over_tcp", match=["yes"])

@@ -30,7 +30,8 @@ def default_jobs(host: Host) -> int:
 class Backlog:
     """The backlog holds the cells that are left, in groups that can share a session."""
 
-    def __init__(self, cells: Sequence[Cell]) -> None:
+    def __init__(self, cells: Sequence[Cell], cores: int) -> None:
+        self._cores = cores
         groups: dict[str, dict[object, deque[Cell]]] = {}
         for cell in cells:
             of_build = groups.setdefault(cell.build.id, {})
@@ -54,7 +55,13 @@ class Backlog:
         if self._unopened:
             self._opened = [*filter(None, self._opened), self._unopened.popleft()]
             return self._opened[-1]
-        return max(self._opened, key=len, default=deque())
+        return max(filter(self._wants_help, self._opened), key=len, default=deque())
+
+    def _wants_help(self, group: deque[Cell]) -> bool:
+        """A second session must boot, and with few cores that delays the first."""
+        return (
+            bool(group) and len(group) * self._cores > ENVIRONMENTS[group[0].environment].boot_cost
+        )
 
 
 def run_cells(
@@ -73,7 +80,7 @@ def run_cells(
     """
     host = engine.host
     pool = ResourcePool(max(host.cores * _RANKS_A_CORE, jobs * 2), host.usable_memory)
-    context, backlog = WorkerContext(engine, installer, pool), Backlog(cells)
+    context, backlog = WorkerContext(engine, installer, pool), Backlog(cells, host.cores)
     references = References()
     stopping, recording = threading.Event(), threading.Lock()
     # Each worker holds one of these from the end of a run until that run is recorded.

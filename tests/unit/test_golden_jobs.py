@@ -54,6 +54,10 @@ def environment_cells(name):
     builds = EVERY_FAMILY
     if name.endswith("-endian"):
         builds = [*FROM_DEBIAN, "openmpi-4.1.4-hetero", "mpich-5.0.2"]
+    elif name in ("i386", "aarch64", "ppc64le"):
+        builds = [*FROM_DEBIAN[:2], "mpich-5.0.2"]
+    elif name == "roce":
+        builds = [*EVERY_FAMILY, "mpich-3.2.1", "mpich-4.1.1"]
     elif name not in ("single", "two-node", "nfs3", "checkpoint"):
         builds = ["mpich-5.0.2"]
     for mpi in builds:
@@ -69,6 +73,13 @@ def setting_cells(key):
         for mpi in EVERY_FAMILY[:2]:
             for value in ("shm", "tcp"):
                 yield a_cell(mpi, "two-node", settings={key: value})
+        for mpi in ("openmpi-4.1.4-debian12", "mpich-5.0.2"):
+            for value in ("tcp", "ofi", "openib"):
+                yield a_cell(mpi, "roce", settings={key: value})
+        yield a_cell("openmpi-4.1.4-debian12", settings={key: "openib"})
+    if key == "network":
+        for value in ("slow", "lossy", "docker0"):
+            yield a_cell(env="lan", settings={key: value})
     if key == "io":
         for mpi in [*GENERATIONS["openmpi"], "mpich-5.0.2"]:
             for value in ("ompio", "romio"):
@@ -112,6 +123,8 @@ def session_lines(plan):
     if setup["kind"] == "guests":
         serve, mount = shlex.join(setup["serve"]), shlex.join(setup["mount"])
         yield f"guests under {setup['backend']}: {setup['server']}: {serve}; {mount}"
+        if setup["network"]:
+            yield f"network: {setup['network']}"
 
 
 def job_lines(cell):
@@ -136,6 +149,8 @@ def job_lines(cell):
         yield f"probe steps: {calls}"
     for probe in job["probes"]:
         yield from workload_lines("probe", probe["workload"])
+        if probe["survey"]:
+            yield f"survey: {shlex.join(probe['survey'])}"
         for claim in probe["claims"]:
             test = claim.get("match") or claim["groups"]
             yield f"claim: {claim['says']}: {claim['fact']} {test}"

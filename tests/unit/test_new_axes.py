@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from matrix.environments.emulated import emulated_environments
 
 from matrix.catalog.settings import checked_settings
 from matrix.environments import ENVIRONMENTS
+from matrix.environments.architectures import environments_of_architectures
 from matrix.errors import UsageError
 from matrix.paths import CONTAINERS
 from matrix.protocol.container import ContainerSpec
@@ -15,13 +15,14 @@ from matrix.settings import SETTINGS
 from tests.allocator_setting import Allocator
 from tests.builders import a_cell, a_plan
 
-AARCH64 = """
-[aarch64]
-triple = "aarch64-linux-gnu"
-debian = "arm64"
-qemu = "qemu-aarch64"
+RISCV = """
+[riscv64]
+platform = "linux/riscv64"
+triple = "riscv64-linux-gnu"
+debian = "riscv64"
+qemu = "qemu-riscv64"
 byte_order = "little"
-machine = "aarch64"
+machine = "riscv64"
 pointer_bytes = 8
 """
 
@@ -42,17 +43,17 @@ def test_a_new_setting_gets_its_own_image_binary_and_proof(monkeypatch):
 
 
 def test_a_little_endian_architecture_becomes_an_environment_with_its_own_proof(monkeypatch):
-    table = (CONTAINERS / "architectures.toml").read_text() + AARCH64
-    found = {each.name: each for each in emulated_environments(table)}
-    assert list(found) == ["big-endian", "aarch64", "mixed-endian"]
-    monkeypatch.setitem(ENVIRONMENTS, "aarch64", found["aarch64"])
+    table = (CONTAINERS / "architectures.toml").read_text() + RISCV
+    found = {each.name: each for each in environments_of_architectures(table)}
+    assert list(found)[-3:] == ["big-endian", "riscv64", "mixed-endian"]
+    monkeypatch.setitem(ENVIRONMENTS, "riscv64", found["riscv64"])
 
-    plan = a_plan(a_cell("mpich-4.0.2-debian12", "aarch64"))
-    assert plan.image_request.foreign.debian == "arm64"
-    assert "qemu-aarch64" in plan.job["workload"]["groups"][0]["start"]
+    plan = a_plan(a_cell("mpich-4.0.2-debian12", "riscv64"))
+    assert plan.image_request.foreign.debian == "riscv64"
+    assert "qemu-riscv64" in plan.job["workload"]["groups"][0]["start"]
     claims = [claim for claim in plan.job["probes"][0]["claims"] if claim["fact"] == "machine"]
-    assert first_refuted(claims, [{"machine": "aarch64 8"}] * 2) == ""
-    assert "are aarch64 processes" in first_refuted(claims, [{"machine": "x86_64 8"}] * 2)
+    assert first_refuted(claims, [{"machine": "riscv64 8"}] * 2) == ""
+    assert "are riscv64 processes" in first_refuted(claims, [{"machine": "x86_64 8"}] * 2)
 
 
 @pytest.mark.parametrize(

@@ -183,7 +183,7 @@ def test_a_project_gets_what_its_languages_need():
 def test_a_script_with_emulated_ranks_gets_tools_but_no_libraries():
     s390x = ENVIRONMENTS["big-endian"].layout(a_cell(DEBIAN, "big-endian")).foreign
     assert "apt-packages" in [e.name for e in design(DEBIAN, apt=("cmake",), foreign=s390x).layers]
-    with pytest.raises(UnavailableError, match="libgsl-dev is not installed for emulated"):
+    with pytest.raises(UnavailableError, match="libgsl-dev is not installed for s390x"):
         design(DEBIAN, apt=("libgsl-dev",), foreign=s390x)
 
 

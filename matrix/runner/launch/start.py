@@ -43,6 +43,9 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
             variables = with_check_folder(variables, job["checker"], kept, name)
         records.write_command(kept, name, command, variables, keep, on_crash, stdin)
 
+    for group in workload["groups"]:
+        if group["starter"]:
+            _check_foreign(folders[group["program"]["key"]] / BINARY, Path(watch[0]))
     for rank, group in enumerate(groups):
         describe(str(rank), group, group["start"])
     first = groups[0]
@@ -56,6 +59,20 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
     variables = variables_with(job["environment"], job["path"])
     root = cluster.head.start([*watch, LAUNCHER], variables, str(working))
     return Running(job, workload, cluster, root, watch, kept, working)
+
+
+def _check_foreign(program: Path, native: Path) -> None:
+    """A build command may have used the host's compilers, and then no rank could start."""
+    if program.is_file() and _elf_machine(program) == _elf_machine(native):
+        raise SetupError(
+            "the build made a program for the host's architecture; it must use $MPICC, $MPICXX"
+            " or $MPIFC"
+        )
+
+
+def _elf_machine(program: Path) -> bytes:
+    with program.open("rb") as file:
+        return file.read(20)[18:]
 
 
 def _variables(group: RankGroup, folders: dict[str, Path]) -> dict[str, str]:
