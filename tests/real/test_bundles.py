@@ -65,6 +65,14 @@ def assert_shows(image, verdict, flags=()):
             marks=slow,
         ),
         ("pass", [HELLO, "--env=mixed-endian"]),
+        ("error", ["long-double", "--mpi=mpich-4.0.2-debian12", "--env=i386"]),
+        pytest.param("pass", [HELLO, "--mpi", MPICH, "--env=roce"], marks=slow),
+        pytest.param(
+            "hang",
+            ["docker0", "--mpi", OPENMPI, "--set=network=docker0", "--set=variant=plain"],
+            marks=slow,
+        ),
+        pytest.param("pass", [HELLO, "--env=aarch64", "--mpi=mpich-4.0.2-debian12"], marks=slow),
         pytest.param(
             "pass", [HELLO, "--env=big-endian", "--mpi=openmpi-4.1.4-debian12"], marks=slow
         ),

@@ -9,7 +9,7 @@ from matrix.errors import BrokenError
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.messages import RunReply
 from matrix.protocol.report import Learned, Report
-from matrix.run.schedule import run_cells
+from matrix.run.schedule import Backlog, run_cells
 from matrix.run.worker import broken
 from tests.builders import HOST, INSTALLATION, a_cell
 
@@ -134,3 +134,13 @@ def test_a_session_that_fails_to_close_costs_no_cell(monkeypatch):
     monkeypatch.setattr(engine, "close", lambda: 1 / 0)
     found = engine.run_all([a_cell(), a_cell(env="two-node")])
     assert list(found.values()) == [["pass"], ["pass"]]
+
+
+@pytest.mark.parametrize(
+    ("env", "cores", "helps"), [("single", 2, True), ("roce", 2, False), ("roce", 16, True)]
+)
+def test_a_second_worker_boots_guests_only_with_cores_to_spare(env, cores, helps):
+    backlog = Backlog([a_cell(env=env, ranks=ranks) for ranks in range(2, 6)], cores)
+    first, second = backlog.cells_for_a_worker(), backlog.cells_for_a_worker()
+    next(first)
+    assert (next(second, None) is not None) == helps
