@@ -141,8 +141,11 @@ def test_the_full_grid_holds_every_shipped_reproducer(cells):
     assert sorted(held) == shipped_names()
 
 
-def test_the_usual_grid_holds_every_environment(cells):
-    assert {cell["env"] for cell in cells("")} == set(ENVIRONMENTS) - {"site"}
+def test_the_shipped_grids_hold_every_environment(cells):
+    usual = {cell["env"] for cell in cells("")}
+    assert set(ENVIRONMENTS) - usual == {"site", "aarch64", "ppc64le"}
+    full = {cell["env"] for cell in cells(f"--grid '{SHIPPED / 'matrix-full.toml'}'")}
+    assert set(ENVIRONMENTS) - full == {"site"}
 
 
 @pytest.mark.parametrize(
