@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from matrix.catalog.builds import catalogue
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.distribution import DEFAULT_DISTRIBUTION, DISTRIBUTIONS
 from matrix.engines.children import Children
 from matrix.errors import MatrixError, known_name
 from matrix.files import scratch_folder
@@ -32,10 +32,12 @@ def wanted_locks() -> dict[str, tuple[str, ...]]:
     return wanted
 
 
-def wanted_wheels() -> tuple[str, ...]:
+def wanted_wheels() -> list[tuple[str, tuple[str, ...]]]:
+    """Return each set of wheels that is fetched together, with its release of Python."""
+    pythons = [each.python for each in DISTRIBUTIONS.values() if not each.rolls]
+    wanted = [(python, (*python_pins(python), RATTLER)) for python in pythons]
     origins = [build.origin for build in catalogue() if isinstance(build.origin, Wheels)]
-    ours = python_pins(DEFAULT_DISTRIBUTION.python)
-    return (*ours, RATTLER, *(pin for each in origins for pin in each.requirements))
+    return wanted + [(DEFAULT_DISTRIBUTION.python, each.requirements) for each in origins]
 
 
 def _write(file: Path, text: str) -> None:
@@ -45,9 +47,10 @@ def _write(file: Path, text: str) -> None:
 
 
 def _refresh_wheels() -> None:
-    wheels = WheelPackages(wanted_wheels(), PLATFORM.machine)
-    with scratch_folder() as folder:
-        checksums = wheels.fetch(folder, DEFAULT_DISTRIBUTION.python, Children())
+    checksums: dict[str, str] = {}
+    for python, pins in wanted_wheels():
+        with scratch_folder() as folder:
+            checksums |= WheelPackages(pins, PLATFORM.machine).fetch(folder, python, Children())
     _write(WHEEL_LOCK, checksum_lines(checksums))
 
 

@@ -1,6 +1,15 @@
-# build-mpi.sh PREFIX CONFIGURE_ARGUMENT...
+# build-mpi.sh [--keep-source] [--serial] PREFIX CONFIGURE_ARGUMENT...
 # Builds /build/source (a folder, a tarball, or the name of a Debian source package in
 # /build/debian) with /build/patches, into PREFIX.
+keep= jobs=$(nproc)
+while :; do
+    case $1 in
+        --keep-source) keep=yes ;;
+        --serial) jobs=1 ;;
+        *) break ;;
+    esac
+    shift
+done
 prefix=$1
 shift
 cd /build
@@ -25,12 +34,25 @@ for patch in ../patches/*; do
             { echo "error: the patch ${patch##*/} does not apply"; exit 1; }
     fi
 done
+if [ -n "$keep" ]; then
+    # The symbols name each file where it was compiled, so that is where it stays.
+    mkdir -p "$prefix"
+    cd "$prefix"
+    mv /build/source src
+    cd src
+fi
 if [ ! -e configure ]; then
     if [ -e autogen.pl ]; then ./autogen.pl; else ./autogen.sh; fi
 fi
 
 export PATH="/usr/lib/ccache:$PATH" CCACHE_DIR=/ccache CCACHE_COMPILERCHECK=content
 ./configure --prefix="$prefix" --disable-dependency-tracking "$@"
-make -j"$(nproc)"
-make -j"$(nproc)" install
+make -j"$jobs"
+make -j"$jobs" install
 rm -rf "$prefix/share/man" "$prefix/share/doc"
+if [ -n "$keep" ]; then
+    find . ! -type d -regextype posix-extended \
+        ! -iregex '.*(\.(c|cc|cpp|cxx|h|hpp|inc|def|f|f90|l|s)|/(copyright|copying|license)[^/]*)' -delete
+    find . -type d -empty -delete
+    chmod -R a+rX .
+fi

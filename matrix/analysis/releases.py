@@ -98,7 +98,9 @@ class History:
             and build.release not in tried
         }
         not_run = list(untried.values())
-        for pair in itertools.pairwise(sorted([low, *tried, *untried, high])):
+        # What comes next has no number that could imply others.
+        numbered = [low, *tried, *untried] if newer.build.rolls else [low, *tried, *untried, high]
+        for pair in itertools.pairwise(sorted(numbered)):
             not_run += _implied_between(*pair)
         not_judged = [cell.build.version for cell in tried.values() if not has_run(cell)]
         return Gap(sorted(not_run, key=natural_order), not_judged, bool(untried or not_judged))

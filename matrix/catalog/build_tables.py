@@ -25,6 +25,7 @@ class BuildTable(Table):
     configure: Words = []
     patches: Some[Text] = []
     packages: Some[Text] = []
+    debug: bool = False
 
 
 def defined_build(name: str, table: BuildTable, folder: Path) -> Build:
@@ -56,6 +57,7 @@ def _defined(name: str, table: BuildTable, folder: Path) -> Build:
         configure=tuple(table.configure),
         patches=tuple(str(_existing(folder, patch)) for patch in table.patches),
         packages=tuple(table.packages),
+        debug=table.debug,
     )
     return source_build(name, family, version, source)
 
@@ -76,7 +78,9 @@ def _located(table: BuildTable, folder: Path) -> tuple[str, str, FromSource]:
         versions = {
             build.family: build.version
             for build in catalogue()
-            if isinstance(build.origin, Debian) and FAMILIES[build.family].version_file
+            if isinstance(build.origin, Debian)
+            and not build.distribution
+            and FAMILIES[build.family].version_file
         }
         family = known_name("Debian source package", table.debian, versions)
         return family, versions[family], FromSource("debian", family)

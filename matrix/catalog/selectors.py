@@ -9,8 +9,9 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from matrix.catalog.builds import catalogue, own_build, uncatalogued
+from matrix.catalog.debug_builds import DEBUG, debug_build
 from matrix.errors import UsageError, unknown
-from matrix.model.build import Build, Conda, release_of
+from matrix.model.build import NEXT, Build, Conda, Wheels, release_of
 from matrix.mpi import FAMILIES
 
 _RANGE = re.compile(r"([a-z0-9]+)\s*((?:[<>]|[=!~]=).*)")
@@ -64,22 +65,37 @@ def select(selector: str, builds: Sequence[Build]) -> list[Build]:
     if own := own_path(selector):
         return [own_build(*own)]
     text = selector.strip().lower()
-    found = list(filter(matcher(selector), builds))
-    # The catalogue's source builds take long to compile, so only their exact ids select them.
-    found = [
-        b for b in found if text == b.id or not (b.origin.kind == "source" and b in catalogue())
-    ]
+    found = [build for build in filter(matcher(selector), builds) if _is_meant(build, text)]
     if text in FAMILIES:
         return ([build for build in found if isinstance(build.origin, Conda)] or found)[-1:]
     if found:
         return found
+    if text.endswith(f"-{DEBUG}"):
+        releases = select(text.removesuffix(f"-{DEBUG}"), builds)
+        if len(releases) > 1:
+            raise UsageError(f"{selector!r} would compile {len(releases)} builds; name each")
+        return [debug_build(releases[0], builds)]
     named = _RELEASE.fullmatch(text)
-    release = uncatalogued(named[1], named[2]) if named else None
+    release = _only_on_pypi(text, builds) or (uncatalogued(named[1], named[2]) if named else None)
     if release:
         return [release]
     if re.search(r"[*?\[<>=]", text):
         raise UsageError(f"no build matches {selector!r}; `mpi-matrix list builds` shows them all")
     raise unknown_build(selector, builds)
+
+
+def _is_meant(build: Build, selector: str) -> bool:
+    """Keep a wide selector from builds that change by the day, or that take long to compile."""
+    if build.rolls:
+        return selector.endswith(NEXT)
+    if build.origin.kind == "source" and build in catalogue():
+        return selector == build.id
+    return True
+
+
+def _only_on_pypi(release: str, builds: Sequence[Build]) -> Build | None:
+    wheels = (build for build in builds if isinstance(build.origin, Wheels))
+    return next((build for build in wheels if f"{build.family}-{build.version}" == release), None)
 
 
 def unknown_build(name: str, builds: Sequence[Build]) -> UsageError:

@@ -10,6 +10,7 @@ from matrix.errors import UsageError
 from matrix.model.build import Build, FromSource
 from matrix.model.digest import digest
 from matrix.mpi import FAMILIES
+from matrix.mpi.configure import lenient_arguments
 from matrix.source_tree import tree_files
 
 _RELEASE_NAME = re.compile(
@@ -17,10 +18,15 @@ _RELEASE_NAME = re.compile(
 )
 
 
-def source_build(name: str, family: str, version: str, source: FromSource) -> Build:
+def source_build(
+    name: str, family: str, version: str, source: FromSource, distribution: str = ""
+) -> Build:
     mixed = "--enable-heterogeneous" in source.configure
     # Which Fortran modules it has depends on its flags, so the probe asks for none.
-    return Build(family, version, source, name, fortran=(), heterogeneous=mixed)
+    build = Build(
+        family, version, source, name, fortran=(), heterogeneous=mixed, distribution=distribution
+    )
+    return replace(build, origin=replace(source, lenient=lenient_arguments(build, source)))
 
 
 def release_named(name: str) -> tuple[str, str]:

@@ -17,7 +17,13 @@ from matrix.files import scratch_folder
 from matrix.images import transfer
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
-from matrix.investigate.bundle import Trial, check_can_bundle, make_and_try, output_of
+from matrix.investigate.bundle import (
+    Trial,
+    check_can_bundle,
+    check_same_release,
+    make_and_try,
+    output_of,
+)
 from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
 from matrix.investigate.published import Published
@@ -80,6 +86,7 @@ def command(
         installer = DockerInstaller(engine, base_image or DEFAULT_BASE, progress.building)
         plan = plan_cell(wanted, host_as_it_ran(result, engine.host), installer.install)
         plan = plan.judged_by(baseline_as_it_ran(result, folder))
+        check_same_release(result, plan)
         if result.provenance.image_id not in ("", plan.installation.image_id):
             progress.note("The MPI's image has been built anew since the cell ran.")
         trial = make_and_try(engine.daemon, result, plan, name, progress.note)

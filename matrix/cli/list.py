@@ -8,14 +8,13 @@ from matrix.catalog.builds import catalogue
 from matrix.catalog.text import find_file
 from matrix.cli.listing import json_option, print_rows
 from matrix.cli.options import with_verbose
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.distribution import distribution_of
 from matrix.environments import ENVIRONMENTS
-from matrix.model.build import Build
+from matrix.model.build import Build, Debian
 from matrix.paths import GRID_FILE
 
 _ORIGINS = {
     "conda": "conda-forge",
-    "debian": DEFAULT_DISTRIBUTION.title,
     "wheels": "PyPI",
     "install": "own install",
     "source": "source",
@@ -51,7 +50,7 @@ def builds(as_json: bool) -> None:
             "id": build.id,
             "family": build.family,
             "version": build.version,
-            "origin": _ORIGINS[build.origin.kind],
+            "origin": _origin_of(build),
             "device": build.device,
             "fortran": list(build.fortran),
         }
@@ -84,6 +83,12 @@ def repros(as_json: bool) -> None:
         for each in map(load_reproducer, shipped_names())
     ]
     print_rows(rows, ["name", "title"], as_json)
+
+
+def _origin_of(build: Build) -> str:
+    if isinstance(build.origin, Debian):
+        return distribution_of(build).title
+    return _ORIGINS[build.origin.kind]
 
 
 def _known_builds() -> tuple[Build, ...]:

@@ -55,6 +55,12 @@ def check_can_bundle(result: Result) -> None:
         raise UsageError(f"the source of {result.mpi} has changed since {result.id} ran")
 
 
+def check_same_release(result: Result, plan: Plan) -> None:
+    package = result.provenance.package
+    if result.build.rolls and package not in plan.installation.packages:
+        raise UsageError(f"{result.mpi} is no longer {package}; run {result.id} again first")
+
+
 def make_and_try(
     daemon: Daemon, result: Result, plan: Plan, name: tuple[str, str], say: Callable[[str], None]
 ) -> Trial:

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from matrix.analysis.rates import failure_rate, runs_to_be_sure
+from matrix.distribution import distribution_of
 from matrix.engines.daemon import LABEL
 from matrix.engines.tools import tools
 from matrix.images.executors.dockerfile import dockerfile_context
@@ -102,7 +103,9 @@ class Bundle:
     def context(self, layers: Sequence[Layer]) -> dict[str, File]:
         """Return what `docker build` needs to make it all from the base image."""
         copies = [f"COPY tools {TOOLS}/", f"COPY --chown={USER}:{USER} cell {BUNDLE_FOLDER}/"]
-        recipe = dockerfile_context(layers, self.result.id, self.tag, copies + self.configuration)
+        base = distribution_of(self.result.build).image
+        last = copies + self.configuration
+        recipe = dockerfile_context(base, layers, self.result.id, self.tag, last)
         files = {name: File(content) for name, content in recipe.items()}
         files |= {f"tools/{name}": file for name, file in self.tool_files.items()}
         files |= {f"cell/{name}": file for name, file in self.cell_files.items()}

@@ -8,7 +8,7 @@ from matrix.analysis.releases import History, histories
 from matrix.catalog.builds import in_order
 from matrix.catalog.selectors import matcher, own_path, select
 from matrix.investigate.channel import releases_beyond_catalogue
-from matrix.model.build import Build, Conda
+from matrix.model.build import Build, Conda, Wheels
 from matrix.model.cell import Cell
 from matrix.model.grid import Grid
 from matrix.mpi import DEFAULT_FAMILIES
@@ -19,7 +19,7 @@ _MOST_RUNS = 50
 
 
 def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str], None]) -> Grid:
-    """Replace each family's name in the selection by all its releases on conda-forge.
+    """Replace each family's name in the selection by all its releases on conda-forge and PyPI.
 
     A range or a pattern gains the releases that it matches and the catalogue lacks.
     """
@@ -29,7 +29,9 @@ def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str]
     selectors: list[str] = []
     for selector in asked:
         family = selector.strip().lower()
-        releases = [b.id for b in known if b.family == family and isinstance(b.origin, Conda)]
+        releases = [
+            b.id for b in known if b.family == family and isinstance(b.origin, Conda | Wheels)
+        ]
         if not releases and not own_path(selector) and any(map(matcher(selector), beyond)):
             # By their ids, so that the stored selection can be resumed without the channel.
             releases = [build.id for build in select(selector, known)]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 FORTRAN_BINDINGS = ("mpif.h", "mpi", "mpi_f08")
+NEXT = "next"  # stands for a version that is known only when it is installed
+_AFTER_EVERY_RELEASE = (9999, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,9 @@ class FromSource:
     patches: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()  # Debian's, to build and to run with
     content: str = ""  # a digest of the source and the patches
+    debug: bool = False  # with symbols and its own checks, and with the source kept
+    # What we add to `configure`, so that an old release builds with today's compilers.
+    lenient: tuple[str, ...] = ()
     kind: Literal["source"] = "source"
 
 
@@ -74,6 +79,7 @@ class Build:
     fortran: tuple[str, ...] = FORTRAN_BINDINGS
     languages: tuple[str, ...] = ("c", "c++", "fortran", "python")
     heterogeneous: bool = False  # claims to support two byte orders in one job
+    distribution: str = ""  # of its images, if not the default one
 
     @property
     def id(self) -> str:
@@ -81,7 +87,11 @@ class Build:
 
     @property
     def release(self) -> tuple[int, ...]:
-        return release_of(self.version)
+        return _AFTER_EVERY_RELEASE if self.rolls else release_of(self.version)
+
+    @property
+    def rolls(self) -> bool:
+        return self.version == NEXT
 
 
 def release_of(version: str) -> tuple[int, ...]:
@@ -89,6 +99,12 @@ def release_of(version: str) -> tuple[int, ...]:
     numbers = re.match(r"\d+(\.\d+)*", version)
     parts = [int(part) for part in numbers[0].split(".")] if numbers else []
     return tuple(parts + [0] * (3 - len(parts)))
+
+
+def upstream_version(debian_version: str) -> str:
+    """Return the release's numbers in a version such as `4:16.1.0-3` or `4.3+really4.2.1-1`."""
+    own = debian_version.rpartition(":")[2].rpartition("really")[2]
+    return re.split(r"[^\d.]", own.lstrip(".-"))[0].rstrip(".")
 
 
 def natural_order(text: str) -> list[int | str]:

@@ -74,6 +74,13 @@ class Family(ABC):
     # For a family that we build from source: the file with a tree's version, and its pattern.
     version_file: ClassVar[tuple[str, str] | None] = None
     cross_configure: ClassVar[tuple[str, ...]] = ()
+    # What turns on its symbols and its own checks, and a pattern for the probe's fact about those.
+    debug_configure: ClassVar[tuple[str, ...]] = ()
+    debug_fact: ClassVar[tuple[str, str]] = ("", "")
+    # The first releases that need no leniency from the compilers of C and of Fortran.
+    strict_c_since: ClassVar[tuple[int, ...]] = ()
+    strict_fortran_since: ClassVar[tuple[int, ...]] = ()
+    parallel_make_since: ClassVar[tuple[int, ...]] = ()
     # Whether its issue template asks for the submodules of a git checkout.
     asks_for_submodules: ClassVar[bool] = False
 
@@ -121,6 +128,10 @@ class Family(ABC):
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         """Return the launcher with our flags, in a form that suits any number of ranks."""
 
+    def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
+        """Return the flags that this build's launcher takes, and the one that labels output."""
+        return self.launcher_flags, self.label_flag
+
     def launcher(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         """Return the command that comes before the program's."""
         start = placed(self.launcher_start(build, prefix, layout), layout.node_names, layout.ranks)
@@ -132,6 +143,14 @@ class Family(ABC):
 
     def download_address(self, version: str) -> str:
         raise NotImplementedError
+
+    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
+        """Return the options of `configure` that leave out parts which no longer build or run."""
+        return ()
+
+    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the packages that Debian's source is compiled on, and options that pick them."""
+        return (), ()
 
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
         """Raise UnavailableError for a transport that the build is known not to have."""
@@ -164,6 +183,8 @@ class Family(ABC):
         return {}
 
     def library_pattern(self, build: Build) -> str:
+        if build.rolls:
+            return rf"{self.library_name}\d"
         version = re.escape(build.version.removesuffix(".0"))
         return rf"{self.library_name}{version}(\.0)?(?![.\d])"
 

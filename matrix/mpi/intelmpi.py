@@ -2,7 +2,7 @@
 
 import re
 
-from matrix.model.build import Build
+from matrix.model.build import Build, Wheels
 from matrix.model.contribution import Contribution
 from matrix.model.image import Toolchain
 from matrix.model.layout import Layout
@@ -26,13 +26,17 @@ class IntelMpi(Mpich):
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
+        libraries = providers = f"{prefix}/lib"
+        if isinstance(build.origin, Wheels) and build.release < (2021, 15):
+            libraries = f"{prefix}/lib:{prefix}/lib/libfabric"
+            providers = f"{prefix}/lib/libfabric/prov"
         own = {
             "I_MPI_ROOT": prefix,
             # Pinning would put the ranks of cells that run side by side on the same cores.
             "I_MPI_PIN": "0",
             # It loads its own libfabric by name.
-            "LD_LIBRARY_PATH": f"{prefix}/lib",
-            "FI_PROVIDER_PATH": f"{prefix}/lib",
+            "LD_LIBRARY_PATH": libraries,
+            "FI_PROVIDER_PATH": providers,
         }
         return super().variables(build, prefix, toolchain) | own
 

@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
 from matrix.errors import UnavailableError
-from matrix.model.build import Build, Conda, release_of
-from matrix.model.contribution import Contribution
+from matrix.model.build import Build, Conda, FromSource, OwnInstall, release_of
+from matrix.model.contribution import CellContext, Contribution
 from matrix.model.image import Toolchain
 from matrix.model.layout import Layout
 from matrix.model.preload import YIELD
@@ -23,9 +24,11 @@ from matrix.mpi.transport import (
 from matrix.protocol.job import TOOLS_FOLDER, Claim
 from matrix.protocol.launcher_line import RANKS_ON_THE_FIRST_NODE
 
+_GFORKER = "--with-pm=gforker"
+
 
 class Mpich(Family):
-    """MPICH is launched by Hydra, and is the base of several other families."""
+    """MPICH is launched by Hydra or gforker, and is the base of several other families."""
 
     name = "mpich"
     title = "MPICH"
@@ -79,6 +82,11 @@ class Mpich(Family):
         r"MPICH_VERSION_m4\],\s*\[([\w.]+)\]",
     )
     cross_configure = ("--disable-fortran",)
+    debug_configure = ("--enable-g=most", "--enable-fast=O0", "--disable-static")
+    debug_fact = ("library", "configure:.* --enable-g=(?!no)")
+    strict_c_since = (3, 4)
+    strict_fortran_since = (4, 1)
+    parallel_make_since = (1, 5)
     cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     throttles_since: ClassVar[tuple[int, ...] | None] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
@@ -90,6 +98,12 @@ class Mpich(Family):
     def link_flags(self, build: Build, prefix: str) -> list[str]:
         # conda-forge's compilers add a run path of their own, which turns LD_RUN_PATH off.
         return [f"-Wl,-rpath,{prefix}/lib"] if isinstance(build.origin, Conda) else []
+
+    def contribute(self, context: CellContext) -> Contribution:
+        build = context.cell.build
+        if context.layout.has_several_nodes and _has_gforker(build):
+            raise UnavailableError(f"{build.id} has the launcher gforker, which uses one node only")
+        return super().contribute(context)
 
     def yielding(self, build: Build) -> Contribution:
         if build.device.startswith("ch4:ofi"):
@@ -150,6 +164,11 @@ class Mpich(Family):
             return False
         return parameter in inventory.split() if "MPIR_CVAR_" in inventory else None
 
+    def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
+        if _has_gforker(build):
+            return flags_taking("exitinfo genvnone envnone", "usize maxtime"), "-l"
+        return super().flags_of_launcher(build)
+
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         command = [f"{prefix}/bin/mpiexec"]
         if layout.has_several_nodes:
@@ -157,12 +176,30 @@ class Mpich(Family):
             command += ["-ppn", RANKS_ON_THE_FIRST_NODE]
         return command
 
+    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
+        # Its launcher would be MPD, which needs Python 2 and daemons.
+        return (_GFORKER,) if build.release < (1, 3) else ()
+
+    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return (("libucx-dev",), ()) if "ucx" in build.device else ((), ())
+
     def download_address(self, version: str) -> str:
         release = release_of(version)
         # A series' first release has its ".0" from 4.2 on.
         name = version if release >= (4, 2) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
         project = "mpich2" if release < (3,) else "mpich"
         return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"
+
+
+def _has_gforker(build: Build) -> bool:
+    match build.origin:
+        case FromSource(lenient=lenient, configure=configure):
+            # The last such option counts, and the first launcher in it becomes `mpiexec`.
+            options = [each for each in (*lenient, *configure) if each.startswith("--with-pm=")]
+            return bool(options) and options[-1].startswith(_GFORKER)
+        case OwnInstall(prefix=prefix):
+            return Path(prefix, "bin/mpiexec").resolve().name == "mpiexec.gforker"
+    return False
 
 
 def _through(transport: str) -> Claim:

@@ -1,11 +1,14 @@
 """Lists what is known about one cell, as named lines of text."""
 
+import shlex
 from collections import Counter
 
 from matrix.analysis.cases import is_script
 from matrix.analysis.suites import scores_of
 from matrix.analysis.timeouts import only_ran_out_of_time
+from matrix.model.build import Build, FromSource
 from matrix.model.result import Result
+from matrix.mpi.configure import configure_line
 from matrix.protocol.verdict import Verdict
 from matrix.reports.findings import check_facts
 from matrix.reports.layout import OUT_OF_TIME, rate_of
@@ -61,6 +64,7 @@ def provenance_facts(result: Result) -> dict[str, str]:
     return _known(
         {
             "package": package,
+            **_source_facts(result.build),
             "library": ran.library,
             "device": ran.device,
             "compiler": ran.compiler,
@@ -75,6 +79,16 @@ def provenance_facts(result: Result) -> dict[str, str]:
             "command" if is_script(result) else "launch": ran.command,
         }
     )
+
+
+def _source_facts(build: Build) -> dict[str, str]:
+    source = build.origin
+    if not isinstance(source, FromSource):
+        return {}
+    facts = {"configure": configure_line(build, source)}
+    if source.lenient:
+        facts["lenient"] = f"for this old release we added {shlex.join(source.lenient)}"
+    return facts
 
 
 def _test_counts(result: Result) -> str:

@@ -94,7 +94,7 @@ def _selector(build: Build) -> str:
     if isinstance(origin, OwnInstall):
         return f"{build.suffix}={origin.prefix}"
     if isinstance(origin, FromSource) and origin.form == "folder":
-        customised = origin.configure or origin.patches or origin.packages
+        customised = origin.configure or origin.patches or origin.packages or origin.debug
         if not customised:
             return f"{build.suffix}={origin.location}"
     return build.id

@@ -1,7 +1,6 @@
 """Writes a bug report for an MPI's maintainers, in the order of their issue templates."""
 
 import re
-import shlex
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -10,13 +9,14 @@ from matrix.analysis.checks import CheckSummary
 from matrix.analysis.releases import histories
 from matrix.analysis.timeouts import only_ran_out_of_time
 from matrix.catalog.settings import settings_in_force
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.distribution import distribution_of
 from matrix.environments import ENVIRONMENTS
 from matrix.model.build import Conda, Debian, FromSource
 from matrix.model.cell import Cell
 from matrix.model.reproducer import language_of
 from matrix.model.result import Result
 from matrix.mpi import FAMILIES
+from matrix.mpi.configure import configure_line
 from matrix.paths import TEMPLATES
 from matrix.protocol.diagnosis import Cause, Movement
 from matrix.protocol.verdict import Verdict
@@ -94,7 +94,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         TEMPLATES / "upstream.md",
         result=result,
         ran=result.provenance,
-        distribution=DEFAULT_DISTRIBUTION.title,
+        distribution=distribution_of(result.build).title,
         family=family,
         handover=handover,
         code=lambda text: code(clipped(text, room["note"])),
@@ -166,12 +166,14 @@ def _how_installed(result: Result) -> str:
     if isinstance(origin, Conda):
         return f"conda-forge's package {package}."
     if isinstance(origin, Debian):
-        return f"{DEFAULT_DISTRIBUTION.title}'s packages {code(' '.join(origin.packages))}."
+        title = distribution_of(result.build).title
+        said = f"{title}'s packages {code(' '.join(origin.packages))}"
+        return f"{said}, as {package}." if result.build.rolls else f"{said}."
     if not isinstance(origin, FromSource):
         return f"Its makers' wheels on PyPI: {package}."
     forms = {"debian": "Debian's copy of the release tarball", "folder": "a source folder"}
     said = f"Built from {forms.get(origin.form, 'a tarball')}"
-    said += f" with {code(shlex.join(['./configure', *origin.configure]))}"
+    said += f" with {code(configure_line(result.build, origin))}"
     if origin.patches:
         patches = ", ".join(code(PurePath(patch).name) for patch in origin.patches)
         said += f", after the patches {patches}"

@@ -34,7 +34,8 @@ class Venue:
 
     def pins_the_installation(self, cell: Cell) -> bool:
         """Return whether the names of the build and the base image tell what gets installed."""
-        return not (self.base_image or isinstance(cell.build.origin, OwnInstall))
+        build = cell.build
+        return not (self.base_image or build.rolls or isinstance(build.origin, OwnInstall))
 
     def hides_the_host(self, cell: Cell) -> bool:
         engine = ENGINES.get(self.engine)

@@ -21,12 +21,13 @@ def launcher_form(context: CellContext, start: list[str]) -> LauncherForm:
     foreign: dict[str, int] = {}
     for other in FAMILIES.values():
         foreign |= other.launcher_flags
+    own, label = family.flags_of_launcher(context.cell.build)
     return LauncherForm(
         start=start,
         node_names=list(context.layout.node_names),
         export=list(family.export_flag),
-        label=[family.label_flag],
-        own=dict(family.launcher_flags),
+        label=[label],
+        own=dict(own),
         foreign=foreign,
     )
 

@@ -20,6 +20,7 @@ from matrix.protocol.comparison import Baseline
 from matrix.protocol.container import ContainerSpec
 from matrix.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.run.availability import check_available
+from matrix.run.build_claims import contribution_of_build, contribution_of_installation
 from matrix.run.launcher_lines import apply_launcher_args
 from matrix.run.probes import probes_for
 from matrix.run.products import (
@@ -77,6 +78,7 @@ def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installa
         tuple(sorted(cell.languages - {cell.language})),
     )
     installation = install(request)
+    total = fold([total, contribution_of_installation(cell.build, installation)])
     session = _session(context, total, installation)
     return Plan(
         context, total, request, installation, session, _job(context, total, installation, session)
@@ -88,6 +90,7 @@ def _sum_of_contributions(context: CellContext) -> Contribution:
     contributions = [
         _EVERY_CELL,
         FAMILIES[cell.build.family].contribute(context),
+        contribution_of_build(cell.build),
         ENVIRONMENTS[cell.environment].contribute(context),
         contribution_of_comparing(context),
     ]

@@ -66,7 +66,7 @@ def debian_with_our_certificates():
     step = RunScript("test.sh", "cp /run/build/ca.pem /", (uuid.uuid4().hex,), files)
     layer = Layer("test", (step,), dict.fromkeys(names, "/ca.pem"))
     with connect("docker") as engine:
-        tag = installer_for(engine, None, lambda *_: None).builder.build([layer])
+        tag = installer_for(engine, None, lambda *_: None).builder().build([layer])
     try:
         yield tag
     finally:

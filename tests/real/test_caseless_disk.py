@@ -35,11 +35,11 @@ def test_an_image_is_whole_whatever_disk_has_the_cache(mpi, cache, monkeypatch):
     with connect("docker") as engine:
         installer = installer_for(engine, None, lambda *_: None)
         base, top = installer.design(ImageRequest(a_cell(mpi).build)).layers
-        installer.builder.build([base])
+        installer.builder().build([base])
         monkeypatch.setenv("MPI_MATRIX_CACHE", cache["MPI_MATRIX_CACHE"])
         # A variable of its own makes this an image that does not exist yet.
         unique = replace(top, variables={**top.variables, "UNIQUE": uuid.uuid4().hex})
-        tag = installer.builder.build([base, unique])
+        tag = installer.builder().build([base, unique])
     script = "mpicc --showme:command; mpiCC --showme:command"
     script += "; cat > a.c && mpicc a.c && mpiexec -n 4 ./a.out"
     try:

@@ -119,7 +119,7 @@ def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(her
     def build_then_forget(cache):
         with connect("docker") as engine:
             installer = installer_for(engine, None, lambda _, line: said.append(line), cache)
-            docker("rmi", installer.builder.build([layer]))
+            docker("rmi", installer.builder().build([layer]))
         return said.count("built")
 
     with registry(here) as address:

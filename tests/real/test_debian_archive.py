@@ -26,7 +26,7 @@ def container():
     with connect("docker") as engine:
         installer = installer_for(engine, None, lambda *_: None)
         base = installer.design(ImageRequest(a_cell(MPICH).build)).layers[0]
-        parent = installer.builder.build([base])
+        parent = installer.builder().build([base])
         with contextlib.closing(BuildContainer(engine.daemon, parent, lambda _: None)) as started:
             yield started
 

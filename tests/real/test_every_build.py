@@ -4,9 +4,11 @@ from matrix.catalog.builds import catalogue
 from tests.command import PROGRAMS
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
+# What Debian unstable has on some day says nothing about our code.
+FIXED = [build for build in catalogue() if not build.rolls]
 
 
-@pytest.mark.parametrize("build", catalogue(), ids=lambda build: build.id)
+@pytest.mark.parametrize("build", FIXED, ids=lambda build: build.id)
 def test_hello_in_every_language(command, build):
     variants = ["c", "cxx", "mpif-h", "mpi", "python", *{"mpi_f08"} & set(build.fortran)]
     command("run", PROGRAMS / "hello", "--mpi", build.id, "--set", f"variant={','.join(variants)}")

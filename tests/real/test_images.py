@@ -98,7 +98,7 @@ def test_a_proxy_and_a_ca_are_used_and_leave_no_trace(engine, refusing_proxy, mo
 
 def test_a_named_base_is_built_on_and_a_missing_one_breaks_its_cells(engine, command):
     base = image_of(engine, MPICH)
-    builder = installer_for(engine, base, lambda *_: None).builder
+    builder = installer_for(engine, base, lambda *_: None).builder()
     tag = builder.build([Layer("test", (RunScript("test.sh", "touch /x", (uuid.uuid4().hex,)),))])
     below, made = (builder.inspect(image)["RootFS"]["Layers"] for image in (base, tag))
     engine.daemon.api.remove_image(tag)

@@ -135,7 +135,7 @@ def test_two_runs_that_want_one_image_build_it_once():
     def build(_):
         with connect("docker") as engine:
             installer = installer_for(engine, None, lambda _, line: said.append(line))
-            return installer.builder.build([layer])
+            return installer.builder().build([layer])
 
     with ThreadPoolExecutor() as pool:
         (tag,) = set(pool.map(build, range(2)))

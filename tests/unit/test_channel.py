@@ -5,11 +5,13 @@ import pytest
 from matrix.catalog.builds import catalogue
 from matrix.catalog.selectors import select
 from matrix.investigate.versions import with_every_release
-from matrix.model.build import Conda
+from matrix.model.build import Conda, Wheels
 from matrix.model.grid import Grid
 from tests.channel import make_channel
 
-CATALOGUED = [b.id for b in catalogue() if b.family == "mpich" and isinstance(b.origin, Conda)]
+CATALOGUED = [
+    b.id for b in catalogue() if b.family == "mpich" and isinstance(b.origin, Conda | Wheels)
+]
 
 
 @pytest.fixture
@@ -45,6 +47,12 @@ def test_a_family_gains_the_releases_that_can_be_installed(selected):
 )
 def test_a_range_or_a_pattern_gains_those_that_it_matches(selected, selector, ids):
     assert selected(selector)[0] == ids
+
+
+def test_intel_mpi_ranges_over_its_wheels(selected):
+    ids, notes = selected("intelmpi")
+    assert [name.split(".")[1] for name in ids] == [str(series) for series in range(1, 19)]
+    assert not notes
 
 
 def test_without_the_channel_the_catalogue_runs_and_one_line_says_so(selected, here, monkeypatch):

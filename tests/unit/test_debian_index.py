@@ -12,7 +12,7 @@ import pytest
 from matrix.distribution import DISTRIBUTIONS
 from matrix.errors import BrokenError
 from matrix.images.packages import debian_index
-from matrix.images.packages.debian_index import find_index
+from matrix.images.packages.debian_index import current_index, find_index
 
 KEY = pysequoia.Tsk.generate("the distribution")
 INDEX = "main/binary-amd64/Packages.xz"
@@ -20,11 +20,12 @@ INDEX = "main/binary-amd64/Packages.xz"
 
 @pytest.fixture
 def publish(here, monkeypatch):
-    def write(site, key=KEY, codename="bookworm", index=INDEX):
+    def write(site, key=KEY, codename="bookworm", index=INDEX, fields=""):
         folder, content = here / site / "dists/bookworm", lzma.compress(site.encode())
         (folder / index).parent.mkdir(parents=True)
         (folder / index).write_bytes(content)
         text = f"Codename: {codename}\nSHA256:\n {hashlib.sha256(content).hexdigest()} 1 {index}\n"
+        text = fields + text
         signed = pysequoia.sign(key.signer(), text.encode(), mode=pysequoia.SignatureMode.CLEAR)
         (folder / "InRelease").write_bytes(signed)
         return folder
@@ -51,7 +52,20 @@ def test_every_distribution_ships_its_keys():
     for each in DISTRIBUTIONS.values():
         keys = pysequoia.Cert.split_file(str(debian_index.KEYS / f"{each.codename}.asc"))
         assert keys
-        assert all(each.codename in str(key.user_ids[0]) for key in keys)
+        # Unstable has no key of its own.
+        owner = "Debian Archive" if each.rolls else each.codename
+        assert all(owner in str(key.user_ids[0]) for key in keys)
+
+
+def test_an_index_is_todays_until_it_expires(publish):
+    publish("mirror", fields="Valid-Until: Fri, 06 Nov 2099 08:08:01 UTC\n")
+    assert current_index("bookworm", "amd64") == "mirror"
+
+
+def test_an_expired_index_is_not_taken_for_todays(publish):
+    publish("mirror", fields="Valid-Until: Fri, 06 Nov 2020 08:08:01 UTC\n")
+    with pytest.raises(BrokenError, match="expired on Fri, 06 Nov 2020"):
+        current_index("bookworm", "amd64")
 
 
 def test_the_archive_serves_only_what_left_the_mirror(publish):

@@ -98,7 +98,7 @@ def tag(*steps):
 
 
 def context(*steps):
-    return dockerfile_context([Layer("test", steps)], "title", "tag", [])
+    return dockerfile_context("base", [Layer("test", steps)], "title", "tag", [])
 
 
 def commands(files):
@@ -173,7 +173,9 @@ def test_a_part_keeps_its_packages_script_and_helpers(packages, script, helpers)
 
 def emulated_python_layers(origin, distribution=DEFAULT_DISTRIBUTION):
     planner = ImagePlanner(PackageResolver(CondaForge(PLATFORM, "", None)), distribution)
-    s390x = Architecture("s390x", "s390x-linux-gnu", "s390x", "qemu-s390x", "big", "s390x", 8)
+    s390x = Architecture(
+        "s390x", "linux/s390x", "s390x-linux-gnu", "s390x", "qemu-s390x", "big", "s390x", 8
+    )
     request = ImageRequest(Build("openmpi", "4.1.4", origin), Language.PYTHON, foreign=s390x)
     return planner.design(request).layers
 
@@ -181,7 +183,7 @@ def emulated_python_layers(origin, distribution=DEFAULT_DISTRIBUTION):
 def test_an_emulated_source_build_is_compiled_for_both_architectures(monkeypatch):
     monkeypatch.setattr(network, "download", lambda url, sha256: b"a tarball")
     layers = emulated_python_layers(FromSource("debian", "openmpi", configure=("{triple}",)))
-    files = dockerfile_context(layers, "title", "tag", [])
+    files = dockerfile_context("base", layers, "title", "tag", [])
     native, foreign = (line for line in commands(files) if line.startswith("build-mpi.sh"))
     assert native.startswith("build-mpi.sh /opt/mpi x86_64-linux-gnu &&")
     assert foreign.startswith("build-mpi.sh /opt/s390x/mpi s390x-linux-gnu --host=s390x-linux-gnu")

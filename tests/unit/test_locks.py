@@ -55,7 +55,8 @@ def test_every_build_has_a_lock_that_agrees_with_the_catalogue():
 
 def test_every_pinned_wheel_has_a_checksum():
     locked = {"==".join(name.split("-")[:2]) for name in wheel_checksums()}
-    assert locked == {pin.replace("-", "_") for pin in wanted_wheels()}, "run `make locks`"
+    wanted = {pin.replace("-", "_") for _, pins in wanted_wheels() for pin in pins}
+    assert locked == wanted, "run `make locks`"
 
 
 def test_a_wheel_that_is_not_the_locked_one_is_refused_and_not_kept(monkeypatch):

@@ -29,7 +29,8 @@ def said_of(text):
 
 
 def whole_catalogue(family, verdict_of):
-    builds = [b for b in BUILDS.values() if b.family == family and not b.suffix]
+    builds = [b for b in BUILDS.values() if b.family == family]
+    builds = [build for build in builds if build.origin.kind in ("conda", "wheels")]
     (history,) = histories(a_result(verdict_of(build.release), build.id) for build in builds)
     return describe(history)
 
@@ -41,7 +42,7 @@ def test_a_bug_that_returns_forms_two_ranges():
 
     assert whole_catalogue("openmpi", verdict_of)[:2] == [
         "Open MPI: crashes in 4.0.1 to 4.0.4 and 4.1.1 to 4.1.4; fixed in 4.0.5 and 4.1.5",
-        "Not run between 3.1.0 and 5.0.11: 3.1.1, 4.0.0, 4.1.0, 5.0.1, 5.0.4 and 5.0.9",
+        "Not run between 3.1.0 and 5.0.11: 3.1.1, 4.0.0, 4.1.0, 5.0.1 and 5.0.4",
     ]
 
 
@@ -50,7 +51,7 @@ def test_the_line_for_a_whole_catalogue_stays_short():
         "MPICH: passes in 3.2.1 to 5.0.2 (not run: at least 8 releases in between)"
     )
     assert whole_catalogue("openmpi", lambda r: "hang" if r >= (5, 0, 0) else "pass")[0] == (
-        "Open MPI: hangs in 5.0.0 to 5.0.11 (not run: 5.0.1, 5.0.4 and 5.0.9);"
+        "Open MPI: hangs in 5.0.0 to 5.0.11 (not run: 5.0.1 and 5.0.4);"
         " not fixed in 5.0.11, the newest that was judged"
     )
 
@@ -59,16 +60,19 @@ def test_the_line_for_a_whole_catalogue_stays_short():
     ("ran", "headline"),
     [
         ("4.1.6=hang 5.0.11=hang", "hangs in 4.1.6 and 5.0.11; no newer release was judged"),
-        ("4.1.6=hang 5.0.11=pass", "hangs in 4.1.6; passes in 5.0.11 (not run: 5.0.0 to 5.0.10)"),
+        ("5.0.0=hang 5.0.11=pass", "hangs in 5.0.0; passes in 5.0.11 (not run: 5.0.1 to 5.0.10)"),
         ("4.1.6=pass 5.0.11=pass", "passes in 4.1.6 and 5.0.11"),
-        ("4.1.6=hang 5.0.0=pass", "hangs in 4.1.6; fixed in 5.0.0"),
+        ("4.1.8-pypi=hang 5.0.0=pass", "hangs in 4.1.8-pypi; fixed in 5.0.0"),
+        ("4.1.6=hang 5.0.0=pass", "hangs in 4.1.6; passes in 5.0.0 (not run: 4.1.7 and 4.1.8)"),
+        ("5.0.11=hang next=pass", "hangs in 5.0.11; fixed in next"),
+        ("5.0.10=hang next=pass", "hangs in 5.0.10; passes in next (not run: 5.0.11)"),
         ("3.1.4=hang 4.0.1=pass", "hangs in 3.1.4; passes in 4.0.1 (not run: 4.0.0)"),
         ("4.1.1=pass 4.1.2=pass 4.1.5=pass", "passes in 4.1.1 to 4.1.2 and 4.1.5"),
         ("4.1.1=hang 4.1.2=skip 4.1.3=pass", "hangs in 4.1.1; passes in 4.1.3 (not judged: 4.1.2)"),
         ("4.1.3=hang 4.1.4-hetero=pass", "hangs in 4.1.3; fixed in 4.1.4-hetero"),
         (
-            "5.0.10=hang 5.0.8=hang 5.0.2=pass",
-            "hangs in 5.0.8 and 5.0.10; not fixed in 5.0.10, the newest that was judged",
+            "5.0.5=hang 5.0.3=hang 5.0.0=pass",
+            "hangs in 5.0.3 and 5.0.5; not fixed in 5.0.5, the newest that was judged",
         ),
     ],
 )

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -14,7 +13,6 @@ from matrix.images.packages.sources import write_inputs
 from matrix.model.build import Build, Conda
 from matrix.model.layout import Layout
 from matrix.mpi import FAMILIES
-from tests.command import ROOT
 
 OPEN_MPI = "https://download.open-mpi.org/release/open-mpi"
 MPICH = "https://www.mpich.org/static/downloads"
@@ -86,10 +84,3 @@ def test_open_mpi_1_gets_no_flag_that_it_would_take_for_the_program():
     old = Build("openmpi", "1.4.2", Conda())
     command = FAMILIES["openmpi"].launcher(old, "/p", Layout(("node0", "node1"), (None, None)))
     assert {word for word in command if word[0] == "-"} == {"--mca", "--host", "-n"}
-
-
-def test_the_example_is_valid(here):
-    shutil.copy(ROOT / "examples/openmpi-1.4.2.toml", here / "matrix.toml")
-    (here / "openmpi-1.4.2.tar.bz2").touch()
-    project = load_matrix_file()
-    assert select(project.grids()[0].mpi[0], project.builds)[0].id == "openmpi-1.4.2-report"

@@ -15,13 +15,13 @@ from matrix.images.layers import (
     script_step,
 )
 from matrix.images.packages.sources import write_inputs
-from matrix.images.toolchain import DEFAULT_BASE, FETCHING_TOOLS
+from matrix.images.toolchain import FETCHING_TOOLS
 from matrix.paths import CONTAINERS
 from matrix.templating import render_template
 
 
 def dockerfile_context(
-    layers: Sequence[Layer], title: str, tag: str, last_instructions: list[str]
+    base: str, layers: Sequence[Layer], title: str, tag: str, last_instructions: list[str]
 ) -> dict[str, bytes]:
     """Return the files from which `docker build` makes these layers, by their paths."""
     writer = _ContextWriter()
@@ -33,7 +33,7 @@ def dockerfile_context(
         CONTAINERS / "bundle/Dockerfile.jinja",
         cell=title,
         tag=tag,
-        base=DEFAULT_BASE,
+        base=base,
         layers=described,
         configuration=last_instructions,
     )

@@ -7,6 +7,7 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
+from matrix.distribution import Distribution, distribution_of
 from matrix.engines.apptainer import ApptainerEngine, explained, file_of, search_path
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.docker import DockerEngine
@@ -14,9 +15,10 @@ from matrix.errors import BrokenError, HostLacksError
 from matrix.files import cache_lock, scratch_folder
 from matrix.images import transfer
 from matrix.images.disk import require_case_sensitive_cache
-from matrix.images.executors.builder import ImageBuilder, Say
+from matrix.images.executors.builder import Say
 from matrix.images.executors.container import PACKAGES_LABEL
 from matrix.images.housekeeping import note_use
+from matrix.images.installers.docker import DockerInstaller
 from matrix.images.installers.installer import ImageInstaller
 from matrix.images.installers.local import LocalInstaller
 from matrix.images.layers import official_base_identity, tag_for
@@ -38,9 +40,8 @@ class ApptainerInstaller(ImageInstaller):
     def __init__(
         self, engine: ApptainerEngine, base: str, say: Say, registry: Registry | None
     ) -> None:
-        super().__init__(engine)
+        super().__init__(engine, base)
         self._apptainer = engine
-        self._base = base
         self._say = say
         self._registry = registry or Registry.named()
         self._folders = LocalInstaller(engine, say)
@@ -57,7 +58,7 @@ class ApptainerInstaller(ImageInstaller):
                 _log.debug("found the image %s as %s", tag, file)
             else:
                 _log.info("converting the image %s to %s", tag, file)
-                self._convert(design, tag, file)
+                self._convert(design, distribution_of(request.build), tag, file)
         note_use(file)
         about = json.loads(self._run("inspect", "--json", "--labels", file))
         packages = tuple(about["data"]["attributes"]["labels"][PACKAGES_LABEL].split())
@@ -67,29 +68,33 @@ class ApptainerInstaller(ImageInstaller):
         )
 
     @cached_property
-    def _builder(self) -> ImageBuilder | None:
+    def _docker(self) -> DockerInstaller | None:
         try:
             engine = DockerEngine()
         except UnreachableDaemonError:
             return None
         self._apptainer.helpers.append(engine)
-        return ImageBuilder(engine, self.distribution, self._base, self._say, self._registry)
+        return DockerInstaller(engine, self._base, self._say, self._registry)
 
     def _tag_of(self, request: ImageRequest, design: ImageDesign) -> str:
         from_source = isinstance(request.build.origin, FromSource)
-        if self._base == self.distribution.image and not from_source:
-            base = official_base_identity(self.distribution)
+        distribution = distribution_of(request.build)
+        if self.base_for(distribution) == distribution.image and not from_source:
+            base = official_base_identity(distribution)
             return tag_for(design.layers, base, self.resolver.platform)
-        if not self._builder:
+        if not self._docker:
             raise HostLacksError("a source build, or a base of your own, needs a Docker daemon")
-        return self._builder.tag_of(design.layers)
+        return self._docker.builder(distribution).tag_of(design.layers)
 
-    def _convert(self, design: ImageDesign, tag: str, file: Path) -> None:
+    def _convert(
+        self, design: ImageDesign, distribution: Distribution, tag: str, file: Path
+    ) -> None:
         require_case_sensitive_cache()  # Apptainer unpacks the image there
         with scratch_folder() as scratch:
-            if self._builder:
-                self._builder.build(design.layers)
-                transfer.save(self._builder.daemon, tag, scratch / "image.tar")
+            if self._docker:
+                builder = self._docker.builder(distribution)
+                builder.build(design.layers)
+                transfer.save(builder.daemon, tag, scratch / "image.tar")
                 origin = f"docker-archive:{scratch}/image.tar"
             elif self._registry:
                 origin = f"docker://{self._registry.name_of(tag)}"

@@ -1,5 +1,6 @@
 """Installs builds as images of a Docker daemon."""
 
+from matrix.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
 from matrix.errors import BrokenError
@@ -16,15 +17,22 @@ class DockerInstaller(ImageInstaller):
     def __init__(
         self, engine: DockerEngine, base: str, say: Say, registry: Registry | None = None
     ) -> None:
-        super().__init__(engine)
-        registry = registry or Registry.named()
-        self.builder = ImageBuilder(engine, self.distribution, base, say, registry)
+        super().__init__(engine, base)
+        self._docker, self._say = engine, say
+        self._registry = registry or Registry.named()
+        self._builders: dict[Distribution, ImageBuilder] = {}
+
+    def builder(self, distribution: Distribution = DEFAULT_DISTRIBUTION) -> ImageBuilder:
+        base = self.base_for(distribution)
+        new = ImageBuilder(self._docker, distribution, base, self._say, self._registry)
+        return self._builders.setdefault(distribution, new)
 
     def install(self, request: ImageRequest) -> Installation:
+        builder = self.builder(distribution_of(request.build))
         design = self.design(request)
-        tag = self.builder.build(design.layers)
+        tag = builder.build(design.layers)
         with daemon_faults("inspecting an image"):
-            image = self.builder.inspect(tag)
+            image = builder.inspect(tag)
         if image is None:
             raise BrokenError(f"the image {tag} was removed")
         return Installation(

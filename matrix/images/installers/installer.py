@@ -1,11 +1,13 @@
 """Defines what the installers of all engines have in common."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 from matrix.engines.engine import Engine
-from matrix.errors import HostLacksError
+from matrix.errors import HostLacksError, UnavailableError
 from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
+from matrix.images.packages.rolling import as_of_today
 from matrix.images.planning.planner import ImageDesign, ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
@@ -44,9 +46,28 @@ class Installer(ABC):
 class ImageInstaller(Installer):
     """An image installer serves an engine that runs cells in images of a distribution."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.distribution = DEFAULT_DISTRIBUTION
-        super().__init__(engine, self.distribution.glibc)
+    def __init__(self, engine: Engine, base: str) -> None:
+        # conda packages that suit the oldest distribution suit the others too.
+        super().__init__(engine, DEFAULT_DISTRIBUTION.glibc)
+        self._base = base
+
+    def base_for(self, distribution: Distribution) -> str:
+        """Raise HostLacksError if the user's own base would have to be passed over."""
+        if distribution == DEFAULT_DISTRIBUTION:
+            return self._base
+        if self._base != DEFAULT_DISTRIBUTION.image:
+            raise HostLacksError(
+                f"this build needs {distribution.title}, and --base-image stands for"
+                f" {DEFAULT_DISTRIBUTION.title}"
+            )
+        return distribution.image
 
     def design(self, request: ImageRequest) -> ImageDesign:
-        return ImagePlanner(self.resolver, self.distribution).design(request)
+        distribution = distribution_of(request.build)
+        if distribution.rolls:
+            if request.foreign:
+                raise UnavailableError(f"{request.build.id} runs on the host's architecture only")
+            architecture = self.resolver.platform.debian
+            distribution, build = as_of_today(distribution, request.build, architecture)
+            request = replace(request, build=build)
+        return ImagePlanner(self.resolver, distribution).design(request)

@@ -45,7 +45,7 @@ def essential_packages(index: str) -> dict[str, Any]:
     """Return Debian's essential packages and apt, with all that they depend on."""
     entries = {text.split(maxsplit=2)[1]: text for text in index.strip().split("\n\n")}
     pending = [name for name, text in entries.items() if "\nEssential: yes" in text]
-    pending += _WANTED
+    pending += [name for name in _WANTED if name in entries]
     chosen: dict[str, Any] = {}
     while pending:
         name = pending.pop()

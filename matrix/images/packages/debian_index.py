@@ -7,6 +7,8 @@ package. So a mirror needs no trust, and may be plain HTTP.
 import logging
 import lzma
 import os
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import pysequoia
 from debian import deb822
@@ -39,9 +41,28 @@ def find_index(codename: str, architecture: str) -> tuple[str, str]:
         ) from error
 
 
+def current_index(codename: str, architecture: str) -> str:
+    """Return the mirror's index, unless Debian no longer vouches for it."""
+    release = _release_at(mirror(), codename)
+    until = release.get("Valid-Until")
+    if until and parsedate_to_datetime(until) < datetime.now(UTC):
+        raise BrokenError(
+            f"the mirror's index of {codename} expired on {until}, so it is not today's;"
+            " name another mirror in MPI_MATRIX_DEBIAN_MIRROR"
+        )
+    return _listed_index(mirror(), release, architecture)
+
+
 def _index_at(site: str, codename: str, architecture: str) -> str:
-    folder, path = f"{site}/dists/{codename}", f"main/binary-{architecture}/Packages.xz"
-    release = _verified(download(f"{folder}/InRelease"), codename)
+    return _listed_index(site, _release_at(site, codename), architecture)
+
+
+def _release_at(site: str, codename: str) -> deb822.Release:
+    return _verified(download(f"{site}/dists/{codename}/InRelease"), codename)
+
+
+def _listed_index(site: str, release: deb822.Release, architecture: str) -> str:
+    folder, path = f"{site}/dists/{release['Codename']}", f"main/binary-{architecture}/Packages.xz"
     checksums = {entry["name"]: entry["sha256"] for entry in release.get("SHA256", [])}
     if path not in checksums:
         raise NoSuchFileError(f"its InRelease does not list {architecture}")

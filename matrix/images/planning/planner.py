@@ -35,6 +35,7 @@ from matrix.model.build import Build, Conda, Debian, FromSource, OwnInstall, Whe
 from matrix.model.image import ImagePart, ImageRequest, Toolchain
 from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
+from matrix.mpi.configure import configure_arguments
 
 _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _CONDA = "/opt/conda"  # for conda packages that need no MPI
@@ -59,6 +60,7 @@ class ImagePlanner:
     distribution: Distribution
 
     def design(self, request: ImageRequest) -> ImageDesign:
+        self._check_parts(request)
         if request.foreign:
             check_foreign_packages(request, request.foreign)
         build = request.build
@@ -98,6 +100,14 @@ class ImagePlanner:
             layers = self._with_foreign(layers, request, request.foreign, prefix)
         return ImageDesign(layers, prefix, toolchain, variables)
 
+    def _check_parts(self, request: ImageRequest) -> None:
+        for part in request.parts:
+            if part.name in self.distribution.lacks:
+                raise UnavailableError(
+                    f"{request.build.id} runs on {self.distribution.title},"
+                    f" for which we have no {part.name}"
+                )
+
     def _conda_and_pip_layers(
         self, request: ImageRequest, conda: CondaEnvironment | None, prefix: str
     ) -> tuple[list[Layer], Toolchain]:
@@ -123,7 +133,12 @@ class ImagePlanner:
 
     def _base_layer(self) -> Layer:
         (by_hand,) = helper_files("mpiexec-by-hand").values()
+        debian = self.distribution
+        rolling = script_step(
+            "rolling.sh", debian.codename, debian.glibc, debian.gcc, debian.python
+        )
         steps = (
+            *([rolling] if debian.rolls else []),
             script_step("apt.sh", *DEBIAN_TOOLS),
             script_step("base.sh"),
             *prefix_steps(self.resolver.python_packages(self.distribution.python), _PYTHON),
@@ -143,7 +158,8 @@ class ImagePlanner:
                 packages = self.resolver.mpi(build, origin)
                 return _MPI, [Layer(build.id, prefix_steps(packages, _MPI))]
             case Debian():
-                steps = [script_step("apt.sh", *origin.packages), script_step("debian-mpi.sh")]
+                apt = "apt-exact.sh" if build.rolls else "apt.sh"
+                steps = [script_step(apt, *origin.packages), script_step("debian-mpi.sh")]
                 if origin.before:
                     steps.insert(0, script_step(origin.before))
                 return "/usr", [Layer(build.id, tuple(steps))]
@@ -197,7 +213,10 @@ class ImagePlanner:
             name = build.id
             triple = f"{self.resolver.platform.machine}-linux-gnu"
             cross_flags = []
-        flags = [flag.replace("{triple}", triple) for flag in source.configure]
+        flags = [flag.replace("{triple}", triple) for flag in configure_arguments(build, source)]
+        options = ["--keep-source"] if source.debug else []
+        if build.release < FAMILIES[build.family].parallel_make_since:
+            options.append("--serial")
         return CompileMpi(
             name=name,
             source=source,
@@ -205,7 +224,7 @@ class ImagePlanner:
             family=build.family,
             version=build.version,
             prefix=prefix,
-            script=script_step("build-mpi.sh", prefix, *flags, *cross_flags),
+            script=script_step("build-mpi.sh", *options, prefix, *flags, *cross_flags),
             needs=tuple(needs),
             tools=part_layer(ImagePart("source-tools", SOURCE_TOOLS)),
         )

@@ -1,0 +1,55 @@
+"""Each test gives a stock build the name of a special one, which its proof must refuse."""
+
+from dataclasses import replace
+
+import pytest
+
+from matrix.catalog.builds import catalogue
+from matrix.catalog.selectors import select
+from matrix.run.planning import plan_cell
+from tests.builders import BUILDS, HOST
+from tests.command import MPICH, OPENMPI
+from tests.real.sabotage import launched_by, report_of
+
+pytestmark = pytest.mark.docker
+
+
+def report_under_the_name(named, mpi, **installed):
+    def call_it_otherwise(plan):
+        installation = replace(plan.installation, **installed)
+        job = plan_cell(replace(plan.cell, build=named), HOST, lambda request: installation).job
+        return plan.session, job
+
+    return report_of(call_it_otherwise, mpi=mpi)
+
+
+def test_debian_12_is_not_debian_13():
+    report = report_under_the_name(replace(BUILDS[MPICH], distribution="debian13"), MPICH)
+    assert report.verdict == "broken"
+    assert "the C library of Debian 13: rank 0 has glibc '2.36'" in report.reason
+
+
+@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+def test_a_stock_library_is_no_debug_build(mpi):
+    (named,) = select(f"{mpi}-debug", catalogue())
+    report = report_under_the_name(named, mpi)
+    assert report.verdict == "broken"
+    assert "source lines: rank 0 has library_source 'none'" in report.reason
+
+
+def test_next_is_only_the_release_that_its_package_names():
+    named = BUILDS["mpich-next"]
+    assert report_under_the_name(named, MPICH, packages=("mpich=5.0.2-2",)).verdict == "pass"
+    report = report_under_the_name(named, MPICH, packages=("mpich=5.1.0~b1-1",))
+    assert report.verdict == "broken"
+    assert "that of Debian unstable's package 5.1.0~b1-1" in report.reason
+
+
+def test_a_launcher_that_ignores_its_children_loses_no_status():
+    """Intel MPI 2021.1 starts its ranks with SIGCHLD ignored."""
+
+    def ignore_children(plan):
+        command = plan.job["launcher"]["command"]
+        return plan.session, launched_by(plan, *command, "env", "--ignore-signal=CHLD")
+
+    assert report_of(ignore_children).verdict == "pass"
