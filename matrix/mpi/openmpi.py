@@ -4,7 +4,7 @@ import re
 
 from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture
-from matrix.model.build import Build, release_of
+from matrix.model.build import Build, Conda, release_of
 from matrix.model.contribution import Contribution, fold
 from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL, Family, flags_taking
@@ -124,6 +124,10 @@ class OpenMpi(Family):
         }[transport]
         variables = {_PARAMETER + name: value for name, value in parameters.items()}
         return Contribution(variables, claims=tuple(claims))
+
+    def usual_verbs(self, build: Build) -> str:
+        # Before release 5, conda-forge's builds come without UCX.
+        return "openib" if isinstance(build.origin, Conda) and build.release < (5,) else "ucx"
 
     def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
         if transport == "openib":

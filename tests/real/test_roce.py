@@ -37,6 +37,14 @@ def test_both_libraries_carry_eight_ranks(command):
 
 
 @slow
+def test_open_mpi_4_takes_its_openib_transport(command):
+    command("run", ONE_SIDED, "--mpi=openmpi-4.1.6", "--env=roce")
+    (cell,) = command.cells()
+    assert cell["verdict"] == "pass"
+    assert COUNTED in cell["provenance"]["proved"]
+
+
+@slow
 def test_a_build_that_cannot_use_verbs_is_a_skip_with_the_reason(command):
     builds = ["--mpi=openmpi-4.1.4-debian12", "--mpi=mpich-4.0.3"]
     command("run", HELLO, *builds, "--env=roce", "--set=transport=openib", status=3)
