@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from matrix.analysis.checks import CheckSummary
-from matrix.cli.options import base_option, results_option
+from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import evidence_of, print_lines, write_file
 from matrix.cli.progress import Progress
 from matrix.engines.docker import DockerEngine
@@ -46,7 +46,7 @@ _MOST_LISTED = 100
 
 
 @click.command("bundle")
-@click.argument("cell")
+@cell_argument
 @click.option("--tag", metavar="TAG", help="[HOST/]NAME[:TAG]. Without :TAG, ours is added.")
 @click.option("--save", type=_FILE, metavar="FILE", help="Write an archive for `docker load`.")
 @click.option("--push", is_flag=True, help="Push it to the registry that --tag names.")

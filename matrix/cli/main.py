@@ -8,6 +8,7 @@ import sys
 from typing import NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
 from matrix.cli.options import with_verbose
 from matrix.errors import MatrixError, Status, unknown
@@ -31,6 +32,7 @@ COMMANDS = {
     "new": "Start a reproducer",
     "doctor": "Check what this machine can run",
     "clean": "Remove our images and cache",
+    "completion": "Print a script that lets your shell complete this command",
 }
 _INTERNAL_COMMANDS = {"run-job"}
 
@@ -41,11 +43,19 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS and cmd_name not in _INTERNAL_COMMANDS:
+            if ctx.resilient_parsing:  # a shell asks for completions
+                return None
             raise unknown("command", cmd_name, COMMANDS)
         module = importlib.import_module(f"matrix.cli.{cmd_name.replace('-', '_')}")
         return with_verbose(module.command)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if incomplete.startswith("-"):
+            return click.Command.shell_complete(self, ctx, incomplete)
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        return [CompletionItem(name, help=COMMANDS[name]) for name in names]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import click
 
 from matrix.distribution import DEFAULT_DISTRIBUTION
-from matrix.errors import known_name
+from matrix.errors import MatrixError, known_name
 from matrix.protocol.comparison import MEMORY, TIME
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -27,6 +28,20 @@ base_option = click.option(
     metavar="IMAGE",
     help=f"Build on this {DEFAULT_DISTRIBUTION.title} image.  [env: MPI_MATRIX_BASE_IMAGE]",
 )
+
+
+def _complete_cells(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
+    from matrix.store.folder import ResultsFolder  # imported late, so that `--help` stays quick
+
+    try:
+        cells = ResultsFolder(context.params.get("results") or Path("results")).results
+    except MatrixError:
+        return []
+    # The folder may be somebody else's, and a shell puts what we offer on its line unquoted.
+    return [cell for cell in cells if cell.startswith(typed) and shlex.quote(cell) == cell]
+
+
+cell_argument = click.argument("cell", shell_complete=_complete_cells)
 
 
 def _read_measures(
@@ -68,7 +83,7 @@ def option_group(parameter: str, record: type, *options: Decorator) -> Decorator
 
 
 def _start_logging(context: click.Context, option: click.Parameter, wanted: bool) -> None:
-    if wanted:
+    if wanted and not context.resilient_parsing:
         from matrix.cli import verbose  # imported late, so that `--help` stays quick
 
         verbose.start_logging()

@@ -13,10 +13,15 @@ from matrix.model.result import Result
 from matrix.reports.layout import mark_of
 from matrix.reports.terminal import style_of
 from matrix.text import one_line, with_detail
+from matrix.time_to_go import to_go
+
+_REMIND_EVERY_SECONDS = 60
+# Before so many cells and seconds, the pace says too little.
+_LEAST_CELLS, _LEAST_SECONDS = 3, 10
 
 
 class Progress:
-    """A progress display shows what each thread is doing, and how many cells are done."""
+    """A progress display shows what each thread does, the cells done and the time to go."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -25,21 +30,25 @@ class Progress:
         self._console = Console(stderr=True, highlight=False)
         self._doing: dict[int, str] = {}  # by thread
         self._announced: set[str] = set()
+        self._ended = threading.Event()
         self._live = Live(console=self._console, get_renderable=self._view, transient=True)
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._live.start()
+        else:
+            threading.Thread(target=self._remind, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended.set()
         self._live.stop()
 
     def note(self, message: str) -> None:
         self._console.print(Text(one_line(message)), soft_wrap=True)
 
     def building(self, name: str, detail: str) -> None:
-        self._doing[threading.get_ident()] = f"preparing {name}  {detail}"
+        self._doing[threading.get_ident()] = with_detail(f"preparing {name}", detail)
         if name not in self._announced and not self._console.is_terminal:
             self.note(with_detail(f"preparing {name}", detail))
         self._announced.add(name)
@@ -59,9 +68,24 @@ class Progress:
             line = Text.assemble(count, (f"{mark_of(result):9}", style_of(result)), " ", result.id)
             self._console.print(line, soft_wrap=True)
 
+    def _remind(self) -> None:
+        """Keep a log from falling silent, since it has no live display."""
+        while not self._ended.wait(_REMIND_EVERY_SECONDS):
+            self.note("; ".join([self._summary(), *self._activities()]))
+
+    def _summary(self) -> str:
+        elapsed, left = time.monotonic() - self._start, self.total - self._done
+        minutes, seconds = divmod(int(elapsed), 60)
+        parts = [f"{self._done}/{self.total} cells"] if self.total else []
+        parts.append(f"{minutes}:{seconds:02} so far")
+        if self._done >= _LEAST_CELLS and elapsed >= _LEAST_SECONDS and left > 1:
+            parts.append(to_go(elapsed / self._done * left))
+        return ", ".join(parts)
+
+    def _activities(self) -> list[str]:
+        return [one_line(text) for text in list(self._doing.values()) if text]
+
     def _view(self) -> Group:
-        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
-        count = f"{self._done}/{self.total} cells  " if self.total else ""
-        doing = [f"  {one_line(text)}" for text in list(self._doing.values()) if text]
+        doing = [f"  {text}" for text in self._activities()]
         lines = (Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in doing)
-        return Group(Text(f"{count}{minutes}:{seconds:02}", "bold"), *lines)
+        return Group(Text(self._summary(), "bold"), *lines)

@@ -17,6 +17,7 @@ from matrix.catalog.requirements import apt_name, conda_spec, pip_requirement
 from matrix.catalog.settings import checked_settings, environment_names
 from matrix.catalog.text import kept_glob, split_words, variable_name
 from matrix.catalog.toml_file import checked_pattern
+from matrix.cli import completers
 from matrix.cli.options import option_group
 from matrix.cli.piped import read_stdin_option
 from matrix.comparing.usage import DEFAULT_SLOWDOWN
@@ -112,17 +113,29 @@ class SelectionOptions:
 selection_options = option_group(
     "selected",
     SelectionOptions,
-    click.argument("repro", nargs=-1),
+    click.argument("repro", nargs=-1, shell_complete=completers.reproducers),
     click.option(
         "--mpi",
         multiple=True,
         metavar="SEL",
+        shell_complete=completers.builds,
         help="Builds: openmpi-4.1.6, 'mpich-4.*', 'openmpi>=4,<5', a family, all, or NAME=PATH.",
     ),
-    click.option("--env", multiple=True, metavar="NAME", help="Environments; see `list envs`."),
+    click.option(
+        "--env",
+        multiple=True,
+        metavar="NAME",
+        shell_complete=completers.environments,
+        help="Environments; see `list envs`.",
+    ),
     click.option("-n", "--ranks", multiple=True, metavar="N[,N]", help="Rank counts."),
     click.option(
-        "--set", "settings", multiple=True, metavar="KEY=V[,V]", help="A portable setting."
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="KEY=V[,V]",
+        shell_complete=completers.settings,
+        help="A portable setting.",
     ),
     click.option(
         "--var",

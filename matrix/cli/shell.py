@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from matrix.cli.executing import engine_option
-from matrix.cli.options import base_option, results_option
+from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.progress import Progress
 from matrix.engines import connect
 from matrix.images import installer_for
@@ -17,7 +17,7 @@ from matrix.text import printable
 
 
 @click.command("shell")
-@click.argument("cell")
+@cell_argument
 @engine_option
 @base_option
 @results_option

@@ -4,7 +4,7 @@ import click
 
 from matrix.analysis.cases import is_script
 from matrix.analysis.suites import scores_of
-from matrix.cli.options import results_option
+from matrix.cli.options import cell_argument, results_option
 from matrix.cli.output import evidence_of, rerun
 from matrix.model.result import Result
 from matrix.reports.evidence import titled_files
@@ -17,7 +17,7 @@ from matrix.text import one_line, printable
 
 
 @click.command("show")
-@click.argument("cell")
+@cell_argument
 @click.option("--all-tests", is_flag=True, help="List every test and every launch of a script.")
 @results_option
 def command(cell: str, all_tests: bool, results: Path) -> None:

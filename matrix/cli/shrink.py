@@ -9,7 +9,7 @@ from matrix.analysis.cases import case_of
 from matrix.catalog.grids import load_matrix_file
 from matrix.catalog.selectors import select
 from matrix.catalog.source_builds import with_content
-from matrix.cli.options import base_option, results_option
+from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import input_path
 from matrix.cli.progress import Progress
 from matrix.engines.docker import DockerEngine
@@ -38,10 +38,11 @@ from matrix.reports.rerun import rerun_command
 from matrix.run.rerun import cell_as_it_ran
 from matrix.store.folder import ResultsFolder
 from matrix.text import plural, printable
+from matrix.time_to_go import roughly
 
 
 @click.command("shrink")
-@click.argument("cell")
+@cell_argument
 @click.option(
     "--output",
     "-o",
@@ -85,10 +86,11 @@ def command(
     written = b""
     status = Status.AS_EXPECTED
 
-    def on_try(best: Cell, tried: int) -> None:
+    def on_try(best: Cell, tried: int, seconds_left: float) -> None:
         nonlocal written
         source = source_of(best)
-        progress.status(f"{_size(best)}; {tried} tried", changed=source != written)
+        left = f"; at most {roughly(seconds_left)} to go" if seconds_left > 0 else ""
+        progress.status(f"{_size(best)}; {tried} tried{left}", changed=source != written)
         if source != written:
             write_atomically(output, source)
             written = source
@@ -101,7 +103,7 @@ def command(
         guard = SoundnessGuard(original, oracle.good, context)
         progress.note(_about(guard))
         shrinker = Shrinker(start, oracle, guard, budget, on_try)
-        on_try(start, 0)
+        on_try(start, 0, budget)
         try:
             shrinker.lower_ranks()
             shrinker.drop_what_does_not_matter()
@@ -113,7 +115,7 @@ def command(
                 progress.note("Only C and C++ with no build command are reduced; it stays whole.")
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
-        on_try(shrinker.best, shrinker.tried)
+        on_try(shrinker.best, shrinker.tried, 0)
     if status or shrinker.out_of_time:
         click.echo(f"{'Interrupted' if status else 'The budget ran out'}; this is the best so far.")
     _conclude(original, shrinker.best, result, oracle.good, output, input_path(result, folder))

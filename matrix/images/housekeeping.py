@@ -24,6 +24,7 @@ _CACHE_FOLDERS = (
     "conda",
     "prefixes",
     "programs",
+    "durations",
     "proofs",
     "scratch",
     "solved",

@@ -5,6 +5,7 @@ starts again, and passes quickly over the commits that it has judged.
 """
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from matrix.model.cell import Cell
 from matrix.model.result import Result
 from matrix.protocol.verdict import Verdict
 from matrix.run.execution import Execution
+from matrix.text import plural
+from matrix.time_to_go import to_go
 
 SHORT = 10
 _RUNS_AT_THE_BAD_END = 5
@@ -66,7 +69,9 @@ def search(
     if not has_run(failing) or failing.verdict is Verdict.PASS:
         raise _unusable_end("--bad", failing, "; if it is a race, raise --repeat")
     runs = runs_to_be_sure(failure_rate(failing), max(least_runs, _LEAST_RUNS), _MOST_RUNS)
+    began = time.monotonic()
     passing = judge(good, runs)
+    seconds = time.monotonic() - began
     if passing.verdict is not Verdict.PASS or not has_run(passing):
         raise _unusable_end("--good", passing)
 
@@ -80,12 +85,22 @@ def search(
     while True:
         if commits := _conclusion(said):
             return Answer(commits, fixes, runs)
-        commit = checkout.next_commit
+        # Ever nearer commits compile ever faster, so the latest one is the best guide.
+        left = _commits_to_judge(said)
+        say(f"Roughly {plural(left, 'more commit')} to judge, {to_go(left * seconds)}.")
+        commit, began = checkout.next_commit, time.monotonic()
         result = judge(commit, runs)
+        seconds = time.monotonic() - began
         term = terms.get(result.verdict, "skip") if has_run(result) else "skip"
         if term == "skip":
             say(f"Skipping {commit[:SHORT]}, which gave `{result.verdict}`: {_why(result)}")
         said = checkout.mark(term, commit)
+
+
+def _commits_to_judge(said: str) -> int:
+    """git counts the steps after the next one, and gives no count for a merge base."""
+    found = re.search(r"roughly (\d+) step", said)
+    return int(found[1]) + 1 if found else 1
 
 
 def _why(result: Result) -> str:

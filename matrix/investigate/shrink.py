@@ -95,8 +95,9 @@ class Shrinker:
         oracle: Oracle,
         guard: SoundnessGuard,
         budget: float,
-        on_try: Callable[[Cell, int], None],
+        on_try: Callable[[Cell, int, float], None],
     ) -> None:
+        """`on_try` gets the best cell, the number of tries, and the seconds that are left."""
         self.best, self.tried, self.out_of_time = cell, 0, False
         self._oracle, self._guard, self._on_try = oracle, guard, on_try
         self._deadline = time.monotonic() + budget
@@ -145,7 +146,7 @@ class Shrinker:
         if accepted:
             self.best = min(cell, self.best, key=_length_without_spaces)
         self.tried += 1
-        self._on_try(self.best, self.tried)
+        self._on_try(self.best, self.tried, self._deadline - time.monotonic())
         return accepted
 
     def _has_time(self) -> bool:

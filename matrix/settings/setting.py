@@ -22,12 +22,12 @@ class Setting:
 
     def __init__(self, key: str, choices: Iterable[str] = (), noun: str = "") -> None:
         """With no choices, any value is taken. `noun` names a value in an error message."""
-        self.key, self._choices, self._noun = key, tuple(choices), noun or key
+        self.key, self.choices, self._noun = key, tuple(choices), noun or key
 
     def parse(self, value: str) -> str:
         """Return the value as we spell it, or raise UsageError."""
-        if self._choices:
-            return known_name(self._noun, value, self._choices)
+        if self.choices:
+            return known_name(self._noun, value, self.choices)
         return value
 
     def contribute(self, value: str, context: CellContext) -> Contribution:

@@ -18,7 +18,7 @@ def bisect(here, monkeypatch):
     source.mkdir()
     git(source, "init")
 
-    def run(history, good, bad):
+    def run(history, good, bad, say=lambda text: None):
         """Return the answer, and the positions in the history of its commits."""
         commits = [commit(source, f"c{n}", verdict=v) for n, v in enumerate(history.split())]
         (source / "verdict").write_text("an edit")
@@ -28,7 +28,7 @@ def bisect(here, monkeypatch):
             checkout.switch_to(name)
             return a_result((checkout.folder / "verdict").read_text())
 
-        answer = search(checkout, commits[good], commits[bad], judge, 1, lambda text: None)
+        answer = search(checkout, commits[good], commits[bad], judge, 1, say)
         assert git(source, "status", "--short", "--branch").splitlines()[1:] == [" M verdict"]
         assert git(source, "rev-parse", "HEAD") == commits[-1]
         return answer, sorted(map(commits.index, answer.commits))
@@ -44,6 +44,16 @@ def test_it_finds_the_first_bad_commit_past_one_that_does_not_build(bisect):
 def test_it_finds_the_fixing_commit(bisect):
     answer, found = bisect("hang hang pass pass pass", -1, 0)
     assert (found, answer.fixes) == ([2], True)
+
+
+def test_it_says_how_many_commits_are_left(bisect):
+    said = []
+    bisect("pass pass pass pass pass crash crash crash crash", 0, -1, said.append)
+    assert [line.partition(" to judge, about ")[0] for line in said] == [
+        "Roughly 3 more commits",
+        "Roughly 2 more commits",
+        "Roughly 1 more commit",
+    ]
 
 
 def test_neighbours_need_no_search(bisect):

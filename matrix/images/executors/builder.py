@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, assert_never
 
@@ -36,12 +36,17 @@ from matrix.images.packages.wheels import WheelPackages
 from matrix.images.registry import Registry
 from matrix.images.toolchain import platform_named
 from matrix.model.digest import digest
+from matrix.text import with_detail
+from matrix.time_to_go import counting_down
 
 # It is called with the name of what is being made, and the latest line of its output.
 Say = Callable[[str, str], None]
 
 _CCACHE_VOLUME = "mpi-matrix-ccache"
 _UNPACKED_DEBIAN = f"{REPOSITORY}/unpacked-debian"
+# These are guesses, for work that this machine has not done before.
+_SECONDS_FOR_THE_BASE, _SECONDS_FOR_A_LAYER = 60, 30
+_SECONDS_TO_CONFIGURE, _CORE_SECONDS_TO_COMPILE = 240, 700
 _log = logging.getLogger(__name__)
 
 
@@ -57,7 +62,7 @@ class ImageBuilder:
         registry: Registry | None,
     ) -> None:
         self.daemon = engine.daemon
-        self._children = engine.children
+        self._children, self._cores = engine.children, engine.host.cores
         self._platform = platform_named(engine.host.platform)
         self._distribution = distribution
         self._base = base
@@ -114,19 +119,30 @@ class ImageBuilder:
         if parent.startswith(f"{_UNPACKED_DEBIAN}:"):
             steps = (bootstrap_step(self._distribution), *steps)
         _log.info("building the image %s on %s", tag, parent)
-        self._say(layer.name, "")
-        with contextlib.closing(self._start(parent, layer.name)) as container:
+        guess = _SECONDS_FOR_A_LAYER if below else _SECONDS_FOR_THE_BASE
+        with (
+            self._telling(layer.name, f"layer {layer.name}", guess) as say,
+            contextlib.closing(BuildContainer(self.daemon, parent, say)) as container,
+        ):
             try:
                 for step in steps:
                     self._execute(step, container)
             except BrokenError as error:
                 raise BrokenError(f"cannot build {layer.name}: {error}", error.log) from error
-            self._say(layer.name, "saving the layer")
+            say("saving the layer")
             container.commit(tag, layer.variables)
         _log.info("built the image %s", tag)
 
-    def _start(self, parent: str, name: str, ccache: str = "") -> BuildContainer:
-        return BuildContainer(self.daemon, parent, lambda line: self._say(name, line), ccache)
+    @contextlib.contextmanager
+    def _telling(self, name: str, work: str, guess: float) -> Iterator[Callable[[str], None]]:
+        """Yield a function that shows a line of the work's output, with its time to go."""
+        with counting_down(work, guess) as countdown:
+
+            def say(line: str) -> None:
+                self._say(name, with_detail(str(countdown), line))
+
+            say("")
+            yield say
 
     def _execute(self, step: Step, container: BuildContainer) -> None:
         match step:
@@ -167,9 +183,12 @@ class ImageBuilder:
         log = built.with_suffix(".log")
         log.parent.mkdir(parents=True, exist_ok=True)
         _log.info("compiling %s on %s, with its log in %s", step.name, parent, log)
-        self._say(step.name, "compiling from source, which takes minutes")
+        guess = _SECONDS_TO_CONFIGURE + _CORE_SECONDS_TO_COMPILE / self._cores
         with (
-            contextlib.closing(self._start(parent, step.name, _CCACHE_VOLUME)) as container,
+            self._telling(f"{step.name} from source", f"source {step.family}", guess) as say,
+            contextlib.closing(
+                BuildContainer(self.daemon, parent, say, _CCACHE_VOLUME)
+            ) as container,
             scratch_folder() as scratch,
         ):
             with tempfile.TemporaryFile(dir=scratch) as inputs:
