@@ -35,6 +35,9 @@ def verbs_variables(transport: str, layout: Layout) -> dict[str, str]:
             "UCX_NET_DEVICES": f"{layout.verbs_device}:1",
             # Soft-RoCE does not fill in the address that UCX checks, and UCX would wait for ever.
             "UCX_UD_VERBS_ETH_DGID_CHECK": "n",
+            # Otherwise closing sends one more packet, which Soft-RoCE repeats for ever if the peer
+            # has ended. MPICH from 4.2 on does not wait for its peers there.
+            "UCX_RC_TX_CQ_MODERATION": "0",
         }
     # By default it sizes its queues for 1,024 peers, which is more than the device allows.
     return {"FI_PROVIDER": "verbs", "FI_UNIVERSE_SIZE": "16"}
