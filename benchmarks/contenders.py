@@ -12,8 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).parent
-BUILDS = ("openmpi-5.0.11", "mpich-5.0.2")
+NEWEST = ("openmpi-5.0.11", "mpich-5.0.2")
+# The newest Open MPI's launcher mostly sleeps, which hides our own costs. This one's does not.
+EARLIER = ("openmpi-5.0.8", "mpich-4.3.2")
+JOBS = 2  # for every contender; `reframe/settings.json` has it too
 _LOOP = 'for f in /s/*.c; do mpicc -g "$f" -o /tmp/a && mpiexec -n 2 /tmp/a || exit 1; done'
+_TIME_EACH = """
+for n in $(seq "$0"); do
+    began=$(date +%s%N)
+    mpicc -g /s/p0.c -o /tmp/a && mpiexec -n 2 /tmp/a > /dev/null || exit 1
+    echo $(($(date +%s%N) - began))
+done"""
 
 
 def new_sources(scratch: Path, count: int) -> Path:
@@ -31,16 +40,26 @@ def timed(command: Sequence[str | Path], folder: Path, **variables: str) -> floa
     return time.monotonic() - start
 
 
+def cost_of(command: Sequence[str], folder: Path) -> tuple[float, int]:
+    """Return a command's seconds, and the most bytes that it held."""
+    start, quiet = time.monotonic(), subprocess.DEVNULL
+    process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command[:4])} failed in {folder}")
+    return time.monotonic() - start, usage.ru_maxrss * 1024
+
+
 def our_command(*words: str) -> list[str]:
     return [str(Path(sys.executable).with_name("mpi-matrix")), *words]
 
 
-def run_words(sources: Path, builds: Sequence[str] = BUILDS) -> list[str]:
+def run_words(sources: Path, builds: Sequence[str] = NEWEST) -> list[str]:
     names = sorted(path.name for path in sources.glob("*.c"))
-    return our_command("run", *names, *(f"--mpi={build}" for build in builds))
+    return our_command("run", f"--jobs={JOBS}", *names, *(f"--mpi={build}" for build in builds))
 
 
-def ours(sources: Path, builds: Sequence[str] = BUILDS) -> float:
+def ours(sources: Path, builds: Sequence[str] = NEWEST) -> float:
     return timed(run_words(sources, builds), sources)
 
 
@@ -55,9 +74,16 @@ def bare(sources: Path, images: list[str]) -> float:
         return timed(command, sources)
 
     start = time.monotonic()
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(JOBS) as pool:
         list(pool.map(loop, images))
     return time.monotonic() - start
+
+
+def compiler_and_launcher(sources: Path, image: str, rounds: int) -> list[float]:
+    """Time only `mpicc` and `mpiexec`, inside a container that is already running."""
+    command = ["docker", "run", "--rm", "-v", f"{sources}:/s:ro", image, "sh", "-c", _TIME_EACH]
+    said = subprocess.check_output([*command, str(rounds)], text=True)
+    return [int(line) / 1e9 for line in said.split()]
 
 
 def reframe(sources: Path, images: list[str]) -> float:
@@ -66,3 +92,7 @@ def reframe(sources: Path, images: list[str]) -> float:
     with tempfile.TemporaryDirectory() as name:
         variables = {"IMAGES": " ".join(images), "SOURCES": str(sources), "HOME": name}
         return timed(command, Path(name), **variables)
+
+
+def say(what: str, figure: str) -> None:
+    print(f"{what:64}{figure:>12}", flush=True)

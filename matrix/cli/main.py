@@ -1,5 +1,6 @@
 """Picks the command, and is the one place that turns an error into an exit status."""
 
+import gc
 import importlib
 import io
 import os
@@ -89,6 +90,8 @@ def execute(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    # Imports and results make many objects that last, which the collector would search in vain.
+    gc.set_threshold(200_000)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from matrix.files import replacing, write_atomically
 from matrix.model.grid import Grid, Shard
 from matrix.model.result import KEPT, Range, Result, StoredSource
 from matrix.paths import SHARED_MARK
+from matrix.store.confinement import Confinement
 from matrix.store.document import FILE_NAME, Document, encode_document, encode_result, read_document
 
 FAILED_ATTEMPT = "failed-attempt"  # how the names of its files begin
@@ -26,7 +28,7 @@ class ResultsFolder:
     """A results folder holds cells' results, with their logs and sources. This class reads one."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._confinement = path, Confinement(path)
         if path.exists() and not path.is_dir():
             raise UsageError(f"the results folder {path} is a file; name another with --results")
         file = path / FILE_NAME
@@ -60,15 +62,19 @@ class ResultsFolder:
 
     def file(self, name: str) -> Path:
         """Return a file's path. The folder may be somebody else's, so the name is checked."""
-        if "\0" in name:
-            raise UsageError(f"the results folder {self.path} names an impossible file: {name!r}")
-        if not Path(os.path.realpath(self.path / name)).is_relative_to(self.path.resolve()):
-            raise UsageError(f"{name} lies outside the results folder {self.path}")
-        return self.path / name
+        return Path(self._confinement.path_of(name))
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self._confinement.path_of(name))
+
+    def content(self, name: str) -> bytes:
+        with open(self._confinement.path_of(name), "rb", buffering=0) as file:
+            return file.read()
 
     def text(self, name: str) -> str:
         try:
-            return self.file(name).read_text("utf-8", errors="replace")
+            with open(self._confinement.path_of(name), encoding="utf-8", errors="replace") as file:
+                return file.read()
         except OSError as error:
             return f"[{name}: {error.strerror}]\n"
 
@@ -91,13 +97,31 @@ class ResultsWriter(ResultsFolder):
         self._encoded: dict[str, str] = {}  # the results that have not changed since a save
         self._replaced: dict[str, set[str]] = {}  # by cell, the files that it had since then
         self._digests: dict[str, str] = {}
+        self._cells_of: defaultdict[str, set[str]] = defaultdict(set)  # by reproducer
+        for result in self.results.values():
+            self._cells_of[result.repro].add(result.id)
         self._projects = {result.source.project for result in self.results.values()}
         self._unsaved = False
         self._next_save = 0.0
+        self._last_made = ""
 
     def write(self, name: str, content: bytes) -> str:
         with _disk_faults(self.path):
             write_atomically(self.file(name), content)
+        return name
+
+    def write_for_a_new_cell(self, name: str, content: bytes) -> str:
+        """Do as `write` does, but faster. No reader knows the cell before the next save."""
+        path = self._confinement.path_of(name)
+        folder = os.path.dirname(path)
+        try:
+            if folder != self._last_made:
+                os.makedirs(folder, exist_ok=True)
+                self._last_made = folder
+            with open(path, "xb") as file:
+                file.write(content)
+        except OSError:  # it exists, or `write` will say what is wrong
+            return self.write(name, content)
         return name
 
     def clear_kept(self, top: str) -> None:
@@ -135,7 +159,7 @@ class ResultsWriter(ResultsFolder):
         self._put(result)
         if not result.stale and self._digests.get(result.repro) != result.source.digest:
             self._digests[result.repro] = result.source.digest
-            for other in [each for each in self.results.values() if each.repro == result.repro]:
+            for other in [self.results[name] for name in self._cells_of[result.repro]]:
                 self._put(replace(other, stale=other.source.digest != result.source.digest))
 
     def set_ranges(self, ranges: list[Range], cells: set[str]) -> None:
@@ -193,6 +217,8 @@ class ResultsWriter(ResultsFolder):
             subject = (result.repro, result.build.family)
             self.ranges = tuple(r for r in self.ranges if (r.repro, r.family) != subject)
         self.results[result.id] = result
+        self._cells_of[earlier.repro].discard(result.id)
+        self._cells_of[result.repro].add(result.id)
         self._encoded.pop(result.id, None)
         self._unsaved = True
 

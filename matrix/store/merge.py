@@ -18,10 +18,10 @@ def check_parts(parts: Sequence[ResultsFolder]) -> None:
             _check_shards(parts, part, part.shard)
             break
     for part in parts:
-        for result in cells_of(part):
-            for name in _files(result, part):
-                if not part.file(name).is_file():
-                    raise UsageError(f"{part.path} lacks {name}")
+        results = cells_of(part)
+        for name in [*(name for each in results for name in each.files), *_shared(results, part)]:
+            if not part.has(name):
+                raise UsageError(f"{part.path} lacks {name}")
 
 
 def check_overlap(parts: Sequence[ResultsFolder], names: Sequence[Mapping[str, str]]) -> None:
@@ -62,7 +62,8 @@ def take_in(
     """
     names = new_names or {}
     ids = {result.id: _new_id(result, names) for result in results}
-    copied: set[str] = set()
+    copied: set[object] = set()
+    origins: dict[str, str] = {}
     for result in results:
         cell, stored = ids[result.id], whole.results.get(ids[result.id])
         if stored and result.stale and not stored.stale:
@@ -71,13 +72,18 @@ def take_in(
             attempt = _copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
             whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
             continue
-        for name in set(_shared_files(result, part)) - copied:
-            if name == result.source.project:
-                whole.take_project(name, part.file(name))
-            else:
-                whole.write(name, part.file(name).read_bytes())
-            copied.add(name)
-        source = replace(result.source, origin=origin_in(whole, result.source, part))
+        shared = (
+            result.source.copy,
+            result.source.project,
+            result.provenance.packages,
+            result.input,
+        )
+        if shared not in copied:
+            copied.add(shared)
+            _copy_shared(result, part, whole)
+        if result.source.origin not in origins:
+            origins[result.source.origin] = origin_in(whole, result.source, part)
+        source = replace(result.source, origin=origins[result.source.origin])
         repro = names.get(result.repro, result.repro)
         copy = replace(_copy_cell(result, part, whole, cell), repro=repro, source=source)
         if given := result.input:
@@ -143,7 +149,7 @@ def _copy_kept(
         if name != os.path.normpath(name) or not name.startswith(own_stem + KEPT):
             raise UsageError(f"{part.path} names {name} as a kept file, outside its run's folder")
         copy = top + name.removeprefix(own_stem + KEPT)
-        copies.append(whole.write(copy, part.file(name).read_bytes()))
+        copies.append(whole.write(copy, part.content(name)))
     return tuple(copies)
 
 
@@ -151,7 +157,8 @@ def _copy(name: str, part: ResultsFolder, whole: ResultsWriter, cell: str, stem:
     """Copy a file into a cell's folder, under another stem if one is given. Return its name."""
     own_stem, dot, suffixes = os.path.basename(name).partition(".")
     copy = f"cells/{cell}/{stem or own_stem}{dot}{suffixes}"
-    return whole.write(copy, part.file(name).read_bytes())
+    write = whole.write if cell in whole.results else whole.write_for_a_new_cell
+    return write(copy, part.content(name))
 
 
 def _check_shards(parts: Sequence[ResultsFolder], first: ResultsFolder, sample: Shard) -> None:
@@ -182,19 +189,20 @@ def _is_whole(result: Result | None) -> bool:
     return result is not None and not result.is_partial and not result.stale
 
 
-def _files(result: Result, part: ResultsFolder) -> list[str]:
-    return [*result.files, *_shared_files(result, part)]
+def _copy_shared(result: Result, part: ResultsFolder, whole: ResultsWriter) -> None:
+    for name in _shared([result], part):
+        if name == result.source.project:
+            whole.take_project(name, part.file(name))
+        else:
+            whole.write(name, part.content(name))
 
 
-def _shared_files(result: Result, part: ResultsFolder) -> list[str]:
-    """Return the files that a cell shares with others: its list of packages and its sources."""
-    names = []
-    if result.provenance.packages:
-        names.append(result.provenance.packages)
-    if result.input:
-        names.append(result.input.copy)
-    if result.source.project:
-        names.append(result.source.project)
-    sources = part.file("/".join(result.source.copy.split("/")[:2]))
-    names += [str(path.relative_to(part.path)) for path in sources.rglob("*") if path.is_file()]
-    return names
+def _shared(results: Sequence[Result], part: ResultsFolder) -> list[str]:
+    """Return the files that cells share with others: their lists of packages and their sources."""
+    names = {result.provenance.packages for result in results}
+    names |= {result.source.project for result in results}
+    names |= {result.input.copy for result in results if result.input}
+    for folder in {"/".join(result.source.copy.split("/")[:2]) for result in results}:
+        files = (path for path in part.file(folder).rglob("*") if path.is_file())
+        names |= {str(path.relative_to(part.path)) for path in files}
+    return sorted(filter(None, names))
