@@ -21,6 +21,9 @@ def test_native_ranks_make_the_cell_broken(env):
         (group,) = probe_groups(plan)
         group["program"]["compile"][0] = "mpicc"
         group |= {"start": group["start"][1:], "starter": "", "preloads": []}
+        group["on_crash"] = "trace"
+        (probe,) = plan.job["probes"]
+        probe["claims"] = [claim for claim in probe["claims"] if claim["fact"] == "machine"]
         return plan.session, plan.job
 
     report = report_of(compile_for_the_host, mpi=MPICH, env=env)
@@ -38,9 +41,10 @@ def test_a_build_command_cannot_pass_off_a_64_bit_program(command):
     assert "a program for the host's architecture" in cell["reason"]
 
 
+@pytest.mark.parametrize("mpi", [MPICH, pytest.param(OPENMPI, marks=slow)])
 @pytest.mark.parametrize("env", ARCHITECTURES)
-def test_a_hang_and_a_crash_have_stacks(command, env):
-    common = ["--mpi", MPICH, "--env", env, "--timeout", "4" if env == "i386" else "15"]
+def test_a_hang_and_a_crash_have_stacks(command, env, mpi):
+    common = ["--mpi", mpi, "--env", env, "--timeout", "4" if env == "i386" else "15"]
     command("run", ENDINGS, CRASHES, *common, "--set", "variant=hang,everywhere")
     said = reasons(command)
     assert said["hang"].endswith(f"{'stuck' if env == 'i386' else 'stuck or slow'}: {DEADLOCK}")

@@ -69,7 +69,7 @@ def assert_shows(image, verdict, flags=()):
         pytest.param("pass", [HELLO, "--mpi", MPICH, "--env=roce"], marks=slow),
         pytest.param(
             "hang",
-            ["docker0", "--mpi", OPENMPI, "--set=network=docker0", "--set=variant=plain"],
+            ["docker0", "--mpi=openmpi-4.1.6", "--set=network=docker0", "--set=variant=plain"],
             marks=slow,
         ),
         pytest.param("pass", [HELLO, "--env=aarch64", "--mpi=mpich-4.0.2-debian12"], marks=slow),

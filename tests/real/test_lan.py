@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.command import HELLO, MPICH, OPENMPI
+from tests.command import HELLO, MPICH
 from tests.real.sabotage import report_of
 from tests.real.test_stacks import CRASHES, DEADLOCK, ENDINGS, reasons
 
@@ -17,7 +17,7 @@ def with_network(plan, network):
 
 
 def test_docker0_hangs_a_correct_program_until_its_variables_name_the_network(command):
-    command("run", "docker0", "--mpi", OPENMPI, "--set=network=docker0")
+    command("run", "docker0", "--mpi=openmpi-4.1.6", "--set=network=docker0")
     assert command.verdicts() == {"plain": "hang", "remedy": "pass"}
     assert reasons(command)["plain"].endswith("stuck: ranks 0-1 in MPI_Sendrecv (main.c:13)")
 
