@@ -166,8 +166,6 @@ static void prepare_for_a_crash(const char *how)
     allow_a_core(!strcmp(how, "core"));
 }
 
-static void (*inherited_on_child)(int);
-
 static void become_program(char **words, const int writers[2], pid_t group, const sigset_t *mask)
 {
     char host[HOST_NAME_MAX + 1] = "";
@@ -179,7 +177,6 @@ static void become_program(char **words, const int writers[2], pid_t group, cons
     /* Where Yama lets only ancestors in, peers could not read this rank's memory. */
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     prepare_for_a_crash(on_crash);
-    signal(SIGCHLD, inherited_on_child);
     sigprocmask(SIG_SETMASK, mask, NULL);
     for (int i = 0; i < variables; i++)
         putenv(words[VARIABLES + i]);
@@ -332,8 +329,6 @@ int main(int argc, char **argv)
         sigaddset(&awaited, *each);
     sigprocmask(SIG_BLOCK, &awaited, &before);
 
-    /* Early releases of Intel MPI leave it ignored, and a child's status would then be lost. */
-    inherited_on_child = signal(SIGCHLD, SIG_DFL);
     pid_t keeper = fork();
     if (keeper == 0)
         become_keeper(words, &before);

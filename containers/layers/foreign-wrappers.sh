@@ -9,7 +9,7 @@ script() {
     printf '#!/bin/sh\nexec %s\n' "$2" > "$root/bin/$1"
     chmod +x "$root/bin/$1"
 }
-for program in orterun orted lamd hboot tkill; do
+for program in orterun orted prterun prted lamd hboot tkill; do
     if [ -e "$foreign/bin/$program" ]; then
         script "$program" "$qemu $foreign/bin/$program \"\$@\""
     fi

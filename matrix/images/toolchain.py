@@ -18,6 +18,7 @@ REDUCER: tuple[str, ...] = tuple(_DATA["reducer"])
 FOREIGN_LIBRARIES: tuple[str, ...] = tuple(_DATA["foreign"]["libraries"])
 FOREIGN_PYTHON: tuple[str, ...] = tuple(_DATA["foreign"]["python"])
 FOREIGN_MPI4PY: dict[str, str] = _DATA["foreign"]["mpi4py"]
+FOREIGN_MPI4PY_4: dict[str, str] = _DATA["foreign"]["mpi4py_4"]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture
 from matrix.model.build import Build, Conda, release_of
-from matrix.model.contribution import Contribution, fold
+from matrix.model.contribution import CellContext, Contribution, fold
 from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL, Family, flags_taking
 from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, through, verbs_variables
@@ -84,6 +84,12 @@ class OpenMpi(Family):
     def certain_notices(self) -> tuple[str, ...]:
         # Its process ids have five digits or more, unlike a program's `[rank:0]`.
         return (r"\[[\w.-]+(?::\d{5,}\]|\]\[\[\d+,).*", _ADVICE)
+
+    def contribute(self, context: CellContext) -> Contribution:
+        build, foreign = context.cell.build, context.layout.foreign
+        if foreign and foreign.pointer_bytes == 4 and build.release >= (5,):
+            raise UnavailableError("Open MPI has no 32-bit support from release 5 on")
+        return super().contribute(context)
 
     def yielding(self, build: Build) -> Contribution:
         # By itself it yields only when the machine has too few cores, whatever we may use of them.
@@ -164,7 +170,12 @@ class OpenMpi(Family):
         prrte = build.release >= (5,)
         # Its ranks and its launcher must have one byte order, if they can.
         foreign = None if layout.is_mixed else layout.foreign
-        command = [f"{foreign.root}/bin/orterun" if foreign else f"{prefix}/bin/mpiexec"]
+        command = [f"{prefix}/bin/mpiexec"]
+        if foreign and prrte:
+            # This `mpiexec` only sets a few variables, and then becomes PRRTE's launcher.
+            command = ["env", f"OMPI_PRTERUN={foreign.root}/bin/prterun", *command]
+        elif foreign:
+            command = [f"{foreign.root}/bin/orterun"]
         # Earlier launchers do all this unasked, and take these flags for the program's name.
         if build.release >= (1, 8, 2):
             command += ["--allow-run-as-root"]

@@ -18,7 +18,7 @@ from matrix.engines.archive import add_file
 from matrix.images.network import download
 from matrix.images.packages.debian_index import find_index
 
-_WANTED = ("apt", "mawk", "usr-is-merged")
+_WANTED = ("apt", "mawk", "passwd", "usr-is-merged")
 _MERGED = ("bin", "sbin", "lib", "lib64")
 # Podman writes these files if an image lacks them, and base-passwd would then keep Podman's.
 _ACCOUNTS = {f"usr/share/base-passwd/{name}.master": f"etc/{name}" for name in ("passwd", "group")}

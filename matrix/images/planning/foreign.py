@@ -7,9 +7,14 @@ from matrix.distribution import Distribution
 from matrix.errors import UnavailableError
 from matrix.images.layers import Layer, RunScript, helper_files, part_layer, script_step
 from matrix.images.network import Download
-from matrix.images.toolchain import FOREIGN_LIBRARIES, FOREIGN_MPI4PY, FOREIGN_PYTHON
+from matrix.images.toolchain import (
+    FOREIGN_LIBRARIES,
+    FOREIGN_MPI4PY,
+    FOREIGN_MPI4PY_4,
+    FOREIGN_PYTHON,
+)
 from matrix.model.architecture import Architecture
-from matrix.model.build import Build
+from matrix.model.build import Build, release_of
 from matrix.model.image import ImagePart, ImageRequest
 from matrix.model.reproducer import Language
 from matrix.mpi import FAMILIES
@@ -77,16 +82,21 @@ class ForeignSteps:
 
     def python(self) -> tuple[RunScript, ...]:
         """Return the steps that install Python and numpy, and compile mpi4py."""
-        source = Download(FOREIGN_MPI4PY["url"], FOREIGN_MPI4PY["sha256"])
+        mpi4py, script, tools = FOREIGN_MPI4PY, "foreign-mpi4py.sh", []
+        if release_of(self.distribution.python) >= (3, 13):
+            mpi4py, script = FOREIGN_MPI4PY_4, "foreign-mpi4py-4.sh"
+            tools.append(script_step("apt.sh", "cython3"))
+        source = Download(mpi4py["url"], mpi4py["sha256"])
         return (
+            *tools,
             self.packages(FOREIGN_PYTHON),
             script_step("foreign-python.sh", self.architecture.root, self.architecture.triple),
             script_step(
-                "foreign-mpi4py.sh",
+                script,
                 self.architecture.root,
                 self.architecture.debian,
                 self.distribution.python,
-                FOREIGN_MPI4PY["version"],
+                mpi4py["version"],
                 files={"mpi4py.tar.gz": source},
             ),
         )
