@@ -312,6 +312,9 @@ int main(int argc, char **argv)
         snprintf(own, sizeof own, "spawned-%s-%s", argv[4], rank_from_launcher(argv[3]));
         name = own;
     }
+    /* Intel MPI 2021.1 closes the input of ranks after the first. No record may get its number. */
+    if (fcntl(0, F_GETFD) < 0)
+        open("/dev/null", O_RDONLY);
     events = open_record("events", O_WRONLY | O_CREAT | O_APPEND);
     if (!strcmp(mode, "trace"))
         become_tracer(atoi(argv[4]));

@@ -9,7 +9,7 @@ from matrix.catalog.selectors import select
 from matrix.run.planning import plan_cell
 from tests.builders import BUILDS, HOST
 from tests.command import MPICH, OPENMPI
-from tests.real.sabotage import report_of
+from tests.real.sabotage import launched_by, report_of
 
 pytestmark = pytest.mark.docker
 
@@ -43,3 +43,13 @@ def test_next_is_only_the_release_that_its_package_names():
     report = report_under_the_name(named, MPICH, packages=("mpich=5.1.0~b1-1",))
     assert report.verdict == "broken"
     assert "that of Debian unstable's package 5.1.0~b1-1" in report.reason
+
+
+def test_a_rank_whose_input_is_closed_is_still_watched():
+    """Intel MPI 2021.1 starts its ranks so."""
+
+    def close_the_input(plan):
+        command = plan.job["launcher"]["command"]
+        return plan.session, launched_by(plan, *command, "sh", "-c", 'exec "$@" <&-', "sh")
+
+    assert report_of(close_the_input).verdict == "pass"
