@@ -6,8 +6,6 @@ from dataclasses import replace
 import pytest
 
 from matrix.distribution import DISTRIBUTIONS
-from matrix.images import network
-from matrix.images.packages.debian_index import mirror
 from tests.command import HELLO, PROGRAMS, InProcessCommand
 from tests.real.test_bundles import ENDINGS, assert_shows, bundle, shown_by
 
@@ -57,12 +55,10 @@ def test_gdb_shows_the_librarys_source_in_a_debug_bundle(command, bundle, mpi):
 
 
 def test_an_old_mpich_builds_with_fortran_and_runs_under_gforker(command, here):
-    tarball = network.download(f"{mirror()}/pool/main/m/mpich/mpich_4.0.2.orig.tar.xz")
-    (here / "mpich-4.0.2.tar.xz").write_bytes(tarball)
+    # As a debug build, it shares most of its objects with the one above.
     (here / "matrix.toml").write_text(
-        '[build.old]\ntarball = "mpich-4.0.2.tar.xz"\nconfigure = "--with-pm=gforker'
-        " --with-device=ch3 --disable-cxx --disable-romio --disable-f08 --disable-static"
-        ' --enable-fast=O0"\n'
+        '[build.old]\ndebian = "mpich"\ndebug = true\n'
+        'configure = "--with-device=ch3:nemesis --with-pm=gforker"\n'
     )
     command("run", ENDINGS, "--mpi=old", "--set=variant=segfault,abort,error,hang,talk")
     assert command.verdicts() == {
@@ -74,7 +70,8 @@ def test_an_old_mpich_builds_with_fortran_and_runs_under_gforker(command, here):
     }
     said = command("run", PROGRAMS / "hello", "--mpi=old", "--set=variant=mpif-h")
     assert "1 pass" in said
-    assert "we added FFLAGS=-fallow-argument-mismatch" in command("show", command.cells()[0]["id"])
+    shown = " ".join(command("show", command.cells()[0]["id"]).split())
+    assert "we added FFLAGS=-fallow-argument-mismatch" in shown
     assert "gforker, which uses one node only" in command(
         "run", HELLO, "--mpi=old", "--env=two-node"
     )

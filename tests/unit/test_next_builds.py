@@ -9,7 +9,7 @@ from matrix.catalog.builds import catalogue
 from matrix.catalog.selectors import matcher, select
 from matrix.distribution import DISTRIBUTIONS
 from matrix.engines.children import Children
-from matrix.errors import BrokenError, HostLacksError, UsageError
+from matrix.errors import BrokenError, HostLacksError, UnavailableError, UsageError
 from matrix.images.installers.installer import ImageInstaller
 from matrix.images.layers import tag_for
 from matrix.images.packages import debian_index, rolling
@@ -114,3 +114,16 @@ def test_a_result_of_an_earlier_package_is_neither_resumed_nor_bundled():
 def test_the_users_base_does_not_stand_for_another_distribution():
     with pytest.raises(HostLacksError, match="needs Debian 13"):
         designer("mine:1").base_for(DISTRIBUTIONS["debian13"])
+
+
+@pytest.mark.parametrize(
+    ("mpi", "env", "reason"),
+    [
+        ("mpich-4.2.1-debian13", "nfs3", "Debian 13, for which we have no guests"),
+        ("openmpi-5.0.7-debian13", "i386", "no 32-bit support"),
+        ("mpich-next", "big-endian", "the host's architecture only"),
+    ],
+)
+def test_what_another_distribution_lacks_is_a_skip(mpi, env, reason):
+    with pytest.raises(UnavailableError, match=reason):
+        plan_cell(a_cell(mpi, env), HOST, designer().design)
