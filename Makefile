@@ -18,7 +18,7 @@ export UV_CACHE_DIR := $(CURDIR)/.tools/cache
 UV := .tools/bin/uv
 RUN := $(UV) run --quiet --frozen --no-default-groups
 
-.PHONY: matrix matrix-full format lint check test test-all test-hosts bench locks
+.PHONY: matrix matrix-full format lint check test test-all test-hosts bench wheel locks
 
 matrix: $(UV)
 	$(RUN) mpi-matrix run $(ARGS)
@@ -43,6 +43,9 @@ test-hosts: $(UV)
 
 bench: $(UV)
 	$(RUN) --group bench python -m benchmarks.speed $(ARGS)
+
+wheel: $(UV)
+	$(UV) build --quiet --wheel --out-dir dist
 
 locks: $(UV)
 	$(RUN) python -m ci.refresh_locks $(ARGS)

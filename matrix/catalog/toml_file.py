@@ -32,7 +32,9 @@ T = TypeVar("T")
 class Table(BaseModel):
     """A table is a part of a user's TOML file. It refuses unknown keys and wrong types."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
+    )
 
 
 def _as_list(value: object) -> object:

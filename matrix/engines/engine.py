@@ -7,8 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self, TypeVar
 
-from pydantic import TypeAdapter
-
+from matrix.adapters import adapter_for
 from matrix.engines.children import Children
 from matrix.errors import BrokenError
 from matrix.model.host import Ability, Host, SessionSpec
@@ -31,8 +30,6 @@ from matrix.protocol.messages import (
 
 _log = logging.getLogger(__name__)
 _ReplyT = TypeVar("_ReplyT")
-_RUN_REPLY = TypeAdapter(RunReply)
-_PROJECT_REPLY = TypeAdapter(ProjectReply)
 _PIECE_BYTES = 2 * 1024 * 1024
 # The runner keeps the real time limits. These are for a runner that has itself stopped.
 _RUN_OVERHEAD_SECONDS, _STAGE_SECONDS, _INVENTORY_SECONDS, _REDUCE_SECONDS = 1800, 600, 300, 900
@@ -44,7 +41,7 @@ class Session(ABC):
     def send_project(self, project: Project) -> None:
         """Make sure that the runner holds the project. Call this before each job that needs it."""
         question = HasProjectRequest(kind="has-project", digest=project.digest)
-        if self._ask(question, _PROJECT_REPLY, _STAGE_SECONDS).is_held:
+        if self._ask(question, ProjectReply, _STAGE_SECONDS).is_held:
             return
         with open(project.archive, "rb") as archive:
             is_first, is_last = True, False
@@ -58,7 +55,7 @@ class Session(ABC):
                     is_first=is_first,
                     is_last=is_last,
                 )
-                if error := self._ask(piece, _PROJECT_REPLY, _STAGE_SECONDS).error:
+                if error := self._ask(piece, ProjectReply, _STAGE_SECONDS).error:
                     raise BrokenError(f"cannot copy the project into the cell: {error}")
                 is_first = False
 
@@ -66,18 +63,16 @@ class Session(ABC):
         timeout = job["workload"]["timeout"] + _RUN_OVERHEAD_SECONDS
         if "script" in job:
             timeout += job["script"]["timeout"]
-        return self._ask(RunRequest(kind="run", job=job), _RUN_REPLY, timeout)
+        return self._ask(RunRequest(kind="run", job=job), RunReply, timeout)
 
     def stage(self, job: Job) -> StageReply:
-        return self._ask(
-            StageRequest(kind="stage", job=job), TypeAdapter(StageReply), _STAGE_SECONDS
-        )
+        return self._ask(StageRequest(kind="stage", job=job), StageReply, _STAGE_SECONDS)
 
     def inventory(self, request: InventoryRequest) -> InventoryReply:
-        return self._ask(request, TypeAdapter(InventoryReply), _INVENTORY_SECONDS)
+        return self._ask(request, InventoryReply, _INVENTORY_SECONDS)
 
     def reduce(self, request: ReduceRequest) -> ReduceReply:
-        return self._ask(request, TypeAdapter(ReduceReply), _REDUCE_SECONDS)
+        return self._ask(request, ReduceReply, _REDUCE_SECONDS)
 
     @abstractmethod
     def exchange(self, line: bytes) -> bytes:
@@ -90,14 +85,14 @@ class Session(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def _ask(self, request: Request, reply: TypeAdapter[_ReplyT], timeout: float) -> _ReplyT:
+    def _ask(self, request: Request, reply: type[_ReplyT], timeout: float) -> _ReplyT:
         _log.debug("sending the runner a request to %s", request["kind"])
         watchdog = threading.Timer(timeout, self.close)
         watchdog.daemon = True
         watchdog.start()
         try:
             line = self.exchange(json.dumps(request).encode() + b"\n")
-            return reply.validate_python(json.loads(line))
+            return adapter_for(reply).validate_python(json.loads(line))
         except ValueError as error:
             raise BrokenError("the runner's answer was garbled", str(error)) from error
         finally:

@@ -5,17 +5,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
+from matrix.adapters import adapter_for
 from matrix.errors import UsageError
 from matrix.files import write_atomically
 from matrix.model.cell import Cell
 from matrix.model.reproducer import Reproducer
 from matrix.model.stdin import Input
 
-_CELL = TypeAdapter(Cell)
-_REPRODUCERS = TypeAdapter(dict[str, Reproducer])
-_INPUTS = TypeAdapter(list[Input | None])
 # Bytes are stored as an object with this key, which no file or variable can have as its name.
 _BYTES = "\0base64"
 
@@ -25,10 +21,10 @@ def write_cells(path: Path, cells: Sequence[Cell]) -> None:
     reproducers = {cell.reproducer.name: cell.reproducer for cell in cells}
     inputs = list(dict.fromkeys(cell.input for cell in cells))
     document = {
-        "inputs": _INPUTS.dump_python(inputs),
-        "reproducers": _REPRODUCERS.dump_python(reproducers),
+        "inputs": adapter_for(list[Input | None]).dump_python(inputs),
+        "reproducers": adapter_for(dict[str, Reproducer]).dump_python(reproducers),
         "cells": [
-            _CELL.dump_python(cell, exclude={"reproducer", "input"})
+            adapter_for(Cell).dump_python(cell, exclude={"reproducer", "input"})
             | {"reproducer": cell.reproducer.name, "input": inputs.index(cell.input)}
             for cell in cells
         ],
@@ -40,10 +36,10 @@ def write_cells(path: Path, cells: Sequence[Cell]) -> None:
 def read_cells(path: Path) -> list[Cell]:
     try:
         document = json.loads(path.read_bytes(), object_hook=_decode_bytes)
-        reproducers = _REPRODUCERS.validate_python(document["reproducers"])
-        inputs = _INPUTS.validate_python(document["inputs"])
+        reproducers = adapter_for(dict[str, Reproducer]).validate_python(document["reproducers"])
+        inputs = adapter_for(list[Input | None]).validate_python(document["inputs"])
         return [
-            _CELL.validate_python(
+            adapter_for(Cell).validate_python(
                 cell
                 | {"reproducer": reproducers[cell["reproducer"]], "input": inputs[cell["input"]]}
             )

@@ -5,11 +5,12 @@ import math
 import re
 import reprlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from matrix.adapters import adapter_for
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import UsageError
 from matrix.model.grid import Grid, Shard
@@ -31,10 +32,6 @@ class Document:
     selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`
     shard: Shard | None = None  # the part of that selection which was run here
     ranges: tuple[Range, ...] = ()
-
-
-_DOCUMENT = TypeAdapter(Document)
-_RESULT = TypeAdapter(Result)
 
 
 def read_document(path: Path) -> Document:
@@ -59,7 +56,7 @@ def read_document(path: Path) -> Document:
             " upgrade mpi-matrix, or name another folder with --results"
         )
     try:
-        document = _DOCUMENT.validate_python(content)
+        document = adapter_for(Document).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
         raise _foreign(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
@@ -69,7 +66,7 @@ def read_document(path: Path) -> Document:
 
 
 def encode_result(result: Result) -> str:
-    return json.dumps(_RESULT.dump_python(result))
+    return json.dumps(adapter_for(Result).dump_python(result))
 
 
 def encode_document(encoded_results: list[str], rest: Document) -> bytes:
@@ -77,7 +74,9 @@ def encode_document(encoded_results: list[str], rest: Document) -> bytes:
 
     The cells come already encoded, since the whole file is written again as each one finishes.
     """
-    head = json.dumps({"schema": SCHEMA, **_DOCUMENT.dump_python(rest, exclude={"cells"})})
+    fields = asdict(rest)
+    del fields["cells"]
+    head = json.dumps({"schema": SCHEMA, **fields})
     cells = ",\n".join(encoded_results)
     return f'{head[:-1]}, "cells": [\n{cells}\n]}}\n'.encode()
 

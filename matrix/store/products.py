@@ -4,15 +4,12 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 
-from pydantic import TypeAdapter
-
+from matrix.adapters import adapter_for
 from matrix.errors import UsageError
 from matrix.model.digest import digest
 from matrix.model.result import Run
 from matrix.protocol.comparison import Baseline, Product
 from matrix.store.folder import ResultsWriter
-
-_PRODUCT, _BASELINE = TypeAdapter(Product), TypeAdapter(Baseline)
 
 
 def store_product(product: Product, stem: str, folder: ResultsWriter) -> tuple[str | None, str]:
@@ -29,7 +26,7 @@ def read_product(run: Run, read: Callable[[str], str]) -> Product | None:
     if run.product is None:
         return Product(lines={}, pids=[]) if run.product_digest else None
     try:
-        return _PRODUCT.validate_python(json.loads(read(run.product)))
+        return adapter_for(Product).validate_python(json.loads(read(run.product)))
     except (ValueError, RecursionError):
         return None
 
@@ -40,6 +37,6 @@ def store_baseline(baseline: Baseline, stem: str, folder: ResultsWriter) -> str:
 
 def read_baseline(name: str, read: Callable[[str], str]) -> Baseline:
     try:
-        return _BASELINE.validate_python(json.loads(read(name)))
+        return adapter_for(Baseline).validate_python(json.loads(read(name)))
     except (ValueError, RecursionError):
         raise UsageError(f"{name} is missing or damaged; run the cell again") from None

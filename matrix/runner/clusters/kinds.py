@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from matrix.protocol.cluster import ClusterSpec
-from matrix.runner.clusters.checkpoint import CheckpointCluster
 from matrix.runner.clusters.cluster import Cluster
-from matrix.runner.clusters.guests import GuestCluster
 
 
 def open_cluster(spec: ClusterSpec, root: Path) -> Cluster:
@@ -14,6 +12,10 @@ def open_cluster(spec: ClusterSpec, root: Path) -> Cluster:
         case "plain":
             return Cluster(spec, root)
         case "guests":
+            from matrix.runner.clusters.guests import GuestCluster
+
             return GuestCluster(spec, setup, root)
         case "checkpoint":
+            from matrix.runner.clusters.checkpoint import CheckpointCluster
+
             return CheckpointCluster(spec, root)

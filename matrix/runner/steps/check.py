@@ -8,21 +8,24 @@ from matrix.protocol.finding import Checked, Severity, merged
 from matrix.protocol.job import Job
 from matrix.protocol.limits import SANITIZER_STATUS
 from matrix.protocol.verdict import Verdict
-from matrix.runner.checkers import mpi
 from matrix.runner.checkers.checked_launch import CheckedLaunch
-from matrix.runner.checkers.memory import check as memory
 from matrix.runner.launch.launch import Launch
 
 
 def noise_of(job: Job, probe: Launch) -> set[str]:
-    if job.get("checker") not in memory.READERS:
+    if job.get("checker", "mpi") == "mpi":
         return set()
+    from matrix.runner.checkers.memory import check as memory
+
     return memory.noise_of(job["checker"], _as_checked(job, probe))
 
 
 def check_launch(job: Job, ended: Launch, noise: Collection[str]) -> Checked | None:
     if "checker" not in job:
         return None
+    from matrix.runner.checkers import mpi
+    from matrix.runner.checkers.memory import check as memory
+
     checker, launch = job["checker"], _as_checked(job, ended)
     checked = mpi.check(launch) if checker == "mpi" else memory.check(checker, launch, noise)
     findings = [replace(each, checker=checker) for each in checked.findings]

@@ -1,10 +1,10 @@
 """Lays out a program's files and compiles them."""
 
 import base64
-import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 from typing import BinaryIO
@@ -70,9 +70,12 @@ def _compile(command: list[str], folder: Path, cluster: Cluster, variables: dict
         compiler = subprocess.Popen(
             command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
+        # `wait` with a time limit polls, and so would be up to 50 ms late.
+        waiter = threading.Thread(target=compiler.wait, daemon=True)
+        waiter.start()
         while status is None and not limit and time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                status = compiler.wait(0.25)
+            waiter.join(0.25)
+            status = compiler.returncode
             limit = cluster.here.limit_reached()
             was_full = was_full or any(map(_is_full, written_to))
         text = _both_ends(log)

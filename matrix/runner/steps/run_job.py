@@ -5,7 +5,6 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.comparing.baseline import against
 from matrix.protocol.comparison import Baseline
 from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
 from matrix.protocol.job import NO_CHECKS, NOISE, Job, Probe, Program, preloads_in, programs_in
@@ -23,7 +22,6 @@ from matrix.runner.steps.compile import CompileError, LimitError, build
 from matrix.runner.steps.keep import kept_files
 from matrix.runner.steps.launch_report import report_of
 from matrix.runner.steps.product import Printing
-from matrix.runner.steps.run_script import ScriptRun
 from matrix.runner.tools import variables_with
 
 _TRIES_TO_CLEAR_A_DOUBT = 4
@@ -34,6 +32,8 @@ def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
     try:
         report = run.report()
         if "baseline" in job and report.verdict is Verdict.PASS:
+            from matrix.comparing.baseline import against
+
             report = against(report, Baseline.from_json(job["baseline"]))
     except Exception as error:
         report = _report_of_fault(error)
@@ -78,6 +78,8 @@ class JobRun:
         return report
 
     def _run_script(self) -> Report:
+        from matrix.runner.steps.run_script import ScriptRun
+
         job = self._job
         self._build_ours(job["script"]["preloads"])
         run = ScriptRun(job, self._folders, self._cluster, self._noise)
