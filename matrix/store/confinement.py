@@ -25,7 +25,8 @@ class Confinement:
 
     def _is_plain(self, name: str) -> bool:
         """Say whether the name leads straight down, through no link."""
-        unchecked, rest = [], name
+        unchecked: list[str] = []
+        rest = name
         while not unchecked or rest not in self._plain_folders:
             unchecked.append(rest)
             rest, slash, last = rest.rpartition("/")
