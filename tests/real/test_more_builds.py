@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 
 from matrix.distribution import DISTRIBUTIONS
-from tests.command import HELLO, PROGRAMS, InProcessCommand
+from matrix.model.cell import Options
+from tests.command import PROGRAMS, InProcessCommand
+from tests.real.sabotage import launched_by, report_of
 from tests.real.test_bundles import ENDINGS, assert_shows, bundle, shown_by
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
@@ -54,24 +56,25 @@ def test_gdb_shows_the_librarys_source_in_a_debug_bundle(command, bundle, mpi):
     assert re.search(r"^\d+\tdouble MPI_Wtick\(void\)", said, re.MULTILINE), said
 
 
-def test_an_old_mpich_builds_with_fortran_and_runs_under_gforker(command, here):
-    # As a debug build, it shares most of its objects with the one above.
-    (here / "matrix.toml").write_text(
-        '[build.old]\ndebian = "mpich"\ndebug = true\n'
-        'configure = "--with-device=ch3:nemesis --with-pm=gforker"\n'
-    )
-    command("run", ENDINGS, "--mpi=old", "--set=variant=segfault,abort,error,hang,talk")
-    assert command.verdicts() == {
-        "segfault": "crash",
-        "abort": "wrong",
-        "error": "error",
-        "hang": "hang",
-        "talk": "pass",
-    }
-    said = command("run", PROGRAMS / "hello", "--mpi=old", "--set=variant=mpif-h")
-    assert "1 pass" in said
-    shown = " ".join(command("show", command.cells()[0]["id"]).split())
-    assert "we added FFLAGS=-fallow-argument-mismatch" in shown
-    assert "gforker, which uses one node only" in command(
-        "run", HELLO, "--mpi=old", "--env=two-node"
-    )
+def test_an_old_source_builds_its_fortran_and_says_with_which_flags(command):
+    """Without the flags, MPICH 4.0.2's `configure` refuses gfortran 12."""
+    command("run", PROGRAMS / "hello", "--mpi=mpich-4.0.2-debug", "--set=variant=mpi")
+    (cell,) = command.cells()
+    assert cell["verdict"] == "pass"
+    assert "we added FFLAGS=-fallow-argument-mismatch" in command("show", cell["id"])
+
+
+def test_gforker_gives_every_verdict():
+    """This wheel has both launchers."""
+    verdicts = {"segfault": "crash", "abort": "wrong", "error": "error", "talk": "pass"}
+    verdicts["hang"] = "hang"
+
+    def use_gforker(plan):
+        _, *flags = plan.job["launcher"]["command"]
+        return plan.session, launched_by(plan, "/opt/mpi/bin/mpiexec.gforker", *flags)
+
+    for ending, verdict in verdicts.items():
+        options = Options(args=(ending,), timeout=4)
+        source = ENDINGS / "main.c"
+        report = report_of(use_gforker, source=source, mpi="mpich-4.1.3-pypi", options=options)
+        assert report.verdict == verdict, report.reason
