@@ -25,9 +25,10 @@ def test_a_bundle_of_debian_13_is_built_on_it(command, here, bundle):
 
 
 @pytest.mark.parametrize("mpi", ["openmpi-5.0.7-debian13", "mpich-4.2.1-debian13"])
-def test_debian_13_is_big_endian_too(command, mpi):
+@pytest.mark.parametrize("env", ["aarch64", "big-endian"])
+def test_debian_13_runs_under_emulation(command, mpi, env):
     variants = "--set=variant=c,cxx,mpi_f08,python"
-    command("run", PROGRAMS / "hello", "--mpi", mpi, "--env=big-endian", variants)
+    command("run", PROGRAMS / "hello", "--mpi", mpi, "--env", env, variants)
     assert set(command.verdicts().values()) == {"pass"}
 
 
