@@ -14,10 +14,12 @@ for program in orterun orted prterun prted lamd hboot tkill; do
         script "$program" "$qemu $foreign/bin/$program \"\$@\""
     fi
 done
+# Debian 13's MPICH passes on hardening flags that only the host's processor has.
+hardening='s/ -fcf-protection[^ ]*//g; s/ -mbranch-protection[^ ]*//g'
 for pair in mpicc:gcc mpicxx:g++ mpiCC:g++ mpif90:gfortran mpif77:gfortran; do
     line=$("$prefix/bin/${pair%:*}" "$show" 2> /dev/null) || continue
     flags=$(echo "${line#* }" | sed "s|$(gcc -print-multiarch)|$multiarch|g; s|/opt/mpi|$foreign|g" |
-        sed "s|/usr/lib/lam|$root&|g")
+        sed "s|/usr/lib/lam|$root&|g; $hardening")
     script "${pair%:*}" "$triple-${pair#*:} \"\$@\" $flags -Wl,-rpath-link,/usr/lib/$multiarch"
 done
 "$triple-gcc" -shared -fPIC -O -o "$root/pmix-handshake.so" /run/build/pmix-handshake.c
