@@ -49,3 +49,14 @@ def test_a_callback_from_the_mpi_is_the_programs_own_code():
     frames = ["cos", "my_sum /w/main.c:4:1", "PMPI_Allreduce", "main /w/main.c:9:1"]
     (found,) = parse(stack(*frames), ["main.c"])["threads"]
     assert (found["call"], found["line"]) == ("", "main.c:4")
+
+
+def test_a_file_of_a_debug_library_is_not_the_reproducers_file_of_that_name():
+    text = (
+        "TID 7:\n#0  0x01 PMPI_Barrier - /opt/mpi/lib/libmpi.so.12\n    src/barrier.c:139:12\n"
+        "#1  0x02 main - /work/program\n    /work/barrier.c:3:9\n"
+    )
+    found = parse(text, ["barrier.c"])
+    (thread,) = found["threads"]
+    assert (thread["call"], thread["line"]) == ("MPI_Barrier", "barrier.c:3")
+    assert "PMPI_Barrier\n    src/barrier.c:139" in found["text"]

@@ -10,9 +10,13 @@ from matrix.protocol.diagnosis import Place
 from matrix.protocol.job import StackTools
 
 _SAMPLE_SECONDS = 30
+_OPTIONS = ("--source", "--module", "-n", "200")
 _FRAME = re.compile(
     r"^#\d+ +0x([0-9a-f]+)(?: +(.*))?(?:\n {4}(\S.*?):(\d+)(?::\d+)?$)?", re.MULTILINE
 )
+_MODULE = re.compile(r"^(#\d+ +0x[0-9a-f]+.*?) +- (\S+)$", re.MULTILINE)
+# A debug build has files such as barrier.c, and so may the reproducer.
+_LINE_IN_MPI = re.compile(r"^(#.* - (?:/opt/(?:\w+/)?mpi/lib/\S+))\n {4}\S.*", re.MULTILINE)
 # C's names, and those of the three Fortran bindings.
 _MPI_CALL = re.compile(
     r"(?:ompi_|[poP])?(?:mpi|MPI)X?_(?!.*__)([A-Za-z][a-z0-9_]*?|[A-Z0-9_]+?)(?:_f08(?:ts)?|_f)?_?"
@@ -52,7 +56,7 @@ def sample(
 ) -> Sample:
     """Read the stacks of a stopped process, or with `thread`, of that thread alone."""
     which = ["-1", "--pid", str(thread)] if thread else ["--pid", str(pid)]
-    found = parse(_output_of([tools["native"], "--source", "-n", "200", *which], slowdown), sources)
+    found = parse(_output_of([tools["native"], *_OPTIONS, *which], slowdown), sources)
     if tools["python"]:
         text = _output_of([tools["python"], "dump", "--nonblocking", "--pid", str(pid)], slowdown)
         frames = [(os.path.basename(file), line) for file, line in _PYTHON_FRAME.findall(text)]
@@ -64,7 +68,7 @@ def sample(
 
 
 def sample_core(core: str, executable: str, tools: StackTools, sources: list[str]) -> Sample:
-    command = [tools["native"], "--source", "-n", "200", "--core", core, "--executable", executable]
+    command = [tools["native"], *_OPTIONS, "--core", core, "--executable", executable]
     return parse(_output_of(command), sources)
 
 
@@ -83,11 +87,12 @@ def place_of(sample: Sample) -> Place:
 
 
 def parse(text: str, sources: list[str]) -> Sample:
-    parts = f"\n{text}".split("\nTID ")[1:] or ["0:"]
+    frames = _MODULE.sub(r"\1", _LINE_IN_MPI.sub(r"\1", text))
+    parts = f"\n{frames}".split("\nTID ")[1:] or ["0:"]
     threads = [_parse_thread(part, sources) for part in parts]
     # The main thread is listed first, and stays so unless only another is in an MPI call.
     threads.sort(key=lambda thread: not thread["call"])
-    return Sample(text=text, threads=threads, python_line="")
+    return Sample(text=_MODULE.sub(r"\1", text), threads=threads, python_line="")
 
 
 def _output_of(command: list[str], slowdown: int = 1) -> str:
