@@ -115,7 +115,7 @@ class OpenMpi(Family):
         return {"OMPI_MCA_io": romio if component == "romio" else component}
 
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
-        shared = "vader" if (1, 8) <= build.release < (5,) else "sm"
+        shared = _shared_memory(build)
         tcp = {"pml": "ob1", "btl": "self,tcp"}
         if not layout.has_several_nodes:
             tcp |= _loopback(build)
@@ -128,29 +128,40 @@ class OpenMpi(Family):
             "ucx": (ucx, [through("UCX", "ucx")]),
             "ofi": (ofi, [through("libfabric", "ofi")]),
         }[transport]
-        variables = {_PARAMETER + name: value for name, value in parameters.items()}
-        return Contribution(variables, claims=tuple(claims))
+        return Contribution(_as_variables(parameters), claims=tuple(claims))
 
     def usual_verbs(self, build: Build) -> str:
         # Before release 5, conda-forge's builds come without UCX.
         return "openib" if isinstance(build.origin, Conda) and build.release < (5,) else "ucx"
 
     def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        # One-sided calls choose their own way, which must not be TCP either.
+        local = f"self,{_shared_memory(build)}"
         if transport == "openib":
             # Over Ethernet it connects through rdmacm only, which needs a queue for each peer.
             parameters = {
                 "pml": "ob1",
-                "btl": "self,vader,openib",
+                "btl": f"{local},openib",
                 "btl_openib_cpc_include": "rdmacm",
                 "btl_openib_receive_queues": "P,65536,64,48,32",
                 "btl_openib_warn_no_device_params_found": "0",
             }
-            variables = {_PARAMETER + name: value for name, value in parameters.items()}
-            return Contribution(variables, claims=(_OWN_LAYER,))
-        own = verbs_variables(transport, layout)
+            return Contribution(_as_variables(parameters), claims=(_OWN_LAYER,))
+        device = Contribution(verbs_variables(transport, layout))
+        if transport == "ofi" and build.release >= (5,):
+            # With its other way to libfabric, pml cm, the first one-sided call never ends here.
+            parameters = {
+                "pml": "ob1",
+                "btl": f"{local},ofi",
+                "btl_ofi_mode": "2",
+                "osc": "sm,rdma",
+            }
+            return fold([device, Contribution(_as_variables(parameters), claims=(_OWN_LAYER,))])
+        parameters = {"btl": local, "osc": "sm,ucx"}
         if transport == "ofi":
-            own[_PARAMETER + "mtl_ofi_provider_include"] = "verbs,verbs;ofi_rxm"
-        return fold([self.select_transport(build, transport, layout), Contribution(own)])
+            parameters |= {"osc": "sm,pt2pt", "mtl_ofi_provider_include": "verbs,verbs;ofi_rxm"}
+        usual = self.select_transport(build, transport, layout)
+        return fold([usual, device, Contribution(_as_variables(parameters))])
 
     def inventory_command(self, prefix: str) -> list[str]:
         return [f"{prefix}/bin/ompi_info", "--all", "--internal", "--parsable"]
@@ -224,3 +235,11 @@ def _loopback(build: Build) -> dict[str, str]:
     """Open MPI leaves loopback out, but that may be a node's only interface."""
     early = {"btl_tcp_if_exclude": "none"} if build.release < (1, 7) else {}
     return {"btl_tcp_if_include": "lo"} | early
+
+
+def _shared_memory(build: Build) -> str:
+    return "vader" if (1, 8) <= build.release < (5,) else "sm"
+
+
+def _as_variables(parameters: dict[str, str]) -> dict[str, str]:
+    return {_PARAMETER + name: value for name, value in parameters.items()}

@@ -38,6 +38,8 @@ def verbs_variables(transport: str, layout: Layout) -> dict[str, str]:
             # Otherwise closing sends one more packet, which Soft-RoCE repeats for ever if the peer
             # has ended. MPICH from 4.2 on does not wait for its peers there.
             "UCX_RC_TX_CQ_MODERATION": "0",
+            # With its other fence, Open MPI's MPI_Accumulate draws a remote access error here.
+            "UCX_FENCE_MODE": "weak",
         }
     # By default it sizes its queues for 1,024 peers, which is more than the device allows.
     return {"FI_PROVIDER": "verbs", "FI_UNIVERSE_SIZE": "16"}

@@ -30,10 +30,12 @@ def test_messages_that_take_tcp_make_the_cell_broken():
 
 
 @slow
-def test_both_libraries_carry_eight_ranks(command):
-    builds = ["--mpi", OPENMPI, "--mpi", MPICH]
-    command("run", ONE_SIDED, *builds, "--env=roce", "-n8", "--set=transport=ucx,ofi")
-    assert [cell["verdict"] for cell in command.cells()] == ["pass"] * 4
+@pytest.mark.parametrize(
+    ("mpi", "ranks"), [(OPENMPI, 8), (MPICH, 8), ("openmpi-4.1.4-debian12", 3)]
+)
+def test_both_libraries_carry_one_sided_calls(command, mpi, ranks):
+    command("run", ONE_SIDED, "--mpi", mpi, "--env=roce", "-n", ranks, "--set=transport=ucx,ofi")
+    assert [cell["verdict"] for cell in command.cells()] == ["pass"] * 2
 
 
 @slow

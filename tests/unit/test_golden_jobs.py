@@ -73,7 +73,7 @@ def setting_cells(key):
         for mpi in EVERY_FAMILY[:2]:
             for value in ("shm", "tcp"):
                 yield a_cell(mpi, "two-node", settings={key: value})
-        for mpi in ("openmpi-4.1.4-debian12", "mpich-5.0.2"):
+        for mpi in ("openmpi-4.1.4-debian12", "openmpi-5.0.11", "mpich-5.0.2"):
             for value in ("tcp", "ofi", "openib"):
                 yield a_cell(mpi, "roce", settings={key: value})
         yield a_cell("openmpi-4.1.4-debian12", settings={key: "openib"})
