@@ -1,9 +1,9 @@
-/* Sums a field over a two-dimensional grid of ranks: along rows, along columns, over both and over
- * neither. A solver does this to average out any set of directions. */
+/* Sums a field over a two-dimensional grid of ranks: over rows, over columns, over both axes and
+ * over none. A solver does this to average out any set of axes. */
 #include <mpi.h>
 #include <stdio.h>
 
-static const char *const names[] = {"neither", "rows", "columns", "both"};
+static const char *const names[] = {"no axis", "rows", "columns", "both axes"};
 
 static int sum_along(MPI_Comm grid, int keep[2], int mine)
 {
@@ -33,7 +33,7 @@ int main(int argc, char **argv)
         int expected = (keep[0] ? extents[0] : 1) * (keep[1] ? extents[1] : 1);
         int sum = sum_along(grid, keep, 1);
         if (sum != expected) {
-            printf("WRONG: the sum along %s is %d, expected %d\n", names[choice], sum, expected);
+            printf("WRONG: the sum over %s is %d, expected %d\n", names[choice], sum, expected);
             wrong = 1;
         }
     }

@@ -25,7 +25,7 @@ def lenient_arguments(build: Build, source: FromSource) -> tuple[str, ...]:
 
 
 def configure_arguments(build: Build, source: FromSource) -> list[str]:
-    """Return our arguments and then the user's, which so have the last word.
+    """Return our arguments and then the user's, so that theirs have the last word.
 
     `configure` keeps only the last value of a variable, so compiler flags are joined.
     """

@@ -147,21 +147,18 @@ class OpenMpi(Family):
                 "btl_openib_warn_no_device_params_found": "0",
             }
             return Contribution(_as_variables(parameters), claims=(_OWN_LAYER,))
-        device = Contribution(verbs_variables(transport, layout))
-        if transport == "ofi" and build.release >= (5,):
-            # With its other way to libfabric, pml cm, the first one-sided call never ends here.
-            parameters = {
-                "pml": "ob1",
-                "btl": f"{local},ofi",
-                "btl_ofi_mode": "2",
-                "osc": "sm,rdma",
-            }
-            return fold([device, Contribution(_as_variables(parameters), claims=(_OWN_LAYER,))])
+        variables = verbs_variables(transport, layout)
         parameters = {"btl": local, "osc": "sm,ucx"}
         if transport == "ofi":
-            parameters |= {"osc": "sm,pt2pt", "mtl_ofi_provider_include": "verbs,verbs;ofi_rxm"}
-        usual = self.select_transport(build, transport, layout)
-        return fold([usual, device, Contribution(_as_variables(parameters))])
+            parameters["mtl_ofi_provider_include"] = "verbs,verbs;ofi_rxm"
+            # Its RDMA through libfabric hangs or crashes here, so one-sided calls go another way.
+            if build.release < (5,):
+                parameters["osc"] = "sm,pt2pt"
+            else:
+                variables |= verbs_variables("ucx", layout)
+                parameters |= {"pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+        own = Contribution(variables | _as_variables(parameters))
+        return fold([self.select_transport(build, transport, layout), own])
 
     def inventory_command(self, prefix: str) -> list[str]:
         return [f"{prefix}/bin/ompi_info", "--all", "--internal", "--parsable"]
