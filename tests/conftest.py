@@ -8,6 +8,7 @@ from hypothesis import settings
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.daemon import Daemon
 from tests.command import Command
+from tests.parts import PARTS, part_of
 
 # Without bytecode, each start of the command would compile it and its libraries anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -23,6 +24,18 @@ def _why_no_daemon():
     except UnreachableDaemonError as error:
         return str(error)
     return ""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=PARTS, help="run only the slow tests of this part")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if homeless := {item.path.name for item in slow if not part_of(item.path.stem)}:
+        raise pytest.UsageError(f"give these files a part in tests/parts.py: {sorted(homeless)}")
+    if part := config.getoption("part"):
+        items[:] = [item for item in slow if part_of(item.path.stem) == part]
 
 
 def pytest_runtest_setup(item):

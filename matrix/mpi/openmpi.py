@@ -60,6 +60,7 @@ class OpenMpi(Family):
         r"(?:\n.*\*\*\* reported by process \[\d+,(?P<rank>\d+)\])?"
         r"(?:\n.*\*\*\* on .*)?(?:\n.*\*\*\* (?P<detail>MPI_ERR_.*|Unknown error.*))?",
         r"\*\*\* (?P<what>The \w+\(\) function was called .*)",
+        r"\[btl_openib\S*\] from \S+ to: \S+ (?P<what>error polling .*?) status number",
         r"(?P<what>It looks like MPI_INIT failed for some reason)",
     )
     abort_patterns = (
@@ -145,6 +146,7 @@ class OpenMpi(Family):
                 "btl_openib_cpc_include": "rdmacm",
                 "btl_openib_receive_queues": "P,65536,64,48,32",
                 "btl_openib_warn_no_device_params_found": "0",
+                "osc": "sm,pt2pt",  # its RDMA to a rank of the same node fails here
             }
             return Contribution(_as_variables(parameters), claims=(_OWN_LAYER,))
         variables = verbs_variables(transport, layout)

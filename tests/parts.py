@@ -1,0 +1,20 @@
+"""The parts of `make test-all`. Each holds the slow tests of some files of `tests/real`."""
+
+PARTS = {
+    "releases": ("every_build",),
+    "families": ("verdicts", "transports", "blame", "host_limits", "kept_files"),
+    "distributions": ("more_builds", "debian_archive"),
+    "sources": ("source_builds", "endian"),
+    "processors": ("architectures",),
+    "storage": ("storage", "guests"),
+    "networks": ("lan", "roce"),
+    "bundles": ("bundles",),
+    "programs": ("packages", "larger_reproducers", "python_tests"),
+    "checkers": ("check", "mpi_checker", "comparing"),
+    "investigating": ("investigate", "tutorial"),
+    "engines": ("engines", "remote_daemons", "caseless_disk", "checkpoint"),
+}
+
+
+def part_of(file_stem):
+    return next((part for part, files in PARTS.items() if file_stem[len("test_") :] in files), None)
