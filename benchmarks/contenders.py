@@ -13,7 +13,6 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NEWEST = ("openmpi-5.0.11", "mpich-5.0.2")
-# The newest Open MPI's launcher mostly sleeps, which hides our own costs. This one's does not.
 EARLIER = ("openmpi-5.0.8", "mpich-4.3.2")
 JOBS = 2  # for every contender; `reframe/settings.json` has it too
 _LOOP = 'for f in /s/*.c; do mpicc -g "$f" -o /tmp/a && mpiexec -n 2 /tmp/a || exit 1; done'
