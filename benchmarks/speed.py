@@ -1,6 +1,6 @@
 """`make bench`: our speed beside the bare tools and ReFrame. Run it on an idle machine.
 
-python -m benchmarks.speed [grid] [single] [scale] [large] [releases]
+python -m benchmarks.speed [grid] [single] [laptop] [scale] [large] [releases]
 """
 
 import os
@@ -12,6 +12,7 @@ from statistics import median
 
 from benchmarks.contenders import (
     EARLIER,
+    HERE,
     NEWEST,
     bare,
     compiler_and_launcher,
@@ -69,6 +70,15 @@ def single(scratch: Path) -> None:
         say(" ".join(words), f"{seconds:.2f} s")
 
 
+def laptop(scratch: Path) -> None:
+    """A cell that asks for more than the default memory reserves all that it asks for."""
+    for what, flags in (("its likely memory", []), ("its whole limit", ["--memory=4.1"])):
+        sources = new_sources(scratch, PROGRAMS)
+        command = [sys.executable, "-m", "benchmarks.small_daemon", *run_words(sources)[1:], *flags]
+        seconds = timed(command, sources, PYTHONPATH=str(HERE.parent))
+        say(f"The grid with 8 GiB, if a cell reserves {what}", f"{seconds:.1f} s")
+
+
 def releases(scratch: Path) -> None:
     """Cold but for the base: their images are removed, and the cache is an empty one."""
     builds = [b.id for b in catalogue() if b.family in FAMILIES and isinstance(b.origin, Conda)]
@@ -94,7 +104,7 @@ def remove_images_of(builds: list[str]) -> None:
     housekeeping.remove_images(daemon, doomed)
 
 
-MEASURES: list[Callable[[Path], None]] = [grid, single, scale, large, releases]
+MEASURES: list[Callable[[Path], None]] = [grid, single, laptop, scale, large, releases]
 
 if __name__ == "__main__":
     # An installed program has its bytecode, so the contenders may write theirs.
