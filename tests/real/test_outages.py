@@ -140,7 +140,7 @@ def test_two_runs_that_want_one_image_build_it_once():
     with ThreadPoolExecutor() as pool:
         (tag,) = set(pool.map(build, range(2)))
     docker("rmi", tag)
-    assert said.count("built") == 1
+    assert sum(line.endswith(": built") for line in said) == 1
 
 
 def on_a_small_disk(folder, size, then=":"):
