@@ -54,7 +54,7 @@ def own_build(name: str, path: Path) -> Build:
     for tool in ("mpicc", "mpiexec"):
         if not (prefix / "bin" / tool).is_file():
             raise UsageError(
-                f"{prefix} is no MPI source tree, and no install: it has no bin/{tool}"
+                f"{prefix} is neither an MPI source tree nor an install: it has no bin/{tool}"
             )
     headers = [*prefix.glob("include/mpi.h"), *prefix.glob("include/*/mpi.h")]
     headers += [*prefix.glob("include/*/*/mpi.h")]

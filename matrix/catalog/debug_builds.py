@@ -19,10 +19,10 @@ def debug_build(release: Build, known: Sequence[Build]) -> Build:
     if not family.version_file:
         raise UsageError(f"{family.title} has no debug builds: we cannot build it from source")
     if release.rolls:
-        raise UsageError(f"{release.id} has no debug build, since it is no fixed release")
+        raise UsageError(f"{release.id} has no debug build, since it is not a fixed release")
     if release.origin.kind in ("source", "install"):
         raise UsageError(
-            f"{release.id} is no prebuilt release; for a debug build of your own source,"
+            f"{release.id} is not a prebuilt release; for a debug build of your own source,"
             " put `debug = true` in its table in matrix.toml"
         )
     in_debian = _packaged_by_debian(release, known)

@@ -32,7 +32,7 @@ def read_stdin_option(text: str | None) -> tuple[str, str]:
             with open(text, "rb") as stream:
                 return PIPED, _encoded(stream)
         if sys.stdin is None or sys.stdin.isatty():
-            raise UsageError("`--stdin -` takes what is piped in, and nothing is; or name a file")
+            raise UsageError("`--stdin -` reads a pipe, but nothing is piped in; name a file")
         return PIPED, _encoded(sys.stdin.buffer)
 
 

@@ -112,7 +112,9 @@ def command(
                 shrinker.lower_ranks()
                 shrinker.drop_what_does_not_matter()
             else:
-                progress.note("Only C and C++ with no build command are reduced; it stays whole.")
+                progress.note(
+                    "The source stays whole: only C and C++ with no build command can be reduced."
+                )
         except KeyboardInterrupt:
             status = Status.INTERRUPTED
         on_try(shrinker.best, shrinker.tried, 0)

@@ -14,7 +14,7 @@ class Single(Environment):
     needs: Ability | None = None
     remedy = (
         "Check that `docker run --rm --memory=1g --pids-limit=100 debian:12-slim true` works, and"
-        " mend what it names. --engine local needs no containers."
+        " fix what it names. --engine local needs no containers."
     )
 
     def contribute(self, context: CellContext) -> Contribution:

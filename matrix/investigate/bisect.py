@@ -46,7 +46,7 @@ def judge_commit(
         checkout.switch_to(commit)
         release = release_in(checkout.folder)
         if not release:
-            raise UsageError(f"commit {commit[:SHORT]} is no source tree of Open MPI or MPICH")
+            raise UsageError(f"commit {commit[:SHORT]} is not a source tree of Open MPI or MPICH")
         source = FromSource("folder", str(checkout.folder), configure=configure)
         build = with_content(source_build(commit[:SHORT], *release, source))
         cell = replace(template, build=build, repeat=runs)

@@ -33,7 +33,7 @@ def releases_beyond_catalogue(
             note(f"conda-forge does not answer, so only the catalogue's releases run ({error}).")
             return ()
     if usable:
-        note(f"Also running, unpinned, what the catalogue lacks: {_ids(usable)}.")
+        note(f"These releases are not in the catalogue, and run unpinned: {_ids(usable)}.")
     if unusable := [build for build in wanted if build not in usable]:
         note(f"conda-forge lists {_ids(unusable)} too, but lacks what that depends on.")
     return usable

@@ -54,7 +54,9 @@ class Lam(Family):
         return {} if architecture else {"LD_BIND_NOW": "1"}
 
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
-        raise UnavailableError(f"we cannot word a line of the user's for {self.title}'s launcher")
+        raise UnavailableError(
+            f"scripts and --launcher-args do not work with {self.title}'s launcher"
+        )
 
     def launcher(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         foreign, places = layout.foreign, []

@@ -133,7 +133,7 @@ def _finding(
     for line in listing_of(finding, read_line):
         yield Text(f"    {line}", "dim" if line.startswith(" ") else "cyan")
     if finding.mend:
-        yield from _wrapped(f"Usual mend: {finding.mend}", width, "  ", "  ")
+        yield from _wrapped(f"Usual fix: {finding.mend}", width, "  ", "  ")
     builds = ", ".join(summary.builds_with(finding))
     yield from _wrapped(f"Found by {finding.checker}, on {builds}.", width, "  ", "  ", "dim")
 

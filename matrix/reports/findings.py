@@ -57,7 +57,7 @@ def as_text(
     for finding in findings[:most]:
         lines = [one_line(finding.message), *listing_of(finding, read_line)]
         if finding.mend:
-            lines.append(f"Usual mend: {one_line(finding.mend)}")
+            lines.append(f"Usual fix: {one_line(finding.mend)}")
         blocks.append("\n  ".join([heading_of(finding), *lines]))
     if rest := len(findings) - len(blocks):
         blocks.append(f"and {plural(rest, 'more finding')}")

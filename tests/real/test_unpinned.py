@@ -27,7 +27,7 @@ def command(here, monkeypatch):
 
 def test_versions_runs_it_unpinned_and_it_can_be_run_again_and_bundled(command):
     said = command("versions", HELLO, "--mpi", "mpich>4.0.2,<4.1")
-    assert f"unpinned, what the catalogue lacks: {LACKED}." in said
+    assert f"not in the catalogue, and run unpinned: {LACKED}." in said
     (cell,) = command.cells()
     assert (cell["mpi"], cell["verdict"], cell["provenance"]["unpinned"]) == (LACKED, "pass", True)
     assert "(unpinned" in command("show", cell["id"])

@@ -31,7 +31,7 @@ def test_a_family_gains_the_releases_that_can_be_installed(selected):
     ids, notes = selected("mpich")
     assert ids == [CATALOGUED[0], "mpich-3.2.2", *CATALOGUED[1:], "mpich-99.1"]
     assert notes == [
-        "Also running, unpinned, what the catalogue lacks: mpich-3.2.2, mpich-99.1.",
+        "These releases are not in the catalogue, and run unpinned: mpich-3.2.2, mpich-99.1.",
         "conda-forge lists mpich-99.4 too, but lacks what that depends on.",
     ]
     assert [build.id for name in ids for build in select(name, catalogue())] == ids

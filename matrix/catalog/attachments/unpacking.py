@@ -44,7 +44,9 @@ def _checked(members: Iterable[Member]) -> dict[str, Member]:
         if member.kind is MemberKind.COPY and not is_litter:
             original = wanted.get(_plain(member.target))
             if original is None or original.kind is not MemberKind.FILE:
-                raise UsageError(f"{name!r} is a link to {member.target!r}, which is no file of it")
+                raise UsageError(
+                    f"{name!r} is a link to {member.target!r}, which is not in the archive"
+                )
             member = replace(original, name=member.name)
         if member.kind is MemberKind.LINK and not is_litter:
             _check_link(name, member.target)
