@@ -120,7 +120,7 @@ def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(her
         with connect("docker") as engine:
             installer = installer_for(engine, None, lambda _, line: said.append(line), cache)
             docker("rmi", installer.builder().build([layer]))
-        return said.count("built")
+        return sum(line.endswith(": built") for line in said)
 
     with registry(here) as address:
         built = [build_then_forget(Registry(f"{address}/c", push)) for push in (False, True, False)]
