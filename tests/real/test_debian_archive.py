@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import threading
 import urllib.parse
+from dataclasses import replace
 
 import pytest
 import requests
@@ -65,7 +66,11 @@ def mirror_without(container, monkeypatch):
 
 def foreign_libc(architecture):
     triple = f"{architecture}-linux-gnu"
-    return script_step("foreign-packages.sh", "/opt/other", architecture, triple, "12", "libc6")
+    step = script_step("foreign-packages.sh", "/opt/other", architecture, triple, "12", "libc6")
+    # The base has no cross-compiler, which the script asks only for the name of a folder.
+    compiler = f"/usr/local/bin/{triple}-gcc"
+    stand_in = f"printf '#!/bin/sh\\necho {triple}' > {compiler}; chmod +x {compiler}\n"
+    return replace(step, text=stand_in + step.text)
 
 
 @pytest.mark.slow
