@@ -25,10 +25,15 @@ done"""
 
 
 def new_sources(scratch: Path, count: int) -> Path:
-    folder, text = Path(tempfile.mkdtemp(dir=scratch)), (HERE / "program.c").read_text()
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    write_sources(folder, count)
+    return folder
+
+
+def write_sources(folder: Path, count: int) -> None:
+    text = (HERE / "program.c").read_text()
     for number in range(count):
         (folder / f"p{number}.c").write_text(f"#define NUMBER {random.randrange(10**8)}\n{text}")
-    return folder
 
 
 def timed(command: Sequence[str | Path], folder: Path, **variables: str) -> float:

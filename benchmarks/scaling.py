@@ -6,7 +6,16 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.contenders import NEWEST, cost_of, new_sources, our_command, ours, run_words, say
+from benchmarks.contenders import (
+    NEWEST,
+    cost_of,
+    new_sources,
+    our_command,
+    ours,
+    run_words,
+    say,
+    write_sources,
+)
 from matrix.model.result import Result
 from matrix.store.folder import ResultsFolder, writing
 
@@ -29,14 +38,12 @@ int main(int argc, char **argv)
 
 
 def _cells(folder: Path, factor: int) -> list[str]:
-    sources = new_sources(folder, 12 * factor)
-    for source in sources.iterdir():
-        source.rename(folder / source.name)
+    write_sources(folder, 12 * factor)
     return run_words(folder)
 
 
 def _launches(folder: Path, factor: int) -> list[str]:
-    (new_sources(folder, 1) / "p0.c").rename(folder / "p0.c")
+    write_sources(folder, 1)
     loop = f"mpicc p0.c && for n in $(seq {10 * factor}); do mpiexec -n 2 ./a.out; done"
     return our_command("run", ".", "--command", loop, _MPICH)
 
@@ -46,14 +53,14 @@ def _project_files(folder: Path, factor: int) -> list[str]:
         file = folder / f"d{number // 100}" / f"f{number}.txt"
         file.parent.mkdir(exist_ok=True)
         file.write_text(f"{number:1000}")
-    (new_sources(folder, 1) / "p0.c").rename(folder / "p0.c")
+    write_sources(folder, 1)
     return our_command("run", ".", "--command", "mpicc p0.c && mpiexec -n 2 ./a.out", _MPICH)
 
 
 def _tests(folder: Path, factor: int) -> list[str]:
     cases = "".join(f'<testcase name="test_{n}" time="0.1"/>' for n in range(1000 * factor))
     (folder / "made.xml").write_text(f"<testsuite>{cases}</testsuite>")
-    (new_sources(folder, 1) / "p0.c").rename(folder / "p0.c")
+    write_sources(folder, 1)
     command = "mpicc p0.c && mpiexec -n 2 ./a.out && cp made.xml junit.xml"
     return our_command("run", ".", "--command", command, "--junit=junit.xml")
 

@@ -27,11 +27,15 @@ def git_url(folder):
     return f"git+{copy.as_uri()}"
 
 
+def install(package, venv):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    run(*uv, "venv", "--python", sys.executable, venv)
+    run(*uv, "pip", "install", "--python", venv, package)
+
+
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_copy_runs_a_bare_file_and_a_shipped_reproducer(here, source):
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    run(*uv, "venv", "--python", sys.executable, here / "venv")
-    run(*uv, "pip", "install", "--python", here / "venv", source(here))
+    install(source(here), here / "venv")
     command = Command(here, (here / "venv/bin/mpi-matrix",))
     command("run", HELLO, "cart-sub-empty", "--mpi", MPICH)
     assert command.verdicts(lambda c: c["repro"]) == {"main": "pass", "cart-sub-empty": "pass"}

@@ -4,12 +4,11 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from tests.command import ROOT
-from tests.real.test_installed import run, wheel
+from tests.real.test_installed import install, wheel
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 # The lines of each step's output that are the same in every run.
@@ -22,9 +21,7 @@ def steps():
 
 
 def test_the_tutorial_runs_as_written(here):
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    run(*uv, "venv", "--python", sys.executable, here / "venv")
-    run(*uv, "pip", "install", "--python", here / "venv", wheel(here / "dist"))
+    install(wheel(here / "dist"), here / "venv")
     shutil.copy(ROOT / "examples/sums.c", here)
     variables = os.environ | {"PATH": f"{here}/venv/bin:{os.environ['PATH']}", "COLUMNS": "80"}
     variables.pop("PYTHONPATH", None)
