@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from matrix.model.build import Build, natural_order
+from matrix.model.cell import Options
 from matrix.model.reproducer import VARIANT
 from matrix.model.result import Result
 from matrix.mpi import FAMILIES
@@ -11,6 +12,7 @@ from matrix.protocol.diagnosis import Cause
 
 # A case is a row of the grid: all that identifies a cell except its build and its environment.
 Case = tuple[str, ...]
+_NO_OPTIONS = Options()
 _OF_COMMANDS = (Cause.FAILED_BEFORE_LAUNCH, Cause.COMMAND_FAILED, Cause.NOTHING_LAUNCHED)
 
 
@@ -28,7 +30,13 @@ def case_of(result: Result) -> Case:
     variant = settings.pop(VARIANT, "")
     words = [result.repro, variant, *(script_words(result) or [f"n{result.ranks}"])]
     words += [f"{key}={value}" for key, value in sorted(settings.items())]
-    words += [f"{name}={shlex.quote(value)}" for name, value in sorted(options.variables.items())]
+    if options != _NO_OPTIONS:
+        words += _option_words(options)
+    return tuple(filter(None, words))
+
+
+def _option_words(options: Options) -> list[str]:
+    words = [f"{name}={shlex.quote(value)}" for name, value in sorted(options.variables.items())]
     words.append(shlex.join(options.cflags))
     words += [shlex.join(["--pip", requirement]) for requirement in sorted(set(options.pip))]
     words += [shlex.join(["--conda", spec]) for spec in sorted(set(options.conda))]
@@ -39,7 +47,7 @@ def case_of(result: Result) -> Case:
         words.append(shlex.join(["--launcher-args", shlex.join(options.launcher_args)]))
     if options.args is not None:
         words.append(shlex.join(["--", *options.args]))
-    return tuple(word for word in words if word)
+    return words
 
 
 def script_words(result: Result) -> list[str]:

@@ -74,9 +74,8 @@ def was_checked(result: Result) -> bool:
 
 def check_summaries(results: Iterable[Result]) -> list[CheckSummary]:
     by_name: dict[str, list[Result]] = {}
-    for result in in_grid_order(results):
-        if checker_of(result) and not result.stale:
-            by_name.setdefault(result.repro, []).append(result)
+    for result in in_grid_order(r for r in results if checker_of(r) and not r.stale):
+        by_name.setdefault(result.repro, []).append(result)
     return [CheckSummary(each) for each in by_name.values()]
 
 

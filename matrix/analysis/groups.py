@@ -26,9 +26,9 @@ def group_cells(results: Iterable[Result]) -> list[CellGroup]:
     Skips come first and unexpected outcomes last, where a terminal leaves them in sight.
     """
     by_key: dict[Hashable, list[Result]] = {}
-    for result in in_grid_order(results):
-        if result.verdict is not Verdict.PASS or not result.as_expected:
-            by_key.setdefault(group_key(result), []).append(result)
+    notable = (r for r in results if r.verdict is not Verdict.PASS or not r.as_expected)
+    for result in in_grid_order(notable):
+        by_key.setdefault(group_key(result), []).append(result)
     return sorted((CellGroup(cells) for cells in by_key.values()), key=_importance)
 
 

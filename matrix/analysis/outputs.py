@@ -123,6 +123,8 @@ def passing_runs(result: Result) -> list[Run]:
 
 
 def _in_order(results: list[Result]) -> list[Result]:
+    if len(results) == 1:
+        return results
     names = list(ENVIRONMENTS)
     return sorted(in_grid_order(results), key=lambda result: names.index(result.env))
 

@@ -1,6 +1,6 @@
 """Finds how each test of a suite did in a cell, and which tests tell builds apart."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -130,11 +130,13 @@ def failed_tests(result: Result) -> frozenset[str]:
     return frozenset(t.name for run in result.runs for t in run.tests if t.verdict.is_failure)
 
 
-def suites(results: Iterable[Result]) -> dict[tuple[str, Case], Suite]:
+def suites(results: Sequence[Result]) -> dict[tuple[str, Case], Suite]:
     """Return a suite for each environment and case that has tests."""
+    with_tests = {result.repro for result in results for run in result.runs if run.tests}
     groups: dict[tuple[str, Case], list[Result]] = {}
     for result in results:
-        groups.setdefault((result.env, case_of(result)), []).append(result)
+        if result.repro in with_tests:
+            groups.setdefault((result.env, case_of(result)), []).append(result)
     return {
         key: Suite(sorted(cells, key=lambda cell: build_order(cell.build)))
         for key, cells in groups.items()

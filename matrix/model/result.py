@@ -206,6 +206,8 @@ class Result:
     @property
     def telling_run(self) -> Run:
         """Return the first run that had the cell's verdict. Reports show this one."""
+        if self.runs[0].verdict is self.verdict:
+            return self.runs[0]
         return next(run for run in self.runs if run.verdict is self.verdict)
 
     @property

@@ -1,5 +1,6 @@
 """Writes the grid as one page that works offline."""
 
+import functools
 from collections.abc import Iterator
 
 from matrix.analysis.checks import check_summaries
@@ -38,14 +39,16 @@ def render(evidence: Evidence) -> str:
     # Most cells repeat their neighbours' provenance, so each text is stored once.
     texts: dict[str, int] = {}
 
+    @functools.cache
+    def number_of(text: str) -> int:
+        return texts.setdefault(printable(text), len(texts))
+
     def numbered(named: dict[str, str]) -> list[int]:
         """Return the positions in `texts` of each name and its text, in turn."""
         numbers = []
         for name, text in named.items():
             if text:
-                for part in (printable(name), printable(text)):
-                    texts.setdefault(part, len(texts))
-                    numbers.append(texts[part])
+                numbers += [number_of(name), number_of(text)]
         return numbers
 
     details = {}

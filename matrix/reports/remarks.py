@@ -32,7 +32,7 @@ class Remark:
 def remarks(results: Iterable[Result]) -> list[Remark]:
     """Return each kind of remark once. Warnings come last, so a terminal keeps them in sight."""
     found: dict[tuple[str, str], Remark] = {}
-    for result in in_grid_order(results):
+    for result in in_grid_order(r for r in results if any(_remarks_on(r))):
         for label, text in _remarks_on(result):
             remark = found.setdefault((label, remark_key(text)), Remark(label, text))
             remark.texts.add(text)

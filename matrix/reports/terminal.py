@@ -163,7 +163,7 @@ def _panel(panel: Panel, width: int, all_tests: bool, extras: Extras) -> Iterato
     ]
     layouts = [([label for label, _ in rows], across)]
     if len(rows) == len(panel.cases):  # a test's name is too long for a heading
-        down = [_Column(_wrapped(label), marks) for label, marks in rows]
+        down = [_Column(_wrapped(label, _HEADING_WIDTH), marks) for label, marks in rows]
         layouts.append(([build.id for build in panel.builds], down))
     tables = min((_split(panel.environment, *layout, width) for layout in layouts), key=len)
     for table in tables:
@@ -171,8 +171,10 @@ def _panel(panel: Panel, width: int, all_tests: bool, extras: Extras) -> Iterato
         yield Text()
 
 
-def _split(title: str, labels: list[str], columns: list[_Column], width: int) -> list[list[Text]]:
-    """Share the columns among as many tables as the width calls for."""
+def _split(
+    title: str, labels: list[str], columns: list[_Column], width: int
+) -> list[Iterator[Text]]:
+    """Share the columns among as many tables as the width calls for. None is drawn yet."""
     margin = min(max(map(cell_len, [title, *labels])), width * 3 // 5)
     groups: list[list[_Column]] = []
     room = 0
@@ -183,7 +185,7 @@ def _split(title: str, labels: list[str], columns: list[_Column], width: int) ->
             room = width - margin
         groups[-1].append(column)
         room -= needed
-    return [list(_table(title, labels, margin, group)) for group in groups]
+    return [_table(title, labels, margin, group) for group in groups]
 
 
 def _table(title: str, labels: list[str], margin: int, columns: list[_Column]) -> Iterator[Text]:
@@ -198,16 +200,15 @@ def _table(title: str, labels: list[str], margin: int, columns: list[_Column]) -
             first = "  " if label.startswith(" ") else ""
             later = f"{first}  "
             room = max(margin, len(later) + 1)
-            *above, last = textwrap.wrap(
-                label.lstrip(), room, initial_indent=first, subsequent_indent=later
-            )
+            *above, last = _wrapped(label.lstrip(), room, first, later)
             yield from map(Text, above)
             yield _row([Text(last), *marks], widths)
 
 
 def _row(texts: Sequence[Text], widths: Sequence[int]) -> Text:
-    padded = (text + " " * (w - text.cell_len) for text, w in zip(texts, widths, strict=True))
-    row = Text(_GAP).join(padded)
+    row = Text()
+    for text, width in zip(texts, widths, strict=True):
+        row.append_text(text).append(" " * (width - text.cell_len) + _GAP)
     row.rstrip()
     return row
 
@@ -219,8 +220,10 @@ def _mark(result: Result | None, extras: Extras = NO_EXTRAS) -> Text:
     return Text.assemble((mark_of(result), style), extras.beside(result))
 
 
-def _wrapped(label: str) -> list[str]:
-    return textwrap.wrap(label, _HEADING_WIDTH)
+def _wrapped(label: str, width: int, first: str = "", later: str = "") -> list[str]:
+    if len(first + label) <= width:
+        return [first + label]
+    return textwrap.wrap(label, width, initial_indent=first, subsequent_indent=later)
 
 
 def _first_of(results: list[Result]) -> Text:
