@@ -33,6 +33,14 @@ class Countdown:
         return to_go(self.end - time.monotonic())
 
 
+_running: list[Countdown] = []
+
+
+def longest_countdown() -> float:
+    """Return the seconds until all work that is counting down should have ended."""
+    return max([0.0, *(each.end - time.monotonic() for each in _running.copy())])
+
+
 @contextlib.contextmanager
 def counting_down(work: str, guess: float) -> Iterator[Countdown]:
     """Expect the work to take as long as it last did on this machine, or else `guess` seconds."""
@@ -40,5 +48,10 @@ def counting_down(work: str, guess: float) -> Iterator[Countdown]:
     seconds = guess
     with contextlib.suppress(OSError, ValueError):
         seconds = int(file.read_bytes())
-    yield Countdown(began + seconds)
+    countdown = Countdown(began + seconds)
+    _running.append(countdown)
+    try:
+        yield countdown
+    finally:
+        _running.remove(countdown)
     write_atomically(file, b"%d" % (time.monotonic() - began))

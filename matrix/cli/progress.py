@@ -13,7 +13,7 @@ from matrix.model.result import Result
 from matrix.reports.layout import mark_of
 from matrix.reports.terminal import style_of
 from matrix.text import one_line, with_detail
-from matrix.time_to_go import to_go
+from matrix.time_to_go import longest_countdown, to_go
 
 _REMIND_EVERY_SECONDS = 60
 # Before so many cells and seconds, the pace says too little.
@@ -79,7 +79,8 @@ class Progress:
         parts = [f"{self._done}/{self.total} cells"] if self.total else []
         parts.append(f"{minutes}:{seconds:02} so far")
         if self._done >= _LEAST_CELLS and elapsed >= _LEAST_SECONDS and left > 1:
-            parts.append(to_go(elapsed / self._done * left))
+            # The pace knows nothing of a long build that a cell is waiting for.
+            parts.append(to_go(max(elapsed / self._done * left, longest_countdown())))
         return ", ".join(parts)
 
     def _activities(self) -> list[str]:

@@ -51,3 +51,16 @@ def test_a_log_is_told_the_pace_and_what_is_running(clock, monkeypatch, capsys):
     said = "4/12 cells, 2:00 so far, about 4 min to go; bug/mpich-5.0.2/single/n2\n"
     with shown:
         assert eventually(lambda: said in capsys.readouterr().err, seconds=30)
+
+
+def test_a_grid_takes_at_least_as_long_as_the_build_that_it_waits_for(clock, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_REMIND_EVERY_SECONDS", 0.01)
+    shown = progress.Progress()
+    shown.total = 12
+    for _ in range(10):
+        shown.finished(a_result())
+    clock[0] = 300
+    with shown:
+        with counting_down("source openmpi", 600):
+            assert eventually(lambda: "about 10 min to go" in capsys.readouterr().err, seconds=30)
+        assert eventually(lambda: "about 1 min to go" in capsys.readouterr().err, seconds=30)

@@ -168,6 +168,7 @@ class ImageBuilder:
         """Add an MPI from its archive in our cache, so that many images share one compilation."""
         key = digest(self._base_identity(), self._platform.machine, content_of(step))
         built = paths.cache("built", f"{step.family}-{step.version}-{key}.tar")
+        self._say(step.name, "waiting for its build from source")
         with cache_lock(key):
             if built.exists():
                 _log.debug("reusing %s, compiled earlier as %s", step.name, built)
