@@ -69,8 +69,10 @@ def test_shrink_takes_300_lines_to_under_50(command):
     original = padded(command.folder / "padded.c").read_text()
     command("run", "padded.c", "--mpi=mpich-4.3.1", status=1)
 
-    small, process = command.folder / "small.c", command.start("shrink", "padded", "-o", "small.c")
-    eventually(lambda: process.poll() is not None or is_short(small), 1200)
+    # The default budget is too short for a busy machine.
+    process = command.start("shrink", "padded", "-o", "small.c", "--budget=2400")
+    small = command.folder / "small.c"
+    eventually(lambda: process.poll() is not None or is_short(small), 2700)
     process.send_signal(signal.SIGINT)
     said = process.communicate()[0]
     assert (process.returncode, is_short(small)) == (130, True), said

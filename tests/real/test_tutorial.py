@@ -11,8 +11,8 @@ from tests.command import ROOT
 from tests.real.test_installed import install, wheel
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
-# The lines of each step's output that are the same in every run.
-CONCLUSIONS = re.compile(r"^(?:\d+ cells?:|No error|MPICH:|The image was run).*", re.M)
+# What is the same in every run. Whether `shrink` leaves a leak to warn of depends on its pace.
+CONCLUSIONS = re.compile(r"^(?:\d+ cells?:.*|No error[\w ]*|MPICH:.*|The image was run.*)", re.M)
 
 
 def steps():
