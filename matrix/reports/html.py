@@ -64,7 +64,7 @@ def render(evidence: Evidence) -> str:
         }
         parts = (outcome_facts(result), blocks, provenance_facts(result))
         details[printable(result.id)] = list(map(numbered, parts))
-    page_sources = PageSources(evidence, lambda text: texts.setdefault(text, len(texts)))
+    page_sources = PageSources(evidence, number_of)
     # Cells with marks come first, in case the room for sources runs out.
     by_interest = sorted(results, key=lambda r: not (r.findings or r.telling_run.stacks))
     sources = {printable(result.id): page_sources.of(result) for result in by_interest}

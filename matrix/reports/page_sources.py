@@ -8,7 +8,7 @@ from matrix.model.reproducer import known_suffix
 from matrix.model.result import Result
 from matrix.protocol.reason import describe_ranks
 from matrix.reports.evidence import Evidence
-from matrix.text import one_line, printable
+from matrix.text import one_line
 
 _ALL_SOURCE = 2_000_000  # characters
 _MOST_FILES = 4
@@ -42,7 +42,7 @@ class PageSources:
             text = evidence.source(result, name)
             if text not in self._numbers and 0 < len(text) <= self._room:
                 self._room -= len(text)
-                self._numbers[text] = self._number_of(printable(text))
+                self._numbers[text] = self._number_of(text)
             if text in self._numbers:
                 found.append((one_line(name), self._numbers[text], marks.get(name, {})))
         return found

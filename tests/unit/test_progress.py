@@ -20,6 +20,14 @@ def clock(monkeypatch):
     return now
 
 
+@pytest.fixture
+def shown(clock, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_REMIND_EVERY_SECONDS", 0.01)
+    shown = progress.Progress()
+    shown.total = 12
+    return shown
+
+
 @pytest.mark.parametrize(
     ("seconds", "words"),
     [(0.2, "10 s"), (44, "40 s"), (56, "1 min"), (3000, "50 min"), (9000, "2.5 h")],
@@ -40,10 +48,7 @@ def test_work_is_expected_to_take_as_long_as_it_last_did(clock):
         assert str(countdown) == "about 4 min to go"
 
 
-def test_a_log_is_told_the_pace_and_what_is_running(clock, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_REMIND_EVERY_SECONDS", 0.01)
-    shown = progress.Progress()
-    shown.total = 12
+def test_a_log_is_told_the_pace_and_what_is_running(clock, shown, capsys):
     for _ in range(4):
         shown.finished(a_result())
     shown.running(a_cell())
@@ -53,10 +58,7 @@ def test_a_log_is_told_the_pace_and_what_is_running(clock, monkeypatch, capsys):
         assert eventually(lambda: said in capsys.readouterr().err, seconds=30)
 
 
-def test_a_grid_takes_at_least_as_long_as_the_build_that_it_waits_for(clock, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_REMIND_EVERY_SECONDS", 0.01)
-    shown = progress.Progress()
-    shown.total = 12
+def test_a_grid_takes_at_least_as_long_as_the_build_that_it_waits_for(clock, shown, capsys):
     for _ in range(10):
         shown.finished(a_result())
     clock[0] = 300
