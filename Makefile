@@ -36,7 +36,7 @@ test: $(UV)
 	$(RUN) --group tox tox run -e lint,test -- $(ARGS)
 
 test-all: $(UV)
-	$(RUN) --group tox tox run -e lint,test-all -- $(if $(PART),--part=$(PART) --no-cov) $(ARGS)
+	$(RUN) --group tox tox run -e lint,test-all -- $(ARGS) $(if $(PART),--part=$(PART),--cov)
 
 test-hosts: $(UV)
 	$(RUN) --group tox tox run -e test-hosts -- $(ARGS)
