@@ -1,7 +1,7 @@
 """The parts of `make test-all`. Each holds the slow tests of some files of `tests/real`."""
 
 PARTS = {
-    "releases": ("every_build",),
+    "releases": ("every_build", "process_ids"),
     "families": ("verdicts", "transports", "blame", "host_limits", "kept_files"),
     "distributions": ("more_builds", "debian_archive"),
     "sources": ("source_builds", "endian"),

@@ -19,6 +19,7 @@ from matrix.runner.errors import SetupError
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import libraries_of, with_preloads
+from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED
 from matrix.runner.launch.running import Running
 from matrix.runner.tools import variables_with, with_tools
@@ -57,6 +58,7 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
     working, built = cluster.new_working_folder(), folders[first["program"]["key"]]
     _copy([*workload["data"], *made_by_the_build(first["program"], built)], built, working, cluster)
     variables = variables_with(job["environment"], job["path"])
+    skip_ids_before_a_power_of_ten(len(groups))
     root = cluster.head.start([*watch, LAUNCHER], variables, str(working))
     return Running(job, workload, cluster, root, watch, kept, working)
 

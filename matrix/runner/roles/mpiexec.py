@@ -22,6 +22,7 @@ from matrix.protocol.limits import MAX_RANKS, SKIP_STATUS
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads
+from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.mailbox import Announcement, ScriptContext
@@ -59,6 +60,7 @@ def main(arguments: list[str]) -> int:
     # Whoever ends us gives up on the launch. The runner then takes its stacks, and ends it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     variables[mailbox.MARK_VARIABLE] = str(kept)
+    skip_ids_before_a_power_of_ten(line.ranks)
     root = _start_apart([context["watcher"], str(kept), LAUNCHER], variables)
     announcement |= {"command": shown, "ranks": line.ranks, "root": root}
     announcement |= {"timeout": line.timeout, "placement": line.placement}
