@@ -12,6 +12,7 @@ PARTS = {
     "programs": ("packages", "larger_reproducers", "python_tests"),
     "checkers": ("check", "mpi_checker", "comparing"),
     "investigating": ("investigate", "tutorial"),
+    "bisect": ("bisect",),
     "engines": ("engines", "remote_daemons", "caseless_disk", "checkpoint"),
 }
 
