@@ -4,7 +4,8 @@
  * with the signal not yet delivered, and ends. The runner then lets the rank go on to its death.
  * The rank's and the MPI's own signal handlers run as ever.
  *
- * It also notes "ended" with the wait status, for a process that no keeper of ours waits for.
+ * It also notes "ended" with the wait status, for a process that no keeper of ours waits for,
+ * and "signal" for a rank that is about to die of a signal that it sent to itself.
  */
 #include <dirent.h>
 #include <sys/ptrace.h>
@@ -36,6 +37,35 @@ static void hold(pid_t thread, int number)
     note("fault", number);
 }
 
+static int has_default_action(pid_t program, int number)
+{
+    char path[64], line[256];
+    unsigned long long mask, handled = 0;
+    sprintf(path, "/proc/%d/status", program);
+    FILE *status = fopen(path, "r");
+    if (!status)
+        return 0;
+    while (fgets(line, sizeof line, status))
+        if (sscanf(line, "SigIgn: %llx", &mask) == 1 || sscanf(line, "SigCgt: %llx", &mask) == 1)
+            handled |= mask;
+    fclose(status);
+    return !(handled & 1ULL << (number - 1));
+}
+
+/* After the death, a peer may fail and have the job killed before the stand-in can note it. */
+static void note_if_it_ends_itself(pid_t program, pid_t thread, int number)
+{
+    static int was_told; /* a handler may send the launcher's signal again */
+    siginfo_t cause = {0};
+    ptrace(PTRACE_GETSIGINFO, thread, 0, &cause);
+    if (cause.si_pid != program)
+        was_told = 1;
+    if (!was_told && has_default_action(program, number)) {
+        shared->ends_itself = 1;
+        note("signal", number);
+    }
+}
+
 /* Closing its other files tells whoever waits on one of them that the tracing has begun. */
 static void become_tracer(pid_t program)
 {
@@ -55,6 +85,8 @@ static void become_tracer(pid_t program)
             hold(thread, number);
             break;
         }
+        if (!event && shared && launchers_send(number))
+            note_if_it_ends_itself(program, thread, number);
         if (event == PTRACE_EVENT_STOP && number != SIGTRAP)
             ptrace(PTRACE_LISTEN, thread, 0, 0);
         else

@@ -48,7 +48,7 @@ enum { KEEP, ON_CRASH, INPUT, PASSES_ON, VARIABLE_COUNT, VARIABLES };
 static const int launcher_signals[] = {SIGTERM, SIGKILL, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, 0};
 static volatile struct {
     pid_t stand_in, program;
-    int status, ended, drained;
+    int status, ended, drained, ends_itself;
 } *shared;
 static const char *records, *name;
 static int events = -1;
@@ -91,6 +91,14 @@ static void close_files_but(int first, int one, int other)
     for (int fd = first; fd < 4096; fd++)
         if (fd != events && fd != one && fd != other)
             close(fd);
+}
+
+static int launchers_send(int number)
+{
+    for (const int *each = launcher_signals; *each; each++)
+        if (number == *each)
+            return 1;
+    return 0;
 }
 
 #include "tracer.h"
@@ -197,10 +205,7 @@ static void become_program(char **words, const int writers[2], pid_t group, cons
 
 static int may_be_from_launcher(int status)
 {
-    for (const int *each = launcher_signals; *each && WIFSIGNALED(status); each++)
-        if (WTERMSIG(status) == *each)
-            return 1;
-    return 0;
+    return WIFSIGNALED(status) && launchers_send(WTERMSIG(status));
 }
 
 static void note_ending(int status)
@@ -269,7 +274,8 @@ static void wait_for_program(pid_t keeper, const sigset_t *awaited)
         number = sigwaitinfo(awaited, &sender);
         /* A program that signals its own process group was not told by the launcher. */
         if (number > 0 && number != SIGCHLD && sender.si_pid != shared->program) {
-            note("told", number);
+            if (!shared->ends_itself)
+                note("told", number);
             if (shared->program)
                 kill(shared->program, number);
         }

@@ -89,6 +89,17 @@ def test_each_ending_is_blamed_on_whoever_caused_it(command, mpi):
     assert "nothing was tested" in cells["no-mpi"]["warnings"][0]
 
 
+# This MPICH fails at once when a peer's socket closes, and its launcher then kills the job.
+@pytest.mark.slow
+def test_a_rank_that_ends_itself_is_blamed_however_late_its_watcher_is(command):
+    command("run", PROGRAMS / "own-signal", "--mpi=mpich-3.2.1", "--env=two-node", status=1)
+    assert told(command) == {
+        "fatal": "crash: rank 1 died of SIGTERM",
+        "caught": "pass: ",
+        "ignored": "pass: ",
+    }
+
+
 def test_romios_abort_is_the_mpis_though_the_source_has_one_too(command):
     command("run", BLAME, "--set=variant=romio", "--set=io=romio", status=1)
     cells = {cell["mpi"]: cell for cell in command.cells()}
