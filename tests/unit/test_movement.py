@@ -7,7 +7,7 @@ from matrix.runner.launch.movement import ThreadHistory, movement_of
 
 def thread(cpu=0.0, switches=0, runnable=False, timed=False, after=(), **fields):
     stack = {"id": 1, "call": "", "function": "f", "line": "a.c:1", "own": True, "waits": ""}
-    stack |= fields
+    stack |= {"is_cut": False, **fields}
     start = {"runnable": False, "cpu_seconds": 0.0, "switches": 0, "timed": False}
     end = {"runnable": runnable, "cpu_seconds": cpu, "switches": switches, "timed": timed}
     return ThreadHistory(stack, stack | dict(after), [start, end, end])
@@ -18,6 +18,7 @@ def spinning(cpu=2.0, switches=0, call="MPI_Recv", **more):
 
 
 HELPER = thread(own=False, line="", waits="outside")
+CUT = {"call": "", "line": "", "own": False, "is_cut": True}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,9 @@ HELPER = thread(own=False, line="", waits="outside")
         ([spinning(), thread(timed=True)], 2, "not-seen"),
         ([spinning(), thread(cpu=1, runnable=True, own=False)], 2, "not-seen"),
         ([spinning(call="MPI_Init_thread")], 2, "not-seen"),
+        ([spinning(after=CUT)], 2, "not-seen"),
+        ([spinning(**CUT, after=spinning().after)], 2, "not-seen"),
+        ([spinning(), thread(**CUT)], 2, "stuck"),  # an idle helper's stack does not matter
         ([spinning(), spinning(cpu=0.1)], 2, "starved"),
         ([spinning(cpu=1, switches=250)], 64, "starved"),
         ([spinning(cpu=1, switches=90_000)], 64, "stuck"),  # ranks that yield get many turns

@@ -60,3 +60,16 @@ def test_a_file_of_a_debug_library_is_not_the_reproducers_file_of_that_name():
     (thread,) = found["threads"]
     assert (thread["call"], thread["line"]) == ("MPI_Barrier", "barrier.c:3")
     assert "PMPI_Barrier\n    src/barrier.c:139" in found["text"]
+
+
+def test_a_stack_is_cut_if_unwinding_failed_short_of_the_program():
+    text = (
+        "TID 7:\n#0  0xf7f4729a __vdso_clock_gettime64 - [vdso: 7]\n#1  0x1f7c9bb9c\n"
+        "TID 8:\n#0  0x01 cos - /lib/libm.so\n#1  0x02 main - /work/program\n"
+        "TID 9:\n#0  0x01 epoll_wait - /lib/libc.so\n"
+        "eu-stack: dwfl_thread_getframes tid 7 at 0x1f7c9bb9b in ld.so: No DWARF information\n"
+        "eu-stack: dwfl_thread_getframes tid 8 at 0x03 in program: No DWARF information found\n"
+    )
+    threads = parse(text, [])["threads"]
+    assert [thread["is_cut"] for thread in threads] == [True, False, False]
+    assert threads[0]["function"] == "__vdso_clock_gettime64"

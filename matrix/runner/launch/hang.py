@@ -10,6 +10,7 @@ from matrix.runner.launch.running import Rank, RankId, Running, send, stacks_as_
 from matrix.runner.nodes.stacks import Sample, place_of
 
 _LEAST_SECONDS, _MOST_SECONDS, _LOOK_EVERY = 2, 30, 0.25
+_MOST_RETRIES, _STEP_SECONDS = 20, 0.01
 # An idle MPI still trickles bytes through its sockets.
 _REAL_TRAFFIC_BYTES_A_SECOND = 2048
 
@@ -84,7 +85,22 @@ def _note_usage(ranks: list[Rank], histories: dict[tuple[RankId, int], ThreadHis
 def _sample(running: Running, ranks: list[Rank]) -> dict[RankId, Sample]:
     """Stop the ranks and leave them so, since spinning they would starve the sampling."""
     send(ranks, signal.SIGSTOP)
-    return {rank.id: running.sample(rank) for rank in ranks}
+    return {rank.id: _whole_sample(running, rank) for rank in ranks}
+
+
+def _whole_sample(running: Running, rank: Rank) -> Sample:
+    """Let a rank go a little further while it is where unwinding fails, as in a 32-bit vDSO."""
+    sample = running.sample(rank)
+    if running.group_of(rank.id)["on_crash"] == "core":  # sampling has ended it
+        return sample
+    for _ in range(_MOST_RETRIES):
+        if not sample["threads"][0]["is_cut"]:
+            break
+        send([rank], signal.SIGCONT)
+        time.sleep(_STEP_SECONDS)
+        send([rank], signal.SIGSTOP)
+        sample = running.sample(rank)
+    return sample
 
 
 def _bytes_moved(ranks: list[Rank]) -> int:

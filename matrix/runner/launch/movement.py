@@ -59,6 +59,8 @@ def movement_of(threads: list[ThreadHistory], ranks: int, all_trapped: bool) -> 
 
 def _moves(thread: ThreadHistory) -> bool:
     before, after = thread.before, thread.after
+    if any(stack["is_cut"] for stack in thread.stacks):
+        return False
     if not (before and after) or (before["call"], before["line"]) != (after["call"], after["line"]):
         return True
     if after["call"]:
@@ -73,6 +75,8 @@ def _may_yet_move(thread: ThreadHistory) -> bool:
         if stack["call"].startswith("MPI_Init"):
             return True
         if stack["own"] and not stack["call"] and (timed or stack["waits"] == "outside"):
+            return True
+        if stack["is_cut"] and thread.is_the_programs:
             return True
         if not stack["function"]:  # its stack could not be read
             return thread.cpu_seconds >= _WORK_SECONDS

@@ -14,7 +14,8 @@ _OPTIONS = ("--source", "--module", "-n", "200")
 _FRAME = re.compile(
     r"^#\d+ +0x([0-9a-f]+)(?: +(.*))?(?:\n {4}(\S.*?):(\d+)(?::\d+)?$)?", re.MULTILINE
 )
-_MODULE = re.compile(r"^(#\d+ +0x[0-9a-f]+.*?) +- (\S+)$", re.MULTILINE)
+_MODULE = re.compile(r"^(#\d+ +0x[0-9a-f]+.*?) +- (\S+|\[vdso: \d+\])$", re.MULTILINE)
+_GAVE_UP = re.compile(r"dwfl_thread_getframes tid (\d+)")
 # A debug build has files such as barrier.c, and so may the reproducer.
 _LINE_IN_MPI = re.compile(r"^(#.* - (?:/opt/(?:\w+/)?mpi/lib/\S+))\n {4}\S.*", re.MULTILINE)
 # C's names, and those of the three Fortran bindings.
@@ -38,6 +39,7 @@ class ThreadStack(TypedDict):
     function: str  # the innermost function that has a name
     line: str  # the innermost line of the reproducer's
     own: bool  # whether it has any frame of the program's
+    is_cut: bool  # whether unwinding failed before it came to the program or to an MPI call
     returns_to: int  # the address at which `call`, or else a library, returns to the program
     # Whether it is in a sleep, or in a wait that another process may end.
     waits: Literal["sleep", "outside", ""]
@@ -89,7 +91,8 @@ def place_of(sample: Sample) -> Place:
 def parse(text: str, sources: list[str]) -> Sample:
     frames = _MODULE.sub(r"\1", _LINE_IN_MPI.sub(r"\1", text))
     parts = f"\n{frames}".split("\nTID ")[1:] or ["0:"]
-    threads = [_parse_thread(part, sources) for part in parts]
+    unfinished = {int(thread) for thread in _GAVE_UP.findall(text)}
+    threads = [_parse_thread(part, sources, unfinished) for part in parts]
     # The main thread is listed first, and stays so unless only another is in an MPI call.
     threads.sort(key=lambda thread: not thread["call"])
     return Sample(text=_MODULE.sub(r"\1", text), threads=threads, python_line="")
@@ -105,7 +108,8 @@ def _output_of(command: list[str], slowdown: int = 1) -> str:
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def _parse_thread(text: str, sources: list[str]) -> ThreadStack:
+def _parse_thread(text: str, sources: list[str], unfinished: set[int]) -> ThreadStack:
+    thread = int(text.partition(":")[0])
     frames = _FRAME.findall(text)
     names = [name.partition("@")[0] for _, name, _, _ in frames]
     files = [os.path.basename(file) for _, _, file, _ in frames]
@@ -122,11 +126,12 @@ def _parse_thread(text: str, sources: list[str]) -> ThreadStack:
         if found:
             call, returns_to = f"MPI_{found[1].capitalize()}", int(frames[number + 1][0], 16)
     return ThreadStack(
-        id=int(text.partition(":")[0]),
+        id=thread,
         call=call,
         function=next(filter(None, names), ""),
         line=lines[0] if lines else "",
         own=bool(own),
+        is_cut=thread in unfinished and not own and not call,
         returns_to=returns_to,
         waits=_kind_of_wait(inner),
     )
