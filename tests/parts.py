@@ -4,6 +4,7 @@ PARTS = {
     "releases": ("every_build", "process_ids"),
     "families": ("verdicts", "transports", "blame", "host_limits", "kept_files"),
     "distributions": ("more_builds", "debian_archive"),
+    "debug": ("debug_builds",),
     "sources": ("source_builds", "endian"),
     "processors": ("architectures",),
     "storage": ("storage", "guests"),

@@ -76,16 +76,6 @@ def assert_shows(image, verdict, flags=()):
         pytest.param(
             "pass", [HELLO, "--env=big-endian", "--mpi=openmpi-4.1.4-debian12"], marks=slow
         ),
-        pytest.param(
-            "wrong",
-            [
-                "column-scatter",
-                "--env=mixed-endian",
-                "--mpi=openmpi-4.1.4-hetero",
-                "--set=variant=c",
-            ],
-            marks=slow,
-        ),
     ],
 )
 def test_a_bundle_shows_its_cell_with_no_flag_and_no_network(command, bundle, verdict, selection):

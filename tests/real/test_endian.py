@@ -2,8 +2,10 @@ import pytest
 
 from tests.command import HELLO, MPICH, PROGRAMS
 from tests.real.sabotage import launched_by, probe_groups, report_of
+from tests.real.test_bundles import assert_shows, bundle
 
 pytestmark = pytest.mark.docker
+__all__ = ["bundle"]
 LAM, HETERO = "lam-7.1.4-debian12", "openmpi-4.1.4-hetero"
 DEBIAN = ["openmpi-4.1.4-debian12", "mpich-4.0.2-debian12"]
 
@@ -69,3 +71,11 @@ def test_open_mpi_scatters_wrongly_in_a_mixed_job_alone(command):
     verdicts = command.verdicts(lambda cell: (cell["env"], cell["settings"]["variant"]))
     assert verdicts.pop(("mixed-endian", "c")) == "wrong"
     assert list(verdicts.values()) == ["pass"] * 5
+
+
+@pytest.mark.slow
+def test_a_bundle_shows_the_wrong_scatter_with_no_flag_and_no_network(command, bundle):
+    command("run", "column-scatter", "--mpi", HETERO, "--env=mixed-endian", "--set=variant=c")
+    made = bundle()
+    assert made["run"] == f"docker run --rm {made['image']}"
+    assert_shows(made["image"], "wrong")

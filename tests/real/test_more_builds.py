@@ -1,4 +1,4 @@
-"""Builds that need an image of their own: other distributions, debug builds and old sources."""
+"""Builds that need an image of their own: other distributions, and a wheel with two launchers."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ from matrix.distribution import DISTRIBUTIONS
 from matrix.model.cell import Options
 from tests.command import PROGRAMS, InProcessCommand
 from tests.real.sabotage import launched_by, report_of
-from tests.real.test_bundles import ENDINGS, assert_shows, bundle, shown_by
+from tests.real.test_bundles import ENDINGS, assert_shows, bundle
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 __all__ = ["bundle"]
@@ -43,26 +43,6 @@ def test_next_is_named_by_what_the_index_has(here, monkeypatch):
     ran = command.cells()[0]["provenance"]
     assert ran["package"].startswith("mpich=4.3.0+really4.2.1-")
     assert re.match(r"MPICH Version: 4\.2\.1", ran["library"])
-
-
-@pytest.mark.parametrize("mpi", ["openmpi-4.1.4-debug", "mpich-4.0.2-debug"])
-def test_gdb_shows_the_librarys_source_in_a_debug_bundle(command, bundle, mpi):
-    command("run", ENDINGS, "--mpi", mpi, "--set=variant=hang")
-    (cell,) = command.cells()
-    assert "the library's own checks are on" in cell["provenance"]["proved"]
-    image = bundle()["image"]
-    script = "gdb -batch -ex 'list PMPI_Wtick' /opt/mpi/lib/libmpi.so"
-    status, said = shown_by(image, "shell", "-c", script)
-    assert status == 0
-    assert re.search(r"^\d+\tdouble MPI_Wtick\(void\)", said, re.MULTILINE), said
-
-
-def test_an_old_source_builds_its_fortran_and_says_with_which_flags(command):
-    """Without the flags, MPICH 4.0.2's `configure` refuses gfortran 12."""
-    command("run", PROGRAMS / "hello", "--mpi=mpich-4.0.2-debug", "--set=variant=mpi")
-    (cell,) = command.cells()
-    assert cell["verdict"] == "pass"
-    assert "we added FFLAGS=-fallow-argument-mismatch" in command("show", cell["id"])
 
 
 def test_gforker_gives_every_verdict():
