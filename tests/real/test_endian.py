@@ -3,6 +3,7 @@ import pytest
 from tests.command import HELLO, MPICH, PROGRAMS
 from tests.real.sabotage import launched_by, probe_groups, report_of
 from tests.real.test_bundles import assert_shows, bundle
+from tests.real.test_every_build import COMPILED, assert_every_language_runs
 
 pytestmark = pytest.mark.docker
 __all__ = ["bundle"]
@@ -62,6 +63,12 @@ def test_every_language_and_ending_on_s390x(command):
     command("run", PROGRAMS / "hello", PROGRAMS / "endings", "--env=big-endian", "--set", variants)
     assert len(command.cells()) == 2 * 9
     assert "skip" not in {cell["verdict"] for cell in command.cells()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", COMPILED, ids=lambda build: build.id)
+def test_hello_in_every_language(command, build):
+    assert_every_language_runs(command, build)
 
 
 @pytest.mark.slow

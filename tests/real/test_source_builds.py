@@ -10,7 +10,6 @@ import pytest
 from matrix.images import network
 from matrix.images.packages.debian_index import mirror
 from tests.command import HELLO, MPICH, PROGRAMS
-from tests.real.test_every_build import COMPILED, assert_every_language_runs
 
 pytestmark = pytest.mark.docker
 MPICH_SHA256 = "b27039f964afeb6b8a3e009c56b441cbe368c26d6d6476ad3bb7190996875860"
@@ -51,12 +50,6 @@ def test_a_build_that_fails_breaks_its_own_cells_and_says_why(command, here, ser
     assert len(command.log(cells["fails"]).splitlines()) < 30
     assert f"has the checksum {sha256}" in cells["tampered"]["reason"]
     assert "cart-sub.patch does not apply" in cells["patched"]["reason"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("build", COMPILED, ids=lambda build: build.id)
-def test_hello_in_every_language(command, build):
-    assert_every_language_runs(command, build)
 
 
 @pytest.mark.slow
