@@ -1,4 +1,6 @@
+import re
 import shutil
+import subprocess
 import uuid
 
 import pytest
@@ -42,3 +44,20 @@ def sleeping(command):
         return driver, container
 
     return start
+
+
+@pytest.fixture
+def bundle(command):
+    """Bundles the one cell of the results, and gives the lines that `bundle` printed."""
+    made = []
+
+    def make(*options, **how):
+        (cell,) = command.cells()
+        said = command("bundle", cell["id"], *options, **how)
+        lines = dict(re.findall(r"^(image|run|context|saved|pushed|report) +(.*)", said, re.M))
+        made.extend(filter(None, [lines.get("image")]))
+        return lines | {"all": said}
+
+    yield make
+    for image in made:
+        subprocess.run(["docker", "rmi", image], capture_output=True)

@@ -22,23 +22,6 @@ CELLS = [
 ]
 
 
-@pytest.fixture
-def bundle(command):
-    """Bundles the one cell of the results, and gives the lines that `bundle` printed."""
-    made = []
-
-    def make(*options, **how):
-        (cell,) = command.cells()
-        said = command("bundle", cell["id"], *options, **how)
-        lines = dict(re.findall(r"^(image|run|context|saved|pushed|report) +(.*)", said, re.M))
-        made.extend(filter(None, [lines.get("image")]))
-        return lines | {"all": said}
-
-    yield make
-    for image in made:
-        subprocess.run(["docker", "rmi", image], capture_output=True)
-
-
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     with registry(tmp_path_factory.mktemp("registry")) as serving:

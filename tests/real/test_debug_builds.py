@@ -5,10 +5,9 @@ import re
 import pytest
 
 from tests.command import PROGRAMS
-from tests.real.test_bundles import ENDINGS, bundle, shown_by
+from tests.real.test_bundles import ENDINGS, shown_by
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
-__all__ = ["bundle"]
 
 
 @pytest.mark.parametrize("mpi", ["openmpi-4.1.4-debug", "mpich-4.0.2-debug"])

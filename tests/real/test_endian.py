@@ -2,11 +2,10 @@ import pytest
 
 from tests.command import HELLO, MPICH, PROGRAMS
 from tests.real.sabotage import launched_by, probe_groups, report_of
-from tests.real.test_bundles import assert_shows, bundle
+from tests.real.test_bundles import assert_shows
 from tests.real.test_every_build import COMPILED, assert_every_language_runs
 
 pytestmark = pytest.mark.docker
-__all__ = ["bundle"]
 LAM, HETERO = "lam-7.1.4-debian12", "openmpi-4.1.4-hetero"
 DEBIAN = ["openmpi-4.1.4-debian12", "mpich-4.0.2-debian12"]
 

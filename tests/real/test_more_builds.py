@@ -9,10 +9,9 @@ from matrix.distribution import DISTRIBUTIONS
 from matrix.model.cell import Options
 from tests.command import PROGRAMS, InProcessCommand
 from tests.real.sabotage import launched_by, report_of
-from tests.real.test_bundles import ENDINGS, assert_shows, bundle
+from tests.real.test_bundles import ENDINGS, assert_shows
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
-__all__ = ["bundle"]
 
 
 def test_a_bundle_of_debian_13_is_built_on_it(command, here, bundle):

@@ -6,7 +6,6 @@ import pytest
 
 from matrix.protocol.container import WORK
 from tests.command import MPICH
-from tests.real.test_bundles import bundle  # noqa: F401
 from tests.unit.test_projects import write
 
 pytestmark = pytest.mark.docker
@@ -47,7 +46,7 @@ def test_a_shell_runs_the_project_with_its_edits(command, here):
     assert verdicts == ["wrong", "pass"]
 
 
-def test_a_bundle_shows_a_script_and_holds_no_hidden_file(command, here, bundle):  # noqa: F811
+def test_a_bundle_shows_a_script_and_holds_no_hidden_file(command, here, bundle):
     write(here, FILES)
     command("run", "report.sh", "--mpi", MPICH, status=1)
     made = bundle("--report=report.md")
