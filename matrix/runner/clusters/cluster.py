@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -57,6 +58,10 @@ class Cluster:
     def node_named(self, host: str) -> Node:
         """Return the node that has this host name. Only the first may have any name."""
         return self.nodes[self._peers.index(host) + 1] if host in self._peers else self.head
+
+    def clock(self) -> float:
+        """Return the seconds by which a job's time limits are kept."""
+        return time.monotonic()
 
     def boot(self) -> None:
         """Bring the nodes up, if they are not."""

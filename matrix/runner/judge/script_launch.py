@@ -10,6 +10,7 @@ from matrix.runner.launch.records import Output
 from matrix.runner.launch.running import RankId
 from matrix.runner.scripts.following import ScriptLaunch
 from matrix.runner.steps.compiler_output import first_error_in
+from matrix.text import with_detail
 
 _THE_RANK = RankId(0, 0)
 
@@ -43,15 +44,11 @@ def without_echo(launch: Launch) -> Launch:
 
 
 def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
-    announcement = ended.announcement
-    if flag := announcement.get("foreign_flag"):
-        return Diagnosis(Cause.FOREIGN_FLAG, flag)
-    if program := announcement.get("missing_program"):
-        failure = f"the launcher was given {program}, and there is no such program"
-        if error := first_error_in(script_said.text):
-            failure += f": {error}"
-        return Diagnosis(Cause.COMPILE_ERROR, shortened(failure))
-    return Diagnosis(Cause.SETUP, f"cannot read the launcher's line: {announcement['bad_line']}")
+    refusal = ended.announcement["refusal"]
+    cause, message = Cause(refusal["cause"]), refusal["message"]
+    if cause is Cause.COMPILE_ERROR:
+        message = shortened(with_detail(message, first_error_in(script_said.text)))
+    return Diagnosis(cause, message)
 
 
 def _alone(launch: Launch, script_said: Output, patterns: ErrorPatterns) -> Diagnosis:

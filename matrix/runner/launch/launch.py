@@ -109,13 +109,13 @@ class Watch:
     """A watch looks at a running job ten times a second, and keeps its clock."""
 
     def __init__(self, running: Running) -> None:
-        self.running = running
+        self.running, self._clock = running, running.cluster.clock
         self.faults = Faults(running)
         self.intervention = running.cluster.intervention(running)
         self.seconds, self.timed_out, self.failed = 0.0, False, False
         self.limit: Limit | None = None
         self.full_storage: Limit | None = None
-        self._began = time.monotonic()
+        self._began = self._clock()
         self.start_limit = START_SECONDS * running.cluster.slowdown
         self._deadline = self._began + self.start_limit
         self._started = self._asked_storage = self._is_given_up = False
@@ -126,10 +126,10 @@ class Watch:
     def is_over(self) -> bool:
         """Look at the job if that is due, and say whether it has ended or must be ended."""
         has_ended = self._has_ended()
-        if not has_ended and time.monotonic() >= min(self._next_look, self._deadline):
+        if not has_ended and self._clock() >= min(self._next_look, self._deadline):
             self._look()
-            self._next_look = time.monotonic() + _LOOK_EVERY
-        self.seconds = time.monotonic() - self._began
+            self._next_look = self._clock() + _LOOK_EVERY
+        self.seconds = self._clock() - self._began
         return has_ended or self.timed_out or self.limit is not None
 
     def grant(self, seconds: float) -> None:
@@ -139,8 +139,8 @@ class Watch:
         """Take the time as run out, since whoever waited for the job has stopped waiting."""
         if _launcher_has_ended(self.running):
             return
-        self.timeout = min(self.timeout, round(time.monotonic() - self._began, 1))
-        self._deadline, self._is_given_up = time.monotonic(), True
+        self.timeout = min(self.timeout, round(self._clock() - self._began, 1))
+        self._deadline, self._is_given_up = self._clock(), True
 
     def _has_ended(self) -> bool:
         """A launcher that is content may not have waited for the processes that were spawned."""
@@ -153,18 +153,18 @@ class Watch:
 
     def _is_deadlocked(self) -> bool:
         """Ask the checker, which may know long before the time limit that the job cannot end."""
-        running, began = self.running, time.monotonic()
+        running, began = self.running, self._clock()
         if running.job.get("checker") != "mpi" or began < self._next_deadlock_look:
             return False
         from matrix.runner.checkers import mpi  # which reads launches, and so imports this
 
         found = mpi.is_deadlocked(running.kept / CHECK, running.size)
-        now = time.monotonic()
+        now = self._clock()
         self._next_deadlock_look = now + max(_DEADLOCK_LOOK_EVERY, 10 * (now - began))
         return found
 
     def _look(self) -> None:
-        running, now = self.running, time.monotonic()
+        running, now = self.running, self._clock()
         ranks = running.events()
         world = [record for rank, record in ranks.items() if not rank.spawn]
         if not self._started and all("started" in record.events for record in world):
@@ -183,7 +183,7 @@ class Watch:
         if self.intervention and self._started:
             self.intervention.on_tick(now - self._began)
         # The time that we hold ranks is not theirs.
-        held = time.monotonic() - now
+        held = self._clock() - now
         self._began += held
         self._deadline += held
         self.limit = running.cluster.limit_reached(thorough=False)

@@ -49,7 +49,7 @@ class Follower:
     """A follower keeps a watch for each launch that runs. One thread serves them all in turn."""
 
     def __init__(self, following: Following) -> None:
-        self._following = following
+        self._following, self._clock = following, following.cluster.clock
         self._folder = Path(following.context["launches"])
         self._seen: set[str] = set()
         self._watches: dict[int, tuple[Announcement, Watch]] = {}
@@ -59,17 +59,17 @@ class Follower:
     def follow(self) -> Record:
         """Return the command's record. Launches that it left in the background are waited for."""
         following = self._following
-        deadline = time.monotonic() + following.context["script"]["timeout"]
-        last_look = time.monotonic()
+        deadline = self._clock() + following.context["script"]["timeout"]
+        last_look = self._clock()
         while not self.limit:
             has_ended = self._has_ended()
             self._take_new_launches()
             if has_ended and not self._watches:
                 break
-            self._spare_those_that_launch(time.monotonic() - last_look)
-            last_look = time.monotonic()
+            self._spare_those_that_launch(self._clock() - last_look)
+            last_look = self._clock()
             self._look()
-            if time.monotonic() > deadline:
+            if self._clock() > deadline:
                 self.limit = Limit.TIME
             time.sleep(_LOOK_EVERY)
         return records.read_record(following.kept, COMMAND)
@@ -79,8 +79,8 @@ class Follower:
         following, head = self._following, self._following.cluster.head
         if "drained" not in records.read_events(following.kept, COMMAND).events:
             return False
-        self._ended_at = self._ended_at or time.monotonic()
-        is_early = time.monotonic() - self._ended_at < _LINGER_SECONDS * following.cluster.slowdown
+        self._ended_at = self._ended_at or self._clock()
+        is_early = self._clock() - self._ended_at < _LINGER_SECONDS * following.cluster.slowdown
         # At first any process counts, since one that was just forked has no name of its own yet.
         return not head.runs("" if is_early else f"{following.home}/")
 
@@ -122,14 +122,14 @@ class Follower:
                     watch.grant(seconds)
 
     def _look(self) -> None:
-        cluster, asks = self._following.cluster, time.monotonic() >= self._next_asking
+        cluster, asks = self._following.cluster, self._clock() >= self._next_asking
         if asks:
-            self._next_asking = time.monotonic() + _ASK_EVERY * cluster.slowdown
+            self._next_asking = self._clock() + _ASK_EVERY * cluster.slowdown
             self.limit = self.limit or cluster.limit_reached(thorough=False)
             for node in cluster.nodes:
                 node.reap_orphans()
         for number, (announcement, watch) in list(self._watches.items()):
-            began = time.monotonic()
+            began = self._clock()
             is_abandoned = asks and not cluster.head.is_alive(announcement["caller"])
             if is_abandoned:
                 watch.give_up()
@@ -139,7 +139,7 @@ class Follower:
             # While we attend to one launch, a rank of another may be waiting for us.
             for _, other in self._watches.values():
                 if other is not watch:
-                    other.grant(time.monotonic() - began)
+                    other.grant(self._clock() - began)
 
     def _conclude(self, number: int, announcement: Announcement, watch: Watch) -> None:
         launch = conclude(watch)

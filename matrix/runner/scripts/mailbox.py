@@ -36,6 +36,11 @@ class ScriptContext(TypedDict):
     checker: str
 
 
+class Refusal(TypedDict):
+    cause: str  # a Cause
+    message: str
+
+
 class Announcement(TypedDict):
     """An announcement tells the runner that a launch has begun, or why it could not."""
 
@@ -46,11 +51,9 @@ class Announcement(TypedDict):
     caller: int  # the process that the script waits for
     root: int  # the launcher's watcher, or else the one rank
     timeout: NotRequired[int]
-    placement: NotRequired[list[str]]
+    notes: NotRequired[list[str]]  # warnings for the cell
     is_alone: NotRequired[bool]  # there is no launcher
-    foreign_flag: NotRequired[str]
-    missing_program: NotRequired[str]
-    bad_line: NotRequired[str]
+    refusal: NotRequired[Refusal]
 
 
 def read_context(path: str) -> ScriptContext:

@@ -154,8 +154,7 @@ class ScriptRun:
             self._started_mpi = True
         if diagnosis.verdict is not Verdict.PASS and not announcement.get("is_alone"):
             self._log(number, report)
-        for words in announcement.get("placement", []):
-            self._warnings[f"`{words}` was left out, since the environment places the ranks"] = None
+        self._warnings |= dict.fromkeys(announcement.get("notes", []))
         return line_for_the_script(number, diagnosis)
 
     def _check(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Diagnosis:
