@@ -70,7 +70,8 @@ def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Ce
         if comparing != cell.options.comparing:
             cell = replace(cell, options=replace(cell.options, comparing=comparing))
         if comparing.reference:
-            yield with_expectation(reference_cell(cell))
+            is_named = cell.environment_is_named or bool(comparing.environment)
+            yield with_expectation(replace(reference_cell(cell), environment_is_named=is_named))
         yield cell
 
 
@@ -101,9 +102,20 @@ def _joined(first: Cell, second: Cell) -> Cell:
         comparing=asked[0] if asked else Comparing(),
         keep=tuple(dict.fromkeys(first.options.keep + second.options.keep)),
         timeout=_larger(first.id, "timeout", first.options.timeout, second.options.timeout),
+        command_timeout=_larger(
+            first.id,
+            "command_timeout",
+            first.options.command_timeout,
+            second.options.command_timeout,
+        ),
         memory=_larger(first.id, "memory", first.options.memory, second.options.memory),
     )
-    return replace(first, options=options, repeat=max(first.repeat, second.repeat))
+    return replace(
+        first,
+        options=options,
+        repeat=max(first.repeat, second.repeat),
+        environment_is_named=first.environment_is_named or second.environment_is_named,
+    )
 
 
 def _larger(cell: str, limit: str, first: float | None, second: float | None) -> float | None:
@@ -148,8 +160,10 @@ def _cells(
         )
         options = replace(options, stdin=name, launcher_args=grid.launcher_args, keep=grid.keep)
         options = replace(options, command=grid.command, junit=grid.junit)
+        if reproducer.project:
+            options = replace(options, command_timeout=grid.command_timeout)
         cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
-        yield with_expectation(replace(cell, input=stdin))
+        yield with_expectation(replace(cell, input=stdin, environment_is_named=bool(grid.env)))
 
 
 def _combinations(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:

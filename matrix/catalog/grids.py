@@ -64,6 +64,7 @@ class _GridTable(Table):
     exclude: Some[Text] = []
     args: Words | None = None
     timeout: Seconds | None = None
+    command_timeout: Seconds | None = None
     memory: Gibibytes | None = None
     repeat: Annotated[int, Field(ge=1, le=limits.REPEAT)] | None = None
     compare: Text = ""
@@ -112,6 +113,7 @@ class MatrixFile:
             cflags=tuple(table.cflags),
             args=None if table.args is None else tuple(table.args),
             timeout=table.timeout,
+            command_timeout=table.command_timeout,
             memory=table.memory,
             repeat=table.repeat,
             command=table.command,

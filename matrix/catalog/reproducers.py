@@ -122,6 +122,7 @@ class _ReproTable(Table):
     vars: dict[VariableName, Text] = {}
     cflags: Words = []
     timeout: Seconds = Reproducer.timeout
+    command_timeout: Seconds | None = None
     memory: Gibibytes = Reproducer.memory
     env: Some[str] = list(Reproducer.environments)
     set: dict[str, Some[Text]] = {}
@@ -260,7 +261,7 @@ def _is_project(table: _ReproTable, folder: Path, given_command: str) -> bool:
         return True
     if any(scripts):
         raise UsageError("the variants' sources must be all scripts, or all programs")
-    for key in sorted(keys & {"junit", "exclude"}):
+    for key in sorted(keys & {"junit", "exclude", "command_timeout"}):
         raise UsageError(f"`{key}` is for a script or a `command`, and the source is a program")
     return False
 
@@ -300,6 +301,7 @@ def _described(
         environments=environment_names(table.env),
         settings=_settings(table.set, table),
         timeout=table.timeout,
+        command_timeout=table.command_timeout,
         memory=table.memory,
         require=tuple(table.require),
         forbid=tuple(table.forbid),

@@ -62,6 +62,7 @@ class SelectionOptions:
     junit: str | None
     exclude: tuple[str, ...]
     timeout: float | None
+    command_timeout: float | None
     memory: float | None
     repeat: int | None
     compare: str | None
@@ -95,6 +96,7 @@ class SelectionOptions:
         single = {
             "stdin": self.stdin,
             "timeout": self.timeout,
+            "command-timeout": self.command_timeout,
             "memory": self.memory,
             "repeat": self.repeat,
             "grid": self.grid,
@@ -164,6 +166,12 @@ selection_options = option_group(
         help="Time limit for the ranks.  [default: 60]",
     ),
     click.option(
+        "--command-timeout",
+        type=click.FloatRange(0, limits.TIMEOUT_SECONDS, min_open=True),
+        metavar="SECONDS",
+        help="Time limit for the whole of a script or a command.  [default: an hour or more]",
+    ),
+    click.option(
         "--memory",
         type=click.FloatRange(limits.LEAST_MEMORY_GIB, limits.MEMORY_GIB),
         metavar="GIB",
@@ -218,8 +226,8 @@ class Selection:
     @property
     def names_no_cells(self) -> bool:
         """Whether the command line selects nothing, though it may set limits and keep files."""
-        rest = replace(self.asked, timeout=None, memory=None, repeat=None, keep=())
-        return replace(rest, tolerance=None, ignore=(), slowdown=None) == Grid()
+        rest = replace(self.asked, timeout=None, command_timeout=None, memory=None, repeat=None)
+        return replace(rest, keep=(), tolerance=None, ignore=(), slowdown=None) == Grid()
 
     @property
     def has_own_builds(self) -> bool:
@@ -237,6 +245,7 @@ def read_selection(selected: SelectionOptions) -> Selection:
     here = Path.cwd()
     numbers = {
         "--timeout": selected.timeout,
+        "--command-timeout": selected.command_timeout,
         "--memory": selected.memory,
         "--tolerance": selected.tolerance,
         "--slowdown": selected.slowdown,
@@ -259,6 +268,7 @@ def read_selection(selected: SelectionOptions) -> Selection:
             cflags=tuple(word for text in selected.cflags for word in split_words(text)),
             args=selected.program_args,
             timeout=selected.timeout,
+            command_timeout=selected.command_timeout,
             memory=selected.memory,
             repeat=selected.repeat,
             command="" if selected.command is None else shell_command(selected.command),

@@ -32,6 +32,7 @@ class Options:
     command: str = ""
     junit: str = ""
     comparing: Comparing = field(default_factory=Comparing)  # the id leaves this out too
+    command_timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Cell:
     repeat: int = 1
     expectation: Expectation = field(default_factory=Expectation)
     input: Input | None = None
+    environment_is_named: bool = False  # by the user, and not by files that we were given
 
     @cached_property
     def id(self) -> str:
@@ -159,6 +161,10 @@ class Cell:
     @property
     def timeout(self) -> float:
         return self.options.timeout or self.reproducer.timeout
+
+    @property
+    def command_timeout(self) -> float | None:
+        return self.options.command_timeout or self.reproducer.command_timeout
 
     @property
     def memory(self) -> float:

@@ -31,6 +31,7 @@ class Grid:
     tolerance: float | None = None
     ignore: tuple[str, ...] = ()
     slowdown: float | None = None
+    command_timeout: float | None = None
 
     def overridden_by(self, other: "Grid") -> "Grid":
         """Return this grid with each axis that the other one sets taken from there."""

@@ -114,6 +114,7 @@ class Reproducer:
     # A path as a compiler flag spells it -> the places among the files that it means.
     flag_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
     command: str = ""  # for a shell, in place of our compile line and our launch
+    command_timeout: float | None = None
     junit: str = ""  # a glob for the JUnit files that the command writes
     project: Project | None = None  # the command's working folder
     ignore: tuple[str, ...] = ()  # patterns for output that is never compared

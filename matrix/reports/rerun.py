@@ -59,6 +59,8 @@ def rerun_command(
     words += _comparing_flags(options.comparing)
     if options.timeout:
         words += ["--timeout", f"{options.timeout:g}"]
+    if options.command_timeout:
+        words += ["--command-timeout", f"{options.command_timeout:g}"]
     if options.memory:
         words += ["--memory", f"{options.memory:g}"]
     if result.repeat > 1 and not checks:

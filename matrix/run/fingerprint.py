@@ -61,6 +61,7 @@ def fingerprint(cell: Cell, venue: Venue, installation: Installation | None) -> 
     bare = replace(
         cell, reproducer=reproducer, options=options, repeat=1, expectation=Expectation()
     )
+    bare = replace(bare, environment_is_named=False)
     if cell.input:
         bare = replace(bare, input=replace(cell.input, origin=""))
     parts: list[object] = [asdict(bare), cell.reproducer.digest, asdict(venue), tools_digest()]

@@ -95,6 +95,9 @@ def failed_cells(folder: ResultsFolder, limits: Grid, say: Callable[[str], None]
             options=replace(
                 cell.options,
                 timeout=limits.timeout or cell.options.timeout,
+                command_timeout=(limits.command_timeout or cell.options.command_timeout)
+                if cell.command
+                else None,
                 memory=limits.memory or cell.options.memory,
                 keep=limits.keep or cell.options.keep,
                 comparing=_comparing_today(cell.options.comparing, limits),

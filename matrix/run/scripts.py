@@ -50,9 +50,8 @@ def script_of(builder: WorkloadBuilder) -> Script:
         project=cell.reproducer.project.digest,
         command=cell.command,
         junit=cell.junit,
-        timeout=max(
-            _LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout
-        ),
+        timeout=cell.command_timeout
+        or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
         variables=_variables(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
         commands=_commands(builder, foreign),
