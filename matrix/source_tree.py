@@ -1,10 +1,9 @@
 """Lists the files that belong to a source folder."""
 
-import os
-import subprocess
 from pathlib import Path
 
 from matrix.errors import UsageError
+from matrix.git import git
 
 
 def tree_files(folder: Path) -> list[str]:
@@ -34,9 +33,4 @@ def _check_case(folder: Path, names: set[str]) -> None:
 
 
 def _git_files(folder: Path, *options: str) -> set[str]:
-    done = subprocess.run(["git", "-C", folder, "ls-files", "-z", *options], capture_output=True)
-    if done.returncode:
-        raise UsageError(
-            f"git cannot list {folder}: {done.stderr.decode(errors='replace').strip()}"
-        )
-    return set(os.fsdecode(done.stdout).split("\0")[:-1])
+    return set(git(folder, "ls-files", "-z", *options).stdout.split("\0")[:-1])

@@ -11,6 +11,7 @@ from matrix.analysis.checks import CheckSummary
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import evidence_of, print_lines, write_file
 from matrix.cli.progress import Progress
+from matrix.decoding import decode
 from matrix.engines.docker import DockerEngine
 from matrix.errors import Status, UsageError
 from matrix.files import scratch_folder
@@ -166,7 +167,7 @@ def _listed(names: list[str]) -> list[str]:
 
 
 def _named_sources(cell: Cell, published: Published) -> dict[str, bytes]:
-    script = cell.reproducer.files.get(cell.variant.source, b"").decode(errors="replace")
+    script = decode(cell.reproducer.files.get(cell.variant.source, b""))
     return published.sources_named_in(f"{cell.command} {script}")
 
 

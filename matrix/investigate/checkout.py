@@ -1,34 +1,17 @@
 """Keeps a copy of the user's git checkout for `git bisect` to run in. Theirs is only read."""
 
 import os
-import re
 import shutil
-import subprocess
 import time
 from pathlib import Path
 
 from matrix import paths
 from matrix.errors import UsageError
+from matrix.git import git
 from matrix.model.digest import digest
 from matrix.source_tree import tree_files
 
-
-def git(folder: Path, *words: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-    # In a hook, variables such as GIT_DIR would point it at the user's own repository.
-    inherited = {k: v for k, v in os.environ.items() if not re.match("GIT_(DIR|WORK|INDEX)", k)}
-    try:
-        done = subprocess.run(
-            ["git", "-C", folder, "-c", "core.hooksPath=/dev/null", *words],
-            env=inherited | {"LC_ALL": "C"},
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    except FileNotFoundError:
-        raise UsageError("`bisect` needs git, which is not on PATH") from None
-    if check and done.returncode:
-        raise UsageError(f"git failed: {(done.stderr or done.stdout).strip()}")
-    return done
+_NETWORK = ("https", "http", "ssh", "git")
 
 
 def commit_named(source: Path, revision: str) -> str:
@@ -55,7 +38,8 @@ class Checkout:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         words = ["--quiet", "--shared", "--no-checkout", "--config", "core.autocrlf=false"]
-        git(self.folder.parent, "clone", *words, str(self._source), str(self.folder))
+        words += [str(self._source), str(self.folder)]
+        git(self.folder.parent, "clone", *words, protocols=("file",))
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         asked = git(self.folder, "merge-base", "--is-ancestor", older, newer, check=False)
@@ -92,9 +76,9 @@ class Checkout:
         listing = ["config", "--file", ".gitmodules", "--null", "--get-regexp", r"\.path$"]
         for entry in filter(None, git(copy, *listing, check=False).stdout.split("\0")):
             key, _, path = entry.partition("\n")
-            options = []
-            if (source / path / ".git").exists():
-                options = ["-c", "protocol.file.allow=always"]
+            is_cloned = (source / path / ".git").exists()
+            if is_cloned:
                 git(copy, "config", f"{key.removesuffix('.path')}.url", str(source / path))
-            git(copy, *options, "submodule", "update", "--init", "--force", "--", path)
+            update = ["submodule", "update", "--init", "--force", "--checkout", "--", path]
+            git(copy, *update, protocols=("file",) if is_cloned else _NETWORK)
             self._update_submodules(copy / path, source / path)

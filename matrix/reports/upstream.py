@@ -9,6 +9,7 @@ from matrix.analysis.checks import CheckSummary
 from matrix.analysis.releases import histories
 from matrix.analysis.timeouts import only_ran_out_of_time
 from matrix.catalog.settings import settings_in_force
+from matrix.decoding import decode
 from matrix.distribution import distribution_of
 from matrix.environments import ENVIRONMENTS
 from matrix.model.build import Conda, Debian, FromSource
@@ -195,7 +196,7 @@ def _sources(cell: Cell, handover: Handover, room: int) -> tuple[dict[str, str],
     for name in names:
         if room < _SHORTEST_SOURCE:
             break
-        text = clipped(files[name].decode("utf-8-sig", errors="replace"), room)
+        text = clipped(decode(files[name]), room)
         shown[name] = fenced(text, language_of(name) or cell.language)
         room -= len(shown[name]) + len(name) + 20
     return shown, len(names) - len(shown)

@@ -5,6 +5,7 @@ import os
 import tarfile
 from pathlib import Path
 
+from matrix.decoding import decode
 from matrix.model.result import StoredSource
 from matrix.protocol.archive import entries_of
 from matrix.store.folder import ResultsFolder
@@ -33,7 +34,7 @@ class SourceTexts:
             content = b""
             with contextlib.suppress(OSError, tarfile.TarError):
                 content = self._read(source, paths[0])
-            self._texts[source.digest, name] = content.decode("utf-8-sig", errors="replace")
+            self._texts[source.digest, name] = decode(content)
         return self._texts[source.digest, name]
 
     def _listing(self, source: StoredSource) -> dict[str, list[str]]:

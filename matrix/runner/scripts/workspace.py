@@ -13,6 +13,7 @@ from pathlib import Path
 
 from matrix.protocol.container import START_SCRIPT
 from matrix.runner.clusters.cluster import Cluster
+from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.tools import TOOLS_HERE
@@ -22,7 +23,6 @@ _LAUNCHER_NAMES = (
     *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
 )
 _SOURCE_NAMES = r".*\.\(c\|cc\|cpp\|cxx\|c\+\+\|h\|hh\|hpp\|inc\|f\|for\|f[0-9][0-9]\|py\)"
-_EACH_MATCH = 'for file in $1; do [ -f "$file" ] || continue;'
 ANNOUNCER = "announcer"
 
 
@@ -38,16 +38,24 @@ class Workspace:
 
     def remove_junit(self, glob: str) -> None:
         """Remove the JUnit files that match. Other XML may be the project's input."""
-        remove = 'if head -c 4000 -- "$file" | grep -q "<testsuite"; then rm -- "$file"; fi'
-        self._run(f"{_EACH_MATCH} {remove}; done", glob)
+        stale = []
+        for name, copy in self.fetch(glob).items():
+            with copy.open("rb") as file:
+                if b"<testsuite" in file.read(4000):
+                    stale.append(name)
+        if fault := self._files().remove(stale):
+            raise SetupError(f"cannot use the working folder: {fault[-300:]}", fault)
 
     def fetch(self, glob: str) -> dict[str, Path]:
         """Return copies of the files that match, by their names."""
-        copies = self._cluster.new_folder("fetched")
-        fetch = 'cp -- "$file" "$2/$((++count))"; printf "%s\\0" "$file" >> "$2/names"'
-        self._run(f': > "$2/names"; {_EACH_MATCH} {fetch}; done', glob, copies)
-        names = os.fsdecode((copies / "names").read_bytes()).split("\0")[:-1]
-        return {name: copies / str(number) for number, name in enumerate(names, 1)}
+        files = self._files()
+        names = files.matching(glob)
+        if fault := files.fetch(names, follow_links=True):
+            raise SetupError(f"cannot use the working folder: {fault[-300:]}", fault)
+        return {name: files.copies / name for name in names}
+
+    def _files(self) -> WorkingFiles:
+        return WorkingFiles(self._cluster, self.folder, self._cluster.new_folder("fetched"))
 
     def source_names(self) -> list[str]:
         """Return the names of the sources that are there now, which the script may have written."""
@@ -56,7 +64,7 @@ class Workspace:
         return sorted(set(os.fsdecode(listing.read_bytes()).split("\0")[:-1]))
 
     def _run(self, script: str, *arguments: object) -> None:
-        inside = f'mkdir -p "$0"; cd "$0"; shopt -s globstar nullglob; IFS=; {script}'
+        inside = f'mkdir -p "$0"; cd "$0"; {script}'
         words = ["bash", "-ec", inside, str(self.folder), *map(str, arguments)]
         status, said = self._cluster.head.run(shlex.join(words), {"PATH": os.environ["PATH"]})
         if status:
