@@ -80,9 +80,8 @@ def evidence_of(folder: ResultsFolder) -> Evidence:
     def rerun_anywhere(result: Result) -> str:
         origin = result.source.origin
         file, colons, member = origin.partition("::")
-        reproducer = (
-            f"./{Path(file).name}{colons}{member}" if origin.startswith(os.curdir) else origin
-        )
+        is_a_path = origin.startswith((os.curdir, "~/"))
+        reproducer = f"./{Path(file).name}{colons}{member}" if is_a_path else origin
         if Path(origin).name == os.pardir:  # the results lie inside the reproducer's folder
             reproducer = os.curdir
         return rerun_command(result, reproducer, _engine_flag(result))

@@ -95,8 +95,13 @@ class StoredSource:
     title: str = ""
     upstream: str = ""
     flag_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)  # as in Reproducer
-    project: str = ""  # a tar file in the results folder
+    project: str = ""  # the tar file of a script or a command, and nothing for a program
     loaded_with: ProjectOptions = field(default_factory=ProjectOptions)
+    tree: str = ""  # the tar file of any reproducer. Releases 0.1.0 and 0.2.0 stored none
+
+    @property
+    def archive(self) -> str:
+        return self.tree or self.project
 
 
 @dataclass(frozen=True)

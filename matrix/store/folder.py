@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,10 +81,16 @@ class ResultsFolder:
         """Make a path relative, so that the folder names no user and can move with the sources."""
         if not os.path.isabs(origin):
             return origin
-        return os.path.join(os.curdir, os.path.relpath(origin, os.path.abspath(self.path)))
+        here, home = os.path.abspath(self.path), os.path.expanduser("~")
+        for each in (home, os.path.realpath(home)):
+            if Path(origin).is_relative_to(each) and not Path(here).is_relative_to(each):
+                return os.path.join("~", os.path.relpath(origin, each))
+        return os.path.join(os.curdir, os.path.relpath(origin, here))
 
     def live_origin(self, stored: str) -> str:
         """Undo `stored_origin`. The name of a shipped reproducer stays as it is."""
+        if stored.startswith("~/"):
+            return os.path.abspath(os.path.expanduser(stored))
         return os.path.abspath(self.path / stored) if stored.startswith(os.curdir) else stored
 
 
@@ -100,7 +105,7 @@ class ResultsWriter(ResultsFolder):
         self._cells_of: defaultdict[str, set[str]] = defaultdict(set)  # by reproducer
         for result in self.results.values():
             self._cells_of[result.repro].add(result.id)
-        self._projects = {result.source.project for result in self.results.values()}
+        self._projects = {result.source.archive for result in self.results.values()}
         self._unsaved = False
         self._next_save = 0.0
         self._last_made = ""
@@ -134,19 +139,21 @@ class ResultsWriter(ResultsFolder):
             if name.startswith(top):
                 self._delete(cell, name)
 
-    def take_project(self, name: str, archive: Path) -> None:
-        """Take in a project's tar file, unless it is here. It may be too large for memory."""
-        self._projects.add(name)
-        path = self.file(name)
-        if path.exists():
-            return
+    def write_shared(self, name: str, pieces: Iterable[bytes], mode: int) -> str:
+        """Write a copy of users' files, which its name identifies, unless it is here.
+
+        Others may read it only if `mode` lets them.
+        """
+        if os.path.dirname(name) == PROJECTS:
+            self._projects.add(name)
+        path, mode = self.file(name), mode & 0o066 | 0o600
         with _disk_faults(self.path):
-            path.parent.mkdir(exist_ok=True)
-            try:
-                os.link(archive.resolve(), path)  # nothing ever writes to such a file
-            except OSError:
-                with archive.open("rb") as stream, replacing(path) as out:
-                    shutil.copyfileobj(stream, out)
+            if not path.exists():
+                with replacing(path, mode) as out:
+                    out.writelines(pieces)
+            elif path.stat().st_mode & ~mode & 0o044:
+                path.chmod(path.stat().st_mode & mode)
+        return name
 
     def select(self, selection: tuple[Grid, ...], shard: Shard | None = None) -> None:
         self.selection, self.shard, self._unsaved = selection, shard, True
@@ -187,7 +194,7 @@ class ResultsWriter(ResultsFolder):
 
     def delete_replaced_projects(self) -> None:
         """Delete the projects that cells named and no longer do. Each edit makes a new one."""
-        for name in self._projects - {each.source.project for each in self.results.values()}:
+        for name in self._projects - {each.source.archive for each in self.results.values()}:
             if os.path.dirname(name) == PROJECTS:
                 with contextlib.suppress(OSError, UsageError):
                     self.file(name).unlink()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from matrix.errors import UsageError
+from matrix.files import pieces_of
 from matrix.model.grid import Shard
 from matrix.model.result import KEPT, Result, Run, StoredSource
 from matrix.model.stdin import StoredInput
@@ -74,7 +75,7 @@ def take_in(
             continue
         shared = (
             result.source.copy,
-            result.source.project,
+            result.source.archive,
             result.provenance.packages,
             result.input,
         )
@@ -191,16 +192,14 @@ def _is_whole(result: Result | None) -> bool:
 
 def _copy_shared(result: Result, part: ResultsFolder, whole: ResultsWriter) -> None:
     for name in _shared([result], part):
-        if name == result.source.project:
-            whole.take_project(name, part.file(name))
-        else:
-            whole.write(name, part.content(name))
+        path = part.file(name)
+        whole.write_shared(name, pieces_of(path), path.stat().st_mode)
 
 
 def _shared(results: Sequence[Result], part: ResultsFolder) -> list[str]:
     """Return the files that cells share with others: their lists of packages and their sources."""
     names = {result.provenance.packages for result in results}
-    names |= {result.source.project for result in results}
+    names |= {result.source.archive for result in results}
     names |= {result.input.copy for result in results if result.input}
     for folder in {"/".join(result.source.copy.split("/")[:2]) for result in results}:
         files = (path for path in part.file(folder).rglob("*") if path.is_file())

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.errors import UsageError
+from matrix.files import pieces_of
 from matrix.model.project import Project, Tally
 from matrix.protocol.archive import entries_of
 from matrix.store.folder import PROJECTS, ResultsFolder, ResultsWriter
@@ -15,8 +16,7 @@ from matrix.store.folder import PROJECTS, ResultsFolder, ResultsWriter
 def keep_project(project: Project, folder: ResultsWriter) -> str:
     """Put the project into the folder, unless it is there, and return its name in it."""
     name = f"{PROJECTS}/{project.digest}.tar"
-    folder.take_project(name, Path(project.archive))
-    return name
+    return folder.write_shared(name, pieces_of(Path(project.archive)), 0o666)
 
 
 def stored_project(name: str, folder: ResultsFolder) -> Project:
