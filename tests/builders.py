@@ -28,7 +28,7 @@ HOSTILE = (
 
 def a_cell(mpi="mpich-5.0.2", env="single", ranks=2, source="bug.c", content=b"", **fields):
     reproducer = Reproducer("bug", "bug", source, {source: content}, {"": Variant(source)})
-    return Cell(reproducer, BUILDS[mpi], env, ranks, **fields)
+    return Cell(reproducer, BUILDS[mpi], env, ranks, environment_is_named=True, **fields)
 
 
 def a_plan(cell, host=HOST):

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -69,9 +70,10 @@ def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Ce
     for cell in cells:
         if comparing != cell.options.comparing:
             cell = replace(cell, options=replace(cell.options, comparing=comparing))
+        if comparing.environment and ENVIRONMENTS[comparing.environment].is_privileged:
+            cell = replace(cell, environment_is_named=True)
         if comparing.reference:
-            is_named = cell.environment_is_named or bool(comparing.environment)
-            yield with_expectation(replace(reference_cell(cell), environment_is_named=is_named))
+            yield with_expectation(reference_cell(cell))
         yield cell
 
 
@@ -144,6 +146,7 @@ def _cells(
     size = math.prod(map(len, [builds, counts, *axes.values(), *grid.variables.values()]))
     if so_far + size > limits.CELLS:
         raise UsageError(f"the selection passes the limit of {limits.CELLS:,} cells")
+    is_named = bool(grid.env) or not os.path.isabs(reproducer.origin)  # or it is a shipped case
     name = input_name(stdin.origin, reproducer) if stdin else ""
     for ranks, settings, variables, build in itertools.product(
         counts, _combinations(axes), _combinations(grid.variables), builds
@@ -163,7 +166,7 @@ def _cells(
         if reproducer.project:
             options = replace(options, command_timeout=grid.command_timeout)
         cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
-        yield with_expectation(replace(cell, input=stdin, environment_is_named=bool(grid.env)))
+        yield with_expectation(replace(cell, input=stdin, environment_is_named=is_named))
 
 
 def _combinations(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:

@@ -73,7 +73,7 @@ def command(
     announce_projects(cells, options.results)
     template = replace(cells[0], expectation=Expectation())
     options = replace(options, engine=options.engine or DEFAULT_ENGINE)
-    with cache_lock(copy_of(source).name), executing(options, [], []) as execution:
+    with cache_lock(copy_of(source).name), executing(options, cells, selection) as execution:
         checkout, note = Checkout(source), execution.observer.note
         judge = judge_commit(checkout, template, flags, execution)
         try:

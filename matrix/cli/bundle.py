@@ -29,6 +29,7 @@ from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
 from matrix.investigate.published import Published
 from matrix.model.cell import Cell
+from matrix.model.grid import Grid
 from matrix.mpi import FAMILIES
 from matrix.protocol.staging import bundle_command
 from matrix.protocol.verdict import Verdict
@@ -36,6 +37,7 @@ from matrix.reports import conclusion, upstream
 from matrix.reports.evidence import clipped
 from matrix.reports.markup import code
 from matrix.run.execution import Execution
+from matrix.run.permissions import with_remembered_privileges
 from matrix.run.planning import plan_cell
 from matrix.run.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.run.schedule import default_jobs
@@ -76,7 +78,7 @@ def command(
     folder = ResultsFolder.existing(results)
     result = folder.find(cell)
     check_can_bundle(result)
-    wanted = cell_as_it_ran(result, folder)
+    wanted = with_remembered_privileges(cell_as_it_ran(result, folder), results, Grid())
     published = Published.of(wanted)
     if published:
         _list_files(published, folder.path / result.source.project)

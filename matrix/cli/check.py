@@ -44,7 +44,7 @@ def command(strict: bool, selected: SelectionOptions, options: RunOptions) -> St
     builds, grid = selection.matrix_file.builds, selection.asked
     cells = expand([grid], builds, rerun.names_taken(ResultsFolder(options.results)))
     announce_projects(cells, options.results)
-    with executing(options, cells, builds) as execution:
+    with executing(options, cells, selection) as execution:
         checkers = grid.settings.get(CHECK, ("mpi", "asan"))
         execution.folder.select((replace(grid, settings=grid.settings | {CHECK: checkers}),))
         results = run_checks(cells, execution)

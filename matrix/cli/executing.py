@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +13,21 @@ from matrix.catalog.selectors import unknown_build
 from matrix.cli.options import base_option, option_group, results_option
 from matrix.cli.output import write_page
 from matrix.cli.progress import Progress
+from matrix.cli.selection import Selection
 from matrix.engines import ENGINES, connect
+from matrix.engines.local import LocalEngine
 from matrix.errors import Status
 from matrix.images import installer_for
+from matrix.images.installers.installer import Installer
 from matrix.images.registry import VARIABLE, Registry
-from matrix.model.build import Build
 from matrix.model.cell import Cell
 from matrix.model.result import Result
 from matrix.protocol.verdict import Verdict
 from matrix.run.execution import Execution
+from matrix.run.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
 from matrix.run.schedule import default_jobs
-from matrix.store.folder import writing
+from matrix.run.unpassed_variables import unpassed_variables
+from matrix.store.folder import ResultsFolder, writing
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +48,7 @@ class RunOptions:
 engine_option = click.option(
     "--engine",
     type=click.Choice(list(ENGINES), case_sensitive=False),
-    help="Default: Docker, or local on a machine that has no daemon at all.",
+    help="Default: Docker. The local engine isolates nothing.",
 )
 run_options = option_group(
     "options",
@@ -69,19 +74,26 @@ run_options = option_group(
 
 @contextlib.contextmanager
 def executing(
-    options: RunOptions, cells: Sequence[Cell], known: Sequence[Build]
+    options: RunOptions, cells: Sequence[Cell], selection: Selection | None
 ) -> Iterator[Execution]:
-    """Connect to the engine and lock the results folder. At the end, write the grid's page."""
+    """Connect to the engine and lock the results folder. At the end, write the grid's page.
+
+    A Slurm job has no selection: the command that sent it has checked its cells.
+    """
     progress = Progress()
     registry = Registry.named(options.image_cache, options.push_images)
     with connect(options.engine) as engine:
+        if selection:
+            if options.engine != LocalEngine.name and not permits_the_host(selection):
+                refuse_unisolated(cells, engine.host, selection.asked)
+            remember_privileges(cells, options.results)
+            _say_which_variables_stay_behind(cells, progress)
         if not engine.host.isolates:
             why = "" if options.engine else "This machine has no Docker daemon. "
             progress.note(f"{why}The local engine is in use: it isolates nothing.")
         installer = installer_for(engine, options.base_image, progress.building, registry)
-        for build in {cell.build.id: cell.build for cell in cells}.values():
-            if not installer.exists(build):
-                raise unknown_build(build.id, known)
+        if selection:
+            _check_builds_exist(cells, selection, installer, options.results)
         with writing(options.results) as folder, progress:
             jobs = options.jobs or default_jobs(engine.host)
             log.info("running on %s, %d at once, into %s", engine.host.engine, jobs, folder.path)
@@ -98,6 +110,30 @@ def executing(
             finally:
                 write_page(folder)
     click.echo(err=True)
+
+
+def permits_the_host(selection: Selection) -> bool:
+    return asks_for_the_host(selection.asked, selection.matrix_file.builds)
+
+
+def _check_builds_exist(
+    cells: Sequence[Cell], selection: Selection, installer: Installer, results: Path
+) -> None:
+    builds = {cell.build.id: cell.build for cell in cells}
+    unlisted = [build for build in builds.values() if build not in selection.matrix_file.builds]
+    # A build that has results exists, and asking again could need the network.
+    stored = {r.mpi for r in ResultsFolder(results).results.values()} if unlisted else set()
+    for build in unlisted:
+        if build.id not in stored and not installer.exists(build):
+            raise unknown_build(build.id, selection.matrix_file.builds)
+
+
+def _say_which_variables_stay_behind(cells: Sequence[Cell], progress: Progress) -> None:
+    if names := unpassed_variables(cells, os.environ):
+        progress.note(
+            f"Your environment sets {', '.join(names)}, which will not reach the ranks."
+            f' To pass a variable on, add --var {names[0]}="${names[0]}".'
+        )
 
 
 def status_of(results: Sequence[Result]) -> Status:

@@ -8,7 +8,7 @@ from matrix.catalog import limits, shards
 from matrix.catalog.comparing import check_references_are_named
 from matrix.catalog.expand import expand
 from matrix.catalog.text import split_option
-from matrix.cli.executing import RunOptions, executing, run_options, status_of
+from matrix.cli.executing import RunOptions, executing, permits_the_host, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import PAGE, print_grid, results_flag, suggest_a_check, write_file
 from matrix.cli.projects import announce_projects
@@ -21,6 +21,8 @@ from matrix.cli.selection import (
     shard_option,
 )
 from matrix.cli.verbose import is_verbose
+from matrix.engines import ENGINES
+from matrix.engines.local import LocalEngine
 from matrix.errors import Status, UsageError
 from matrix.model.cell import Cell
 from matrix.model.grid import Grid, Shard
@@ -29,6 +31,7 @@ from matrix.protocol.verdict import Verdict
 from matrix.run import rerun
 from matrix.run.best_build import compare_with_the_best
 from matrix.run.noise_runs import learn_noise
+from matrix.run.permissions import with_remembered_privileges
 from matrix.run.slurm import recover_results, run_as_jobs
 from matrix.store.folder import ResultsFolder
 from matrix.text import plural, printable
@@ -94,14 +97,12 @@ def command(
 
     announce_projects(cells, options.results)
     if (failed or resume) and not options.engine:
-        options = replace(options, engine=rerun.engine_of(cells, earlier))
+        options = replace(options, engine=_stored_engine(cells, earlier, selection))
     if slurm and not options.engine:
         options = replace(options, engine=_SLURM_ENGINE)
     build_flags = _build_flags(selection, options)
 
-    # A build that has results exists, and asking again could need the network.
-    new = [cell for cell in cells if cell.id not in earlier.results]
-    with executing(options, new, selection.matrix_file.builds) as execution:
+    with executing(options, cells, selection) as execution:
         folder = execution.folder
         folder.select(grids, shard)
         folder.save()
@@ -123,7 +124,11 @@ def command(
                 learn_noise(cells, execution, is_a_shard=bool(shard and shard.count > 1))
         except KeyboardInterrupt:
             flags = [*build_flags, "--strict"] if strict else build_flags
+            if not execution.engine.host.isolates:
+                options = replace(options, engine=execution.engine.host.engine)
             go_on = _resume_command(options, flags, slurm, sbatch, folder)
+            if execution.engine.host.isolates and permits_the_host(selection):
+                go_on += f" {shlex.join(selected.words())}"
             execution.observer.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
         rerun.clear_unfinished(folder)
@@ -162,7 +167,8 @@ def _choose(
 ) -> tuple[tuple[Grid, ...], list[Cell]]:
     """Return the grids to store as the selection, and the cells to show."""
     if failed and selection.names_no_cells and not selection.grid_file:
-        return earlier.selection, rerun.failed_cells(earlier, selection.asked, _say)
+        cells = rerun.failed_cells(earlier, selection.asked, _say)
+        return earlier.selection, _as_permitted(cells, selection, earlier)
     if resumes_stored:
         grids = tuple(grid.overridden_by(selection.asked) for grid in earlier.selection)
     else:
@@ -170,7 +176,19 @@ def _choose(
     cells = expand(grids, selection.matrix_file.builds, rerun.names_taken(earlier))
     if failed:
         cells = [cell for cell in cells if rerun.has_failed(cell, earlier)]
-    return grids, cells
+    return grids, _as_permitted(cells, selection, earlier) if resumes_stored else cells
+
+
+def _as_permitted(cells: list[Cell], selection: Selection, earlier: ResultsFolder) -> list[Cell]:
+    return [with_remembered_privileges(cell, earlier.path, selection.asked) for cell in cells]
+
+
+def _stored_engine(cells: list[Cell], earlier: ResultsFolder, selection: Selection) -> str | None:
+    engine = rerun.engine_of(cells, earlier)
+    if engine == LocalEngine.name and not permits_the_host(selection):
+        _say("These cells ran with no isolation. To run them so again, add --engine local.")
+        return None
+    return engine if engine in ENGINES else None
 
 
 def _say(message: str) -> None:

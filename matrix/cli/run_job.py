@@ -1,11 +1,13 @@
 """The internal command that each job of `run --slurm` runs."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from matrix.cli.executing import RunOptions, executing, run_options, status_of
 from matrix.errors import Status
+from matrix.model.host import DEFAULT_ENGINE
 from matrix.run.cell_file import read_cells
 from matrix.run.noise_runs import learn_noise
 
@@ -16,7 +18,8 @@ from matrix.run.noise_runs import learn_noise
 def command(file: Path, options: RunOptions) -> Status:
     """Run exactly the cells of FILE, which `run --slurm` wrote."""
     cells = read_cells(file)
-    with executing(options, cells, known=[]) as execution:
+    options = replace(options, engine=options.engine or DEFAULT_ENGINE)
+    with executing(options, cells, selection=None) as execution:
         # Slurm starts a job again if its node fails, and the job then finds its earlier results.
         results = execution.resume(cells)
         learn_noise(cells, execution, is_a_shard=True)

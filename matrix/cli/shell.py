@@ -6,10 +6,13 @@ import click
 from matrix.cli.executing import engine_option
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.progress import Progress
-from matrix.engines import connect
+from matrix.engines import ENGINES, connect
+from matrix.engines.local import LocalEngine
 from matrix.images import installer_for
 from matrix.model.cell import Cell
+from matrix.model.grid import Grid
 from matrix.model.result import Result
+from matrix.run.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.run.planning import plan_cell
 from matrix.run.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.store.folder import ResultsFolder
@@ -25,8 +28,14 @@ def command(cell: str, engine: str | None, base_image: str | None, results: Path
     """Open a shell in a cell's environment, with its source as it was when the cell ran."""
     folder = ResultsFolder.existing(results)
     result = folder.find(cell)
-    wanted = cell_as_it_ran(result, folder)
-    with connect(engine or result.provenance.engine) as opened:
+    wanted = with_remembered_privileges(cell_as_it_ran(result, folder), results, Grid())
+    stored = result.provenance.engine
+    if stored == LocalEngine.name and not engine:
+        click.echo("It ran with no isolation; --engine local gives such a shell.", err=True)
+    isolating = stored if stored in ENGINES.keys() - {LocalEngine.name} else None
+    with connect(engine or isolating) as opened:
+        if engine != LocalEngine.name:
+            refuse_unisolated([wanted], opened.host, Grid())
         with Progress() as progress:
             installer = installer_for(opened, base_image, progress.building)
             plan = plan_cell(wanted, host_as_it_ran(result, opened.host), installer.install)

@@ -28,6 +28,7 @@ from matrix.investigate.shrink import (
 from matrix.investigate.soundness import SoundnessGuard
 from matrix.model.build import Build
 from matrix.model.cell import Cell
+from matrix.model.grid import Grid
 from matrix.model.reproducer import VARIANT
 from matrix.model.result import Result
 from matrix.mpi import DEFAULT_FAMILIES
@@ -35,6 +36,8 @@ from matrix.paths import SHIPPED
 from matrix.protocol.verdict import Verdict
 from matrix.reports.findings import heading_of
 from matrix.reports.rerun import rerun_command
+from matrix.run.availability import check_available
+from matrix.run.permissions import with_remembered_privileges
 from matrix.run.rerun import cell_as_it_ran
 from matrix.store.folder import ResultsFolder
 from matrix.text import plural, printable
@@ -80,7 +83,8 @@ def command(
         )
     if not result.verdict.is_failure or result.verdict is Verdict.NOBUILD:
         raise UsageError(f"{result.id} is `{result.verdict}`; shrink takes a failure at run time")
-    original = flattened(cell_as_it_ran(result, folder))
+    stored = with_remembered_privileges(cell_as_it_ran(result, folder), results, Grid())
+    original = flattened(stored)
     _check_output(output, original, result, folder)
     good_builds = _good_builds(good, result, folder)
     written = b""
@@ -96,6 +100,7 @@ def command(
             written = source
 
     with DockerEngine() as engine, Progress() as progress:
+        check_available(original, engine.host)
         installer = DockerInstaller(engine, base_image or DEFAULT_BASE, progress.building)
         context = context_for(installer)
         oracle, start = oracle_for(original, result, good_builds, context)

@@ -44,7 +44,7 @@ def command(
     grids = (with_every_release(selection.asked, builds, Progress().note),)
     cells = expand(grids, builds, rerun.names_taken(earlier))
     announce_projects(cells, options.results)
-    with executing(options, cells, builds) as execution:
+    with executing(options, cells, selection) as execution:
         execution.folder.select(grids)
         execution.run(execution.unfinished(cells) if resume else cells)
         found = settle(compare_with_the_best(cells, execution), execution)

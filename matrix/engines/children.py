@@ -32,9 +32,11 @@ class Children:
             self._running = [c for c in self._running if c.poll() is None] + [child]
         return child
 
-    def run(self, command: Sequence[str | Path], given: str = "") -> tuple[int, str, str]:
+    def run(
+        self, command: Sequence[str | Path], given: str = "", cwd: Path | None = None
+    ) -> tuple[int, str, str]:
         pipe = subprocess.PIPE
-        child = self.start(command, stdin=pipe, stdout=pipe, stderr=pipe)
+        child = self.start(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd)
         out, errors = child.communicate(given.encode())
         return child.returncode, out.decode(errors="replace"), errors.decode(errors="replace")
 

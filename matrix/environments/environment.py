@@ -30,6 +30,7 @@ class Environment(ABC):
     setup_cost = 0  # rough seconds for its layers and its start, for balancing shards
     boot_cost = 0  # a second session starts only if the cells left, times the cores, are more
     extra_load = 0  # counts as so many more ranks, when cells share the machine
+    is_privileged = False  # so a reproducer cannot choose it for itself
     no_scripts_because = ""
     no_measures_because = ""  # why its cells' times and memory cannot be compared
     # What `doctor` advises if a correct program does not pass here.

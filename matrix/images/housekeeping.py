@@ -23,6 +23,7 @@ _CACHE_FOLDERS = (
     "checkouts",
     "conda",
     "durations",
+    "permits",
     "prefixes",
     "programs",
     "proofs",

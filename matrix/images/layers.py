@@ -111,7 +111,7 @@ def script_step(
 ) -> RunScript:
     """Return the step that runs a script of `containers/layers`, with those that it sources."""
     folder = CONTAINERS / "layers"
-    text = (folder / name).read_text("utf-8")
+    text = (folder / Path(name).name).read_text("utf-8")
     sourced = {each: (folder / each).read_bytes() for each in _SOURCED.findall(text)}
     return RunScript(name, text, arguments, {**sourced, **(files or {})})
 

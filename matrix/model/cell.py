@@ -48,7 +48,8 @@ class Cell:
     repeat: int = 1
     expectation: Expectation = field(default_factory=Expectation)
     input: Input | None = None
-    environment_is_named: bool = False  # by the user, and not by files that we were given
+    # By the user, and not by files that we were given.
+    environment_is_named: bool = field(default=False, compare=False)
 
     @cached_property
     def id(self) -> str:

@@ -37,6 +37,12 @@ def check_available(cell: Cell, host: Host) -> None:
         )
     if reason := obstacle(environment, host):
         raise HostLacksError(reason)
+    if environment.is_privileged and not cell.environment_is_named:
+        raise UnavailableError(
+            f"{environment.name} gives the job a privileged container, which a reproducer or a"
+            f" results folder cannot ask for; if you trust {reproducer.name}, run it by name with"
+            f" --env {environment.name}"
+        )
     if cell.ranks < len(environment.nodes):
         raise UnavailableError(f"{environment.name} needs at least {len(environment.nodes)} ranks")
     if cell.command and environment.no_scripts_because:

@@ -40,6 +40,7 @@ def host_with_images(variables, folder, *selections):
 @pytest.fixture(scope="module")
 def rootful_docker(machine, tmp_path_factory):
     checkpoint = [PROGRAMS / "large-message", "--mpi", OPENMPI, "--set=variant=arrives"]
+    checkpoint.append("--env=checkpoint")
     folder = tmp_path_factory.mktemp("docker")
     return host_with_images(machine["docker"], folder, PLAIN, checkpoint)
 
@@ -70,7 +71,9 @@ def test_docker_under_apparmor(rootful_docker):
 
 
 def test_a_large_message_and_a_stack_after_a_checkpoint(rootful_docker):
-    arrives, crash = rootful_docker.run("large-message", "--mpi", OPENMPI, "--timeout=300", "-j1")
+    arrives, crash = rootful_docker.run(
+        "large-message", "--env=checkpoint", "--mpi", OPENMPI, "--timeout=300", "-j1"
+    )
     assert arrives["verdict"] == "pass"
     assert "errno" not in rootful_docker.command.log(arrives)
     assert re.search(r"SIGSEGV.*main\.c:\d+", crash["reason"])

@@ -79,7 +79,7 @@ def test_a_proof_ends_with_the_runner_the_image_or_the_kernel(command, engine, m
 def test_the_local_engine_reuses_nothing_from_an_earlier_command(command, engine):
     use_the_local_engine(engine)
     for _ in range(2):
-        command(*RUN, "--repeat=2")
+        command(*RUN, "--repeat=2", "--engine=local")
     assert [(len(j["probes"]), len(j["binaries"])) for j in engine.jobs] == [(1, 0), (0, 1)] * 2
 
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from matrix import paths
 from matrix.engines.children import Children
 from matrix.errors import BrokenError
 from matrix.files import cache_lock, scratch_folder, write_atomically
-from matrix.images.packages.wheels import wheel_options
+from matrix.images.packages.wheels import check_plain, run_pip, wheel_options
 from matrix.images.toolchain import python_pins
 from matrix.model.digest import digest
 from matrix.text import one_line
@@ -100,10 +99,11 @@ class PackageIndex:
         return needed
 
     def _ask_pip(self, specs: tuple[str, ...], requirements: list[str]) -> dict[str, _Release]:
+        check_plain(requirements)
         with scratch_folder() as scratch:
             constraints, report = scratch / "constraints.txt", scratch / "report.json"
             constraints.write_text("\n".join(self._present), "utf-8")
-            command = [sys.executable, "-P", "-m", "pip", "install", "--dry-run"]
+            command = ["install", "--dry-run"]
             command += ["--ignore-installed", "--target", str(scratch / "unused")]
             command += ["--report", str(report), "--constraint", str(constraints)]
             command += ["--python-version", self.python, *wheel_options(self.machine)]
@@ -111,7 +111,7 @@ class PackageIndex:
                 for pin in self.from_conda:
                     _write_empty_wheel(pin, scratch)
                 command += ["--find-links", str(scratch)]
-            status, output, errors = self.children.run([*command, *requirements])
+            status, output, errors = run_pip([*command, *requirements], self.children)
             if status:
                 raise BrokenError(self._refusal(specs, errors), output + errors)
             found = [each["metadata"] for each in json.loads(report.read_bytes())["install"]]

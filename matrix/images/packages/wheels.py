@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +25,22 @@ def wheel_options(machine: str) -> list[str]:
     """Return the options with which pip takes only wheels, and only those for this machine."""
     options = ["--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"]
     return [*options, *(f"--platform={tag}_{machine}" for tag in _MANYLINUX)]
+
+
+def check_plain(requirements: Iterable[str]) -> None:
+    """Refuse an option, a path or an address, from which pip would run a project's build code.
+
+    A results folder names requirements too, and no reader of options has seen those.
+    """
+    for text in requirements:
+        if not text[:1].isalnum() or not set(text).isdisjoint("/\\@:"):
+            raise BrokenError(f"{text[:200]!r} does not name a package of an index")
+
+
+def run_pip(words: list[str], children: Children) -> tuple[int, str, str]:
+    """Run pip in an empty folder, since it builds a file there that is named as a requirement."""
+    with scratch_folder() as empty:
+        return children.run([sys.executable, "-P", "-m", "pip", *words], cwd=empty)
 
 
 @dataclass(frozen=True)
@@ -60,9 +77,9 @@ class WheelPackages:
         """Download the wheels into a folder, and return their checksums by their names."""
         wanted = " ".join(self.requirements)
         _log.info("downloading the wheels %s for Python %s", wanted, python_version)
-        command = [sys.executable, "-P", "-m", "pip", "download", "--dest", str(folder)]
-        command += ["--python-version", python_version, *self.pip_arguments]
-        status, _, errors = children.run(command)
+        check_plain(self.requirements)
+        words = ["download", "--dest", str(folder.absolute()), "--python-version", python_version]
+        status, _, errors = run_pip([*words, *self.pip_arguments], children)
         if status:
             raise BrokenError(with_last_line(f"cannot download {wanted}", errors), errors)
         return {w.name: hashlib.sha256(w.read_bytes()).hexdigest() for w in folder.glob("*.whl")}
