@@ -1,5 +1,7 @@
 /* Part of watch.c: keeps what the program prints and, for a script, passes it on as well. */
 
+enum { CHUNK = 65536 };
+
 /* A terminal keeps C's stdout line-buffered, so a rank's last words outlive its crash. */
 static void open_terminal(int *reader, int *writer)
 {
@@ -29,6 +31,32 @@ static void open_channels(int readers[2], int writers[2], int passes_on)
     writers[1] = errors[1];
 }
 
+static void write_chunk(int out, long offset, const char *chunk, long length)
+{
+    dprintf(out, "%.6f %ld %ld\n", now(), offset, length);
+    if (write(out, chunk, length) != length)
+        give_up("keeping the output");
+}
+
+/* The judge must see a line that begins with "WRONG:", though it stands in the middle of a flood. */
+static void keep_complaint(long offset, const char *chunk, long length, int may_be_lost)
+{
+    enum { BEFORE = 32, MOST = 16 };
+    static char text[BEFORE + CHUNK];
+    static long before;
+    static int kept;
+    memcpy(text + before, chunk, length);
+    length += before;
+    if (may_be_lost && kept < MOST && memmem(text, length, "WRONG:", 6)) {
+        int out = open_record("out3", O_WRONLY | O_CREAT | O_APPEND);
+        write_chunk(out, offset - before, text, length);
+        close(out);
+        kept++;
+    }
+    before = length < BEFORE ? length : BEFORE;
+    memmove(text, text + length - before, before);
+}
+
 static void record_chunk(const char *chunk, long length, long keep)
 {
     static const char *suffixes[] = {"out0", "out1", "out2"};
@@ -42,9 +70,8 @@ static void record_chunk(const char *chunk, long length, long keep)
     }
     if (out < 0)
         out = open_record(suffixes[turn], O_WRONLY | O_CREAT | O_TRUNC);
-    dprintf(out, "%.6f %ld %ld\n", now(), offset, length);
-    if (write(out, chunk, length) != length)
-        give_up("keeping the output");
+    write_chunk(out, offset, chunk, length);
+    keep_complaint(offset, chunk, length, turn > 0);
     offset += length;
     held += length;
 }
@@ -64,22 +91,40 @@ static void pass_on(int fd, const char *chunk, long length)
     }
 }
 
+static int is_alive(pid_t process)
+{
+    char path[64], byte;
+    sprintf(path, "/proc/%d/statm", process);
+    int fd = open(path, O_RDONLY), has_memory = read(fd, &byte, 1) > 0 && byte != '0';
+    close(fd);
+    return has_memory;
+}
+
+/* A tracer ends at a fault, so a keeper that is not the program's parent looks for itself. */
+static int has_ended(void)
+{
+    return shared->ended || (!shared->stand_in && !is_alive(shared->program));
+}
+
 static void keep_output(const int readers[2], long keep, int passes_on)
 {
-    static char chunk[65536];
+    static char chunk[CHUNK];
     struct pollfd channels[2] = {{readers[0], POLLIN, 0}, {readers[1], POLLIN, 0}};
     /* The launcher waits for its pipes and sockets to close. */
     close(0);
     close_files_but(passes_on ? 3 : 1, readers[0], readers[1]);
     signal(SIGPIPE, SIG_IGN);
-    while (channels[0].fd >= 0 || channels[1].fd >= 0) {
+    for (int is_silent = 0; channels[0].fd >= 0 || channels[1].fd >= 0;) {
         /* A daemon of the program's may keep the channels open, so silence counts as their end. */
-        int had_ended = shared->ended, pause = sample_memory();
+        int pause = sample_memory(), had_ended = shared->ended || (is_silent && has_ended());
         if (pause < 0 && passes_on && !shared->drained)
             pause = 50;
         int ready = poll(channels, 2, pause);
-        if (ready == 0 && had_ended)
+        is_silent = ready == 0;
+        if (is_silent && had_ended && !shared->drained) {
+            note("gone", 0);
             shared->drained = 1;
+        }
         for (int i = 0; i < 2 && ready > 0; i++) {
             if (!channels[i].revents)
                 continue;
@@ -93,11 +138,4 @@ static void keep_output(const int readers[2], long keep, int passes_on)
                 pass_on(1 + i, chunk, length);
         }
     }
-}
-
-static void wait_for_its_last_words(pid_t keeper)
-{
-    while (!shared->drained && waitpid(keeper, NULL, WNOHANG) == 0)
-        usleep(1000);
-    note("drained", 0);
 }

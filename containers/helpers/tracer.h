@@ -1,14 +1,20 @@
-/* Holds a rank at the moment of a fatal signal, so that the runner can take its stack.
+/* Part of watch.c: follows a process that is not our child.
  *
- * The tracer notes the signal as the events "thread", "sent" and "fault", leaves the rank stopped
- * with the signal not yet delivered, and ends. The runner then lets the rank go on to its death.
- * The rank's and the MPI's own signal handlers run as ever.
+ * At a fatal signal it notes "thread", "sent" and "fault", leaves the process stopped with the signal
+ * not yet delivered, and ends. The runner takes the stack, and then lets the process go on to its
+ * death. The program's and the MPI's own signal handlers run as ever.
  *
- * It also notes "ended" with the wait status, for a process that no keeper of ours waits for,
- * and "signal" for a rank that is about to die of a signal that it sent to itself.
+ * A parent learns of a death only after the tracer, so where no keeper is that parent, the tracer
+ * reports how the process ended, and can hold the news back.
  */
 #include <dirent.h>
+#include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+
+enum { HOLDS_FAULTS = 1, REPORTS = 2 };
 
 static int is_fatal(int number)
 {
@@ -16,14 +22,19 @@ static int is_fatal(int number)
            number == SIGABRT;
 }
 
-static void seize_threads(pid_t program)
+/* Returns whether the first thread is traced. */
+static int seize_threads(pid_t program)
 {
     char path[64];
+    long options = PTRACE_O_TRACECLONE | (is_a_scripts_launcher ? PTRACE_O_TRACEEXIT : 0);
+    if (ptrace(PTRACE_SEIZE, program, 0, options))
+        return 0;
     sprintf(path, "/proc/%d/task", program);
     DIR *threads = opendir(path);
     for (struct dirent *each; threads && (each = readdir(threads));)
         if (atoi(each->d_name))
-            ptrace(PTRACE_SEIZE, atoi(each->d_name), 0, PTRACE_O_TRACECLONE);
+            ptrace(PTRACE_SEIZE, atoi(each->d_name), 0, options);
+    return 1;
 }
 
 static void hold(pid_t thread, int number)
@@ -37,56 +48,138 @@ static void hold(pid_t thread, int number)
     note("fault", number);
 }
 
-static int has_default_action(pid_t program, int number)
+/* Reads a number from /proc/PID/status with a format for sscanf. */
+static unsigned long long status_of(pid_t program, const char *format)
 {
     char path[64], line[256];
-    unsigned long long mask, handled = 0;
+    unsigned long long value = 0;
     sprintf(path, "/proc/%d/status", program);
     FILE *status = fopen(path, "r");
-    if (!status)
-        return 0;
-    while (fgets(line, sizeof line, status))
-        if (sscanf(line, "SigIgn: %llx", &mask) == 1 || sscanf(line, "SigCgt: %llx", &mask) == 1)
-            handled |= mask;
-    fclose(status);
+    while (status && fgets(line, sizeof line, status))
+        sscanf(line, format, &value);
+    if (status)
+        fclose(status);
+    return value;
+}
+
+static int has_default_action(pid_t program, int number)
+{
+    unsigned long long handled = status_of(program, "SigIgn: %llx") | status_of(program, "SigCgt: %llx");
     return !(handled & 1ULL << (number - 1));
 }
 
-/* After the death, a peer may fail and have the job killed before the stand-in can note it. */
-static void note_if_it_ends_itself(pid_t program, pid_t thread, int number)
+/* Makes a stopped thread's next system call an exit. Elsewhere the runner's SIGKILL must do. */
+static void make_it_exit(pid_t thread, int status)
 {
-    static int was_told; /* a handler may send the launcher's signal again */
+    struct user_regs_struct registers;
+    struct iovec all = {&registers, sizeof registers};
+    siginfo_t stop;
+    ptrace(PTRACE_SYSCALL, thread, 0, 0);
+    if (waitid(P_PID, thread, &stop, WEXITED | WSTOPPED | WNOWAIT | __WALL) || stop.si_status != SIGTRAP)
+        return;
+    if (ptrace(PTRACE_GETREGSET, thread, NT_PRSTATUS, &all) || all.iov_len != sizeof registers)
+        return;
+#if defined(__x86_64__)
+    registers.orig_rax = SYS_exit_group;
+    registers.rdi = status;
+#elif defined(__aarch64__)
+    int call = SYS_exit_group;
+    ptrace(PTRACE_SETREGSET, thread, NT_ARM_SYSTEM_CALL, &(struct iovec){&call, sizeof call});
+    registers.regs[0] = status;
+#endif
+    ptrace(PTRACE_SETREGSET, thread, NT_PRSTATUS, &all);
+    ptrace(PTRACE_CONT, thread, 0, 0);
+}
+
+/* Notes who sent a signal that ends jobs. Returns whether the thread has been sent on its way. */
+static int attend_to_signal(pid_t program, pid_t thread, int number, int duties)
+{
+    static int is_from_outside; /* a handler may send the launcher's signal again */
     siginfo_t cause = {0};
     ptrace(PTRACE_GETSIGINFO, thread, 0, &cause);
     if (cause.si_pid != program)
-        was_told = 1;
-    if (!was_told && has_default_action(program, number)) {
-        shared->ends_itself = 1;
+        is_from_outside = 1;
+    if (is_a_scripts_launcher) {
+        if (cause.si_pid != program && asks_to_end(number))
+            hold_for_the_runner(number);
+        if (is_marked("cut"))
+            make_it_exit(thread, CUT_STATUS);
+        return is_marked("cut");
+    }
+    if (!is_from_outside && has_default_action(program, number)) {
+        /* After the death, a peer may fail and have the job killed before anyone can note it. */
+        if (shared)
+            shared->ends_itself = 1;
         note("signal", number);
     }
+    if (duties & REPORTS && asks_to_end(number) && cause.si_pid == status_of(program, "PPid: %llu"))
+        note("told", number);
+    return 0;
 }
 
-/* Closing its other files tells whoever waits on one of them that the tracing has begun. */
-static void become_tracer(pid_t program)
+static void report_ending(const siginfo_t *ending, const struct rusage *usage)
+{
+    int has_exited = ending->si_code == CLD_EXITED, number = ending->si_status;
+    note("peak", usage->ru_maxrss);
+    note_with(has_exited ? "exit" : "signal", number, !has_exited && launchers_send(number) ? UNSIGNED : "");
+    if (!shared)
+        return;
+    shared->ended = 1;
+    finish_for_the_script(!has_exited || number, has_exited && number == SKIP_STATUS);
+}
+
+/* Returns the next thread that has stopped or ended. */
+static pid_t next_event(pid_t program, int duties, int *status)
+{
+    siginfo_t next;
+    struct rusage usage;
+    if (!(duties & REPORTS))
+        return waitpid(-1, status, __WALL);
+    for (;;) {
+        if (syscall(SYS_waitid, P_ALL, 0, &next, WEXITED | WSTOPPED | WNOWAIT | __WALL, &usage))
+            return -1;
+        if (next.si_code != CLD_TRAPPED && next.si_code != CLD_STOPPED)
+            break;
+        /* It may be killed meanwhile, and then its ending must not be taken unseen. */
+        next.si_pid = 0;
+        if (!waitid(P_ALL, 0, &next, WSTOPPED | WNOHANG | __WALL) && next.si_pid) {
+            *status = W_STOPCODE(next.si_status);
+            return next.si_pid;
+        }
+    }
+    if (next.si_pid == program)
+        report_ending(&next, &usage);
+    return waitpid(next.si_pid, status, __WALL);
+}
+
+/* Once the tracing has begun, it writes a byte to `answer`, and closes that. */
+static void become_tracer(pid_t program, int duties, int answer)
 {
     int status;
     pid_t thread;
     prctl(PR_SET_NAME, "watch-tracer");
     setsid();
-    seize_threads(program);
-    close_files_but(0, -1, -1);
-    while ((thread = waitpid(-1, &status, __WALL)) > 0) {
+    signal(SIGPIPE, SIG_IGN);
+    if (!seize_threads(program))
+        _exit(0);
+    if (duties & REPORTS)
+        note("reporter", getpid());
+    pass_on(answer, "", 1);
+    close_files_but(0, is_a_scripts_launcher ? 2 : -1, -1);
+    while ((thread = next_event(program, duties, &status)) > 0) {
         int number = WSTOPSIG(status), event = status >> 16;
-        if (!WIFSTOPPED(status) && thread == program)
-            note("ended", status);
+        unsigned long ending = 0;
         if (!WIFSTOPPED(status))
             continue;
-        if (!event && is_fatal(number)) {
+        if (!event && is_fatal(number) && duties & HOLDS_FAULTS) {
             hold(thread, number);
             break;
         }
-        if (!event && shared && launchers_send(number))
-            note_if_it_ends_itself(program, thread, number);
+        if (!event && launchers_send(number) && attend_to_signal(program, thread, number, duties))
+            continue;
+        /* Its sockets are still open, so the ranks live on until their stacks are taken. */
+        if (event == PTRACE_EVENT_EXIT && !ptrace(PTRACE_GETEVENTMSG, thread, 0, &ending) && ending == SIGKILL)
+            hold_for_the_runner(SIGKILL);
         if (event == PTRACE_EVENT_STOP && number != SIGTRAP)
             ptrace(PTRACE_LISTEN, thread, 0, 0);
         else
@@ -95,23 +188,35 @@ static void become_tracer(pid_t program)
     _exit(0);
 }
 
-/* The tracer is a grandchild, so that the program has no child that it did not start. */
-static void have_myself_traced(void)
+/* Returns 0 in a grandchild, so that the program has no child that it did not start. */
+static int fork_twice(void)
 {
-    int begun[2];
-    char nothing;
-    pid_t program = getpid();
-    if (pipe(begun))
-        return;
     pid_t child = fork();
+    if (child < 0)
+        give_up("fork");
     if (child == 0) {
-        if (fork() == 0)
-            become_tracer(program);
+        pid_t grandchild = fork();
+        if (grandchild < 0)
+            give_up("fork");
+        if (grandchild == 0)
+            return 0;
         _exit(0);
     }
-    close(begun[1]);
     waitpid(child, NULL, 0);
-    while (read(begun[0], &nothing, 1) > 0)
-        continue;
+    return 1;
+}
+
+/* Returns whether the host allows it. */
+static int have_traced(pid_t program, int duties)
+{
+    int begun[2];
+    char byte;
+    if (pipe(begun))
+        return 0;
+    if (!fork_twice())
+        become_tracer(program, duties, begun[1]);
+    close(begun[1]);
+    int is_traced = read(begun[0], &byte, 1) > 0;
     close(begun[0]);
+    return is_traced;
 }

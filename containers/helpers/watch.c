@@ -1,9 +1,10 @@
 /* Starts one rank (or the launcher) and records how it ended and what it printed.
  *
- *     watch RECORDS launcher                            starts the launcher
+ *     watch RECORDS launcher                            starts the launcher, or a script
+ *     watch RECORDS launch                              becomes the launcher that a script asked for
  *     watch RECORDS rank VARIABLES                      starts a rank
  *     watch RECORDS spawned VARIABLES GROUP COMMAND...  starts a process for MPI_Comm_spawn
- *     watch RECORDS trace NAME PID                      only traces a rank that runs already
+ *     watch RECORDS trace NAME PID DUTIES               has a running process traced: see tracer.h
  *
  * A rank's number is in the first of VARIABLES, which commas separate, that the launcher has set.
  * A process's NAME is "launcher", that number, or "spawned-GROUP-NUMBER". In RECORDS:
@@ -13,16 +14,21 @@
  *                 pass the output on as well (1 or 0), the number of variables, each
  *                 VARIABLE=VALUE, then the command.
  *                 All spawned processes read spawned.command, and COMMAND follows it.
- *   NAME.events   written: lines of "TIME started|emulates|told|peak|exit|signal|unstarted|
+ *   NAME.events   written: lines of "TIME started|emulates|told|peak|exit|signal|gone|unstarted|
  *                 drained NUMBER TEXT", and tracer.h's. A peak is in KiB.
  *   NAME.memory   written if MPI_MATRIX_SAMPLE_MEMORY=1 is among the variables: lines of
  *                 "TIME memory KIB".
- *   NAME.out0-2   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
- *                 the output; out1 and out2 take turns at holding its end.
+ *   NAME.out0-3   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
+ *                 the output, out1 and out2 take turns at holding its end, and out3 has what must
+ *                 not be lost from its middle.
+ *   released, cut, verdict   made by the runner, for a script's launch. We wait for them.
  *
- * There are three processes. The launcher's child stands in for the program. Its child, the
- * keeper, has a process group of its own, because launchers kill a rank's whole group with its
- * status and output unread. The keeper's child is the program, back in the launcher's group.
+ * In a script's launch, we become the program, so that it has the process id which the script or
+ * the launcher knows. A tracer then reports its ending, and a keeper holds its output.
+ *
+ * Otherwise, and where the host refuses ptrace, we stand in for the program. Our child, the keeper,
+ * has a process group of its own, because launchers kill a rank's whole group with its status and
+ * output unread. The keeper's child is the program, back in the launcher's group.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -42,16 +48,18 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SKIP_STATUS = 77 };
+enum { SKIP_STATUS = 77, CUT_STATUS = 124 };
+/* The text of a signal's event, if the launcher may have sent it. */
+#define UNSIGNED "unsigned"
 /* The places of the words in a command file. */
 enum { KEEP, ON_CRASH, INPUT, PASSES_ON, VARIABLE_COUNT, VARIABLES };
 static const int launcher_signals[] = {SIGTERM, SIGKILL, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, 0};
 static volatile struct {
-    pid_t stand_in, program;
+    pid_t stand_in, keeper, program;
     int status, ended, drained, ends_itself;
 } *shared;
 static const char *records, *name;
-static int events = -1;
+static int events = -1, is_a_scripts_launcher;
 
 static double now(void)
 {
@@ -101,7 +109,37 @@ static int launchers_send(int number)
     return 0;
 }
 
-#include "tracer.h"
+/* A launcher also passes on signals that programs handle, such as a batch system's warning. */
+static int asks_to_end(int number)
+{
+    return launchers_send(number) && number != SIGUSR1 && number != SIGUSR2;
+}
+
+static int open_mark(const char *mark)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", records, mark);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static int is_marked(const char *mark)
+{
+    return !close(open_mark(mark));
+}
+
+static void await_mark(const char *mark)
+{
+    while (!is_marked(mark) && !access(records, F_OK))
+        usleep(5000);
+}
+
+/* A script that signals its launcher may be giving up on a job that hangs, whose stacks we want. */
+static void hold_for_the_runner(int number)
+{
+    if (!is_marked("cut"))
+        note("told", number);
+    await_mark("released");
+}
 
 static int open_record_of(const char *process, const char *suffix, int flags)
 {
@@ -157,6 +195,24 @@ static void tell_the_observer(const char *watcher, const char *variables)
 #include "memory.h"
 #include "output.h"
 
+/* Does what must precede the news that a process of a script has ended. */
+static void finish_for_the_script(int has_failed, int skips)
+{
+    char line[4096];
+    while (!shared->drained && (!shared->keeper || is_alive(shared->keeper)))
+        usleep(1000);
+    note("drained", 0);
+    if (is_a_scripts_launcher && has_failed) {
+        await_mark("verdict");
+        pass_on(2, line, read(open_mark("verdict"), line, sizeof line));
+    } else if (skips && strcmp(name, "launcher")) {
+        /* The launcher would kill the other ranks before they could fail. */
+        await_mark("released");
+    }
+}
+
+#include "tracer.h"
+
 /* A host that pipes cores to a crash handler ignores a limit of 0, but obeys one of 1. */
 static void allow_a_core(int allowed)
 {
@@ -167,33 +223,32 @@ static void allow_a_core(int allowed)
     }
 }
 
-static void prepare_for_a_crash(const char *how)
+static int duties_for(char **words)
 {
-    if (!strcmp(how, "trace"))
-        have_myself_traced();
-    allow_a_core(!strcmp(how, "core"));
+    return strcmp(words[ON_CRASH], "trace") ? 0 : HOLDS_FAULTS;
 }
 
-static void become_program(char **words, const int writers[2], pid_t group, const sigset_t *mask)
+static void become_program(char **words, const int writers[2])
 {
-    char host[HOST_NAME_MAX + 1] = "";
-    const char *on_crash = words[ON_CRASH];
-    int variables = atoi(words[VARIABLE_COUNT]);
+    char host[HOST_NAME_MAX + 1] = "", pid[16];
+    int variables = atoi(words[VARIABLE_COUNT]), leaves_a_core = !strcmp(words[ON_CRASH], "core");
     char **command = words + VARIABLES + variables;
-    shared->program = getpid();
-    setpgid(0, group);
-    /* Where Yama lets only ancestors in, peers could not read this rank's memory. */
-    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    prepare_for_a_crash(on_crash);
-    sigprocmask(SIG_SETMASK, mask, NULL);
+    allow_a_core(leaves_a_core);
     for (int i = 0; i < variables; i++)
         putenv(words[VARIABLES + i]);
+    if (is_a_scripts_launcher) /* by which the runner finds the launch's processes, and not us */
+        setenv("MPI_MATRIX_LAUNCH", records, 1);
+    if (strcmp(name, "launcher")) { /* for the observer */
+        sprintf(pid, "%d", getpid());
+        setenv("MPI_MATRIX_PID", pid, 1);
+        setenv("MPI_MATRIX_ON_CRASH", words[ON_CRASH], 1);
+    }
     dup2(writers[0], 1);
     dup2(writers[1], 2);
     if (strcmp(words[INPUT], "-") && dup2(open(words[INPUT], O_RDONLY | O_CLOEXEC), 0))
         give_up(words[INPUT]);
     gethostname(host, sizeof host - 1);
-    if (!strcmp(on_crash, "core"))
+    if (leaves_a_core)
         note_with("emulates", 0, command[1]);
     note_with("started", getpid(), host);
     execvp(command[0], command);
@@ -201,6 +256,47 @@ static void become_program(char **words, const int writers[2], pid_t group, cons
     if (errno == ENOENT)
         execv(command[0], command);
     give_up(command[0]);
+}
+
+/* Where Yama lets only ancestors in, neither the tracer nor a peer could read this process. */
+static void open_to_ptrace(void)
+{
+    shared->program = getpid();
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+}
+
+static void keep_records(char **words, const int readers[2])
+{
+    prctl(PR_SET_NAME, "watch-keeper");
+    shared->keeper = getpid();
+    for (int i = 0; i < atoi(words[VARIABLE_COUNT]); i++)
+        if (!strcmp(words[VARIABLES + i], "MPI_MATRIX_SAMPLE_MEMORY=1"))
+            samples_memory = 1;
+    keep_output(readers, atol(words[KEEP]), atoi(words[PASSES_ON]));
+}
+
+/* Returns if the host refuses ptrace. */
+static void become_program_in_place(char **words)
+{
+    int readers[2], writers[2];
+    open_to_ptrace();
+    if (!have_traced(getpid(), REPORTS | duties_for(words)))
+        return;
+    open_channels(readers, writers, 1);
+    if (fork_twice()) {
+        /* `timeout` signals its whole group, and the ranks would end before we had their stacks. */
+        if (is_a_scripts_launcher)
+            setpgid(0, 0);
+        become_program(words, writers);
+    }
+    setsid();
+    keep_records(words, readers);
+    shared->drained = 1;
+    close_files_but(0, -1, -1);
+    while (!has_ended())
+        usleep(10000);
+    note("gone", 0);
+    _exit(0);
 }
 
 static int may_be_from_launcher(int status)
@@ -225,6 +321,7 @@ static void collect_program(int options)
         /* Only the stand-in, which gets the same signals, can tell whose they are. */
         if (!may_be_from_launcher(status))
             note_ending(status);
+        note("gone", 0);
         shared->status = status;
         shared->ended = 1;
         kill(shared->stand_in, SIGCHLD);
@@ -240,25 +337,27 @@ static void on_child(int number)
 
 static void become_keeper(char **words, const sigset_t *mask)
 {
-    int readers[2], writers[2], passes_on = atoi(words[PASSES_ON]);
+    int readers[2], writers[2];
     sigset_t child;
     pid_t group = getpgrp();
-    open_channels(readers, writers, passes_on);
+    open_channels(readers, writers, atoi(words[PASSES_ON]));
     setpgid(0, 0);
     pid_t program = fork();
-    if (program == 0)
-        become_program(words, writers, group, mask);
+    if (program == 0) {
+        setpgid(0, group);
+        open_to_ptrace();
+        if (duties_for(words))
+            have_traced(getpid(), HOLDS_FAULTS);
+        sigprocmask(SIG_SETMASK, mask, NULL);
+        become_program(words, writers);
+    }
     if (program < 0)
         give_up("fork");
-    prctl(PR_SET_NAME, "watch-keeper");
     signal(SIGCHLD, on_child);
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);
     sigprocmask(SIG_UNBLOCK, &child, NULL);
-    for (int i = 0; i < atoi(words[VARIABLE_COUNT]); i++)
-        if (!strcmp(words[VARIABLES + i], "MPI_MATRIX_SAMPLE_MEMORY=1"))
-            samples_memory = 1;
-    keep_output(readers, atol(words[KEEP]), passes_on);
+    keep_records(words, readers);
     sigprocmask(SIG_BLOCK, &child, NULL);
     collect_program(0);
     shared->drained = 1;
@@ -274,7 +373,9 @@ static void wait_for_program(pid_t keeper, const sigset_t *awaited)
         number = sigwaitinfo(awaited, &sender);
         /* A program that signals its own process group was not told by the launcher. */
         if (number > 0 && number != SIGCHLD && sender.si_pid != shared->program) {
-            if (!shared->ends_itself)
+            if (is_a_scripts_launcher && asks_to_end(number))
+                hold_for_the_runner(number);
+            else if (asks_to_end(number) && !shared->ends_itself)
                 note("told", number);
             if (shared->program)
                 kill(shared->program, number);
@@ -290,9 +391,6 @@ static void wait_for_program(pid_t keeper, const sigset_t *awaited)
 static int end_like(int status)
 {
     sigset_t none;
-    /* But for a skip, on which it would kill the other ranks before they could fail. */
-    if (WIFEXITED(status) && WEXITSTATUS(status) == SKIP_STATUS)
-        return 0;
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
     allow_a_core(0);
@@ -310,7 +408,8 @@ int main(int argc, char **argv)
     records = argv[1];
     const char *mode = argv[2];
     int is_rank = !strcmp(mode, "rank"), is_spawned = !strcmp(mode, "spawned");
-    name = strcmp(mode, "trace") ? mode : argv[3];
+    is_a_scripts_launcher = !strcmp(mode, "launch");
+    name = strcmp(mode, "trace") ? "launcher" : argv[3];
     if (is_rank)
         name = rank_from_launcher(argv[3]);
     if (is_spawned) {
@@ -323,13 +422,16 @@ int main(int argc, char **argv)
         open("/dev/null", O_RDONLY);
     events = open_record("events", O_WRONLY | O_CREAT | O_APPEND);
     if (!strcmp(mode, "trace"))
-        become_tracer(atoi(argv[4]));
+        return !have_traced(atoi(argv[4]), atoi(argv[5]));
     if (is_rank || is_spawned)
         tell_the_observer(argv[0], argv[3]);
     char **words = is_spawned ? read_command(mode, argv + 5, argc - 5) : read_command(name, argv, 0);
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         give_up("mmap");
+    int passes_on = atoi(words[PASSES_ON]), is_a_rank = is_rank || is_spawned;
+    if (passes_on && (is_a_rank || is_a_scripts_launcher))
+        become_program_in_place(words);
     shared->stand_in = getpid();
 
     sigemptyset(&awaited);
@@ -346,7 +448,10 @@ int main(int argc, char **argv)
     wait_for_program(keeper, &awaited);
     if (may_be_from_launcher(shared->status))
         note_ending(shared->status);
-    if (atoi(words[PASSES_ON]))
-        wait_for_its_last_words(keeper);
-    return end_like(shared->status);
+    int skips = WIFEXITED(shared->status) && WEXITSTATUS(shared->status) == SKIP_STATUS;
+    if (passes_on)
+        finish_for_the_script(shared->status != 0, skips);
+    else if (skips) /* on which the launcher would kill the other ranks before they could fail */
+        return 0;
+    return is_a_scripts_launcher && is_marked("cut") ? CUT_STATUS : end_like(shared->status);
 }

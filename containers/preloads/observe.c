@@ -15,6 +15,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -27,34 +28,45 @@
 /* Copied at the start, since a program may change its environment. */
 static char *watcher, *records, *own_name, *rank_variables, *first_folder;
 
-static void note(const char *kind, long long number, const char *text)
+/* It allocates nothing, since a signal handler may bring us here. */
+static void append_note(const char *path, int flags, const char *kind, long long number, const char *text)
 {
-    char path[PATH_MAX];
+    char start[96];
     struct timespec now;
-    int cause = errno;
-    if (!records || !own_name)
-        return;
-    snprintf(path, sizeof path, "%s/%s.%d.calls", records, own_name, getpid());
-    clock_gettime(CLOCK_REALTIME, &now);
-    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
-    /* Whole numbers only: the program may have set a locale with a decimal comma. */
-    dprintf(fd, "%lld.%06ld %s %lld %.*s\n", (long long)now.tv_sec, now.tv_nsec / 1000, kind, number,
-            (int)strcspn(text, "\n"), text);
-    close(fd);
+    int cause = errno, fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | flags, 0644);
+    if (fd >= 0) {
+        clock_gettime(CLOCK_REALTIME, &now);
+        /* Whole numbers only: the program may have set a locale with a decimal comma. */
+        int length = snprintf(start, sizeof start, "%lld.%06ld %s %lld ", (long long)now.tv_sec,
+                              (long)now.tv_nsec / 1000, kind, number);
+        struct iovec line[] = {{start, length}, {(char *)text, strcspn(text, "\n")}, {"\n", 1}};
+        writev(fd, line, 3);
+        close(fd);
+    }
     errno = cause;
 }
 
-#include "abort.h"
-#include "sanitizer.h"
-#include "alone.h"
-#include "space.h"
-#include "spawn.h"
-#include "usage.h"
+static void note(const char *kind, long long number, const char *text)
+{
+    char path[PATH_MAX];
+    if (!records || !own_name)
+        return;
+    snprintf(path, sizeof path, "%s/%s.%d.calls", records, own_name, getpid());
+    append_note(path, O_CREAT, kind, number, text);
+}
 
 static char *copy_of_variable(const char *name)
 {
     return getenv(name) ? strdup(getenv(name)) : NULL;
 }
+
+#include "abort.h"
+#include "executable.h"
+#include "watched.h"
+#include "unstarted.h"
+#include "space.h"
+#include "spawn.h"
+#include "usage.h"
 
 __attribute__((constructor)) static void begin(void)
 {
@@ -62,10 +74,9 @@ __attribute__((constructor)) static void begin(void)
     records = copy_of_variable("MPI_MATRIX_RECORDS");
     own_name = copy_of_variable("MPI_MATRIX_NAME");
     rank_variables = copy_of_variable("MPI_MATRIX_RANK_VARIABLES");
-    announcer = copy_of_variable("MPI_MATRIX_ANNOUNCER");
     first_folder = getcwd(NULL, 0);
-    if (has_a_leak_check())
-        end_our_tracer();
+    prepare_for_unstarted();
+    prepare_to_be_watched();
 }
 
 static void note_start(const char *kind)
@@ -76,7 +87,8 @@ static void note_start(const char *kind)
     uname(&system);
     note("machine", 0, system.machine);
     if (readlink("/proc/self/exe", executable, sizeof executable - 1) > 0)
-        note("executable", 0, executable);
+        note("executable", changed_at(executable), executable);
+    note_library();
     note(kind, 0, "");
 }
 

@@ -1,4 +1,6 @@
-/* Part of observe.c: notes what comparing builds needs from the start and the end of MPI. */
+/* Part of observe.c: notes which library runs, and what it uses from the start to the end of MPI. */
+
+#include <inttypes.h>
 
 enum { LONGEST_LIBRARY_VERSION = 16384 };
 
@@ -14,13 +16,27 @@ static long long private_kibibytes(void)
     return (resident - mapped) * (getpagesize() / 1024);
 }
 
-/* Programs print these, and they are no part of a result. */
-static void note_versions(void)
+static void note_library_file(void)
+{
+    char line[PATH_MAX + 128];
+    uintptr_t start, end, address = (uintptr_t)next_symbol("PMPI_Init");
+    FILE *maps = fopen("/proc/self/maps", "re");
+    while (maps && fgets(line, sizeof line, maps))
+        if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR, &start, &end) == 2 && start <= address &&
+            address < end && strchr(line, '/'))
+            note("library-file", 0, strchr(line, '/'));
+    if (maps)
+        fclose(maps);
+}
+
+/* The standard allows both questions before MPI_Init, in which another MPI's program may crash. */
+static void note_library(void)
 {
     static char text[LONGEST_LIBRARY_VERSION];
     int (*library)(char *, int *) = next_symbol("PMPI_Get_library_version");
     int (*standard)(int *, int *) = next_symbol("PMPI_Get_version");
     int length, major, minor;
+    note_library_file();
     if (library && library(text, &length) == 0) {
         int ends_a_line = *text && text[strlen(text) - 1] == '\n';
         for (char *end = strchr(text, '\n'); end; end = strchr(end, '\n'))
@@ -37,11 +53,8 @@ static void note_versions(void)
 static int note_running(int status)
 {
     int cause = errno;
-    if (status == 0) {
-        if (own_name && !strcmp(own_name, "0"))
-            note_versions();
+    if (status == 0)
         note("running", private_kibibytes(), "");
-    }
     errno = cause;
     return status;
 }

@@ -28,9 +28,17 @@ YIELD = Preload("yield.c", "makes a rank that polls in vain give up its core")
 def observer(cflags: tuple[str, ...]) -> Preload:
     """`cflags` describe the family's binary interface, as `observe.c` asks."""
     purpose = (
-        "notes MPI_Init, MPI_Finalize, MPI_Abort and requests for space, asks for the library's"
-        " version, starts spawned processes under our watcher,"
+        "notes MPI_Init, MPI_Finalize, MPI_Abort, endings and requests for space, asks for the"
+        " library's version, has wrapped and spawned processes watched,"
         " and comes with ASAN_OPTIONS=verify_asan_link_order=0"
     )
-    headers = ("abort.h", "alone.h", "sanitizer.h", "space.h", "spawn.h", "usage.h")
+    headers = (
+        "abort.h",
+        "executable.h",
+        "space.h",
+        "spawn.h",
+        "unstarted.h",
+        "usage.h",
+        "watched.h",
+    )
     return Preload(OBSERVER, purpose, headers, cflags)

@@ -53,7 +53,9 @@ class Mpich(Family):
         # The last line of an error stack names the cause.
         r"(?P<what>Fatal error in (?:internal_|P?MPIX?_)\w+: .*?)(?:, error stack:)?$"
         r"(?:(?:\n\w+\(\d+\)\.*: .*)*\n\w+\(\d+\)\.*: (?P<detail>.*))?",
-        r"(?P<what>Assertion failed in file \S+ at line \d+: .*)",
+        r"(?P<what>Assertion failed in file (?=\S{0,300}"
+        r"(?:src/(?:mpi|mpid|mpi_t|mpl|pmi|binding|util/mpi|include/mpi)|adio/|mpi-io/))"
+        r"\S+ at line \d+: .*)",
         r"(?P<what>Attempting to use an MPI routine .*)",
         r"(?P<what>Conversion of types whose size is not the same .*)",
         r"(?P<what>Abort\(\d+\)(?: on node \d+)?(?: \(rank .{0,80}?\))?: "
@@ -67,6 +69,7 @@ class Mpich(Family):
         "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
         "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
     )
+    fault_tolerance_pattern = r"-disable-auto-cleanup\b"
     notice_patterns = (
         r"Abort\(-?\d+\)(?: on node |: ).*",
         r"application called MPI_Abort\(.*",

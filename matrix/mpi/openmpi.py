@@ -69,6 +69,9 @@ class OpenMpi(Family):
     )
     lost_peer_pattern = "Socket closed|MPI_ERR_PROC_FAILED"
     lost_message_patterns = (r"ORTE_ERROR_LOG: .* in file \S*show_help\.c",)
+    fault_tolerance_pattern = (
+        r"-with-ft[ =]\S*(?:ulfm|mpi)|-enable-recovery\b|mpi_ft_enable[ =](?:1|true)\b"
+    )
     notice_patterns = (
         r"\[[\w.-]+(?::\d+\]|\]\[\[\d+,).*",  # each line that it logs names the host
         _ADVICE,

@@ -110,8 +110,17 @@ class ErrorPatterns(TypedDict):
     abort: list[str]
     lost_peer: str  # in an error that only follows from another rank's end
     lost_message: list[str]  # the launcher dropped what a rank told it
+    tolerates_deaths: str  # in a launcher's line, if the job may outlive a rank
     notices: list[str]  # text in a rank's output that is the MPI's, and not the program's
     python: bool  # the ranks run under mpi4py, so an exception may say why one ended
+
+
+class Library(TypedDict):
+    """This is what every process that calls MPI_Init must have loaded."""
+
+    name: str
+    version: str  # a pattern for what MPI_Get_library_version gives
+    folders: list[str]  # its file is below one of these. Empty if we cannot know
 
 
 class OutputChecks(TypedDict):
@@ -143,6 +152,7 @@ class Job(TypedDict):
     environment: dict[str, str]  # for the compiler and the launcher
     path: list[str]
     stack_tools: StackTools
+    library: Library
     patterns: ErrorPatterns
     checks: OutputChecks
     script: NotRequired[Script]

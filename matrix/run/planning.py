@@ -22,7 +22,7 @@ from matrix.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.run.availability import check_available
 from matrix.run.build_claims import contribution_of_build, contribution_of_installation
 from matrix.run.launcher_lines import apply_launcher_args
-from matrix.run.probes import probes_for
+from matrix.run.probes import library_of, probes_for
 from matrix.run.products import (
     ask_for_the_product,
     check_timings_mean_something,
@@ -135,6 +135,7 @@ def _job(
             native=toolchain.stack_tool,
             python=py_spy if _may_be_python(cell) else None,
         ),
+        library=library_of(builder),
         patterns=_error_patterns(cell),
         checks=OutputChecks(
             require=list(reproducer.require),
@@ -172,6 +173,7 @@ def _error_patterns(cell: Cell) -> ErrorPatterns:
         abort=list(family.abort_patterns),
         lost_peer=family.lost_peer_pattern,
         lost_message=list(family.lost_message_patterns),
+        tolerates_deaths=family.fault_tolerance_pattern,
         notices=[UCX_NOTICE, *family.notice_patterns],
         python=_may_be_python(cell),
     )

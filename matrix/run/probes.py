@@ -8,7 +8,7 @@ from matrix.model.contribution import CellContext, ProbeStep
 from matrix.model.digest import digest
 from matrix.model.reproducer import Language
 from matrix.protocol.archive import File
-from matrix.protocol.job import Claim, Probe, Workload
+from matrix.protocol.job import Claim, Library, Probe, Workload
 from matrix.run.workloads import Sources, WorkloadBuilder, our_file
 
 _PROBE_SECONDS = 120
@@ -39,6 +39,17 @@ def probes_for(builder: WorkloadBuilder, surroundings: str) -> list[Probe]:
     elif cell.language in _PROBES:
         probes.append(probe(_language_probe(builder, cell.language), [size]))
     return probes
+
+
+def library_of(builder: WorkloadBuilder) -> Library:
+    """Return what each launch must prove again, since the user's own build may link another MPI."""
+    build, architectures = builder.context.cell.build, builder.context.layout.architectures
+    folders = sorted({builder.prefix_for(each) for each in (None, *architectures)})
+    return Library(
+        name=build.id,
+        version=builder.family.library_pattern(build),
+        folders=folders if _library_place(builder) else [],
+    )
 
 
 def _uses_python(context: CellContext) -> bool:

@@ -16,3 +16,9 @@ def variables_with(environment: dict[str, str], path: list[str]) -> dict[str, st
     """Return our own variables, with a job's on top."""
     added = {name: with_tools(value) for name, value in environment.items()}
     return {**os.environ, **added, "PATH": ":".join([*path, os.environ["PATH"]])}
+
+
+def take_launcher_timeout(variables: dict[str, str]) -> int:
+    """Take over the launcher's own limit, at which it would end a job before we had its stacks."""
+    seconds = variables.pop("MPIEXEC_TIMEOUT", "").strip()
+    return int(seconds) if seconds.isdecimal() else 0

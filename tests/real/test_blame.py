@@ -79,14 +79,13 @@ def test_each_ending_is_blamed_on_whoever_caused_it(command, mpi):
         "dev-full": "wrong: rank 0 exited with status 1: as planned: No space left on device",
         "silent": "wrong: rank 0 exited with status 1",
         "says-error": "pass: ",
-        "no-mpi": "pass: ",
+        "no-mpi": "broken: no rank was seen to call MPI_Init, so nothing was tested",
         "error-stop": "wrong: rank 0 exited with status 1: ERROR STOP bad sum",
         "fortran-abort": "wrong: rank 0 called MPI_Abort with code 4",
         "fortran-stop": "wrong: rank 0 exited without MPI_Finalize",
         "many-errors": "wrong: rank 0 called MPI_Abort with code 1: AssertionError: mismatches",
     }
     assert cells["says-error"]["warnings"][0].endswith("ERROR: wrong value 3, expected 6")
-    assert "nothing was tested" in cells["no-mpi"]["warnings"][0]
 
 
 # This MPICH fails at once when a peer's socket closes, and its launcher then kills the job.

@@ -19,7 +19,8 @@ FATAL = "Fatal error in PMPI_Send: Invalid rank, error stack:\nPMPI_Send(9).: ba
 LOST = "Fatal error in PMPI_Barrier: Unknown error class, error stack:\nf(1): Process failed\n"
 ABORTED = "Abort(1) on node 0: application called MPI_Abort(MPI_COMM_WORLD, 1) - process 0"
 OPEN_MPI, PYTHON = a_cell("openmpi-4.1.6"), a_cell(source="bug.py")
-FINALIZED, INSIDE = Calls(started_mpi=True), Calls(started_mpi=True, unfinalized=True)
+FINALIZED = Calls(started_mpi=True, running=Event(0, 0), finalize=Event(0, 0))
+INSIDE = Calls(started_mpi=True, unfinalized=True, running=Event(0, 0))
 UNOBSERVED = Calls()
 
 
@@ -40,7 +41,9 @@ def a_launch(*ranks, launcher=None, spawned=(), **more):
 
 def judged(*ranks, cell=None, checks=(), **launch):
     job = a_plan(cell or a_cell()).job
-    return judge(a_launch(*ranks, **launch), job["patterns"], job["checks"] | dict(checks))
+    return judge(
+        a_launch(*ranks, **launch), job["patterns"], job["checks"] | dict(checks), job["library"]
+    )
 
 
 def told(*ranks, **more):

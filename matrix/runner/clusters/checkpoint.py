@@ -21,7 +21,7 @@ from matrix.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import HostRefusesError, SetupError
 from matrix.runner.launch import records
-from matrix.runner.launch.running import Rank, Running, send
+from matrix.runner.launch.running import Running, send
 from matrix.runner.nodes import processes, tracing
 from matrix.runner.tools import TOOLS_HERE
 
@@ -156,15 +156,6 @@ class Restart:
                 if tracing.birth(rank.pid) in ("", earlier):
                     raise SetupError(f"could not prove that {rank.id} is a new process")
             self._done = True
-            self._trace_again(ranks)
+            for rank in ranks:
+                running.trace_again(rank, holds_faults=True)
         send(ranks, signal.SIGCONT)
-
-    def _trace_again(self, ranks: list[Rank]) -> None:
-        running = self._running
-        if running.workload["groups"][0]["on_crash"] == "trace":
-            for rank in ranks:
-                rank.node.start(
-                    [*running.watch, "trace", running.names()[rank.id], str(rank.pid)], {}, "/"
-                )
-            for rank in ranks:
-                tracing.await_tracer(rank.pid)

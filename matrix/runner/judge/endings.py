@@ -16,8 +16,8 @@ from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Record, signal_name
 from matrix.runner.launch.running import RankId
 from matrix.runner.nodes.stacks import place_of
+from matrix.text import with_detail
 
-_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
@@ -37,6 +37,8 @@ class Ending:
 
 def first_abnormal_ending(launch: Launch, patterns: ErrorPatterns) -> Diagnosis | None:
     endings = EndingReader(launch, patterns).endings()
+    survived = deaths_survived(launch)
+    endings = [each for each in endings if _rank_of(each.diagnosis) not in survived]
     if not endings:
         return None
     # A rank's sockets close before its death can be seen, so a peer may complain of it first.
@@ -47,6 +49,31 @@ def first_abnormal_ending(launch: Launch, patterns: ErrorPatterns) -> Diagnosis 
         failures = (each for each in endings if _outranks_a_skip(each, skips))
         return next(failures, skips[0]).diagnosis
     return endings[0].diagnosis
+
+
+def deaths_survived(launch: Launch) -> list[RankId]:
+    """Return the ranks that a fault-tolerant job lost, and went on without."""
+    if not launch.tolerates_deaths:
+        return []
+    dead = [rank for rank in launch.ranks if _has_died_by_itself(launch, rank)]
+    others = [record for rank, record in launch.ranks.items() if rank not in dead]
+    went_on = any(each.succeeded or each.calls.finalize or each.running for each in others)
+    return dead if went_on else []
+
+
+def _has_died_by_itself(launch: Launch, rank: RankId) -> bool:
+    """Fault tolerance excuses no abort, and no failure of the MPI itself."""
+    record, crash = launch.ranks[rank], launch.crashes.get(rank)
+    calls = record.calls
+    if calls.abort or calls.is_in_init or (calls.leaving and calls.leaving.text == "mpi"):
+        return False
+    if crash and crash.sample and place_of(crash.sample).mpi_call:
+        return False
+    return record.failed and calls.unfinalized
+
+
+def _rank_of(diagnosis: Diagnosis) -> RankId | None:
+    return None if diagnosis.rank is None else RankId(diagnosis.spawn, diagnosis.rank)
 
 
 def _outranks_a_skip(ending: Ending, skips: list[Ending]) -> bool:
@@ -114,7 +141,8 @@ class EndingReader:
             return Ending(
                 self._abort(calls.abort.number, calls.abort.text, lines), calls.abort.time
             )
-        reports = [*self._reports_in(record), *relayed]
+        own = [] if self._has_ended_itself(rank, record) else self._reports_in(record)
+        reports = [*own, *relayed]
         if record.succeeded and self._launch.is_clean:
             reports = [each for each in reports if not each.error]
         if reports:
@@ -124,14 +152,37 @@ class EndingReader:
             return Ending(self._abort(calls.abort.number, "mpi", lines), calls.abort.time)
         if rank in self._launch.crashes:
             return _crash(self._launch.crashes[rank], lines)
-        if not end or record.succeeded or "told" in record.events:
+        if not end or record.succeeded:
             return None
+        if "told" in record.events and (record.signal or not calls.finalize):
+            return None
+        if "abandoned" in record.events:
+            seconds = round(end.time - record.events["started"].time, 1)
+            return Ending(Diagnosis(Cause.TIMEOUT, timeout=seconds), end.time)
+        if record.has_an_unsigned_death:
+            if self._launch.launcher.signal or "told" in self._launch.launcher.events:
+                return None
+            return replace(_crash(Crash(end.number, end.time, None), lines), follows_another=True)
         if record.signal:
             return _crash(Crash(end.number, end.time, None), lines)
-        # This is how a shell tells that its child died of a signal.
-        if calls.are_a_childs and calls.unfinalized and end.number - 128 in _FAULTS:
-            return _crash(Crash(end.number - 128, end.time, None), lines)
+        if calls.is_in_init and end.number != SKIP_STATUS:
+            return Ending(Diagnosis(Cause.MPI_ERROR, self._why_init_failed(record)), end.time)
         return Ending(self._exit(end.number, lines), end.time)
+
+    def _has_ended_itself(self, rank: RankId, record: Record) -> bool:
+        """A program may print words like the MPI's, and then exit or abort by itself."""
+        if crash := self._launch.crashes.get(rank):
+            thread = crash.sample["threads"][0] if crash.sample else None
+            is_own = thread and thread["own"] and not thread["call"]
+            return bool(is_own) and crash.signal == signal.SIGABRT and not record.calls.is_in_init
+        leaving = record.calls.leaving
+        return (
+            leaving is not None and leaving.text not in ("", "mpi") and not record.calls.is_in_init
+        )
+
+    def _why_init_failed(self, record: Record) -> str:
+        said = (each.output.text for each in (record, self._launch.launcher))
+        return with_detail("MPI_Init failed", next(filter(None, map(messages.advice_in, said)), ""))
 
     def _from_reports(self, reports: list[MpiReport], lines: list[str]) -> Ending:
         # An error comes before the abort that the library makes of it.

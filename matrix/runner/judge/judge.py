@@ -3,16 +3,20 @@
 import errno
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from matrix.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.protocol.job import ErrorPatterns, OutputChecks
+from matrix.protocol.job import ErrorPatterns, Library, OutputChecks
+from matrix.protocol.verdict import Verdict
 from matrix.runner.judge import messages
-from matrix.runner.judge.endings import first_abnormal_ending
+from matrix.runner.judge.endings import deaths_survived, first_abnormal_ending
 from matrix.runner.judge.output_checks import check_output
 from matrix.runner.launch.launch import Launch
-from matrix.text import last_line
+from matrix.runner.launch.records import Record
+from matrix.text import last_line, with_detail
 
+NOTHING_TESTED = Diagnosis(Cause.SETUP, "no rank was seen to call MPI_Init, so nothing was tested")
 _MESSAGE_LENGTH = 300
 # EPERM or ENOSYS from process_vm_readv, in the words of MPICH, Open MPI and UCX.
 _NO_CROSS_MEMORY = re.compile(
@@ -24,8 +28,12 @@ _NO_CROSS_MEMORY = re.compile(
 _LAUNCHERS_NOISE = re.compile(r"[-=]{4,}|\[[\w.-]+:\d+\]|(?:with )?\bPID:? \d+")
 
 
-def judge(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> Diagnosis:
-    diagnosis = _diagnose(launch, patterns, checks)
+def judge(
+    launch: Launch, patterns: ErrorPatterns, checks: OutputChecks, library: Library
+) -> Diagnosis:
+    diagnosis = _with_another_library(launch, library) or _diagnose(launch, patterns, checks)
+    if diagnosis.verdict in (Verdict.PASS, Verdict.SKIP):
+        diagnosis = _wrong_line(launch) or diagnosis
     # A rank that the MPI ended looks like one that exited by itself, if the MPI's text is lost.
     if diagnosis.kind in (Cause.EXIT_STATUS, Cause.LAUNCHER_FAILED):
         said = launch.launcher.output.text
@@ -38,27 +46,58 @@ def judge(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> Diag
 
 def doubts_about_a_pass(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> list[str]:
     """Return warnings about a job that passed. They change no verdict."""
-    doubts = []
-    if not any(record.calls.started_mpi for record in launch.ranks.values()):
-        doubts.append("no rank was seen to call MPI_Init, so it may be that nothing was tested")
+    doubts = [f"{rank} died, and the job survived it" for rank in deaths_survived(launch)]
+    return doubts + doubts_about_output(launch.ranks.values(), patterns, checks)
+
+
+def doubts_about_output(
+    processes: Iterable[Record], patterns: ErrorPatterns, checks: OutputChecks
+) -> list[str]:
     if checks["require"] or checks["forbid"]:  # the reproducer has said how to read its output
-        return doubts
-    for record in launch.ranks.values():
+        return []
+    for record in processes:
         line = messages.line_about_an_error(messages.own_lines(record.output.text, patterns))
         if line:
             lead = "the output speaks of an error, but every rank exited 0 (see `forbid`)"
-            return [*doubts, f"{lead}: {shortened(line)}"]
-    return doubts
+            return [f"{lead}: {shortened(line)}"]
+    return []
 
 
 def _diagnose(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> Diagnosis:
-    if launch.is_clean:
+    if launch.is_clean or _has_survived(launch):
         found = _unwatched(launch) or first_abnormal_ending(launch, patterns)
         return found or check_output(list(launch.ranks.values()), checks)
     if launch.limit:
         return Diagnosis(Cause.LIMIT, limit=launch.limit)
     found = _missing_program(launch) or _our_fault(launch)
     return found or first_abnormal_ending(launch, patterns) or _with_no_rank_to_blame(launch)
+
+
+def _has_survived(launch: Launch) -> bool:
+    """Hydra's status tells of the deaths too, so only a launcher's own death counts."""
+    dead = deaths_survived(launch)
+    if not dead or launch.limit or launch.timed_out or launch.launcher.status is None:
+        return False
+    return all(record.succeeded for rank, record in launch.ranks.items() if rank not in dead)
+
+
+def _with_another_library(launch: Launch, library: Library) -> Diagnosis | None:
+    folders = tuple(f"{folder}/" for folder in library["folders"])
+    for rank, record in launch.ranks.items():
+        file, version = record.calls.library_file, record.calls.library
+        is_elsewhere = file and folders and not file.startswith(folders)
+        if is_elsewhere or (version and not re.search(library["version"], version)):
+            loaded = with_detail(file, " ".join(version.split())[:40])
+            failure = f"{rank} loaded another MPI than {library['name']} ({loaded})"
+            return Diagnosis(Cause.SETUP, f"{failure}; build it with this cell's mpicc")
+    return None
+
+
+def _wrong_line(launch: Launch) -> Diagnosis | None:
+    for rank, record in launch.ranks.items():
+        if lines := messages.wrong_lines(record.output.text):
+            return Diagnosis(Cause.FORBIDDEN_OUTPUT, lines[0], rank.rank, rank.spawn)
+    return None
 
 
 def _unwatched(launch: Launch) -> Diagnosis | None:
@@ -92,6 +131,8 @@ def _with_no_rank_to_blame(launch: Launch) -> Diagnosis:
         return Diagnosis(Cause.SETUP, f"{failure}. {said}")
     if launch.timed_out:
         return _timeout(launch)
+    if launcher.succeeded and any(not record.ending for record in world):
+        return Diagnosis(Cause.SETUP, "we did not see how a rank ended")
     if launcher.signal == "SIGKILL":
         return Diagnosis(Cause.SETUP, "the launcher was killed from outside")
     return Diagnosis(Cause.LAUNCHER_FAILED, said, status=launcher.status, signal=launcher.signal)

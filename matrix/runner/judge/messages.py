@@ -30,6 +30,9 @@ _MEANS_NO_ERROR = re.compile(
     r"(?:0\b|[-+]?\d*\.\d|[-+]?\d+e-)",
     re.IGNORECASE,
 )
+_RULE = re.compile(r"^-{20,}$", re.MULTILINE)
+_WARNS = re.compile(r"\s*WARNING")
+_WRONG = re.compile(r"^[ \t]{0,80}(WRONG:.{0,500})", re.MULTILINE)
 _TRACEBACK = "Traceback (most recent call last):"
 
 
@@ -51,6 +54,20 @@ def complaint(lines: list[str]) -> str:
             return _ADDRESSES.sub("", found[0].removeprefix("SUMMARY: "))
     last = lines[-1] if lines else ""
     return last_exception(lines) or next(filter(_COMPLAINT.search, lines), last)
+
+
+def advice_in(output: str) -> str:
+    """Return the first paragraph that an MPI set between rules, or else the line that complains."""
+    text = without_colours(output)
+    blocks = [each.strip() for each in _RULE.split(text)[1::2] if not _WARNS.match(each)]
+    if blocks:
+        return blocks[0].partition("\n\n")[0]
+    return complaint([line[:_LONGEST_LINE] for line in text.split("\n") if line.strip()])
+
+
+def wrong_lines(output: str) -> list[str]:
+    """Return the lines by which a program says that a result is wrong, whatever its status."""
+    return _WRONG.findall(without_colours(output)) if "WRONG:" in output else []
 
 
 def last_exception(lines: list[str]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import NO_CHECKS, ErrorPatterns
+from matrix.protocol.job import NO_CHECKS, Job
 from matrix.runner.judge.judge import judge, shortened
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Output
@@ -15,16 +15,14 @@ from matrix.text import with_detail
 _THE_RANK = RankId(0, 0)
 
 
-def judge_launch(
-    ended: ScriptLaunch, script_said: Output, patterns: ErrorPatterns, machine: str
-) -> Diagnosis:
-    """`machine` is what every rank must be, if the cell is about an architecture."""
+def judge_launch(ended: ScriptLaunch, script_said: Output, job: Job) -> Diagnosis:
+    machine = job["script"]["machine"]
     if ended.launch is None:
         return replace(_never_began(ended, script_said), launch=ended.number)
     if ended.announcement.get("is_alone"):
-        diagnosis = _alone(ended.launch, script_said, patterns)
+        diagnosis = _alone(ended.launch, script_said, job)
     else:
-        diagnosis = judge(without_echo(ended.launch), patterns, NO_CHECKS)
+        diagnosis = judge(without_echo(ended.launch), job["patterns"], NO_CHECKS, job["library"])
     for rank, record in ended.launch.ranks.items():
         if machine and record.calls.machine not in ("", machine):
             failure = f"{rank} is a program for {record.calls.machine}, and not for {machine}"
@@ -51,16 +49,17 @@ def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     return Diagnosis(cause, message)
 
 
-def _alone(launch: Launch, script_said: Output, patterns: ErrorPatterns) -> Diagnosis:
+def _alone(launch: Launch, script_said: Output, job: Job) -> Diagnosis:
     """No watcher holds such a process's output, so what the script printed meanwhile stands in."""
     record = launch.ranks[_THE_RANK]
     # Nothing but the script, or a suite in it, is there to end it from outside.
-    if record.signal in ("SIGTERM", "SIGINT", "SIGKILL") and not launch.limit:
+    is_ended = record.has_an_unsigned_death or (record.failed and "told" in record.events)
+    if is_ended and not launch.limit:
         return Diagnosis(Cause.TIMEOUT, timeout=round(launch.seconds, 1))
     if not record.succeeded:
         record = replace(record, output=script_said.since(record.events["started"].time))
     launch = replace(launch, ranks=launch.ranks | {_THE_RANK: record})
-    diagnosis = judge(launch, patterns, NO_CHECKS)
+    diagnosis = judge(launch, job["patterns"], NO_CHECKS, job["library"])
     # The script may have sent the MPI's own account of an error elsewhere.
     leaving = record.calls.leaving
     if diagnosis.kind is Cause.EXIT_STATUS and leaving and leaving.text == "mpi":

@@ -34,7 +34,8 @@ class Faults:
     def attend(self, ranks: dict[RankId, Record]) -> None:
         held = [rank for rank, record in ranks.items() if "fault" in record.events]
         for rank in sorted(held, key=lambda each: ranks[each].events["fault"].time):
-            if rank not in self._released:
+            # A wrapper may start a further program after one that handled its fault.
+            if self._released.get(rank, 0) < ranks[rank].events["fault"].time:
                 self._sample_and_release(rank, ranks[rank])
 
     def crashes(self, ranks: dict[RankId, Record]) -> dict[RankId, Crash]:
@@ -66,11 +67,13 @@ class Faults:
         wanted = not (failing and self._samples)
         if wanted:
             self._samples[held] = running.sample(rank, thread)
-        told = not running.events()[held].running
+        running.trace_again(rank, holds_faults=False)
+        now = running.events()[held]
+        told = "told" in now.events or not now.running
         resend = events["fault"].number if events["sent"].number else 0
         if not rank.node.release(rank.pid, thread, resend) or told:
             self._cut_off.add(held)
-        self._released[held] = time.time()
+        self._released[held] = max(time.time(), events["fault"].time)
         deadline = time.monotonic() + _WAIT_FOR_DEATH_SECONDS
         while wanted and running.events()[held].running and time.monotonic() < deadline:
             time.sleep(0.01)

@@ -39,6 +39,20 @@ def examine(running: Running) -> Hang | None:
     return Hang(movement, _grouped(first, everyone), stacks_as_text(first))
 
 
+def glance(running: Running) -> Hang | None:
+    """Take the stacks, and leave the job as it was."""
+    if running.workload["groups"][0]["on_crash"] != "trace":
+        return None
+    everyone, ranks = list(running.events()), running.living()
+    for rank in ranks:
+        rank.node.end_tracer(rank.pid)
+    samples = _sample(running, ranks)
+    for rank in ranks:
+        running.trace_again(rank, holds_faults=True)
+    send(ranks, signal.SIGCONT)
+    return Hang(Movement.ONE_SAMPLE, _grouped(samples, everyone), stacks_as_text(samples))
+
+
 def _watch(running: Running, ranks: list[Rank], first: dict[RankId, Sample]) -> Movement:
     """Let the job go on, with a trap wherever a thread would come back to the program's code.
 

@@ -1,9 +1,10 @@
 """Follows a launched job to its end or to the time limit, and gathers what was observed."""
 
+import re
 import signal
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Limit
@@ -14,9 +15,9 @@ from matrix.runner.clusters.cluster import Cluster, Intervention
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import CHECK
 from matrix.runner.launch.crash import Crash, Faults
-from matrix.runner.launch.hang import Hang, examine
+from matrix.runner.launch.hang import Hang, examine, glance
 from matrix.runner.launch.records import LAUNCHER, Record
-from matrix.runner.launch.running import RankId, Running
+from matrix.runner.launch.running import Rank, RankId, Running
 from matrix.runner.launch.start import start
 from matrix.runner.nodes.node import Node
 
@@ -47,10 +48,15 @@ class Launch:
     emulated_nodes: bool = False
     check_folder: Path = Path()
     sources: tuple[str, ...] = ()  # as in Running, if there is a checker
+    tolerates_deaths: bool = False  # the launcher was told to let the other ranks go on
 
     @property
     def is_clean(self) -> bool:
         return self.launcher.succeeded and all(rank.succeeded for rank in self.ranks.values())
+
+    @property
+    def used_mpi(self) -> bool:
+        return any(record.used_mpi for record in self.ranks.values())
 
     @property
     def outputs(self) -> tuple[ProcessOutput, ...]:
@@ -83,13 +89,21 @@ def conclude(watch: "Watch") -> Launch:
     # In a script, a launch that went well may have left a daemon that the next one needs.
     if cut_short or not running.mark or not _ended_cleanly(running):
         running.end()
+    if running.mark:
+        records.mark(running.kept, records.RELEASED)
     launcher, ranks = cut_short or _read(running)
+    timeout, timed_out = watch.timeout, watch.timed_out
+    if "told" in launcher.events and running.mark and not timed_out:
+        # The script asked the job to end. That is no fault if every rank did so in good order.
+        timeout, hang = watch.told_after, watch.glanced
+        timed_out = not all(record.succeeded for record in ranks.values())
+        launcher = replace(launcher, events=launcher.events | {"exit": records.Event(0, 0)})
     ended = Launch(
         ranks,
         launcher,
         watch.seconds,
-        watch.timeout,
-        watch.timed_out,
+        timeout,
+        timed_out,
         limit or _space_refused(running, ranks),
         hang,
         watch.faults.crashes(ranks),
@@ -99,6 +113,7 @@ def conclude(watch: "Watch") -> Launch:
         emulated_nodes=cluster.slowdown > 1,
         check_folder=running.kept / CHECK,
         sources=tuple(running.sources) if "checker" in job else (),
+        tolerates_deaths=watch.tolerates_deaths,
     )
     if not ended.limit and not ended.is_clean:
         cluster.check()
@@ -122,6 +137,10 @@ class Watch:
         self._next_look = self._began
         self._next_deadlock_look = self._began + _DEADLOCK_LOOK_EVERY
         self.timeout = running.workload["timeout"]
+        tolerance = running.job["patterns"]["tolerates_deaths"]
+        self.tolerates_deaths = bool(tolerance and re.search(tolerance, running.launcher_line))
+        self.told_after = 0.0  # the seconds after which a script signalled the launcher
+        self.glanced: Hang | None = None  # at that moment
 
     def is_over(self) -> bool:
         """Look at the job if that is due, and say whether it has ended or must be ended."""
@@ -139,7 +158,8 @@ class Watch:
         """Take the time as run out, since whoever waited for the job has stopped waiting."""
         if _launcher_has_ended(self.running):
             return
-        self.timeout = min(self.timeout, round(self._clock() - self._began, 1))
+        if not self._is_given_up:
+            self.timeout = min(self.timeout, round(self._clock() - self._began, 1))
         self._deadline, self._is_given_up = self._clock(), True
 
     def _has_ended(self) -> bool:
@@ -163,6 +183,20 @@ class Watch:
         self._next_deadlock_look = now + max(_DEADLOCK_LOOK_EVERY, 10 * (now - began))
         return found
 
+    def _attend_to_the_script(self, ranks: dict[RankId, Record]) -> None:
+        """Let go of what the watchers hold back: a signal to the launcher, or a rank's skip."""
+        running = self.running
+        told = records.read_events(running.kept, LAUNCHER).events.get("told")
+        if told and not self.told_after:
+            self.told_after = max(round(self._clock() - self._began, 1), 0.1)
+            if self.failed or not any(_handles(rank, told.number) for rank in running.living()):
+                self.give_up()
+                return
+            self.glanced = glance(running)
+            records.mark(running.kept, records.RELEASED)
+        elif not self._is_given_up and (self.failed or all(each.ending for each in ranks.values())):
+            records.mark(running.kept, records.RELEASED)
+
     def _look(self) -> None:
         running, now = self.running, self._clock()
         ranks = running.events()
@@ -170,7 +204,8 @@ class Watch:
         if not self._started and all("started" in record.events for record in world):
             self._started, self._began = True, now
             self._deadline = now if self._is_given_up else now + self.timeout
-        if not self.failed and any(map(_ends_the_job, ranks.values())):
+        endings = [_ends_the_job(record) for record in ranks.values()]
+        if not self.failed and (all if self.tolerates_deaths else any)(endings):
             grace = GRACE_SECONDS * running.cluster.slowdown
             self.failed, self._deadline = True, min(self._deadline, now + grace)
         in_trouble = self.failed or any("fault" in record.events for record in ranks.values())
@@ -178,6 +213,8 @@ class Watch:
             # Files that the ranks have mapped and unlinked are gone once the ranks are.
             self._asked_storage, self.full_storage = True, running.cluster.full_storage()
         self.faults.attend(ranks)
+        if running.mark:
+            self._attend_to_the_script(ranks)
         if self._started and not self.failed and self._is_deadlocked():
             self.give_up()
         if self.intervention and self._started:
@@ -188,6 +225,12 @@ class Watch:
         self._deadline += held
         self.limit = running.cluster.limit_reached(thorough=False)
         self.timed_out = not self.limit and now + held >= self._deadline
+
+
+def _handles(rank: Rank, number: int) -> bool:
+    _, status = rank.node.run(f"/bin/cat /proc/{rank.pid}/status", {})
+    caught = re.search(r"^SigCgt:\s*(\w+)", status, re.MULTILINE)
+    return bool(caught and int(caught[1], 16) & 1 << (number - 1))
 
 
 def _ends_the_job(record: Record) -> bool:
@@ -221,6 +264,8 @@ def _space_refused(running: Running, ranks: dict[RankId, Record]) -> Limit | Non
 
 def _let_the_launcher_end_it(running: Running) -> None:
     """Ask the launcher to end the job, since it alone can reach ranks on other machines."""
+    if running.mark:
+        records.mark(running.kept, records.RELEASED)
     running.cluster.head.signal(running.root, signal.SIGTERM)
     deadline = time.monotonic() + _REMOTE_END_SECONDS
     while not _launcher_has_ended(running) and time.monotonic() < deadline:
@@ -235,8 +280,6 @@ def _launcher_has_ended(running: Running) -> bool:
 
 
 def _read(running: Running) -> tuple[Record, dict[RankId, Record]]:
-    kept, failed = running.kept, not _ended_cleanly(running)
-    ranks = {
-        rank: records.read_record(kept, name, failed) for rank, name in running.names().items()
-    }
+    kept = running.kept
+    ranks = {rank: records.read_record(kept, name) for rank, name in running.names().items()}
     return records.read_record(kept, LAUNCHER), ranks

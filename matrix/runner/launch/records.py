@@ -1,6 +1,7 @@
 """Reads and writes the files of the watcher, `watch.c`, and of the observer, `observe.c`."""
 
 import bisect
+import math
 import os
 import signal
 import time
@@ -12,6 +13,10 @@ from matrix.protocol.report import ProcessOutput
 
 LAUNCHER = "launcher"
 SPAWNED = "spawned"  # the one command file of all spawned processes, and how their names begin
+# The runner makes these in a script's launch. With the first, the watcher lets go of a signal or an
+# ending that it holds back. With the second, the launcher exits 124.
+RELEASED, CUT = "released", "cut"
+HOLDS_FAULTS, REPORTS = 1, 2  # the duties of `tracer.h`
 OUTPUT_BYTES = 2 * 1024 * 1024  # of all ranks together, at the start and again at the end
 _LEAST_OUTPUT_BYTES = 32 * 1024
 
@@ -58,14 +63,18 @@ class Calls:
     unmade_window: int = 0  # the bytes that it asked for and did not get
     no_space: Event | None = None  # with a file for which it could not reserve space
     machine: str = ""  # as its `uname -m` would print it
-    executable: str = ""
-    leaving: Event | None = None  # with its status and who ended it, if it had no launcher
+    executable: Event | None = None  # with its time of change in milliseconds, and its path
+    leaving: Event | None = None  # with its status and, unless that is 0, who ended it
     running: Event | None = None  # when MPI_Init returned, with its private memory in KiB
     finalize: Event | None = None  # likewise
     library: str = ""  # as MPI_Get_library_version gives it, with spaces for newlines
     library_ends_a_line: bool = False
     standard: str = ""
-    are_a_childs: bool = False  # the process is a wrapper around the one that made these
+    library_file: str = ""
+
+    @property
+    def is_in_init(self) -> bool:
+        return self.started_mpi and not self.running
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class Record:
     output: Output = field(default_factory=Output)
     calls: Calls = Calls()
     memory: tuple[Event, ...] = ()  # samples in KiB, if they were asked for
+    is_wrapped: bool = False  # the watcher started a wrapper, and this is the process within it
 
     @property
     def ending(self) -> Event | None:
@@ -100,7 +110,16 @@ class Record:
 
     @property
     def running(self) -> bool:
-        return "started" in self.events and not self.ending and "told" not in self.events
+        return "started" in self.events and not self.ending and "gone" not in self.events
+
+    @property
+    def used_mpi(self) -> bool:
+        return self.calls.started_mpi or not self.events.keys().isdisjoint({"unseen", "helper"})
+
+    @property
+    def has_an_unsigned_death(self) -> bool:
+        """Whether it died of a signal that the launcher may have sent, though we saw no sender."""
+        return "signal" in self.events and self.events["signal"].text == "unsigned"
 
     def as_output(self, name: str) -> ProcessOutput:
         started, output = "started" in self.events, self.output
@@ -139,64 +158,105 @@ def write_command(
     (folder / f"{name}.command").write_bytes(b"".join(os.fsencode(w) + b"\0" for w in words))
 
 
+def read_command(folder: Path, name: str) -> str:
+    return os.fsdecode(_read(folder / f"{name}.command")).replace("\0", " ")
+
+
 def read_events(folder: Path, name: str) -> Record:
-    """Return the record without its output. Its calls are read once the process has ended."""
-    events: dict[str, Event] = {}
-    for kind, event in _lines(folder / f"{name}.events"):
-        events.setdefault(kind, event)
-    if not Record(events).ending or "started" not in events:
+    """Return the record without its output. Its calls are read once the process has ended.
+
+    A rank is the process that called MPI_Init. If a wrapper starts several in turn, the record is
+    that of the first to fail.
+    """
+    lines = read_notes(folder / f"{name}.events")
+    events = _first_of_each(lines)
+    if "started" not in events:
         return Record(events)
-    return Record(events, calls=read_calls(folder, name, events["started"].number))
+    started, members = events["started"], [event for kind, event in lines if kind == "member"]
+    if not members or read_calls(folder, name, started.number).started_mpi:
+        return _with_calls(Record(events), folder, name)
+    wrapper, busy_until = Record(events, is_wrapped=True), 0.0
+    for joined in members:
+        if joined.time < busy_until:  # the rank itself started it
+            continue
+        own = _first_of_each(read_notes(folder / f"{member_name(name, joined.number)}.events"))
+        if "told" in own:  # by the wrapper, as `timeout` does
+            own["abandoned"] = own.pop("told")
+        own |= {kind: events[kind] for kind in ("told", "emulates", "gone") if kind in events}
+        own["started"] = replace(started, number=joined.number)
+        member = _with_calls(Record(own, is_wrapped=True), folder, name)
+        if member.failed or (not member.ending and wrapper.running):
+            return member
+        wrapper = replace(wrapper, calls=read_calls(folder, name, joined.number))
+        busy_until = member.ending.time if member.ending else math.inf
+    return wrapper
+
+
+def member_name(name: str, pid: int) -> str:
+    return f"in-{name}-{pid}"
 
 
 def read_calls(folder: Path, name: str, pid: int) -> Calls:
-    return _read_calls([folder / f"{name}.{pid}.calls"])
+    lines = read_notes(folder / f"{name}.{pid}.calls")
+    first, windows = _first_of_each(lines), [each for each in lines if "window" in each[0]]
 
+    def text(kind: str) -> str:
+        return first[kind].text if kind in first else ""
 
-def process_in_mpi(folder: Path, name: str, started: int) -> int:
-    """Return the process that was started or, if that is a wrapper, its child that is in MPI."""
-    if (folder / f"{name}.{started}.calls").exists():
-        return started
-    children = (int(file.suffixes[0][1:]) for file in folder.glob(f"{name}.*.calls"))
-    return next((pid for pid in children if read_calls(folder, name, pid).unfinalized), started)
-
-
-def read_record(folder: Path, name: str, job_failed: bool = False) -> Record:
-    """A rank may be a script that runs MPI programs, and may expect one of them to fail.
-
-    So its children's calls count only to explain a job that failed.
-    """
-    events, everyones = read_events(folder, name).events, list(folder.glob(f"{name}.*.calls"))
-    started = events.get("started")
-    calls = _read_calls([folder / f"{name}.{started.number}.calls"] if started else [])
-    if not calls.started_mpi and not calls.abort:
-        theirs = _read_calls(everyones)
-        calls = replace(theirs, are_a_childs=True)
-        if not job_failed:
-            calls = _without_failures(calls)
-    memory = tuple(event for _, event in _lines(folder / f"{name}.memory"))
-    return Record(events, read_output(folder, name), calls, memory)
-
-
-def _without_failures(calls: Calls) -> Calls:
     return Calls(
-        started_mpi=calls.started_mpi,
-        machine=calls.machine,
-        running=calls.running,
-        finalize=calls.finalize,
-        library=calls.library,
-        library_ends_a_line=calls.library_ends_a_line,
-        standard=calls.standard,
-        are_a_childs=True,
+        started_mpi="init" in first or "session" in first,
+        unfinalized="init" in first and "finalize" not in first,
+        abort=first.get("abort"),
+        missing=first.get("missing"),
+        unwatched=first.get("unwatched"),
+        unmade_window=windows[-1][1].number if windows and windows[-1][0] == "window" else 0,
+        no_space=first.get("no-space"),
+        machine=text("machine"),
+        executable=first.get("executable"),
+        leaving=first.get("leaving"),
+        running=first.get("running"),
+        finalize=first.get("finalize"),
+        library=text("library"),
+        library_ends_a_line="library" in first and bool(first["library"].number),
+        standard=text("standard"),
+        library_file=text("library-file"),
     )
 
 
+def read_record(folder: Path, name: str) -> Record:
+    record = read_events(folder, name)
+    if "started" in record.events and not record.calls.started_mpi:
+        record = replace(record, calls=read_calls(folder, name, record.events["started"].number))
+    memory = tuple(event for _, event in read_notes(folder / f"{name}.memory"))
+    return replace(record, output=read_output(folder, name), memory=memory)
+
+
+def mark(folder: Path, name: str) -> None:
+    (folder / name).touch()
+
+
+def _with_calls(record: Record, folder: Path, name: str) -> Record:
+    if record.running:
+        return record
+    calls, events = read_calls(folder, name, record.events["started"].number), record.events
+    if not record.ending and calls.leaving:  # neither a tracer nor a parent of ours saw it end
+        events = events | {"exit": replace(calls.leaving, text="")}
+    return replace(record, events=events, calls=calls)
+
+
+def _first_of_each(lines: list[tuple[str, Event]]) -> dict[str, Event]:
+    return dict(reversed(lines))
+
+
 def read_output(folder: Path, name: str) -> Output:
-    chunks = sorted(c for turn in range(3) for c in _chunks(_read(folder / f"{name}.out{turn}")))
+    chunks = sorted(c for turn in range(4) for c in _chunks(_read(folder / f"{name}.out{turn}")))
     output, pieces, expected, length = Output(), [], 0, 0
     for offset, moment, data in chunks:
+        end = offset + len(data)
+        if end <= expected:
+            continue
         # Undecodable bytes are carried along, so a character split between chunks survives.
-        piece = data.decode("utf-8", "surrogateescape")
+        piece = data[max(expected - offset, 0) :].decode("utf-8", "surrogateescape")
         if offset > expected:
             output.cut = True
             piece = f"\n[{offset - expected} bytes of output left out]\n{piece}"
@@ -204,46 +264,12 @@ def read_output(folder: Path, name: str) -> Output:
         output.times.append(moment)
         pieces.append(piece)
         length += len(piece)
-        expected = offset + len(data)
+        expected = end
     output.text = "".join(pieces).encode("utf-8", "surrogateescape").decode("utf-8", "replace")
     return output
 
 
-def _read_calls(files: list[Path]) -> Calls:
-    first: dict[str, Event] = {}
-    inside: set[Path] = set()
-    unmade_window = 0
-    lines = [(file, kind, event) for file in files for kind, event in _lines(file)]
-    for file, kind, event in sorted(lines, key=lambda line: line[2].time):
-        first.setdefault(kind, event)
-        if kind == "init":
-            inside.add(file)
-        elif kind == "finalize":
-            inside.discard(file)
-        elif kind == "window":
-            unmade_window = event.number
-        elif kind == "window-made":
-            unmade_window = 0
-    return Calls(
-        started_mpi="init" in first or "session" in first,
-        unfinalized=bool(inside),
-        abort=first.get("abort"),
-        missing=first.get("missing"),
-        unwatched=first.get("unwatched"),
-        unmade_window=unmade_window,
-        no_space=first.get("no-space"),
-        machine=first["machine"].text if "machine" in first else "",
-        executable=first["executable"].text if "executable" in first else "",
-        leaving=first.get("leaving"),
-        running=first.get("running"),
-        finalize=first.get("finalize"),
-        library=first["library"].text if "library" in first else "",
-        library_ends_a_line="library" in first and bool(first["library"].number),
-        standard=first["standard"].text if "standard" in first else "",
-    )
-
-
-def _lines(path: Path) -> list[tuple[str, Event]]:
+def read_notes(path: Path) -> list[tuple[str, Event]]:
     found = []
     # What follows the last newline is still being written.
     for line in _read(path).decode(errors="replace").split("\n")[:-1]:

@@ -1,6 +1,7 @@
 """A job that has been launched: its records, and its ranks as processes."""
 
 import os
+import shlex
 import signal
 import time
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from matrix.runner.nodes.node import Node
 from matrix.runner.nodes.stacks import Sample
 
 _CORE_SECONDS = 30
+_LAUNCHER_EXIT_SECONDS = 1
 
 
 class RankId(NamedTuple):
@@ -55,6 +57,7 @@ class Running:
     # In a script, other things run beside the job, and only its own processes have this variable.
     mark: str = ""
     list_sources: Callable[[], list[str]] | None = None  # if the workload does not hold them
+    is_singleton: bool = False  # there is no launcher, and `root` is the one rank
     _spawned: dict[RankId, str] = field(default_factory=dict)  # with their records' names
     _spawns: dict[str, int] = field(default_factory=dict)
     _ended: dict[RankId, Record] = field(default_factory=dict)
@@ -86,14 +89,28 @@ class Running:
                 self._ended[rank] = found[rank]
         return found
 
+    @property
+    def launcher_line(self) -> str:
+        """The launcher's words and variables, as one text."""
+        return records.read_command(self.kept, LAUNCHER)
+
     def group_of(self, rank: RankId) -> RankGroup:
         """A spawned process is started like the ranks of the first group."""
         return self._groups[0 if rank.spawn else rank.rank]
 
     def rank(self, rank: RankId, record: Record) -> Rank:
         started = record.events["started"]
-        pid = records.process_in_mpi(self.kept, self._name_of(rank), started.number)
-        return Rank(rank, self.cluster.node_named(started.text), pid)
+        return Rank(rank, self.cluster.node_named(started.text), started.number)
+
+    def trace_again(self, rank: Rank, holds_faults: bool) -> None:
+        """Give a rank whose tracer has ended a new one, with the duties that the old one had."""
+        record, name = self.events()[rank.id], self._name_of(rank.id)
+        duties = records.REPORTS if "reporter" in record.events else 0
+        if holds_faults and self.group_of(rank.id)["on_crash"] == "trace":
+            duties |= records.HOLDS_FAULTS
+        if duties:
+            name = records.member_name(name, rank.pid) if record.is_wrapped else name
+            rank.node.run(shlex.join([*self.watch, "trace", name, str(rank.pid), str(duties)]), {})
 
     def freeze(self) -> None:
         """Stop the job's processes on this node, apart from the keepers of their output."""
@@ -107,9 +124,25 @@ class Running:
             self.cluster.sweep()
             return
         # Once the root has ended, its number may be another's.
-        lives = not records.read_events(self.kept, LAUNCHER).ending
+        lives = self._cut_the_launcher()
         for node in self.cluster.nodes:
             node.end_launch(self.root if lives and node is self.cluster.head else 0, self.mark)
+
+    def _cut_the_launcher(self) -> bool:
+        """Have its watcher make it exit 124, and say whether it still lives."""
+        deadline = time.monotonic() + _LAUNCHER_EXIT_SECONDS * self.cluster.slowdown
+        is_told = False
+        while records.read_events(self.kept, LAUNCHER).running:
+            if time.monotonic() > deadline or self.is_singleton:
+                return True
+            if not is_told:
+                records.mark(self.kept, records.CUT)
+                records.mark(self.kept, records.RELEASED)
+                self.cluster.head.signal(self.root, signal.SIGTERM)
+                self.cluster.head.signal(self.root, signal.SIGCONT)
+                is_told = True
+            time.sleep(0.005)
+        return False
 
     def living(self) -> list[Rank]:
         return [self.rank(rank, record) for rank, record in self.events().items() if record.running]
@@ -123,9 +156,9 @@ class Running:
 
     def sample_core(self, rank: Rank) -> Sample | None:
         for core in self.folder.glob(f"qemu_*_{rank.pid}.core"):
-            calls = records.read_calls(self.kept, self._name_of(rank.id), rank.pid)
+            seen = records.read_calls(self.kept, self._name_of(rank.id), rank.pid).executable
             started = self.events()[rank.id].events["emulates"].text
-            executable = self.folder / (calls.executable or started)
+            executable = self.folder / (seen.text if seen else started)
             tools = self.job["stack_tools"]
             found = stacks.sample_core(str(core), str(executable), tools, self.sources)
             core.unlink()
@@ -140,7 +173,7 @@ class Running:
         send([rank], signal.SIGTRAP)
         send([rank], signal.SIGCONT)
         deadline = time.monotonic() + _CORE_SECONDS
-        while not self.events()[rank.id].ending and time.monotonic() < deadline:
+        while self.events()[rank.id].running and time.monotonic() < deadline:
             time.sleep(0.02)
 
     @cached_property

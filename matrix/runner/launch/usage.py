@@ -45,7 +45,7 @@ def _of_a_rank(record: Record) -> Usage:
     if min(start.number, end.number) < 0:
         return Usage(seconds, peak)
     growth = max(end.number - start.number, 0) * _KIB
-    if not record.memory or record.calls.are_a_childs:
+    if not record.memory or record.is_wrapped:
         return Usage(seconds, peak, growth)
     samples = [start, *(each for each in record.memory if start.time < each.time < end.time), end]
     steady = steady_growth([(each.time, each.number * _KIB) for each in samples])

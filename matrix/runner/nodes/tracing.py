@@ -59,12 +59,6 @@ def end_tracer(pid: int) -> None:
         time.sleep(0.002)
 
 
-def await_tracer(pid: int) -> None:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while not _tracer_of(pid) and time.monotonic() < deadline:
-        time.sleep(0.002)
-
-
 def release(pid: int, thread: int, resend: int) -> bool:
     """Let a rank that `tracer.h` holds go on. Say whether it was still there."""
     there = bool(_read(pid, "cmdline"))

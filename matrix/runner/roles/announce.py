@@ -1,6 +1,6 @@
 """Stands in for the watcher around an MPI process that a script started with no launcher.
 
-`containers/preloads/alone.h` calls it from that process's MPI_Init, and waits for the answer.
+`containers/preloads/watched.h` calls it from that process's MPI_Init, and waits for the answer.
 """
 
 import contextlib
@@ -32,13 +32,14 @@ def main(arguments: list[str]) -> int:
     os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
     kept = mailbox.new_launch(context)
     folder = Path(f"/proc/{pid}/cwd").readlink()
-    tracer = _begin(kept, pid, folder, context, may_be_traced=arguments[2] == "traced")
+    _begin(kept, pid, folder, context, may_be_traced=arguments[2] == "traced")
     print(kept, end="", flush=True)
     os.close(1)
     while processes.is_alive(pid):
         time.sleep(_LOOK_EVERY)
-    if tracer:
-        tracer.wait()
+    tracer = records.read_events(kept, _RANK).events.get("reporter")
+    while tracer and processes.is_alive(tracer.number):
+        time.sleep(_LOOK_EVERY)
     _note_ending(kept, pid, folder)
     if not records.read_events(kept, _RANK).succeeded:
         with contextlib.suppress(OSError):
@@ -46,45 +47,37 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _begin(
-    kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool
-) -> subprocess.Popen[bytes] | None:
+def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool) -> None:
     words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    typed, tracer = shlex.join(words), None
+    typed = shlex.join(words)
     keep, how = records.bytes_to_keep(1), context["on_crash"]
     records.write_command(kept, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True)
     if how == "core":
         most = resource.getrlimit(resource.RLIMIT_CORE)[1]
         resource.prlimit(pid, resource.RLIMIT_CORE, (most, most))
         records.note(kept, _RANK, "emulates", 0)
-    elif how == "trace" and may_be_traced:
-        command = [context["watcher"], str(kept), "trace", _RANK, str(pid)]
-        tracer = subprocess.Popen(command, stdout=subprocess.PIPE)
-        assert tracer.stdout
-        tracer.stdout.read()  # it closes its files once it traces
+    if may_be_traced:
+        duties = records.REPORTS | (records.HOLDS_FAULTS if how == "trace" else 0)
+        trace = [context["watcher"], str(kept), "trace", _RANK, str(pid), str(duties)]
+        subprocess.run(trace, check=False)
     for name in (LAUNCHER, _RANK):
         records.note(kept, name, "started", pid, socket.gethostname())
     announcement = Announcement(
-        typed=typed, command=typed, folder=str(folder), ranks=1, caller=os.getpid(), root=pid
+        typed=typed, command=typed, folder=str(folder), ranks=1, caller=os.getpid()
     )
     mailbox.announce(kept, announcement | {"is_alone": True})
-    return tracer
 
 
 def _note_ending(kept: Path, pid: int, folder: Path) -> None:
-    events = records.read_events(kept, _RANK).events
-    leaving = records.read_calls(kept, _RANK, pid).leaving
-    cores = list(folder.glob(f"qemu_*_{pid}.core"))
-    if "ended" in events:
-        status = os.waitstatus_to_exitcode(events["ended"].number)
-    elif leaving:
-        status = leaving.number
-    elif "fault" in events:
-        status = -events["fault"].number
-    elif cores:
-        status = -stacks.signal_in_core(str(cores[0]))
-    else:  # how it ended was not seen, and it fails if it left MPI open
-        status = 0
-    records.note(kept, _RANK, "signal" if status < 0 else "exit", abs(status))
+    """Note what can still be told of a process that no tracer saw end."""
+    records.note(kept, _RANK, "gone", 0)
+    record, cores = records.read_events(kept, _RANK), list(folder.glob(f"qemu_*_{pid}.core"))
+    if not record.ending:
+        if "fault" in record.events:
+            records.note(kept, _RANK, "signal", record.events["fault"].number)
+        elif cores:
+            records.note(kept, _RANK, "signal", stacks.signal_in_core(str(cores[0])))
+        else:  # and it fails if it left MPI open
+            records.note(kept, _RANK, "exit", 0)
     for kind in ("exit", "drained"):
         records.note(kept, LAUNCHER, kind, 0)

@@ -5,16 +5,12 @@ import os
 import shlex
 import signal
 import sys
-import time
 from pathlib import Path
-from typing import NoReturn
 
 from matrix.protocol.diagnosis import Diagnosis
 from matrix.protocol.limits import SKIP_STATUS
 from matrix.protocol.verdict import Verdict
-from matrix.runner.launch import records
 from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
-from matrix.runner.launch.records import LAUNCHER
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.launch_line import (
     RefusalError,
@@ -24,12 +20,13 @@ from matrix.runner.scripts.launch_line import (
     write_launch,
 )
 from matrix.runner.scripts.mailbox import Announcement
+from matrix.runner.tools import take_launcher_timeout
 
 # Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.
 _NOT_A_LAUNCH = ("version", "V", "help", "h", "info", "pmi_args")
 _STATUS_OF_A_REFUSAL = {Verdict.SKIP: SKIP_STATUS, Verdict.NOBUILD: 127}
-_ENDED_BY_US = 124
-_LOOK_EVERY = 0.005
+# At a test's time limit these kill all of its processes at once, and no stack could be taken.
+_KILL_WHOLE_TESTS = ("ctest", "meson")
 
 
 def main(arguments: list[str]) -> int:
@@ -43,70 +40,42 @@ def main(arguments: list[str]) -> int:
         os.execve(script["launcher"], [script["launcher"], *words], variables)
     kept, typed = mailbox.new_launch(context), shlex.join([name, *words])
     announcement = Announcement(
-        typed=typed, command=typed, folder=os.getcwd(), ranks=0, caller=os.getpid(), root=0
+        typed=typed, command=typed, folder=os.getcwd(), ranks=0, caller=os.getpid()
     )
     try:
         line = read_launch(words, context)
     except RefusalError as error:
         announcement["refusal"] = {"cause": error.cause, "message": str(error)}
         mailbox.announce(kept, announcement)
-        _say(mailbox.await_verdict(kept))
+        with contextlib.suppress(OSError):
+            print(mailbox.await_verdict(kept), file=sys.stderr, flush=True)
         return _STATUS_OF_A_REFUSAL.get(Diagnosis(error.cause).verdict, 1)
+    timeout = take_launcher_timeout(variables)
     shown = write_launch(line, kept, context, variables)
-    # Whoever ends us gives up on the launch. The runner then takes its stacks, and ends it.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    variables[mailbox.MARK_VARIABLE] = str(kept)
-    skip_ids_before_a_power_of_ten(line.ranks)
-    root = _start_apart([context["watcher"], str(kept), LAUNCHER], variables)
-    announcement |= {"command": shown, "ranks": line.ranks, "root": root}
-    announcement |= {"timeout": line.timeout, "notes": notes_on(line)}
+    announcement |= {"command": shown, "ranks": line.ranks, "notes": notes_on(line)}
+    announcement["timeout"] = line.timeout or timeout
     announcement["folder"] = os.path.abspath(line.sections[0].folder)
+    skip_ids_before_a_power_of_ten(line.ranks)
     mailbox.announce(kept, announcement)
-    return _await_status(kept, line.ranks)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    command = [context["watcher"], str(kept), "launch"]
+    if Path(f"/proc/{os.getppid()}/comm").read_text().strip() not in _KILL_WHOLE_TESTS:
+        os.execve(command[0], command, variables)
+    return _run_apart(command, variables)
 
 
-def _start_apart(command: list[str], variables: dict[str, str]) -> int:
-    """Start a command outside our process tree and group, which a suite kills when it gives up."""
+def _run_apart(command: list[str], variables: dict[str, str]) -> int:
+    """Run a command outside our process tree and group. Whoever ends us gives up on it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     reader, writer = os.pipe()
-    child = os.fork()
-    if child == 0:
-        _leave_a_child(command, variables, writer)
+    if os.fork() == 0:
+        try:
+            if os.fork() == 0:
+                os.setsid()
+                _, status = os.waitpid(os.posix_spawn(command[0], command, variables), 0)
+                os.write(writer, bytes([os.WEXITSTATUS(status) or os.WTERMSIG(status)]))
+        finally:
+            os._exit(0)
     os.close(writer)
-    os.waitpid(child, 0)
-    return int(os.read(reader, 32))
-
-
-def _leave_a_child(command: list[str], variables: dict[str, str], answer: int) -> NoReturn:
-    try:
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        root = os.posix_spawn(
-            command[0], command, variables, setsid=True, setsigdef=ignored_by_python
-        )
-        os.write(answer, str(root).encode())
-    finally:
-        os._exit(0)
-
-
-def _await_status(kept: Path, ranks: int) -> int:
-    while True:
-        is_judged = mailbox.has_a_verdict(kept)
-        launcher = records.read_events(kept, LAUNCHER)
-        if "drained" in launcher.events or is_judged:
-            break
-        time.sleep(_LOOK_EVERY)
-    ended = [records.read_events(kept, str(rank)) for rank in range(ranks)]
-    if "drained" not in launcher.events:
-        _say(mailbox.await_verdict(kept))
-        return _ENDED_BY_US
-    if launcher.status == 0 and all(record.succeeded for record in ended):
-        return 0
-    _say(mailbox.await_verdict(kept))
-    # The watcher hides this status from the launcher.
-    if launcher.status == 0 and any(record.status == SKIP_STATUS for record in ended):
-        return SKIP_STATUS
-    return _ENDED_BY_US if launcher.status is None else launcher.status
-
-
-def _say(line: str) -> None:
-    with contextlib.suppress(OSError):
-        print(line, file=sys.stderr, flush=True)
+    return (os.read(reader, 1) or b"\1")[0]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Limit
+from matrix.protocol.diagnosis import Cause, Limit
 from matrix.protocol.job import Job, Workload
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.launch import records
@@ -89,14 +89,21 @@ class Follower:
             announcement = mailbox.announcement_in(self._folder / name)
             if announcement is None:
                 continue
+            launcher = records.read_events(self._folder / name, records.LAUNCHER).events
+            if announcement["ranks"] and "started" not in launcher:
+                if self._following.cluster.head.is_alive(announcement["caller"]):
+                    continue
+                failure = "the launcher was ended before it had started"
+                announcement |= {"ranks": 0, "refusal": {"cause": Cause.SETUP, "message": failure}}
             self._seen.add(name)
             if announcement["ranks"]:
-                watch = Watch(self._running(self._folder / name, announcement))
+                root = launcher["started"].number
+                watch = Watch(self._running(self._folder / name, announcement, root))
                 self._watches[int(name)] = announcement, watch
             else:
                 self._finish(ScriptLaunch(int(name), announcement, None))
 
-    def _running(self, kept: Path, announcement: Announcement) -> Running:
+    def _running(self, kept: Path, announcement: Announcement, root: int) -> Running:
         following = self._following
         template = following.job["workload"]
         timeout = min(template["timeout"], announcement.get("timeout") or template["timeout"])
@@ -105,12 +112,13 @@ class Follower:
             following.job,
             Workload(groups=[group], data=[], timeout=timeout, cue=None),
             following.cluster,
-            announcement["root"],
+            root,
             [following.context["watcher"], str(kept)],
             kept,
             Path(announcement["folder"]),
             mark=f"{mailbox.MARK_VARIABLE}={kept}",
             list_sources=following.list_sources,
+            is_singleton=announcement.get("is_alone", False),
         )
 
     def _spare_those_that_launch(self, seconds: float) -> None:

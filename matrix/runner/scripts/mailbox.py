@@ -13,7 +13,6 @@ from typing import NotRequired, TypedDict
 
 from matrix.protocol.job import OnCrash, Script
 
-CONTEXT_VARIABLE = "MPI_MATRIX_SCRIPT"
 # Every process of a launch inherits this, which tells it from those of other launches.
 MARK_VARIABLE = "MPI_MATRIX_LAUNCH"
 _ANNOUNCEMENT, _VERDICT = "launch.json", "verdict"
@@ -49,7 +48,6 @@ class Announcement(TypedDict):
     folder: str  # in which the ranks work
     ranks: int
     caller: int  # the process that the script waits for
-    root: int  # the launcher's watcher, or else the one rank
     timeout: NotRequired[int]
     notes: NotRequired[list[str]]  # warnings for the cell
     is_alone: NotRequired[bool]  # there is no launcher
@@ -86,7 +84,7 @@ def announcement_in(folder: Path) -> Announcement | None:
 
 
 def post_verdict(folder: Path, text: str) -> None:
-    _write_whole(folder / _VERDICT, text)
+    _write_whole(folder / _VERDICT, f"{text}\n")
 
 
 def has_a_verdict(folder: Path) -> bool:
@@ -97,7 +95,7 @@ def await_verdict(folder: Path) -> str:
     """Return the line that names the launch and its verdict. A suite keeps it with its test."""
     while not has_a_verdict(folder):
         time.sleep(_LOOK_EVERY)
-    return (folder / _VERDICT).read_text()
+    return (folder / _VERDICT).read_text().rstrip()
 
 
 def _write_whole(path: Path, text: str) -> None:

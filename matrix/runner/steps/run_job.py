@@ -13,7 +13,7 @@ from matrix.protocol.report import Learned, Report
 from matrix.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import HostRefusesError, SetupError, UnsupportedError
-from matrix.runner.judge.judge import doubts_about_a_pass, judge
+from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge
 from matrix.runner.launch.launch import launch
 from matrix.runner.launch.start import made_by_the_build
 from matrix.runner.steps import proof
@@ -91,8 +91,10 @@ class JobRun:
         job = self._job
         ended = launch(job, job["workload"], self._folders, self._cluster)
         checked = check_launch(job, ended, self._noise)
-        diagnosis = in_the_light_of(checked, judge(ended, job["patterns"], job["checks"]))
-        report = replace(report_of(ended, diagnosis), checked=checked)
+        diagnosis = judge(ended, job["patterns"], job["checks"], job["library"])
+        if diagnosis.verdict is Verdict.PASS and not ended.used_mpi:
+            diagnosis = NOTHING_TESTED
+        report = replace(report_of(ended, in_the_light_of(checked, diagnosis)), checked=checked)
         kept, warnings = kept_files(job.get("keep", []), ended.folder, self._cluster)
         if report.verdict is Verdict.PASS:
             warnings += doubts_about_a_pass(ended, job["patterns"], job["checks"])
@@ -108,7 +110,7 @@ class JobRun:
         surveyed = proof.survey(probe["survey"], self._cluster)
         with self._cluster.ready_for_a_probe():
             ended = launch(self._job, probe["workload"], self._folders, self._cluster)
-        diagnosis = judge(ended, self._job["patterns"], NO_CHECKS)
+        diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, self._job["library"])
         facts = proof.facts_of(ended)
         if surveyed:
             for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):

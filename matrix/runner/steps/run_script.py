@@ -138,7 +138,7 @@ class ScriptRun:
     def _on_ended(self, ended: ScriptLaunch) -> str:
         announcement, launch, number = ended.announcement, ended.launch, ended.number
         said = Output() if launch and launch.is_clean else records.read_output(self._kept, COMMAND)
-        diagnosis = judge_launch(ended, said, self._job["patterns"], self._script["machine"])
+        diagnosis = judge_launch(ended, said, self._job)
         if launch and "checker" in self._job:
             diagnosis = self._check(ended, launch, diagnosis)
         report = report_of(without_echo(launch), diagnosis) if launch else Report(diagnosis)

@@ -1,9 +1,7 @@
-/* Part of observe.c. LeakSanitizer traces the program when that exits, and a process can have only
- * one tracer, so ours makes way. A sanitizer prints the stack of a crash itself.
- */
-#include <signal.h>
+/* Part of observe.c: reads from the process's own file what no call of it would tell us. */
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 static int executable_holds(const char *text)
 {
@@ -18,6 +16,12 @@ static int executable_holds(const char *text)
     return found;
 }
 
+static long long changed_at(const char *path)
+{
+    struct stat about;
+    return stat(path, &about) ? 0 : about.st_ctim.tv_sec * 1000LL + about.st_ctim.tv_nsec / 1000000;
+}
+
 static int has_a_leak_check(void)
 {
     const char *options = getenv("ASAN_OPTIONS");
@@ -30,21 +34,12 @@ static int has_a_leak_check(void)
     return allocator == module_of((void *)getauxval(AT_PHDR)) && executable_holds("LeakSanitizer");
 }
 
-static void end_our_tracer(void)
+/* An MPI that is linked statically makes no call through us, and a test of MPI_T needs no MPI_Init. */
+static int uses_mpi_unseen(void)
 {
-    char line[128], path[64];
-    int tracer = 0;
-    FILE *file = fopen("/proc/self/status", "r");
-    if (!file)
-        return;
-    while (fgets(line, sizeof line, file))
-        sscanf(line, "TracerPid: %d", &tracer);
-    fclose(file);
-    snprintf(path, sizeof path, "/proc/%d/comm", tracer);
-    file = fopen(path, "r");
-    if (!file)
-        return;
-    if (fgets(line, sizeof line, file) && !strcmp(line, "watch-tracer\n"))
-        kill(tracer, SIGKILL);
-    fclose(file);
+    if (!dlsym(RTLD_NEXT, "PMPI_Init"))
+        return executable_holds("PMPI_Init");
+    if (executable_holds("MPI_Init") || executable_holds("mpi_init"))
+        return 0;
+    return executable_holds("MPI_T_") || executable_holds("MPI_Get_") || executable_holds("MPI_Info_");
 }
