@@ -63,7 +63,7 @@ static char *copy_of_variable(const char *name)
 #include "abort.h"
 #include "executable.h"
 #include "watched.h"
-#include "unstarted.h"
+#include "exec.h"
 #include "space.h"
 #include "spawn.h"
 #include "usage.h"
@@ -75,7 +75,7 @@ __attribute__((constructor)) static void begin(void)
     own_name = copy_of_variable("MPI_MATRIX_NAME");
     rank_variables = copy_of_variable("MPI_MATRIX_RANK_VARIABLES");
     first_folder = getcwd(NULL, 0);
-    prepare_for_unstarted();
+    prepare_for_exec();
     prepare_to_be_watched();
 }
 

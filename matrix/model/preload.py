@@ -37,7 +37,7 @@ def observer(cflags: tuple[str, ...]) -> Preload:
         "executable.h",
         "space.h",
         "spawn.h",
-        "unstarted.h",
+        "exec.h",
         "usage.h",
         "watched.h",
     )

@@ -1,7 +1,10 @@
 """Gives a script or a command its part of a job: its compilers, its Python and its launcher."""
 
+from matrix.catalog.launches import shell_facts
+from matrix.catalog.projects.scripts import runnable
 from matrix.environments import ENVIRONMENTS
 from matrix.model.architecture import Architecture
+from matrix.model.cell import Cell
 from matrix.model.preload import FOREIGN_PROGRAMS, OBSERVER
 from matrix.model.reproducer import Language
 from matrix.protocol.job import RankGroup, Script, Workload
@@ -49,6 +52,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
     return Script(
         project=cell.reproducer.project.digest,
         command=cell.command,
+        shell=shell_facts(_text_of(cell)),
         junit=cell.junit,
         timeout=cell.command_timeout
         or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
@@ -59,6 +63,13 @@ def script_of(builder: WorkloadBuilder) -> Script:
         launcher=f"{prefix}/bin/mpiexec",
         launcher_args=list(cell.launcher_args),
         machine=foreign.machine if foreign else "",
+    )
+
+
+def _text_of(cell: Cell) -> str:
+    source = cell.variant.source
+    return (
+        runnable(cell.reproducer.files[source]).decode(errors="replace") if source else cell.command
     )
 
 

@@ -32,11 +32,13 @@ def judged_tests(tmp_path, cases, launches=""):
     return judge_tests(cases_in(tmp_path / "junit.xml"), numbered(launches), PATTERNS)
 
 
-def told(status, launches, tests=None, fault="", said=""):
+def told(status, launches, tests=(), fault="", said="", **more):
+    """With tests, each launch that is `wrong` is a test's own."""
     command = Record({"exit": Event(0, status)}, Output(said, False, [0], [0]))
-    found = judge_script(
-        EndedScript(command, numbered(launches), tests, fault), PATTERNS, NO_CHECKS
-    )
+    excused = {n for n, name in enumerate(launches.split(), 1) if tests and name == "wrong"}
+    more = {"excused": frozenset(excused)} | more
+    ended = EndedScript(command, numbered(launches), tests, fault, **more)
+    found = judge_script(ended, PATTERNS, NO_CHECKS)
     return f"{found.verdict}: {reason_for(found)}"
 
 

@@ -1,5 +1,6 @@
 """Gives a script or a command its diagnosis, from its launches, its tests and its exit status."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,17 +9,19 @@ from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.job import ErrorPatterns, OutputChecks
 from matrix.protocol.limits import SKIP_STATUS
 from matrix.protocol.reason import reason_for
-from matrix.protocol.report import SuiteTestReport
+from matrix.protocol.report import LaunchReport, SuiteTestReport
 from matrix.protocol.verdict import Verdict
 from matrix.runner.judge import messages
-from matrix.runner.judge.judge import shortened
+from matrix.runner.judge.judge import NOTHING_TESTED, shortened
 from matrix.runner.judge.output_checks import check_output
 from matrix.runner.launch.records import Record
 from matrix.runner.scripts.junit import JunitCase
+from matrix.runner.scripts.mailbox import Starter
 from matrix.runner.steps.compiler_output import cause_in
 
 _NAMES_A_LAUNCH = re.compile(r"mpi-matrix: launch (\d{1,9}): ")
 _OUR_LINE = re.compile(rf"{_NAMES_A_LAUNCH.pattern}.*")
+_NEVER_EXPECTED = (Verdict.HANG, Verdict.NOBUILD, Verdict.SKIP, Verdict.BROKEN)
 _ANY_FAILURE = "Failed"  # ctest's message
 _NO_SUCH_COMMAND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
 
@@ -29,14 +32,41 @@ class EndedScript:
 
     command: Record
     launches: dict[int, Diagnosis]  # by their numbers
-    tests: tuple[SuiteTestReport, ...] | None = None  # None if no JUnit was asked for
+    tests: tuple[SuiteTestReport, ...] = ()
     junit_fault: str = ""  # why some or all of the tests could not be read
+    excused: frozenset[int] = frozenset()  # launches whose failure a test may have expected
+    unfinished: Diagnosis | None = None  # why some of what was asked for did not run
+    tested_nothing: bool = False  # its own programs were launched, and none called MPI_Init
+    ranks_complaints: frozenset[str] = frozenset()  # their `WRONG:` lines, judged with their launch
 
 
 def line_for_the_script(number: int, diagnosis: Diagnosis) -> str:
     """Its first words come back in the output that a suite keeps of a test."""
     reason = reason_for(replace(diagnosis, launch=0))
     return f"mpi-matrix: launch {number}: {diagnosis.verdict}: {reason}"
+
+
+def may_be_expected(
+    report: LaunchReport, starter: Starter, was_ended: bool, cases: list[JunitCase]
+) -> bool:
+    """Say whether a launch is a test's, and failed in a way that the test may have asked for.
+
+    `was_ended` means that whoever started the launch ended it, and not our time limit.
+    """
+    launch = report.diagnosis
+    if launch.verdict is Verdict.HANG:
+        return was_ended and starter == "test"
+    # The test saw no failure in a launch that exited 0, and one that never began tested nothing.
+    if launch.kind is Cause.FORBIDDEN_OUTPUT or launch.verdict is Verdict.NOBUILD:
+        return False
+    if starter != "script":
+        return True
+    words = {os.path.basename(word) for word in report.typed.split()[1:] if len(word) > 3}
+    return any(
+        str(launch.launch) in _NAMES_A_LAUNCH.findall(case.text)
+        or not words.isdisjoint({case.name, case.name.rpartition(".")[2]})
+        for case in cases
+    )
 
 
 def judge_tests(
@@ -49,44 +79,59 @@ def judge_tests(
         if case.name not in tests or _gravity(test) > _gravity(tests[case.name]):
             tests[case.name] = test
     # A suite that gives up on a launch ends our `mpiexec` before that can name it.
-    unexplained = [t for t in tests.values() if t.diagnosis.kind is Cause.TEST_FAILED]
-    hangs = _unclaimed_hangs(launches.values(), tests.values())
-    if len(unexplained) == len(hangs) == 1 and not unexplained[0].diagnosis.launch:
-        tests[unexplained[0].name] = replace(unexplained[0], diagnosis=hangs[0])
+    unexplained = [
+        test
+        for test in tests.values()
+        if test.diagnosis.kind in (Cause.TEST_FAILED, Cause.TIMEOUT) and not test.diagnosis.launch
+    ]
+    killed = [test for test in unexplained if test.diagnosis.kind is Cause.TIMEOUT] or unexplained
+    hangs = _unclaimed(Verdict.HANG, launches.values(), tests.values())
+    if len(killed) == len(hangs) == 1:
+        tests[killed[0].name] = replace(killed[0], diagnosis=hangs[0])
     return tuple(tests.values())
 
 
-def _unclaimed_hangs(
-    launches: Iterable[Diagnosis], tests: Iterable[SuiteTestReport]
+def _unclaimed(
+    verdict: Verdict, launches: Iterable[Diagnosis], tests: Iterable[SuiteTestReport]
 ) -> list[Diagnosis]:
     claimed = {test.diagnosis.launch for test in tests}
-    return [each for each in launches if each.kind is Cause.TIMEOUT and each.launch not in claimed]
+    return [e for e in launches if e.verdict is verdict and _decides(e) and e.launch not in claimed]
 
 
 def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChecks) -> Diagnosis:
+    """A failure comes first, then what we could not run, and only then the command's own word."""
     launches = [ended.launches[number] for number in sorted(ended.launches)]
-    failed = next((each for each in launches if _decides(each)), None)
-    if ended.tests is None:
-        return failed or _by_exit_status(ended, patterns) or _passed(ended, checks)
-    # A suite may expect a launch to fail, and so take our own fault for a pass.
-    if broken := next((each for each in launches if each.verdict is Verdict.BROKEN), None):
-        return broken
-    failures = [test for test in ended.tests if test.diagnosis.verdict.is_failure]
-    refused = [each for each in launches if each.kind is Cause.FOREIGN_FLAG]
-    if failures and launches:
-        first = replace(failures[0].diagnosis, test=failures[0].name)
-        # A test that names no launch may have failed because of one of these.
-        causes = [] if first.launch else [*_unclaimed_hangs(launches, ended.tests), *refused]
-        return causes[0] if causes else first
-    if refused:
-        return refused[0]
-    if ended.command.status != 0 and (by_status := failed or _by_exit_status(ended, patterns)):
+    deciding = [each for each in launches if _decides(each)]
+    broken = next((each for each in launches if each.verdict is Verdict.BROKEN), ended.unfinished)
+    skipped = next((each for each in deciding if each.verdict is Verdict.SKIP), None)
+    if found := _failure(ended, launches, is_sound=not broken) or broken or skipped:
+        return found
+    expected = next(iter(deciding), None)
+    if ended.command.status != 0 and (by_status := expected or _by_exit_status(ended, patterns)):
         return by_status
     if ended.junit_fault:
-        return failed or Diagnosis(Cause.SETUP, ended.junit_fault)
-    if all(test.diagnosis.verdict is Verdict.SKIP for test in ended.tests):
+        return expected or Diagnosis(Cause.SETUP, ended.junit_fault)
+    if ended.tests and all(test.diagnosis.verdict is Verdict.SKIP for test in ended.tests):
         return Diagnosis(Cause.SUITE_SKIP, "every test was skipped")
     return _passed(ended, checks)
+
+
+def _failure(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> Diagnosis | None:
+    """Unless the run `is_sound`, a test that names no launch may have failed through our fault."""
+    if not launches:
+        return None
+    tests = [replace(test.diagnosis, test=test.name) for test in ended.tests]
+    tests = [each for each in tests if each.verdict.is_failure]
+    failed = [e for e in launches if e.verdict.is_failure and e.launch not in ended.excused]
+    if not is_sound or _unclaimed(Verdict.SKIP, launches, ended.tests):
+        tests = [each for each in tests if each.launch]
+    found = [each for each in tests if each.launch]
+    # A launch that ran the tests exits 1 when one of them fails, and the test says more.
+    found += [each for each in failed if not tests or each.kind is not Cause.EXIT_STATUS]
+    said = messages.wrong_lines(ended.command.output.text)
+    own = [line for line in said if not any(map(line.startswith, ended.ranks_complaints))]
+    found += [*tests, *(Diagnosis(Cause.FORBIDDEN_OUTPUT, shortened(line)) for line in own[:1])]
+    return next(iter(found), None)
 
 
 def _decides(launch: Diagnosis) -> bool:
@@ -102,11 +147,18 @@ def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | 
     if command.status == SKIP_STATUS:
         return Diagnosis(Cause.SKIP_STATUS, shortened(lines[-1]) if lines else "")
     failure = Diagnosis(Cause.COMMAND_FAILED, status=command.status, signal=command.signal)
+    missing = _NO_SUCH_COMMAND.findall("\n".join(lines[-20:]))
+    lack = (
+        missing
+        and f"there is no command {missing[-1]}; add its package with --apt, --pip or --conda"
+    )
+    if ended.launches and lack and _NO_SUCH_COMMAND.search("\n".join(lines[-2:])):
+        return Diagnosis(Cause.SETUP, shortened(lack))
     if ended.launches:
         return replace(failure, message=shortened(messages.complaint(lines)))
-    message = messages.last_exception(lines) or (cause_in("\n".join(lines)) if lines else "")
-    if missing := _NO_SUCH_COMMAND.search("\n".join(lines[-20:])):
-        message = f"there is no command {missing[1]}; add its package with --apt, --pip or --conda"
+    message = (
+        lack or messages.last_exception(lines) or (cause_in("\n".join(lines)) if lines else "")
+    )
     return replace(failure, kind=Cause.FAILED_BEFORE_LAUNCH, message=shortened(message))
 
 
@@ -116,23 +168,28 @@ def _passed(ended: EndedScript, checks: OutputChecks) -> Diagnosis:
         return Diagnosis(Cause.NOTHING_LAUNCHED)
     if all(each.verdict is Verdict.SKIP for each in launches):
         return launches[0]
-    return check_output([ended.command], checks)
+    return NOTHING_TESTED if ended.tested_nothing else check_output([ended.command], checks)
 
 
 def _judge_test(
     case: JunitCase, launches: dict[int, Diagnosis], patterns: ErrorPatterns
 ) -> Diagnosis:
+    named = [launches[int(n)] for n in _NAMES_A_LAUNCH.findall(case.text) if int(n) in launches]
     if case.outcome == "passed":
-        return Diagnosis(Cause.PASSED)
+        # It may expect its launch to fail, but not that we cut the launch off or refuse it.
+        ours = (each for each in named if each.verdict in _NEVER_EXPECTED and _decides(each))
+        return next(ours, Diagnosis(Cause.PASSED))
+    if case.outcome == "killed":
+        hangs = (each for each in named if each.verdict is Verdict.HANG)
+        return next(hangs, Diagnosis(Cause.TIMEOUT, timeout=round(case.seconds, 1)))
     if case.outcome == "skipped":
         return Diagnosis(Cause.SUITE_SKIP, shortened(case.message))
     # A failed assertion says more than the exit status that follows from it.
     said = shortened(case.message.strip().partition("\n")[0])
-    for number in _NAMES_A_LAUNCH.findall(case.text):
-        launch = launches.get(int(number))
-        if launch and launch.kind is Cause.EXIT_STATUS and "assert" in said.lower():
+    for launch in named:
+        if launch.kind is Cause.EXIT_STATUS and "assert" in said.lower():
             return Diagnosis(Cause.TEST_FAILED, said, launch=launch.launch)
-        if launch and _decides(launch):
+        if _decides(launch):
             return launch
     if said in ("", _ANY_FAILURE):
         lines = [line for line in _own_lines(case.text, patterns) if line != _ANY_FAILURE]

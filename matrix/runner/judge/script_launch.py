@@ -1,13 +1,16 @@
 """Gives one launch of a script its diagnosis."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.job import NO_CHECKS, Job
 from matrix.runner.judge.judge import judge, shortened
 from matrix.runner.launch.launch import Launch
-from matrix.runner.launch.records import Output
+from matrix.runner.launch.records import Output, Record
 from matrix.runner.launch.running import RankId
+from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.following import ScriptLaunch
 from matrix.runner.steps.compiler_output import first_error_in
 from matrix.text import with_detail
@@ -15,10 +18,12 @@ from matrix.text import with_detail
 _THE_RANK = RankId(0, 0)
 
 
-def judge_launch(ended: ScriptLaunch, script_said: Output, job: Job) -> Diagnosis:
+def judge_launch(
+    ended: ScriptLaunch, script_said: Callable[[], Output], job: Job, compiles: Compiles
+) -> Diagnosis:
     machine = job["script"]["machine"]
     if ended.launch is None:
-        return replace(_never_began(ended, script_said), launch=ended.number)
+        return replace(_never_began(ended, script_said()), launch=ended.number)
     if ended.announcement.get("is_alone"):
         diagnosis = _alone(ended.launch, script_said, job)
     else:
@@ -27,6 +32,11 @@ def judge_launch(ended: ScriptLaunch, script_said: Output, job: Job) -> Diagnosi
         if machine and record.calls.machine not in ("", machine):
             failure = f"{rank} is a program for {record.calls.machine}, and not for {machine}"
             diagnosis = Diagnosis(Cause.SETUP, f"{failure}; the script must compile what it runs")
+            break
+        if part := _left_over(record, compiles):
+            failure = f"it ran what was left from before {os.path.basename(part)} failed to compile"
+            failure = with_detail(failure, first_error_in(script_said().text))
+            diagnosis = Diagnosis(Cause.COMPILE_ERROR, shortened(failure))
             break
     return replace(diagnosis, launch=ended.number)
 
@@ -41,6 +51,11 @@ def without_echo(launch: Launch) -> Launch:
     return replace(launch, launcher=launcher)
 
 
+def _left_over(record: Record, compiles: Compiles) -> str:
+    seen = record.calls.executable
+    return compiles.failed_part(seen.text, seen.number / 1000, seen.time) if seen else ""
+
+
 def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     refusal = ended.announcement["refusal"]
     cause, message = Cause(refusal["cause"]), refusal["message"]
@@ -49,7 +64,7 @@ def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     return Diagnosis(cause, message)
 
 
-def _alone(launch: Launch, script_said: Output, job: Job) -> Diagnosis:
+def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagnosis:
     """No watcher holds such a process's output, so what the script printed meanwhile stands in."""
     record = launch.ranks[_THE_RANK]
     # Nothing but the script, or a suite in it, is there to end it from outside.
@@ -57,7 +72,7 @@ def _alone(launch: Launch, script_said: Output, job: Job) -> Diagnosis:
     if is_ended and not launch.limit:
         return Diagnosis(Cause.TIMEOUT, timeout=round(launch.seconds, 1))
     if not record.succeeded:
-        record = replace(record, output=script_said.since(record.events["started"].time))
+        record = replace(record, output=script_said().since(record.events["started"].time))
     launch = replace(launch, ranks=launch.ranks | {_THE_RANK: record})
     diagnosis = judge(launch, job["patterns"], NO_CHECKS, job["library"])
     # The script may have sent the MPI's own account of an error elsewhere.

@@ -55,6 +55,11 @@ class Launch:
         return self.launcher.succeeded and all(rank.succeeded for rank in self.ranks.values())
 
     @property
+    def was_ended_by_its_caller(self) -> bool:
+        """Whether the script ended a job that hung, and not our time limit."""
+        return "told" in self.launcher.events or not self.timed_out
+
+    @property
     def used_mpi(self) -> bool:
         return any(record.used_mpi for record in self.ranks.values())
 

@@ -17,6 +17,7 @@ from matrix.runner.launch import records
 from matrix.runner.launch.records import LAUNCHER, SPAWNED
 from matrix.runner.nodes import processes, stacks
 from matrix.runner.scripts import mailbox
+from matrix.runner.scripts.caller import circumstances_of
 from matrix.runner.scripts.mailbox import Announcement, ScriptContext
 
 _RANK = "0"
@@ -49,7 +50,8 @@ def main(arguments: list[str]) -> int:
 
 def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool) -> None:
     words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    typed = shlex.join(words)
+    environment = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    typed, variables = shlex.join(words), dict(each.partition("=")[::2] for each in environment)
     keep, how = records.bytes_to_keep(1), context["on_crash"]
     records.write_command(kept, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True)
     if how == "core":
@@ -63,7 +65,12 @@ def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_tr
     for name in (LAUNCHER, _RANK):
         records.note(kept, name, "started", pid, socket.gethostname())
     announcement = Announcement(
-        typed=typed, command=typed, folder=str(folder), ranks=1, caller=os.getpid()
+        typed=typed,
+        command=typed,
+        folder=str(folder),
+        ranks=1,
+        caller=os.getpid(),
+        circumstances=circumstances_of(pid, words, variables),
     )
     mailbox.announce(kept, announcement | {"is_alone": True})
 

@@ -12,6 +12,7 @@ from matrix.protocol.limits import SKIP_STATUS
 from matrix.protocol.verdict import Verdict
 from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
+from matrix.runner.scripts.caller import circumstances_of
 from matrix.runner.scripts.launch_line import (
     RefusalError,
     launcher_variables,
@@ -40,7 +41,12 @@ def main(arguments: list[str]) -> int:
         os.execve(script["launcher"], [script["launcher"], *words], variables)
     kept, typed = mailbox.new_launch(context), shlex.join([name, *words])
     announcement = Announcement(
-        typed=typed, command=typed, folder=os.getcwd(), ranks=0, caller=os.getpid()
+        typed=typed,
+        command=typed,
+        folder=os.getcwd(),
+        ranks=0,
+        caller=os.getpid(),
+        circumstances=circumstances_of(os.getpid(), words, os.environ),
     )
     try:
         line = read_launch(words, context)

@@ -1,6 +1,7 @@
 """Follows a running command, and each launch that it makes, until all have ended."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from matrix.runner.launch import records
 from matrix.runner.launch.launch import Launch, Watch, conclude
 from matrix.runner.launch.records import Record
 from matrix.runner.launch.running import Running
+from matrix.runner.nodes.node import Node
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.mailbox import Announcement, ScriptContext
 
@@ -34,15 +36,21 @@ class ScriptLaunch:
 
 @dataclass(frozen=True)
 class Following:
-    """This is what a follower needs to know of the command that it follows."""
-
     job: Job
     context: ScriptContext
     cluster: Cluster
     kept: Path  # the command's own records
-    home: Path  # where its `mpiexec` is
+    may_launch: Callable[[list[str]], bool]  # for the words of a process in the background
     list_sources: Callable[[], list[str]]
     on_ended: Callable[[ScriptLaunch], str]  # returns what the script is told
+
+
+def command_lines(head: Node, launches: str) -> list[list[str]]:
+    mark = shlex.quote(f"MPI_MATRIX_ANNOUNCER={os.path.dirname(launches)}/")
+    script = f"for each in $(grep -lszF {mark} /proc/[0-9]*/environ); do "
+    script += "cat ${each%/*}/cmdline; printf '\\1'; done 2> /dev/null"
+    said = head.run(script, {"PATH": os.environ["PATH"]})[1]
+    return [line.split("\0")[:-1] for line in said.split("\1") if "\0" in line]
 
 
 class Follower:
@@ -54,14 +62,17 @@ class Follower:
         self._seen: set[str] = set()
         self._watches: dict[int, tuple[Announcement, Watch]] = {}
         self._next_asking = self._ended_at = 0.0
+        self._next_listing = 0.0
         self.limit: Limit | None = None
+        self.is_stopped = False  # by its owner, between two launches
+        self.left_running = ""  # what we gave up waiting for, though it might have launched
 
     def follow(self) -> Record:
         """Return the command's record. Launches that it left in the background are waited for."""
         following = self._following
         deadline = self._clock() + following.context["script"]["timeout"]
         last_look = self._clock()
-        while not self.limit:
+        while not self.limit and not self.is_stopped:
             has_ended = self._has_ended()
             self._take_new_launches()
             if has_ended and not self._watches:
@@ -79,10 +90,21 @@ class Follower:
         following, head = self._following, self._following.cluster.head
         if "drained" not in records.read_events(following.kept, COMMAND).events:
             return False
-        self._ended_at = self._ended_at or self._clock()
-        is_early = self._clock() - self._ended_at < _LINGER_SECONDS * following.cluster.slowdown
+        now, slowdown = self._clock(), following.cluster.slowdown
+        if self._watches or not self._ended_at:
+            self._ended_at = now
+        if now < self._next_listing:
+            return False
+        left = command_lines(head, following.context["launches"])
         # At first any process counts, since one that was just forked has no name of its own yet.
-        return not head.runs("" if is_early else f"{following.home}/")
+        if left and now - self._ended_at < _LINGER_SECONDS * slowdown:
+            return False
+        self._next_listing = now + _ASK_EVERY * slowdown
+        awaited = next(filter(following.may_launch, left), None)
+        if awaited and now - self._ended_at > following.job["workload"]["timeout"]:
+            self.left_running = shlex.join(awaited)
+            return True
+        return awaited is None
 
     def _take_new_launches(self) -> None:
         for name in sorted(set(os.listdir(self._folder)) - self._seen, key=int):
@@ -159,4 +181,6 @@ class Follower:
         self._finish(ScriptLaunch(number, announcement, launch))
 
     def _finish(self, ended: ScriptLaunch) -> None:
-        mailbox.post_verdict(self._folder / str(ended.number), self._following.on_ended(ended))
+        line = self._following.on_ended(ended)
+        if not self.is_stopped:  # or the script would begin another launch
+            mailbox.post_verdict(self._folder / str(ended.number), line)

@@ -9,7 +9,7 @@ import json
 import os
 import time
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from matrix.protocol.job import OnCrash, Script
 
@@ -40,6 +40,18 @@ class Refusal(TypedDict):
     message: str
 
 
+# What started a launch: the script itself, a program that may be running tests, a known runner of
+# suites, or the code of a test.
+Starter = Literal["script", "program", "suite", "test"]
+
+
+class Circumstances(TypedDict):
+    starter: Starter
+    runs_own_program: bool  # and not only the system's commands, such as `hostname`
+    identity: int  # the same for the same line, folder, variables and programs
+    likeness: int  # the same for lines that differ only in their numbers
+
+
 class Announcement(TypedDict):
     """An announcement tells the runner that a launch has begun, or why it could not."""
 
@@ -48,6 +60,7 @@ class Announcement(TypedDict):
     folder: str  # in which the ranks work
     ranks: int
     caller: int  # the process that the script waits for
+    circumstances: Circumstances
     timeout: NotRequired[int]
     notes: NotRequired[list[str]]  # warnings for the cell
     is_alone: NotRequired[bool]  # there is no launcher

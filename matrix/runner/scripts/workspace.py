@@ -15,6 +15,7 @@ from matrix.protocol.container import START_SCRIPT
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
+from matrix.runner.scripts.compiles import logging_script
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.tools import TOOLS_HERE
 
@@ -23,7 +24,7 @@ _LAUNCHER_NAMES = (
     *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
 )
 _SOURCE_NAMES = r".*\.\(c\|cc\|cpp\|cxx\|c\+\+\|h\|hh\|hpp\|inc\|f\|for\|f[0-9][0-9]\|py\)"
-ANNOUNCER = "announcer"
+ANNOUNCER, COMPILES = "announcer", "compiles"
 
 
 class Workspace:
@@ -63,6 +64,12 @@ class Workspace:
         self._run('find . -iregex "$1" -printf "%f\\0" > "$2" || true', _SOURCE_NAMES, listing)
         return sorted(set(os.fsdecode(listing.read_bytes()).split("\0")[:-1]))
 
+    def mentions_a_launcher(self, name: str) -> bool:
+        """Say whether any file with this last name does, since we do not know its folder."""
+        find = ["find", str(self.folder), "-type", "f", "-name", os.path.basename(name)]
+        find += ["-exec", "grep", "-liE", "mpi(run|exec)", "{}", "+"]
+        return bool(self._cluster.head.run(shlex.join(find), {"PATH": os.environ["PATH"]})[1])
+
     def _run(self, script: str, *arguments: object) -> None:
         inside = f'mkdir -p "$0"; cd "$0"; {script}'
         words = ["bash", "-ec", inside, str(self.folder), *map(str, arguments)]
@@ -74,16 +81,21 @@ class Workspace:
 def write_commands(home: Path, context: ScriptContext, search: str) -> None:
     """Fill `home` like an MPI's prefix. `search` is the PATH on which the real commands are."""
     (home / "bin").mkdir()
+    (home / COMPILES).mkdir()
     (home / "context.json").write_text(json.dumps(context))
     runner = [sys.executable, "-I", "-S", str(TOOLS_HERE / START_SCRIPT)]
     _write_command(home / ANNOUNCER, [*runner, "announce", str(home / "context.json")])
     for name in _LAUNCHER_NAMES:
         _write_command(home / "bin" / name, [*runner, "mpiexec", str(home / "context.json"), name])
     for name, (program, *words) in context["script"]["commands"].items():
-        if real := shutil.which(program, path=search):
+        real = shutil.which(program, path=search)
+        if real and "-g" in words:
             # MPICH's wrappers tell their version only if they are asked nothing else.
-            version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n' if "-g" in words else ""
-            _write_command(home / "bin" / name, [real, *words], version)
+            version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n'
+            compile_ = logging_script(f'{shlex.join([real, *words])} "$@"', home / COMPILES)
+            _write_script(home / "bin" / name, version + compile_)
+        elif real:
+            _write_command(home / "bin" / name, [real, *words])
 
 
 def keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
@@ -97,6 +109,10 @@ def keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
     return variables
 
 
-def _write_command(path: Path, words: list[str], first: str = "") -> None:
-    path.write_text(f'#!/bin/sh\n{first}exec {shlex.join(words)} "$@"\n')
+def _write_command(path: Path, words: list[str]) -> None:
+    _write_script(path, f'exec {shlex.join(words)} "$@"\n')
+
+
+def _write_script(path: Path, lines: str) -> None:
+    path.write_text(f"#!/bin/sh\n{lines}")
     path.chmod(0o755)

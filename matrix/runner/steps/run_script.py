@@ -1,5 +1,6 @@
 """Takes a script or a command from its project to its report."""
 
+import functools
 import re
 import time
 from dataclasses import replace
@@ -9,21 +10,40 @@ from matrix.protocol.comparison import Usage
 from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
 from matrix.protocol.finding import Checked
 from matrix.protocol.job import BINARY, Job
-from matrix.protocol.report import LaunchReport, ProcessOutput, Report, SuiteTestReport
+from matrix.protocol.reason import reason_for
+from matrix.protocol.report import LaunchReport, ProcessOutput, Report
 from matrix.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
-from matrix.runner.judge.script import EndedScript, judge_script, judge_tests, line_for_the_script
+from matrix.runner.judge import messages
+from matrix.runner.judge.judge import doubts_about_a_pass, doubts_about_output
+from matrix.runner.judge.script import (
+    EndedScript,
+    judge_script,
+    judge_tests,
+    line_for_the_script,
+    may_be_expected,
+)
 from matrix.runner.judge.script_launch import judge_launch, without_echo
 from matrix.runner.launch import records
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.preloading import libraries_of, with_preloads
-from matrix.runner.launch.records import OUTPUT_BYTES, Output, Record
+from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.usage import in_all
+from matrix.runner.scripts import attempts
+from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.following import COMMAND, Follower, Following, ScriptLaunch
-from matrix.runner.scripts.junit import JunitError, OtherXmlError, cases_in
-from matrix.runner.scripts.mailbox import ScriptContext
+from matrix.runner.scripts.junit import (
+    JunitCase,
+    JunitError,
+    OtherXmlError,
+    cases_in,
+    with_mesons_results,
+)
+from matrix.runner.scripts.loops import Loops
+from matrix.runner.scripts.mailbox import Circumstances, ScriptContext, Starter
 from matrix.runner.scripts.workspace import (
     ANNOUNCER,
+    COMPILES,
     Workspace,
     keep_packages_importable,
     write_commands,
@@ -35,6 +55,7 @@ from matrix.runner.steps.project import archive_of
 from matrix.runner.tools import TOOLS_HERE, variables_with
 
 _FAILED_LAUNCHES_IN_THE_LOG = 10
+_MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
 _BLANKED_LINES = re.compile(r"^ +\n", re.MULTILINE)
 
 
@@ -54,7 +75,15 @@ class ScriptRun:
         self._outputs: list[ProcessOutput] = []
         self._logged = 0
         self._warnings: dict[str, None] = {}
-        self._started_mpi = False
+        self._doubts: list[str] = []  # these are shown with a pass only
+        self._used_mpi = self._ran_own_program = self._has_a_singleton = False
+        self._complaints: set[str] = set()
+        self._starters: dict[int, tuple[Starter, bool]] = {}  # with whether that ended its launch
+        self._compiles = Compiles(self._home / COMPILES)
+        self._loops = Loops(
+            self._script["shell"]["has_an_endless_loop"], bool(self._script["junit"])
+        )
+        self._unstarted = self._kept / "unstarted"
         self._printing = Printing(job, cluster)
         self._usages: list[Usage] = []
         self._noise = noise
@@ -68,10 +97,16 @@ class ScriptRun:
         cluster.limit_reached()  # forget what happened before this run
         began = time.monotonic()
         self._start(context)
-        list_sources = self.workspace.source_names
-        follower = Follower(
+        mentions = functools.cache(self.workspace.mentions_a_launcher)
+        follower = self._follower = Follower(
             Following(
-                self._job, context, cluster, self._kept, self._home, list_sources, self._on_ended
+                self._job,
+                context,
+                cluster,
+                self._kept,
+                lambda words: attempts.may_launch(words, self._script, mentions),
+                self.workspace.source_names,
+                self._on_ended,
             )
         )
         command = follower.follow()
@@ -118,6 +153,7 @@ class ScriptRun:
             "MPI_MATRIX_WATCHER": context["watcher"],
             "MPI_MATRIX_RANK_VARIABLES": ",".join(context["rank_variables"]),
         }
+        own |= attempts.variables_for_noting(self._unstarted)
         own |= keep_packages_importable(home, own.get("PYTHONPATH", ""))
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
@@ -137,8 +173,8 @@ class ScriptRun:
 
     def _on_ended(self, ended: ScriptLaunch) -> str:
         announcement, launch, number = ended.announcement, ended.launch, ended.number
-        said = Output() if launch and launch.is_clean else records.read_output(self._kept, COMMAND)
-        diagnosis = judge_launch(ended, said, self._job)
+        said = functools.partial(records.read_output, self._kept, COMMAND)
+        diagnosis = judge_launch(ended, said, self._job, self._compiles)
         if launch and "checker" in self._job:
             diagnosis = self._check(ended, launch, diagnosis)
         report = report_of(without_echo(launch), diagnosis) if launch else Report(diagnosis)
@@ -148,14 +184,29 @@ class ScriptRun:
         if launch:
             self._printing.add(launch, f" of launch {number}")
             self._usages.append(report.usage)
+            self._take_note_of(number, announcement["circumstances"], launch, diagnosis)
         if report.load_sensitive:
             self._load_sensitive.add(number)
-        if launch and any(record.calls.started_mpi for record in launch.ranks.values()):
-            self._started_mpi = True
+        self._has_a_singleton |= announcement.get("is_alone", False)
+        circumstances, has_failed = announcement["circumstances"], diagnosis.verdict.is_failure
+        if self._loops.add(circumstances, has_failed, self._cluster.clock()):
+            self._follower.is_stopped = True
+            self._warnings["the script was ended, since it kept repeating a failed launch"] = None
         if diagnosis.verdict is not Verdict.PASS and not announcement.get("is_alone"):
             self._log(number, report)
         self._warnings |= dict.fromkeys(announcement.get("notes", []))
         return line_for_the_script(number, diagnosis)
+
+    def _take_note_of(
+        self, number: int, circumstances: Circumstances, launch: Launch, diagnosis: Diagnosis
+    ) -> None:
+        self._used_mpi |= launch.used_mpi
+        self._ran_own_program |= circumstances["runs_own_program"]
+        self._starters[number] = circumstances["starter"], launch.was_ended_by_its_caller
+        for record in launch.ranks.values():
+            self._complaints.update(messages.wrong_lines(record.output.text))
+        if diagnosis.verdict is Verdict.PASS and not self._doubts:
+            self._doubts = doubts_about_a_pass(launch, self._job["patterns"], self._job["checks"])
 
     def _check(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Diagnosis:
         checked = check_launch(self._job, launch, self._noise)
@@ -178,13 +229,18 @@ class ScriptRun:
     def _conclude(self, command: Record, limit: Limit | None, seconds: float) -> Report:
         job = self._job
         launches = {number: each.diagnosis for number, each in self._launches.items()}
-        tests, junit_fault = self._tests(launches)
-        if limit:
-            within = f"its limit is {self._script['timeout']:g} s" if limit is Limit.TIME else ""
-            diagnosis = Diagnosis(Cause.LIMIT, within, limit=limit)
-        else:
-            ended = EndedScript(command, launches, tests, junit_fault)
-            diagnosis = judge_script(ended, job["patterns"], job["checks"])
+        cases, junit_fault = self._cases()
+        ended = EndedScript(
+            command,
+            launches,
+            judge_tests(cases, launches, job["patterns"]),
+            junit_fault,
+            self._excused(cases),
+            self._unfinished(command, limit),
+            tested_nothing=self._ran_own_program and not self._used_mpi,
+            ranks_complaints=frozenset(self._complaints),
+        )
+        diagnosis = judge_script(ended, job["patterns"], job["checks"])
         checked = of_all_launches(job["checker"], self._checked) if "checker" in job else None
         if diagnosis.verdict is Verdict.PASS:
             diagnosis = in_the_light_of(checked, diagnosis)
@@ -195,46 +251,76 @@ class ScriptRun:
             seconds=round(seconds, 3),
             stacks=telling.stacks if telling else "",
             load_sensitive=limit is Limit.MEMORY or bool(self._load_sensitive and telling),
-            warnings=(*self._warnings, *self._doubts(diagnosis, junit_fault)),
+            warnings=(*self._warnings, *self._remarks(ended, diagnosis)),
             launches=tuple(map(self._launch_numbered, range(1, max(launches, default=0) + 1))),
-            tests=tests or (),
+            tests=ended.tests,
             usage=in_all(self._usages),
             checked=checked,
         )
+
+    def _excused(self, cases: list[JunitCase]) -> frozenset[int]:
+        return frozenset(
+            number
+            for number, (starter, was_ended) in self._starters.items()
+            for launch in [self._launches[number]]
+            if cases
+            and launch.diagnosis.verdict.is_failure
+            and may_be_expected(launch, starter, was_ended, cases)
+        )
+
+    def _unfinished(self, command: Record, limit: Limit | None) -> Diagnosis | None:
+        if limit is Limit.TIME:
+            advice = f"its limit is {self._script['timeout']:g} s; raise --command-timeout"
+            return Diagnosis(Cause.LIMIT, advice, limit=limit)
+        if limit:
+            return Diagnosis(Cause.LIMIT, limit=limit)
+        if left := self._follower.left_running:
+            failure = f"we ended `{left[:120]}`, which was left in the background and might launch"
+            return Diagnosis(Cause.SETUP, f"{failure}; let the script wait for it, or end it")
+        said = command.output.text
+        return attempts.launch_never_started(self._script, self._unstarted, said, self._compiles)
 
     def _launch_numbered(self, number: int) -> LaunchReport:
         cut_off = Diagnosis(Cause.SETUP, "it was cut off", launch=number)
         return self._launches.get(number) or LaunchReport("", "", cut_off)
 
-    def _tests(
-        self, launches: dict[int, Diagnosis]
-    ) -> tuple[tuple[SuiteTestReport, ...] | None, str]:
-        """Return the tests, and the reason if some or all of them could not be read."""
+    def _cases(self) -> tuple[list[JunitCase], str]:
+        """Return the JUnit cases, and the reason if some or all of them could not be read."""
         glob = self._script["junit"]
         if not glob:
-            return None, ""
+            return [], ""
         files, cases = self.workspace.fetch(glob), []
         fault = "" if files else f"the command wrote no file that matches {glob}"
         for name, file in files.items():
             try:
-                cases += cases_in(file)
+                found = cases_in(file)
+                if meson := _MESONS_JUNIT.fullmatch(name):
+                    for log in self.workspace.fetch(f"{meson[1]}.json").values():
+                        found = with_mesons_results(found, log)
+                cases += found
             except OtherXmlError:
                 continue
             except JunitError as error:
                 fault = f"{name} {error}"
         if not cases and not fault:
             fault = f"there is no test in the files that match {glob}"
-        return judge_tests(cases, launches, self._job["patterns"]), fault
+        return cases, fault
 
-    def _doubts(self, diagnosis: Diagnosis, junit_fault: str) -> list[str]:
+    def _remarks(self, ended: EndedScript, diagnosis: Diagnosis) -> list[str]:
+        job = self._job
+        if diagnosis.verdict.is_failure and self._launches:
+            remarks = [ended.junit_fault] if ended.junit_fault else []
+            if ended.tests and diagnosis.launch and not diagnosis.test:
+                remarks.append(f"launch {diagnosis.launch} decides, since no test answers for it")
+            return [*remarks, reason_for(ended.unfinished)] if ended.unfinished else remarks
         if diagnosis.verdict is not Verdict.PASS:
-            is_news = junit_fault and diagnosis.verdict.is_failure and self._launches
-            return [junit_fault] if is_news else []
-        doubts = []
-        if not self._started_mpi:
-            doubts.append("no rank was seen to call MPI_Init, so it may be that nothing was tested")
-        for number, launch in sorted(self._launches.items()):
-            if launch.diagnosis.verdict in (Verdict.HANG, Verdict.CRASH):
-                verdict = launch.diagnosis.verdict
-                return [*doubts, f"every test passed, though launch {number} gave `{verdict}`"]
-        return doubts
+            return []
+        remarks = list(self._doubts)
+        if not self._used_mpi:
+            remarks.append("no rank called MPI_Init, so only the launcher was tested")
+        elif not remarks and not ended.tests and self._has_a_singleton:
+            remarks += doubts_about_output([ended.command], job["patterns"], job["checks"])
+        for number in sorted(ended.excused):
+            if (verdict := ended.launches[number].verdict) in (Verdict.HANG, Verdict.CRASH):
+                return [*remarks, f"every test passed, though launch {number} gave `{verdict}`"]
+        return remarks
