@@ -57,7 +57,8 @@ class Command:
         return {key(cell): cell["verdict"] for cell in self.cells()}
 
     def log(self, cell):
-        return (self.folder / "results" / cell["runs"][0]["log"]).read_text()
+        run = cell["runs"][cell["earlier_runs"]]
+        return (self.folder / "results" / run["log"]).read_text()
 
 
 class InProcessCommand(Command):

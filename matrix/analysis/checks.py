@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrix.analysis.cases import Case, case_of, in_grid_order
+from matrix.analysis.suites import scores_of
 from matrix.model.result import Result
 from matrix.mpi import FAMILIES
 from matrix.protocol.diagnosis import Cause
@@ -127,9 +128,25 @@ def worth_checking(results: Iterable[Result]) -> tuple[Result, list[str]] | None
     for row in rows.values():
         failures = [r for r in row if _is_a_surprise_at_run_time(r)]
         if failures:
-            is_alike = all(result.verdict is failures[0].verdict for result in row)
-            found.append((failures[0], _unrelated_families(row) if is_alike else []))
+            found.append((failures[0], _unrelated_families(row) if _fail_alike(row) else []))
     return max(found, key=lambda pair: len(pair[1]), default=None)
+
+
+def _fail_alike(row: list[Result]) -> bool:
+    """Return whether all the cells have one verdict, and a failed test or launch in common."""
+    if len({result.verdict for result in row}) > 1:
+        return False
+    return bool(set.intersection(*map(_failed_steps, row)))
+
+
+def _failed_steps(result: Result) -> set[object]:
+    scores = scores_of(result).items()
+    if tests := {(name, score.verdict) for name, score in scores if score.verdict.is_failure}:
+        return set(tests)
+    # One line may launch many programs, as in a loop, so its number counts too.
+    launches = enumerate(result.telling_run.launches, 1)
+    failed = {(n, each.typed, each.verdict) for n, each in launches if each.verdict.is_failure}
+    return set(failed) or {"the whole"}
 
 
 def _is_a_surprise_at_run_time(result: Result) -> bool:

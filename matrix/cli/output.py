@@ -98,7 +98,8 @@ def evidence_of(folder: ResultsFolder) -> Evidence:
 
 
 def write_page(folder: ResultsWriter) -> None:
-    folder.write(PAGE, html.render(evidence_of(folder)).encode())
+    folder.save()
+    folder.write(PAGE, html.render(evidence_of(folder)).encode(errors="replace"))
 
 
 def write_file(path: Path, text: str) -> None:

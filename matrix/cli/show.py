@@ -7,7 +7,7 @@ from matrix.analysis.suites import scores_of
 from matrix.cli.options import cell_argument, results_option
 from matrix.cli.output import evidence_of, rerun
 from matrix.model.result import Result
-from matrix.reports.evidence import titled_files
+from matrix.reports.evidence import files_of_earlier_failures, titled_files
 from matrix.reports.facts import outcome_facts, provenance_facts
 from matrix.reports.findings import as_text
 from matrix.reports.launches import MOST_LISTED, failure_texts, launch_list
@@ -55,6 +55,7 @@ def command(cell: str, all_tests: bool, results: Path) -> None:
         others |= titled_files(replaced, f"try {number} beside other cells")
     if result.failed_attempt:
         others |= titled_files(result.failed_attempt, "the later try")
+    others |= files_of_earlier_failures(result)
     for title, file in others.items():
         click.echo(printable(f"\n--- {title} ({results / file})\n{folder.text(file)}"), nl=False)
 

@@ -8,10 +8,11 @@ from matrix.model.project import ProjectOptions
 from matrix.model.stdin import StoredInput
 from matrix.protocol.comparison import Usage
 from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.finding import Checked, Finding
-from matrix.protocol.verdict import Verdict
+from matrix.protocol.finding import Checked, Finding, merged
+from matrix.protocol.verdict import Verdict, overall
 
 KEPT = ".kept/"  # how the name of the folder with a run's kept files ends
+_PARTIAL = "not all of the runs that were asked for have been made; `run --resume` makes the rest"
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,17 @@ class Run:
     compared_with: str = ""  # the id of the reference cell
     not_compared: bool = False  # it was to be, so its pass says less than was asked
     baseline: str | None = None  # a JSON file with what the reference gave, if this run differs
+    checked: Checked | None = None  # under `--set check`
+    finished: str = ""
 
     @property
     def usage(self) -> Usage:
         return Usage(self.mpi_seconds, self.peak_memory, self.memory_growth, self.steady_growth)
 
-    checked: Checked | None = None  # under `--set check`
+    @property
+    def identity(self) -> tuple[Verdict, float, str]:
+        """Return what is equal for a run and its copy in another folder."""
+        return self.verdict, self.seconds, self.finished
 
     @property
     def files(self) -> list[str]:
@@ -83,6 +89,16 @@ class Run:
             by_the_program = (Cause.SKIP_STATUS, Cause.SKIP_OUTPUT, Cause.SUITE_SKIP)
             return self.diagnosis is not None and self.diagnosis.kind in by_the_program
         return self.verdict.is_judged and not self.not_compared
+
+
+@dataclass(frozen=True)
+class EarlierFailure:
+    """A failure from before a change, which counts for nothing but is still shown."""
+
+    run: Run
+    changed: str  # "source", "build", "limits", "comparison", or "set-up" for anything else
+    count: int  # of the runs that failed so
+    out_of: int
 
 
 @dataclass(frozen=True)
@@ -162,6 +178,26 @@ class Result:
     tolerance: float | None = None  # from the options or the reproducer
     noise_runs: tuple[Run, ...] = ()  # made only to learn what varies in the output
     findings: tuple[Finding, ...] = ()  # of all its runs, under `--set check`
+    conditions: str = ""  # the fingerprint, less what changes nothing that runs
+    earlier_runs: int = 0  # how many of `runs` came before those that `repeat` asked for
+    earlier_failures: tuple[EarlierFailure, ...] = ()  # the latest of each verdict
+
+    def with_runs(self, runs: tuple[Run, ...]) -> "Result":
+        """Return the result with these runs, and with all that follows from them."""
+        verdict = overall([run.verdict for run in runs])
+        result = replace(self, verdict=verdict, runs=runs)
+        warnings = [warning for warning in self.warnings if warning != _PARTIAL]
+        return replace(
+            result,
+            expected=verdict if verdict in self.allowed else self.allowed[0],
+            reason=result.telling_run.reason,
+            findings=merged(f for run in runs if run.checked for f in run.checked.findings),
+            warnings=(*warnings, _PARTIAL) if result.is_partial else tuple(warnings),
+        )
+
+    @property
+    def latest_runs(self) -> tuple[Run, ...]:
+        return self.runs[self.earlier_runs :]
 
     @property
     def as_expected(self) -> bool:
@@ -175,7 +211,8 @@ class Result:
     def is_partial(self) -> bool:
         """Return whether runs are still owed. None are after one that could not be launched."""
         last = self.runs[-1].verdict
-        return len(self.runs) < self.repeat and last.is_judged and last is not Verdict.NOBUILD
+        is_short = len(self.runs) < self.earlier_runs + self.repeat
+        return is_short and last.is_judged and last is not Verdict.NOBUILD
 
     @property
     def latest(self) -> "Result":
@@ -192,6 +229,7 @@ class Result:
             expected=self.allowed[0],
             reason=attempt.reason,
             runs=(attempt,),
+            earlier_runs=0,
             warnings=(f"the results folder keeps the earlier verdict, `{self.rate}`",),
             superseded=(),
             noise_runs=(),
@@ -203,17 +241,17 @@ class Result:
         """Return the verdict, with how often it came if the cell was repeated: `hang 3/10`."""
         count = sum(run.verdict is self.verdict for run in self.runs)
         if self.is_partial:
-            return f"{self.verdict} {count}/{len(self.runs)} of {self.repeat}"
+            return f"{self.verdict} {count}/{len(self.runs)} of {self.earlier_runs + self.repeat}"
         if len(self.runs) < 2:
             return self.verdict
         return f"{self.verdict} {count}/{len(self.runs)}"
 
     @property
     def telling_run(self) -> Run:
-        """Return the first run that had the cell's verdict. Reports show this one."""
-        if self.runs[0].verdict is self.verdict:
+        """Return the run that reports show: the first with the verdict, a new one if possible."""
+        if not self.earlier_runs and self.runs[0].verdict is self.verdict:
             return self.runs[0]
-        return next(run for run in self.runs if run.verdict is self.verdict)
+        return next(run for run in (*self.latest_runs, *self.runs) if run.verdict is self.verdict)
 
     @property
     def diagnosis(self) -> Diagnosis | None:
@@ -224,6 +262,7 @@ class Result:
     def files(self) -> list[str]:
         """Return the files of the results folder that belong to this cell alone."""
         runs = (*self.runs, *self.superseded, *self.noise_runs)
+        runs += tuple(each.run for each in self.earlier_failures)
         names = [name for run in runs for name in run.files]
         if self.failed_attempt:
             names += self.failed_attempt.files

@@ -54,6 +54,7 @@ class Evidence:
             files |= titled_files(result.superseded[0], "the first try, beside other cells")
         if result.failed_attempt:
             files |= titled_files(result.failed_attempt, "the later try")
+        files |= files_of_earlier_failures(result)
         texts = {title: self.read(file) for title, file in files.items()}
         return {title: clipped(text, limit // len(texts)) for title, text in texts.items() if text}
 
@@ -63,6 +64,13 @@ def titled_files(run: Run, name: str) -> dict[str, str]:
     files = {f"Output of {name}": run.log}
     if run.stacks:
         files[f"Stacks of {name}"] = run.stacks
+    return files
+
+
+def files_of_earlier_failures(result: Result) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for failure in result.earlier_failures:
+        files |= titled_files(failure.run, f"the earlier {failure.run.verdict}")
     return files
 
 

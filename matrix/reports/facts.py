@@ -13,7 +13,12 @@ from matrix.protocol.verdict import Verdict
 from matrix.reports.findings import check_facts
 from matrix.reports.layout import OUT_OF_TIME, rate_of
 from matrix.reports.measures import measure_facts
-from matrix.reports.remarks import failed_attempt_note, superseded_note
+from matrix.reports.remarks import (
+    earlier_failure_note,
+    failed_attempt_note,
+    standing_failure_note,
+    superseded_note,
+)
 from matrix.text import plural, with_detail
 
 _REPLACED_RUNS_LISTED = 3
@@ -31,11 +36,13 @@ def outcome_facts(result: Result) -> dict[str, str]:
             "stale": "the source has been edited since this ran" if result.stale else "",
             "verdict": verdict,
             "reason": result.reason,
+            "note": standing_failure_note(result),
             "tests": _test_counts(result),
             **check_facts(result),
             "warning": "\n".join(result.warnings),
             **measure_facts(result),
             **other_run_facts(result),
+            "earlier": "\n".join(map(earlier_failure_note, result.earlier_failures)),
             "expected": with_detail(expected, result.expected_reason),
             "upstream": result.source.upstream,
         }

@@ -145,6 +145,6 @@ def _classes(result: Result) -> str:
 
 
 def _weight(result: Result) -> int:
-    if result.superseded:
+    if result.superseded or result.earlier_failures:
         return _FAILURE_SHARE
     return 1 if result.verdict in (Verdict.PASS, Verdict.SKIP) else _FAILURE_SHARE

@@ -67,7 +67,7 @@ def _kind(result: Result) -> str:
 
 
 def _has_output(result: Result) -> bool:
-    if result.warnings or result.findings or other_run_facts(result):
+    if result.warnings or result.findings or result.earlier_failures or other_run_facts(result):
         return True
     return _kind(result) != "" and result.verdict is not Verdict.SKIP
 

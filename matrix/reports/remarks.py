@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from matrix.analysis.cases import in_grid_order
 from matrix.analysis.sameness import remark_key
-from matrix.model.result import Result, Run
+from matrix.model.result import EarlierFailure, Result, Run
 from matrix.reports.layout import verdict_of
 from matrix.text import plural, with_detail
 
@@ -52,7 +52,29 @@ def failed_attempt_note(attempt: Run) -> str:
     return with_detail(said, attempt.reason)
 
 
+def earlier_failure_note(failure: EarlierFailure) -> str:
+    rate = f" {failure.count}/{failure.out_of}" if failure.out_of > 1 else ""
+    said = f"before a change to the {failure.changed} it gave {verdict_of(failure.run)}{rate}"
+    return with_detail(said, failure.run.reason)
+
+
+def standing_failure_note(result: Result) -> str:
+    """Explain a failure that the latest command did not meet. Return nothing for other cells."""
+    verdict = result.verdict
+    if not verdict.is_failure or any(run.verdict is verdict for run in result.latest_runs):
+        return ""
+    return (
+        "the verdict is from an earlier command, and counts until the source, the build or the"
+        " limits change. To start afresh, name another folder with --results"
+    )
+
+
 def _remarks_on(result: Result) -> Iterator[tuple[str, str]]:
+    if standing := standing_failure_note(result):
+        yield "note", standing
+    for failure in result.earlier_failures:
+        if (failure.run.verdict, failure.run.reason) != (result.verdict, result.reason):
+            yield "note", earlier_failure_note(failure)
     for run in result.superseded:
         if verdict_of(run) != verdict_of(result.telling_run):
             yield "note", superseded_note(run)

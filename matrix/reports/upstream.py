@@ -1,7 +1,7 @@
 """Writes a bug report for an MPI's maintainers, in the order of their issue templates."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from matrix.analysis.cases import case_of, is_script
@@ -90,7 +90,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
     stacks = failures.pop("Stacks", "")
     launches = clipped(launch_list(result), room["launches"])
     origin, diagnosis = result.build.origin, result.diagnosis
-    other_runs = evidence.of_other_runs(result, room["other runs"])
+    other_runs = evidence.of_other_runs(replace(result, earlier_failures=()), room["other runs"])
     return render_template(
         TEMPLATES / "upstream.md",
         result=result,

@@ -81,13 +81,16 @@ class Execution:
         for cell in cells:
             stored = self.folder.results.get(cell.id)
             runs = self.runs_that_count(stored, cell) if stored else ()
-            # With just as many runs as asked, the attempt that failed was to replace them.
-            if not stored or not runs or (stored.failed_attempt and len(runs) == cell.repeat):
+            # With as many runs as asked, the attempt that failed was to add to them.
+            if not stored or not runs or (stored.failed_attempt and len(runs) >= cell.repeat):
                 pending.append(cell)
                 continue
-            least = len(runs) + 1 if stored.failed_attempt else len(runs)
-            wanted = replace(cell, repeat=max(cell.repeat, least))
-            kept = with_runs(stored, runs, wanted)
+            # A larger `repeat` counts all the cell's runs, and not only the latest command's.
+            earlier = stored.earlier_runs
+            if cell.repeat > stored.repeat or stored.failed_attempt:
+                earlier = min(earlier, max(len(runs) - cell.repeat, 0))
+            wanted = replace(cell, repeat=max(cell.repeat, len(runs) - earlier))
+            kept = with_runs(replace(stored, earlier_runs=earlier), runs, wanted)
             if not kept.is_partial and not kept.failed_attempt:
                 _log.debug("leaving out %s, which has finished", cell.id)
                 self.folder.add(kept)

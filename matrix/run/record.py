@@ -8,26 +8,25 @@ from datetime import UTC, datetime
 from matrix.comparing.files import without_contents
 from matrix.model.build import Conda
 from matrix.model.cell import Cell
+from matrix.model.comparing import Comparing
 from matrix.model.digest import digest
 from matrix.model.host import Host
 from matrix.model.result import LaunchResult, Provenance, Result, Run, SuiteTest
 from matrix.mpi import FAMILIES
-from matrix.protocol.finding import merged
 from matrix.protocol.reason import reason_for
 from matrix.protocol.report import LaunchReport, Report, SuiteTestReport
-from matrix.protocol.verdict import Verdict, overall
+from matrix.protocol.verdict import Verdict
 from matrix.run.command_lines import compile_line, launch_line, script_of
 from matrix.run.fingerprint import Venue, fingerprint
 from matrix.run.planning import Plan
 from matrix.run.worker import Outcome
 from matrix.store.folder import FAILED_ATTEMPT, ResultsWriter
+from matrix.store.history import next_number, with_history
 from matrix.store.inputs import keep_input
 from matrix.store.kept import store_kept
 from matrix.store.products import store_baseline, store_product
 from matrix.store.sources import keep_source
 from matrix.text import with_detail
-
-_PARTIAL = "not all of the runs that were asked for have been made; `run --resume` makes the rest"
 
 
 class CellRecorder:
@@ -39,25 +38,27 @@ class CellRecorder:
         """`earlier` holds stored runs of the cell, which the new ones join."""
         self._folder, self._host, self._venue = folder, host, venue
         self._result = earlier
-        self._has_begun = False
+        self._number = 0  # of the latest run that it stored
 
     def add(self, outcome: Outcome) -> Result:
         """Store a run, and return its cell's result as the folder now has it."""
         cell, folder, result = outcome.cell, self._folder, self._result
-        if not self._has_begun and (kept := self._beside_the_stored_runs(outcome)):
+        if not self._number and (kept := self._beside_the_stored_runs(outcome)):
             return kept
-        self._has_begun = True
-        earlier = result.runs if result else ()
-        stem = f"cells/{cell.id}/run-{len(earlier) + 1}"
+        is_first = result is None
+        if result is None:
+            result = with_history(self._first_result(outcome), folder)
+        earlier = result.runs[:-1] if is_first else result.runs
+        self._number = self._number + 1 if self._number else next_number(earlier)
+        stem = f"cells/{cell.id}/run-{self._number}"
         kept_files, not_kept = store_kept(outcome.report.kept, stem, folder)
         run = replace(
-            _keep_run(outcome.report, stem, folder, with_contents=not earlier),
+            _keep_run(outcome.report, stem, folder, with_contents=is_first),
             kept=kept_files,
             compared_with=outcome.compared_with,
             not_compared=outcome.not_compared,
             baseline=store_baseline(outcome.baseline, stem, folder) if outcome.baseline else None,
         )
-        result = result or self._first_result(outcome, run)
         superseded = result.superseded
         if outcome.superseded:
             stem = f"cells/{cell.id}/superseded-{len(superseded) + 1}"
@@ -78,7 +79,7 @@ class CellRecorder:
         """Store a first run as a failed attempt, if it must not replace what the folder has."""
         cell, report, folder = outcome.cell, outcome.report, self._folder
         stored = folder.results.get(cell.id)
-        attempt = Run(report.verdict, report.seconds, "", diagnosis=report.diagnosis)
+        attempt = _unstored_run(report)
         # The runs that this one was to join always stay.
         options = self._result.options if self._result else cell.options
         if stored is None or not stored.outlasts(attempt, cell.reproducer.digest, options):
@@ -88,8 +89,9 @@ class CellRecorder:
         folder.add(kept)
         return kept
 
-    def _first_result(self, outcome: Outcome, run: Run) -> Result:
+    def _first_result(self, outcome: Outcome) -> Result:
         cell, plan = outcome.cell, outcome.plan
+        run = replace(_unstored_run(outcome.report), not_compared=outcome.not_compared)
         return Result(
             id=cell.id,
             repro=cell.reproducer.name,
@@ -109,9 +111,31 @@ class CellRecorder:
             provenance=_provenance(plan, outcome.facts, self._host, self._folder),
             warnings=tuple(outcome.report.warnings),  # later runs would add near copies
             fingerprint=fingerprint(cell, self._venue, plan.installation if plan else None),
+            conditions=_conditions(plan, self._venue) if plan else "",
             input=keep_input(cell.input, self._folder) if cell.input else None,
             tolerance=cell.tolerance,
         )
+
+
+def _conditions(plan: Plan, venue: Venue) -> str:
+    """Return the fingerprint of the cell with the limits that apply, whoever set them."""
+    cell, script = plan.cell, plan.job.get("script")
+    options = replace(
+        cell.options,
+        keep=(),
+        comparing=Comparing(),
+        timeout=float(plan.job["workload"]["timeout"]),
+        command_timeout=float(script["timeout"]) if script else None,
+    )
+    return fingerprint(replace(cell, options=options), venue, plan.installation)
+
+
+def _unstored_run(report: Report) -> Run:
+    return Run(report.verdict, report.seconds, "", diagnosis=report.diagnosis, finished=_now())
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat()
 
 
 def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> Result:
@@ -129,23 +153,13 @@ def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> Re
 
 def with_runs(result: Result, runs: tuple[Run, ...], cell: Cell) -> Result:
     """Return the result with these runs, measured against what the cell asks for and expects."""
-    verdict, allowed = overall([run.verdict for run in runs]), cell.expectation.verdicts
-    result = replace(
+    return replace(
         result,
-        verdict=verdict,
-        expected=verdict if verdict in allowed else allowed[0],
-        reason=next(run.reason for run in runs if run.verdict is verdict),
-        runs=runs,
-        findings=merged(f for run in runs if run.checked for f in run.checked.findings),
-        allowed=allowed,
+        allowed=cell.expectation.verdicts,
         expected_reason=cell.expectation.reason,
         repeat=cell.repeat,
         stale=False,
-    )
-    warnings = tuple(warning for warning in result.warnings if warning != _PARTIAL)
-    if result.is_partial:
-        warnings += (_PARTIAL,)
-    return replace(result, warnings=warnings)
+    ).with_runs(runs)
 
 
 def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: bool = False) -> Run:
@@ -154,7 +168,7 @@ def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: b
     log = folder.write(f"{stem}.log", text.encode(errors="replace"))
     stacks = outputs = None
     if report.stacks:
-        stacks = folder.write(f"{stem}.stacks", report.stacks.encode())
+        stacks = folder.write(f"{stem}.stacks", report.stacks.encode(errors="replace"))
     if report.outputs:
         processes = json.dumps([asdict(process) for process in report.outputs], indent=1)
         outputs = folder.write(f"{stem}.outputs.json", processes.encode())
@@ -179,11 +193,13 @@ def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: b
         product_digest=product_digest,
         **asdict(report.usage),
         checked=report.checked,
+        finished=_now(),
     )
 
 
 def _keep_launch(launch: LaunchReport, stem: str, folder: ResultsWriter) -> LaunchResult:
-    stacks = folder.write(f"{stem}.stacks", launch.stacks.encode()) if launch.stacks else None
+    text = launch.stacks.encode(errors="replace")
+    stacks = folder.write(f"{stem}.stacks", text) if text else None
     verdict, reason = launch.diagnosis.verdict, reason_for(replace(launch.diagnosis, launch=0))
     diagnosis = None if verdict is Verdict.PASS else launch.diagnosis
     return LaunchResult(

@@ -80,18 +80,13 @@ def recover_results(cells: Sequence[Cell], execution: Execution) -> None:
     """Take in the runs that jobs made after their driver had gone."""
     whole = execution.folder
 
-    def count_in(folder: ResultsFolder, cell: Cell) -> int:
+    def runs_in(folder: ResultsFolder, cell: Cell) -> set[object]:
         result = folder.results.get(cell.id)
-        return len(execution.runs_that_count(result, cell)) if result else 0
+        runs = execution.runs_that_count(result, cell) if result else ()
+        return {run.identity for run in runs}
 
     def is_ahead(part: ResultsFolder, cell: Cell) -> bool:
-        if cell.id not in part.results or count_in(part, cell) <= count_in(whole, cell):
-            return False
-        # A job's folder may be left from before the command that last ran the cell.
-        ours = whole.results.get(cell.id)
-        if ours is None or not count_in(whole, cell):
-            return True
-        return part.results[cell.id].finished >= ours.finished
+        return cell.id in part.results and not runs_in(part, cell) <= runs_in(whole, cell)
 
     for path in sorted(whole.path.glob(f"{_FOLDER}/*/*/")):
         try:

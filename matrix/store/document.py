@@ -1,11 +1,13 @@
 """Reads and encodes `results.json`."""
 
+import contextlib
 import json
 import math
 import re
 import reprlib
+import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,14 +16,17 @@ from matrix.adapters import adapter_for
 from matrix.environments import ENVIRONMENTS
 from matrix.errors import UsageError
 from matrix.model.grid import Grid, Shard
-from matrix.model.result import Range, Result
+from matrix.model.result import Provenance, Range, Result, Run
 from matrix.mpi import FAMILIES
+from matrix.protocol.diagnosis import Cause, Diagnosis
+from matrix.protocol.verdict import Verdict
 
 SCHEMA = 1
 FILE_NAME = "results.json"
 _MOST_DIGITS = 20
 _MOST_SHARDS = 100_000
-_ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{4000}")
+_ENDLESS_NUMBER = re.compile(r"(?<!\d)\d{4000,}")
+_UNREADABLE = (ValueError, TypeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,7 @@ class Document:
 
 def read_document(path: Path) -> Document:
     try:
-        content = json.loads(
-            path.read_text("utf-8-sig"),
-            parse_int=_integer,
-            parse_float=_number,
-            parse_constant=_number,
-        )
+        content = _parsed(path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except RecursionError:
@@ -65,8 +65,53 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def encode_result(result: Result) -> str:
-    return json.dumps(adapter_for(Result).dump_python(result))
+def encode_result(result: Result) -> tuple[Result, str]:
+    """Return the result as it can be stored, and a text of it that has been read back.
+
+    Other people's programs supply much of a result, and one bad value would close the whole file.
+    """
+    fields = adapter_for(Result).dump_python(result, warnings=False)
+    with contextlib.suppress(*_UNREADABLE):
+        text = json.dumps(fields)
+        _read_result(text)
+        return result, text
+    try:
+        text = json.dumps(_within_limits(fields))
+        return _read_result(text), text
+    except _UNREADABLE as error:
+        diagnosis = Diagnosis(Cause.SETUP, f"its result could not be stored: {str(error)[:300]}")
+    run = Run(Verdict.BROKEN, 0.0, result.runs[-1].log, diagnosis.message, diagnosis=diagnosis)
+    bare = replace(result, provenance=Provenance(), warnings=(), earlier_runs=0)
+    bare = replace(bare, superseded=(), noise_runs=(), failed_attempt=None).with_runs((run,))
+    text = json.dumps(_within_limits(adapter_for(Result).dump_python(bare)))
+    return _read_result(text), text
+
+
+def _read_result(text: str) -> Result:
+    result = adapter_for(Result).validate_python(_parsed(text))
+    if damage := next(_damage_in_result(result), None):
+        raise ValueError(f"it {damage}")
+    return result
+
+
+def _parsed(text: str | bytes) -> object:
+    return json.loads(text, parse_int=_integer, parse_float=_number, parse_constant=_number)
+
+
+def _within_limits(value: object) -> object:
+    """Return plain data with 0 for each number that is not finite, and huge numbers cut down."""
+    match value:
+        case dict():
+            return {key: _within_limits(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_within_limits(each) for each in value]
+        case float() if not math.isfinite(value):
+            return 0.0
+        case int():
+            return max(-sys.maxsize, min(value, sys.maxsize))
+        case str():
+            return _ENDLESS_NUMBER.sub(lambda number: f"{number[0][:_MOST_DIGITS]}...", value)
+    return value
 
 
 def encode_document(encoded_results: list[str], rest: Document) -> bytes:
@@ -76,7 +121,7 @@ def encode_document(encoded_results: list[str], rest: Document) -> bytes:
     """
     fields = asdict(rest)
     del fields["cells"]
-    head = json.dumps({"schema": SCHEMA, **fields})
+    head = json.dumps({"schema": SCHEMA, **fields}, allow_nan=False)
     cells = ",\n".join(encoded_results)
     return f'{head[:-1]}, "cells": [\n{cells}\n]}}\n'.encode()
 

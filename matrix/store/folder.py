@@ -185,7 +185,7 @@ class ResultsWriter(ResultsFolder):
         selection = with_origins(self.selection, self.stored_origin)
         rest = Document(selection=selection, shard=self.shard, ranges=self.ranges)
         for name in self.results.keys() - self._encoded.keys():
-            self._encoded[name] = encode_result(self.results[name])
+            self.results[name], self._encoded[name] = encode_result(self.results[name])
         self.write(FILE_NAME, encode_document([self._encoded[name] for name in self.results], rest))
         self._unsaved = False
         self._delete_replaced_files()

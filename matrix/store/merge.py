@@ -7,9 +7,11 @@ from dataclasses import replace
 from matrix.errors import UsageError
 from matrix.files import pieces_of
 from matrix.model.grid import Shard
-from matrix.model.result import KEPT, Result, Run, StoredSource
+from matrix.model.result import Result, StoredSource
 from matrix.model.stdin import StoredInput
+from matrix.store.copying import copy_file, copy_run
 from matrix.store.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
+from matrix.store.history import next_number, with_history
 
 
 def check_parts(parts: Sequence[ResultsFolder]) -> None:
@@ -70,7 +72,7 @@ def take_in(
         if stored and result.stale and not stored.stale:
             continue
         if stored and stored.outlasts(result.runs[0], result.source.digest, result.options):
-            attempt = _copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
+            attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
             whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
             continue
         shared = (
@@ -110,56 +112,28 @@ def _copy_cell(result: Result, part: ResultsFolder, whole: ResultsWriter, cell: 
     """Copy a cell's own files into the folder of the id `cell`, and return it with that id."""
     attempt, provenance = result.failed_attempt, result.provenance
     if provenance.script:
-        provenance = replace(provenance, script=_copy(provenance.script, part, whole, cell))
+        provenance = replace(provenance, script=copy_file(provenance.script, part, whole, cell))
+    joined = with_history(replace(result, id=cell), whole)
+    earlier = joined.runs[: -len(result.runs)]
+    runs = [
+        copy_run(run, part, whole, cell, f"run-{number}" if earlier else "")
+        for number, run in enumerate(result.runs, next_number(earlier))
+    ]
+    failures = [
+        replace(each, run=copy_run(each.run, part, whole, cell))
+        if any(each is own for own in result.earlier_failures)
+        else each
+        for each in joined.earlier_failures
+    ]
     return replace(
-        result,
-        id=cell,
-        runs=tuple(_copy_run(run, part, whole, cell) for run in result.runs),
-        superseded=tuple(_copy_run(run, part, whole, cell) for run in result.superseded),
-        noise_runs=tuple(_copy_run(run, part, whole, cell) for run in result.noise_runs),
-        failed_attempt=_copy_run(attempt, part, whole, cell) if attempt else None,
+        joined,
+        runs=(*earlier, *runs),
+        earlier_failures=tuple(failures),
+        superseded=tuple(copy_run(run, part, whole, cell) for run in result.superseded),
+        noise_runs=tuple(copy_run(run, part, whole, cell) for run in result.noise_runs),
+        failed_attempt=copy_run(attempt, part, whole, cell) if attempt else None,
         provenance=provenance,
     )
-
-
-def _copy_run(
-    run: Run, part: ResultsFolder, whole: ResultsWriter, cell: str, stem: str = ""
-) -> Run:
-    plain = replace(run, kept=()).files
-    copies = {name: _copy(name, part, whole, cell, stem) for name in plain}
-    return replace(
-        run,
-        log=copies.get(run.log, ""),
-        stacks=copies.get(run.stacks or ""),
-        outputs=copies.get(run.outputs or ""),
-        product=copies.get(run.product or ""),
-        baseline=copies.get(run.baseline or ""),
-        launches=tuple(replace(x, stacks=copies.get(x.stacks or "")) for x in run.launches),
-        kept=_copy_kept(run, part, whole, cell, stem),
-    )
-
-
-def _copy_kept(
-    run: Run, part: ResultsFolder, whole: ResultsWriter, cell: str, stem: str
-) -> tuple[str, ...]:
-    own_stem = os.path.splitext(run.log)[0]
-    top = f"cells/{cell}/{stem or os.path.basename(own_stem)}{KEPT}"
-    whole.clear_kept(top)
-    copies = []
-    for name in run.kept:
-        if name != os.path.normpath(name) or not name.startswith(own_stem + KEPT):
-            raise UsageError(f"{part.path} names {name} as a kept file, outside its run's folder")
-        copy = top + name.removeprefix(own_stem + KEPT)
-        copies.append(whole.write(copy, part.content(name)))
-    return tuple(copies)
-
-
-def _copy(name: str, part: ResultsFolder, whole: ResultsWriter, cell: str, stem: str = "") -> str:
-    """Copy a file into a cell's folder, under another stem if one is given. Return its name."""
-    own_stem, dot, suffixes = os.path.basename(name).partition(".")
-    copy = f"cells/{cell}/{stem or own_stem}{dot}{suffixes}"
-    write = whole.write if cell in whole.results else whole.write_for_a_new_cell
-    return write(copy, part.content(name))
 
 
 def _check_shards(parts: Sequence[ResultsFolder], first: ResultsFolder, sample: Shard) -> None:

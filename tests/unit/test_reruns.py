@@ -158,9 +158,9 @@ def test_a_rerun_that_fails_leaves_the_evidence(command, engine, fault, again):
     (cell,) = command.cells()
     assert (cell["verdict"], cell["failed_attempt"]["reason"]) == ("wrong", "no mirror")
     assert command.log(cell) == "the evidence\n"
-    command("run", again)
+    assert "wrong 1/2" in command("run", again, status=1)
     (after,) = command.cells()
-    assert (after["verdict"], after["failed_attempt"]) == ("pass", None)
+    assert after["failed_attempt"] is None
     assert not (command.folder / "results" / cell["failed_attempt"]["log"]).exists()
 
 
@@ -168,8 +168,8 @@ def test_failed_runs_a_deleted_source_from_its_copy(command, engine, here):
     engine.script = [WRONG]
     command(*RUN, status=1)
     (here / "bug.c").unlink()
-    assert "bug runs from the copy" in command("run", "--failed")
-    assert [cell["verdict"] for cell in command.cells()] == ["pass"]
+    assert "bug runs from the copy" in command("run", "--failed", status=1)
+    assert [run["verdict"] for run in command.cells()[0]["runs"]] == ["wrong", "pass"]
 
 
 @pytest.mark.parametrize("second", [MPICH, "mpich-4.3.1"])
