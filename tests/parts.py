@@ -8,7 +8,7 @@ PARTS = {
     "sources": ("source_builds",),
     "byte-order": ("endian",),
     "processors": ("architectures",),
-    "storage": ("storage", "guests"),
+    "storage": ("storage", "guests", "nodes"),
     "networks": ("lan", "roce"),
     "bundles": ("bundles",),
     "programs": ("packages", "larger_reproducers", "python_tests"),

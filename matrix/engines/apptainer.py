@@ -82,6 +82,7 @@ class ApptainerSession(LocalSession):
         self._enter += ["--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
         for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
             self._enter += ["--bind", f"{self.folder / name}:{place}"]
+        self._enter += ["--bind", f"{self.folder}/tmp:/var/tmp"]
         self._enter += ["--bind", "/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
         # Only there can the runner see that a batch job's memory limit killed a rank.
         if cgroup.ROOT.is_dir():

@@ -92,7 +92,7 @@ class DockerSession(Session):
     def _start_node(self, spec: SessionSpec, name: str, command: list[str]) -> None:
         wanted = spec.container
         tmpfs = dict.fromkeys(wanted.tmpfs, "mode=755")
-        tmpfs["/tmp"] = f"exec,mode=1777,size={wanted.memory}"
+        tmpfs["/tmp"] = tmpfs["/var/tmp"] = f"exec,mode=1777,size={wanted.memory}"
         needs = wanted.sdk_arguments() | {
             "cap_drop": ["ALL"],
             "security_opt": [*self._confinement(), *wanted.security],

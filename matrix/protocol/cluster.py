@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict, get_args
 # What runs a guest's kernel: User-Mode Linux, or qemu-system with no KVM.
 BackendName = Literal["uml", "qemu"]
 BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
+SHARE_BYTES, SHARE_FILES = 32 * 2**30, 32768  # of the file system that guests share
 
 
 class PlainSetup(TypedDict):

@@ -87,6 +87,8 @@ class Limit(StrEnum):
     SHARED_MEMORY = "shared-memory"  # /dev/shm, and a container's /tmp
     PROCESSES = "processes"
     STORAGE = "storage"
+    SHARE_BYTES = "share-bytes"  # these two are of the file system that guests share
+    SHARE_FILES = "share-files"
     OUTPUT = "output"
     TIME = "time"  # of a whole command
     PATTERN = "pattern"  # the time for matching one of the reproducer's patterns

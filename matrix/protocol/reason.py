@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
+from matrix.protocol.cluster import SHARE_BYTES, SHARE_FILES
 from matrix.protocol.comparison import BLOCK_BYTES, Difference
 from matrix.protocol.diagnosis import (
     UNKNOWN_CALLER,
@@ -23,7 +24,9 @@ _LIMITS = {
     Limit.PATTERN: "this pattern takes too long to match the output",
     Limit.TIME: "the whole command ran out of time",
     Limit.PROCESSES: f"the limit of {MAX_PROCESSES} processes and threads was reached",
-    Limit.STORAGE: "storage is full",
+    Limit.STORAGE: "storage is full: the host's disk has no room left",
+    Limit.SHARE_BYTES: f"storage is full: the nodes' share holds {SHARE_BYTES // 2**30} GiB",
+    Limit.SHARE_FILES: f"storage is full: the nodes' share holds {SHARE_FILES:,} files (inodes)",
     Limit.OUTPUT: "the output passed the size limit, so it could not all be checked",
 }
 _MOVEMENTS = {

@@ -6,17 +6,18 @@ import os
 import random
 import shlex
 import socket
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from matrix.protocol.cluster import BackendName, ClusterSpec, GuestSetup
+from matrix.protocol.cluster import SHARE_BYTES, SHARE_FILES, BackendName, ClusterSpec, GuestSetup
 from matrix.protocol.diagnosis import Limit
 from matrix.runner.clusters.cable import ImpairedCable, plain_cable
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.backend import Backend, Machine
+from matrix.runner.nodes.clock import CLOCK
+from matrix.runner.nodes.disk import make_disk
 from matrix.runner.nodes.guest import Guest
 from matrix.runner.nodes.node import Node
 from matrix.runner.nodes.qemu import Qemu
@@ -27,10 +28,13 @@ STORAGE = Path("/storage")
 SERVER = "server"
 SERVER_MEMORY = 256 * 2**20
 _NODES = ("node0", "node1")
-_DISK_BYTES = 32 * 2**30  # sparse
+# GlusterFS keeps a hundredth of the disk free, and ext4 promises blocks before it takes them.
+_SPARE_BYTES = 2**30
 # No packet leaves the container: a cable between two guests is a socket pair.
 _ADDRESSES = {"node0": "192.168.77.1", "node1": "192.168.77.2", SERVER: "192.168.77.3"}
-_WRITES = f"echo > {STORAGE}/alive"
+# This also makes the client forget the names that it has cached for the top of the share.
+_WRITES = f"echo > {STORAGE}/.alive && rm {STORAGE}/.alive"
+_REMOVES = f"find {STORAGE} -mindepth 1 -maxdepth 1 -exec rm -rf {{}} +"
 _MOUNT_SECONDS = 60
 _BACKENDS: dict[BackendName, Backend] = {"uml": UserModeLinux(), "qemu": Qemu(os.uname().machine)}
 
@@ -60,6 +64,7 @@ class GuestCluster(Cluster):
             guest.set_clock()
 
     def before_a_run(self) -> None:
+        super().before_a_run()
         if self._impaired:
             self._impaired.reseed()
 
@@ -82,10 +87,21 @@ class GuestCluster(Cluster):
     def limit_reached(self, thorough: bool = True) -> Limit | None:
         if limit := self.here.limit_reached():
             return limit
+        self._low_water.look()
         for guest in self._guests.values():
             if guest.process.poll() is not None:
                 raise SetupError(f"the guest {guest.name} stopped under the cell")
         return super().limit_reached() if thorough else None
+
+    def full_storage(self) -> Limit | None:
+        marks = self._guests[self._setup["server"]].disk_marks()
+        if marks["has_failed"]:
+            return Limit.STORAGE
+        if not marks["inodes_never_used"]:  # first, since a used inode marks its group's blocks
+            return Limit.SHARE_FILES
+        if marks["bytes_never_used"] <= _SPARE_BYTES:
+            return Limit.SHARE_BYTES
+        return super().full_storage()
 
     def check(self) -> None:
         for name in _NODES:
@@ -97,14 +113,21 @@ class GuestCluster(Cluster):
     def reset(self) -> None:
         if not self._booted:
             raise SetupError("the guests did not come up")
-        self._guests["node0"].administer(self._as_user(f"rm -rf {STORAGE}/cell-*"))
+        # The marks must be the next run's own. New guests also give the host its space back.
+        marks = self._guests[self._setup["server"]].disk_marks()
+        is_worn = marks["bytes_never_used"] < SHARE_BYTES / 2
+        if is_worn or marks["inodes_never_used"] < SHARE_FILES / 2 or marks["has_failed"]:
+            raise SetupError("the share has been used too much to serve another run")
+        self._guests["node0"].administer(self._as_user(_REMOVES))
         self._guests["node1"].administer(self._as_user(_WRITES))
         super().reset()
 
     def _bring_up(self) -> None:
         server = self._setup["server"]
         names = list(dict.fromkeys([*_NODES, server]))
-        self._start(names, self._new_disk())
+        self._folder.mkdir()
+        make_disk(self._folder / "disk")
+        self._start(names, self._folder / "disk")
         self.here.spare_running()
         for guest in self._guests.values():
             guest.await_boot()
@@ -116,20 +139,6 @@ class GuestCluster(Cluster):
         self.nodes = [self._guests[name] for name in _NODES]
         self._peers = ["node1"]
         self._booted = True
-
-    def _new_disk(self) -> Path:
-        self._folder.mkdir()
-        disk = self._folder / "disk"
-        with disk.open("wb") as file:
-            file.truncate(_DISK_BYTES)
-        # No journal and few inodes, so that little is written; the root belongs to our user.
-        options = ["-q", "-O", "^has_journal,sparse_super2", "-T", "largefile", "-E", "root_owner"]
-        made = subprocess.run(["/usr/sbin/mkfs.ext4", *options, disk], capture_output=True)
-        if made.returncode:
-            raise SetupError(
-                f"cannot make the server's disk: {made.stderr.decode(errors='replace')}"
-            )
-        return disk
 
     def _start(self, names: list[str], disk: Path) -> None:
         cables: dict[str, list[socket.socket]] = {name: [] for name in names}
@@ -144,6 +153,7 @@ class GuestCluster(Cluster):
             own_disk = disk if name == self._setup["server"] else None
             machine = Machine(name, memory, cables[name], self._folder, own_disk, core)
             self._guests[name] = Guest(self._backend, machine, self.slowdown)
+            CLOCK.follow(name, self._guests[name].wait_while_stopped)
             for end in cables[name]:
                 end.close()
 
@@ -164,7 +174,8 @@ class GuestCluster(Cluster):
         if name in _NODES and "prepare" in self._setup["network"]:
             guest.administer(self._script(self._setup["network"]["prepare"]))
         if name == self._setup["server"]:
-            guest.administer(f"mount -t ext4 -o noinit_itable {self._backend.disk} {STORAGE}")
+            mount = f"mount -t ext4 -o noinit_itable {self._backend.disk} {STORAGE}"
+            guest.administer(f"{mount} && rmdir {STORAGE}/lost+found")
             guest.administer(self._script(self._setup["serve"]))
 
     def _mount(self, name: str) -> None:

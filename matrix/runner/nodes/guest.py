@@ -6,8 +6,11 @@ import time
 
 from matrix.runner.errors import HostRefusesError, SetupError
 from matrix.runner.nodes.backend import Backend, Machine
-from matrix.runner.nodes.link import Link
+from matrix.runner.nodes.clock import LONGEST_FREEZE_SECONDS
+from matrix.runner.nodes.disk import DiskMarks
+from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.remote import RemoteNode
+from matrix.runner.nodes.tracing import is_stopped
 from matrix.runner.tools import TOOLS_HERE
 from matrix.text import with_last_line
 
@@ -24,9 +27,7 @@ class Guest(RemoteNode):
         self._backend, self._slowdown = backend, slowdown
         self._console = machine.folder / f"{self.name}.console"
         self._line, theirs = socket.socketpair()
-        self._line.settimeout(_BOOT_SECONDS * slowdown)
-        self._file = self._line.makefile("rwb")
-        super().__init__(Link(self.name, lambda: self._file))
+        super().__init__(Link(self.name, lambda: self._line, _ANSWER_SECONDS * slowdown))
         parameters = ["quiet", f"backend={backend.name}", f"slowdown={slowdown}"]
         parameters += [f"tools={TOOLS_HERE}", f"shared={machine.shared}", f"name={self.name}"]
         with self._console.open("wb") as console, theirs:
@@ -42,11 +43,10 @@ class Guest(RemoteNode):
 
     def await_boot(self) -> None:
         try:
-            ready = self._file.readline()
+            ready = exchange(self._line, b"", _BOOT_SECONDS * self._slowdown)
         except OSError:
             ready = b""
         if ready == b"ready\n":
-            self._line.settimeout(_ANSWER_SECONDS * self._slowdown)
             return
         console = self._console.read_text(errors="replace")
         if refusal := self._backend.refusal(console):
@@ -61,6 +61,17 @@ class Guest(RemoteNode):
         round_trip, lag = min(self._compare_clocks() for _ in range(_CLOCK_READINGS))
         if abs(lag) > round_trip / 2:
             self._call("advance_clock", lag)
+
+    def wait_while_stopped(self) -> None:
+        deadline = time.monotonic() + LONGEST_FREEZE_SECONDS
+        while is_stopped(self.process.pid):
+            if time.monotonic() > deadline:
+                raise SetupError(f"the guest {self.name} stays stopped")
+            time.sleep(0.1)
+
+    def disk_marks(self) -> DiskMarks:
+        marks: DiskMarks = self._call("disk_marks", self._backend.disk)
+        return marks
 
     def administer(self, script: str) -> None:
         """Run a script as root, and raise SetupError if it fails."""

@@ -9,16 +9,20 @@ from pathlib import Path
 from matrix.removal import remove_tree
 from matrix.runner.nodes import processes
 
-_SCRATCH = (Path("/dev/shm"), Path("/dev/mqueue"), Path("/tmp"))
+_SCRATCH = (Path("/dev/shm"), Path("/dev/mqueue"), Path("/tmp"), Path("/var/tmp"))
 
 
 def clear_own_node() -> None:
     """Empty the scratch space of a container or guest, where all of it is ours."""
     for folder in filter(Path.is_dir, _SCRATCH):
-        for entry in folder.iterdir():
-            remove_tree(entry)
+        empty(folder)
     if any(len(table.read_text().splitlines()) > 1 for table in Path("/proc/sysvipc").glob("*")):
         subprocess.run(["ipcrm", "--all"], check=False)
+
+
+def empty(folder: Path) -> None:
+    for entry in folder.iterdir():
+        remove_tree(entry)
 
 
 def shared_memory_in_use(prefixes: tuple[str, ...]) -> set[Path]:

@@ -1,6 +1,7 @@
 """Tells whether one of our limits, and not the MPI, ended a cell."""
 
 import errno
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -9,6 +10,8 @@ from matrix import cgroup
 from matrix.protocol.diagnosis import Limit
 from matrix.protocol.limits import MAX_PROCESSES
 from matrix.runner.nodes import processes
+
+_MOST_BYTES_A_LOOK = 512 * 2**20
 
 
 class KernelLimits:
@@ -48,6 +51,24 @@ class SampledLimits:
             return None
         shares = sum(_counter(Path(f"/proc/{p.pid}/smaps_rollup"), "Pss:") for p in living)
         return Limit.MEMORY if shares * 1024 > self._memory else None
+
+
+class LowWater:
+    """Notes that a disk was about to fill, since a job may remove its files when a write fails."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._last = folder, os.statvfs(folder)
+        self.was_reached = False
+
+    def look(self) -> None:
+        before, now = self._last, os.statvfs(self._folder)
+        self._last = now
+        # At its present pace, it could be full and empty again before the next look.
+        taken = (before.f_bavail - now.f_bavail) * now.f_frsize
+        if now.f_blocks and now.f_bavail * now.f_frsize < min(2 * taken, _MOST_BYTES_A_LOOK):
+            self.was_reached = True
+        if now.f_files and now.f_favail < 2 * (before.f_favail - now.f_favail):
+            self.was_reached = True
 
 
 def is_full(folder: str) -> bool:

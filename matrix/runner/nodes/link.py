@@ -4,10 +4,10 @@ import json
 import socket
 import time
 from collections.abc import Callable
-from io import BufferedRWPair
 from typing import Any
 
 from matrix.runner.errors import SetupError
+from matrix.runner.nodes.clock import CLOCK
 
 AGENT_PORT = 7070
 
@@ -15,17 +15,22 @@ AGENT_PORT = 7070
 class Link:
     """A link sends an agent one JSON call a line, and reads one answer a line."""
 
-    def __init__(self, name: str, connect: Callable[[], BufferedRWPair]) -> None:
-        self._name = name
-        self._connect = connect
-        self._stream: BufferedRWPair | None = None
+    def __init__(
+        self,
+        name: str,
+        connect: Callable[[], socket.socket],
+        timeout: float,
+        clock: Callable[[], float] = CLOCK.now,
+    ) -> None:
+        self._name, self._connect, self._clock = name, connect, clock
+        self._timeout = timeout
+        self._socket: socket.socket | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
-            self._stream = self._stream or self._connect()
-            self._stream.write(json.dumps([method, *arguments]).encode() + b"\n")
-            self._stream.flush()
-            answer = json.loads(self._stream.readline())
+            self._socket = self._socket or self._connect()
+            request = json.dumps([method, *arguments]).encode() + b"\n"
+            answer = json.loads(exchange(self._socket, request, self._timeout, self._clock))
         except (OSError, ValueError) as error:
             raise SetupError(f"{self._name} does not answer") from error
         if "error" in answer:
@@ -33,18 +38,36 @@ class Link:
         return answer["value"]
 
 
-def over_network(host: str, timeout: float | None = 60) -> Link:
-    def connect() -> BufferedRWPair:
-        deadline = time.monotonic() + 20
+def exchange(
+    line: socket.socket, request: bytes, timeout: float, clock: Callable[[], float] = CLOCK.now
+) -> bytes:
+    """Return the line that answers. A socket's own timeout would run on while a node is frozen."""
+    deadline, answer = clock() + timeout, bytearray()
+    line.settimeout(1)
+    while not answer.endswith(b"\n"):
+        try:
+            if request:
+                request = request[line.send(request) :]
+            elif piece := line.recv(65536):
+                answer += piece
+            else:
+                break
+        except TimeoutError:
+            if clock() > deadline:
+                raise
+    return bytes(answer)
+
+
+def over_network(host: str, timeout: float = 60, clock: Callable[[], float] = CLOCK.now) -> Link:
+    def connect() -> socket.socket:
+        deadline = clock() + 20
         while True:
             try:
-                link = socket.create_connection((host, AGENT_PORT), timeout)
+                return socket.create_connection((host, AGENT_PORT), 60)
             except OSError:
                 # Its container starts beside ours.
-                if time.monotonic() > deadline:
+                if clock() > deadline:
                     raise
                 time.sleep(0.05)
-            else:
-                return link.makefile("rwb")
 
-    return Link(host, connect)
+    return Link(host, connect, timeout, clock)

@@ -11,7 +11,7 @@ from typing import IO, Any
 from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import StackTools
 from matrix.runner.errors import SetupError
-from matrix.runner.nodes import leftovers, processes, stacks, tracing
+from matrix.runner.nodes import leftovers, ports, processes, stacks, tracing
 from matrix.runner.nodes.limits import KernelLimits, SampledLimits, is_full
 
 _RUN_OUTPUT_BYTES = 65536
@@ -32,6 +32,7 @@ class LocalNode:
     lay_tripwire = staticmethod(tracing.lay_tripwire)
     thread_usage = staticmethod(tracing.thread_usage)
     bytes_moved = staticmethod(tracing.bytes_moved)
+    reset_connections = staticmethod(ports.reset)
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class LocalNode:
     def full_storage(self, folder: str) -> Limit | None:
         if is_full(folder):
             return Limit.STORAGE
-        if is_full("/dev/shm") or (self._contained and is_full("/tmp")):
+        if is_full("/dev/shm") or (self._contained and any(map(is_full, ("/tmp", "/var/tmp")))):
             return Limit.SHARED_MEMORY
         return None
 
@@ -91,6 +92,9 @@ class LocalNode:
         find = functools.partial(processes.of_a_launch, root, mark)
         if not processes.end_all(find, _SWEEP_SECONDS * self.slowdown):
             raise SetupError("some of a launch's processes cannot be killed")
+
+    def closed_connections(self) -> list[ports.Closed]:
+        return ports.closed_connections() if self._contained else []
 
     def sweep(self) -> None:
         segments = set() if self._contained else leftovers.shared_memory_in_use(self._segments)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import StackTools
+from matrix.runner.nodes.ports import Closed
 from matrix.runner.nodes.stacks import Sample
 from matrix.runner.nodes.tracing import ThreadUsage
 
@@ -53,6 +54,11 @@ class Node(Protocol):
 
     def end_launch(self, root: int, mark: str) -> None:
         """End one launch of a script: `root` if it is on this node, and all that has the mark."""
+
+    def closed_connections(self) -> list[Closed]:
+        """Return those that still hold a port, if the node's network is the cell's own."""
+
+    def reset_connections(self, connections: list[Closed]) -> None: ...
 
     def sweep(self) -> None:
         """End the cell's processes, and remove the shared memory that they leave."""

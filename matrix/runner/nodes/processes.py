@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from matrix.runner.nodes.clock import CLOCK
+
 KEEPER = "watch-keeper"
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -76,9 +78,9 @@ def end_descendants(spare: frozenset[int] = frozenset(), timeout: float = 10) ->
 
 def end_all(find: Callable[[], list[Process]], timeout: float) -> bool:
     """Kill them all, the keepers of their output last. Say whether none is left."""
-    start = time.monotonic()
+    start = CLOCK.now()
     while living := find():
-        waited = time.monotonic() - start
+        waited = CLOCK.now() - start
         if waited > timeout:
             return False
         doomed = [p for p in living if p.name != KEEPER or waited > timeout / 2]

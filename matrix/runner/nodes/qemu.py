@@ -60,7 +60,9 @@ class Qemu:
             command += ["-netdev", f"socket,id=cable{number},fd={cable.fileno()}"]
             command += ["-device", f"virtio-net-pci,{card},romfile="]
         if machine.disk:
-            command += ["-drive", f"file={machine.disk},format=raw,if=virtio,cache=unsafe"]
+            # By default, qemu pauses the guest for good when the host's disk is full.
+            drive = f"file={machine.disk},format=raw,if=virtio,cache=unsafe,werror=report"
+            command += ["-drive", drive]
         return command
 
     def refusal(self, console: str) -> str:

@@ -3,6 +3,7 @@
 from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import StackTools
 from matrix.runner.nodes.link import Link
+from matrix.runner.nodes.ports import Closed
 from matrix.runner.nodes.stacks import Sample
 from matrix.runner.nodes.tracing import ThreadUsage
 
@@ -71,6 +72,12 @@ class RemoteNode:
 
     def end_launch(self, root: int, mark: str) -> None:
         self._call("end_launch", root, mark)
+
+    def closed_connections(self) -> list[Closed]:
+        return list(self._call("closed_connections"))
+
+    def reset_connections(self, connections: list[Closed]) -> None:
+        self._call("reset_connections", connections)
 
     def sweep(self) -> None:
         self._call("sweep")

@@ -7,6 +7,7 @@ import threading
 from io import BufferedIOBase
 
 from matrix.runner.errors import SetupError
+from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.link import AGENT_PORT
 from matrix.runner.nodes.local import LocalNode
@@ -37,6 +38,7 @@ def listen(node: Node) -> None:
 
 
 def main(arguments: list[str]) -> int:
+    CLOCK.follow("here")
     listen(LocalNode(KernelLimits()))
     sys.stdin.buffer.read()
     return 0

@@ -8,6 +8,7 @@ import time
 import tty
 
 from matrix.protocol.container import USER
+from matrix.runner.nodes.disk import marks_of
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.local import LocalNode
 from matrix.runner.roles.agent import answer, listen
@@ -15,6 +16,8 @@ from matrix.runner.roles.agent import answer, listen
 
 class OwnKernelNode(LocalNode):
     """This is the local node inside a guest, where the clock is its own too."""
+
+    disk_marks = staticmethod(marks_of)
 
     def __init__(self, slowdown: int) -> None:
         super().__init__(KernelLimits(own_kernel=True), user=USER)

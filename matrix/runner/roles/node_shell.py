@@ -1,6 +1,7 @@
 """The rsh of our clusters: `node-shell [OPTION...] HOST COMMAND...`."""
 
 import itertools
+import math
 import os
 import sys
 
@@ -12,7 +13,7 @@ def main(arguments: list[str]) -> int:
     host, *words = itertools.dropwhile(_is_option, arguments)
     script = " ".join(itertools.dropwhile(_is_option, words))
     try:
-        status, output = over_network(host, timeout=None).call("run", script, dict(os.environ))
+        status, output = over_network(host, timeout=math.inf).call("run", script, dict(os.environ))
     except SetupError as error:
         print(f"node-shell: {error}", file=sys.stderr)
         return 255

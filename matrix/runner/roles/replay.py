@@ -10,6 +10,7 @@ from matrix.protocol.report import Report
 from matrix.protocol.staging import StagedJob, load_staged
 from matrix.protocol.verdict import Verdict
 from matrix.removal import remove_tree
+from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.kinds import open_cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes
@@ -36,8 +37,7 @@ def main(arguments: list[str]) -> int:
 def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Report, int]:
     """Return the last run's report and its number. The job is staged in `folder`."""
     job = staged["job"]
-    cluster = open_cluster(staged["cluster"], Path(tempfile.mkdtemp(dir=staged["work"])))
-    cluster.here.spare_scratch()
+    cluster = _open(staged)
     try:
         for number in range(1, most + 1):
             try:
@@ -52,14 +52,28 @@ def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Repor
             job = {**job, "probes": [], "binaries": job["binaries"] | learned.binaries}
             for facts in learned.proofs.values():
                 job["noise"] = [*job.get("noise", []), *noise_in(facts)]
-            cluster.sweep()
-            cluster.reset()
+            try:
+                cluster.sweep()
+                cluster.reset()
+            except SetupError:
+                _close(cluster)
+                cluster = _open(staged)
     finally:
-        with contextlib.suppress(SetupError):
-            cluster.sweep()
-        processes.end_descendants()
-        remove_tree(cluster.root)
+        _close(cluster)
     return report, number
+
+
+def _open(staged: StagedJob) -> Cluster:
+    cluster = open_cluster(staged["cluster"], Path(tempfile.mkdtemp(dir=staged["work"])))
+    cluster.here.spare_scratch()
+    return cluster
+
+
+def _close(cluster: Cluster) -> None:
+    with contextlib.suppress(SetupError):
+        cluster.sweep()
+    processes.end_descendants()
+    remove_tree(cluster.root)
 
 
 def conclude(report: Report, remark: str = "") -> int:

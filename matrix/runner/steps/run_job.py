@@ -31,6 +31,8 @@ def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
     run = JobRun(job, cluster)
     try:
         report = run.report()
+        if report.verdict.is_failure and (excuse := cluster.excuse(report.diagnosis)):
+            report = replace(report, diagnosis=excuse)
         if "baseline" in job and report.verdict is Verdict.PASS:
             from matrix.comparing.baseline import against
 
