@@ -19,7 +19,8 @@ static long long private_kibibytes(void)
 static void note_library_file(void)
 {
     char line[PATH_MAX + 128];
-    uintptr_t start, end, address = (uintptr_t)next_symbol("PMPI_Init");
+    /* The `mpi` checker has a PMPI_Init of its own. */
+    uintptr_t start, end, address = (uintptr_t)next_symbol("PMPI_Get_version");
     FILE *maps = fopen("/proc/self/maps", "re");
     while (maps && fgets(line, sizeof line, maps))
         if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR, &start, &end) == 2 && start <= address &&
