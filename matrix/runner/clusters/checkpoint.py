@@ -79,9 +79,9 @@ class CheckpointCluster(Cluster):
         tree = {root, *(process.pid for process in processes.descendants(root))}
         self._ask(f"dump {root}")
         # The restored processes need their old numbers, which are free once the dead are reaped.
-        deadline = time.monotonic() + _DEATH_SECONDS
+        deadline = self.clock() + _DEATH_SECONDS
         while tree := {pid for pid in tree if os.path.exists(f"/proc/{pid}")}:
-            if time.monotonic() > deadline:
+            if self.clock() > deadline:
                 raise SetupError("the job outlived its dump")
             for pid in tree:
                 with contextlib.suppress(ChildProcessError):
@@ -93,7 +93,7 @@ class CheckpointCluster(Cluster):
         requests, replies = self._service.stdin, self._service.stdout
         assert requests and replies
         print(request, file=requests, flush=True)
-        said, began = "", time.monotonic()
+        said, began = "", self.clock()
         line = replies.readline()
         while line and not line.startswith("status "):
             said += line
@@ -102,7 +102,7 @@ class CheckpointCluster(Cluster):
             return
         action, cause = request.split()[0], _CAUSE.search(said)
         why = cause[1] if cause else said[-200:]
-        if time.monotonic() - began >= _CRIU_SECONDS:
+        if self.clock() - began >= _CRIU_SECONDS:
             raise _StalledError(f"CRIU's {action} had no end within {_CRIU_SECONDS} s: {why}", said)
         raise SetupError(f"CRIU's {action} failed: {why}", said)
 

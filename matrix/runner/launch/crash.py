@@ -74,6 +74,6 @@ class Faults:
         if not rank.node.release(rank.pid, thread, resend) or told:
             self._cut_off.add(held)
         self._released[held] = max(time.time(), events["fault"].time)
-        deadline = time.monotonic() + _WAIT_FOR_DEATH_SECONDS
-        while wanted and running.events()[held].running and time.monotonic() < deadline:
+        deadline = running.cluster.clock() + _WAIT_FOR_DEATH_SECONDS
+        while wanted and running.events()[held].running and running.cluster.clock() < deadline:
             time.sleep(0.01)

@@ -70,14 +70,14 @@ def _watch(running: Running, ranks: list[Rank], first: dict[RankId, Sample]) -> 
         for thread in first[rank.id]["threads"]
     }
     _note_usage(ranks, histories)
-    bytes_before, began = _bytes_moved(ranks), time.monotonic()
+    bytes_before, began = _bytes_moved(ranks), running.cluster.clock()
     send(ranks, signal.SIGCONT)
     while True:
         time.sleep(_LOOK_EVERY)
         if [rank.id for rank in running.living()] != list(first):
             return Movement.MOVING
         _note_usage(ranks, histories)
-        seconds = (time.monotonic() - began) / running.cluster.slowdown
+        seconds = (running.cluster.clock() - began) / running.cluster.slowdown
         had_turns = all(has_had_its_turn(each, len(ranks)) for each in histories.values())
         if seconds >= _MOST_SECONDS or (had_turns and seconds >= _LEAST_SECONDS):
             break

@@ -130,10 +130,10 @@ class Running:
 
     def _cut_the_launcher(self) -> bool:
         """Have its watcher make it exit 124, and say whether it still lives."""
-        deadline = time.monotonic() + _LAUNCHER_EXIT_SECONDS * self.cluster.slowdown
+        deadline = self.cluster.clock() + _LAUNCHER_EXIT_SECONDS * self.cluster.slowdown
         is_told = False
         while records.read_events(self.kept, LAUNCHER).running:
-            if time.monotonic() > deadline or self.is_singleton:
+            if self.cluster.clock() > deadline or self.is_singleton:
                 return True
             if not is_told:
                 records.mark(self.kept, records.CUT)
@@ -172,8 +172,8 @@ class Running:
         # Of the signals on which qemu writes a core, the one that no MPI has a use for.
         send([rank], signal.SIGTRAP)
         send([rank], signal.SIGCONT)
-        deadline = time.monotonic() + _CORE_SECONDS
-        while self.events()[rank.id].running and time.monotonic() < deadline:
+        deadline = self.cluster.clock() + _CORE_SECONDS
+        while self.events()[rank.id].running and self.cluster.clock() < deadline:
             time.sleep(0.02)
 
     @cached_property

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from matrix.runner.errors import SetupError
 
 LONGEST_FREEZE_SECONDS = 900  # after which another node counts as lost
-_PULSE_SECONDS = 0.1
+_PULSE_SECONDS = 0.2
 _SILENCE_SECONDS = 0.5  # after which a node counts as frozen
 
 

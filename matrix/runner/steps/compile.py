@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +13,7 @@ from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import BINARY, Program
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
+from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.steps.compiler_output import cause_in, files_missed_in
 
 COMPILE_SECONDS = 300
@@ -63,7 +63,7 @@ def build(
 
 
 def _compile(command: list[str], folder: Path, cluster: Cluster, variables: dict[str, str]) -> None:
-    deadline = time.monotonic() + COMPILE_SECONDS
+    deadline = CLOCK.now() + COMPILE_SECONDS
     status = limit = None
     written_to, was_full = (folder, Path(variables.get("TMPDIR") or "/tmp")), False
     with open(cluster.new_folder("compiler") / "log", "w+b") as log:
@@ -73,7 +73,7 @@ def _compile(command: list[str], folder: Path, cluster: Cluster, variables: dict
         # `wait` with a time limit polls, and so would be up to 50 ms late.
         waiter = threading.Thread(target=compiler.wait, daemon=True)
         waiter.start()
-        while status is None and not limit and time.monotonic() < deadline:
+        while status is None and not limit and CLOCK.now() < deadline:
             waiter.join(0.25)
             status = compiler.returncode
             limit = cluster.here.limit_reached()
