@@ -14,7 +14,8 @@
 #include <sys/uio.h>
 #include <sys/user.h>
 
-enum { HOLDS_FAULTS = 1, REPORTS = 2 };
+/* A tracer's duties. With the last, the process is about to get a fault that was held before. */
+enum { HOLDS_FAULTS = 1, REPORTS = 2, RESUMES = 4 };
 
 static int is_fatal(int number)
 {
@@ -66,6 +67,19 @@ static int has_default_action(pid_t program, int number)
 {
     unsigned long long handled = status_of(program, "SigIgn: %llx") | status_of(program, "SigCgt: %llx");
     return !(handled & 1ULL << (number - 1));
+}
+
+/* A handler that does not recover raises the signal again, returns to the fault, or aborts. */
+static int belongs_to_the_held_fault(pid_t thread)
+{
+    static siginfo_t held;
+    siginfo_t cause = {0};
+    ptrace(PTRACE_GETSIGINFO, thread, 0, &cause);
+    if (!held.si_signo)
+        held = cause;
+    if (status_of(thread, "SigBlk: %llx") & 1ULL << (held.si_signo - 1))
+        return 1;
+    return cause.si_signo == held.si_signo && (cause.si_code <= 0 || cause.si_addr == held.si_addr);
 }
 
 /* Makes a stopped thread's next system call an exit. Elsewhere the runner's SIGKILL must do. */
@@ -171,7 +185,8 @@ static void become_tracer(pid_t program, int duties, int answer)
         unsigned long ending = 0;
         if (!WIFSTOPPED(status))
             continue;
-        if (!event && is_fatal(number) && duties & HOLDS_FAULTS) {
+        if (!event && is_fatal(number) && duties & HOLDS_FAULTS &&
+            !(duties & RESUMES && belongs_to_the_held_fault(thread))) {
             hold(thread, number);
             break;
         }

@@ -54,7 +54,7 @@ static char *const *still_observed(char *const variables[], char **copy, char *r
             copy[count++] = *each;
     if (!preload || strstr(preload, "observe.so"))
         return variables;
-    snprintf(room, LONGEST_PRELOAD, "%s:%s", preload, own_file);
+    snprintf(room, LONGEST_PRELOAD, "LD_PRELOAD=%s:%s", own_file, preload + 11);
     copy[count] = room;
     copy[count + 1] = NULL;
     return copy;

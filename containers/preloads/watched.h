@@ -3,7 +3,8 @@
  * - The watcher has started it. Nothing is left to do.
  * - A wrapper within a rank has. It notes "member" among the rank's events, and gets events of its
  *   own, as in-NAME-PID. A tracer or the wrapper, which has this library too, tells how it ended.
- * - A rank has, but has taken the launcher's variables from it. It notes "helper", and is no rank.
+ * - A process that is in MPI itself has, or one that took the launcher's variables from it. It notes
+ *   "helper", and is no rank.
  * - A script has, with no launcher. The runner's announcer opens a launch for it, and answers with
  *   the folder of that launch's records.
  */
@@ -100,16 +101,36 @@ pid_t wait3(int *status, int options, struct rusage *usage) { return wait4(-1, s
 pid_t waitpid(pid_t which, int *status, int options) { return wait4(which, status, options, NULL); }
 pid_t wait(int *status) { return wait4(-1, status, 0, NULL); }
 
-static int is_traced(void)
+/* Reads a number from /proc/PID/status with a format for sscanf. */
+static int status_of(pid_t process, const char *format)
 {
     char line[128];
-    int tracer = 0;
-    FILE *file = fopen("/proc/self/status", "re");
+    int value = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", process);
+    FILE *file = fopen(line, "re");
     while (file && fgets(line, sizeof line, file))
-        sscanf(line, "TracerPid: %d", &tracer);
+        sscanf(line, format, &value);
     if (file)
         fclose(file);
-    return tracer != 0;
+    return value;
+}
+
+static int is_traced(void)
+{
+    return status_of(getpid(), "TracerPid: %d");
+}
+
+static int descends_from_mpi(void)
+{
+    char path[PATH_MAX];
+    for (pid_t above = getppid(); above > 1; above = status_of(above, "PPid: %d")) {
+        snprintf(path, sizeof path, "%s/%s.%d.calls", records, own_name, above);
+        if (!access(path, F_OK))
+            return 1;
+        if (above == watched)
+            break;
+    }
+    return 0;
 }
 
 /* LeakSanitizer traces the program when that exits, and a process can have only one tracer. So the
@@ -192,7 +213,7 @@ static void have_myself_watched(void)
         records = answer;
         own_name = "0";
         watched = getpid();
-    } else if (watched != getpid() && !has_a_rank) {
+    } else if (watched != getpid() && (!has_a_rank || descends_from_mpi())) {
         note_event(watched, 0, "helper", getpid(), "");
     } else if (watched != getpid()) {
         char *words[] = {watcher, records, "trace", name, pid, (char *)tracers_duties, NULL};

@@ -43,7 +43,8 @@ def _launch_lines(root: Node) -> dict[str, list[str]]:
 
 
 def _may_launch(command: Node, functions: set[str]) -> bool:
-    name, *_ = words = _words_of(command) or [""]
+    words = _words_of(command)
+    name = next((word for word in words if word not in ("time", "exec", "nohup")), "")
     is_unknown = "/" in name or "$" in name or name.startswith("python")
     return is_unknown or name in (*functions, *_STARTS_OTHERS) or is_a_launch(words)
 

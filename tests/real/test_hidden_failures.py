@@ -33,7 +33,7 @@ def check(command, here):
 
 @pytest.mark.parametrize("build", [OPENMPI, MPICH])
 def test_a_rank_is_the_process_that_calls_mpi_init(check, build):
-    driver = "import subprocess; subprocess.run(['./app', 'exit'])"
+    driver = "import subprocess; subprocess.run(['./app', 'exit'], close_fds=False)"
     table = {
         "echo": ("mpirun -n 1 sh -c './app crash; echo done'", r"crash: .* at main\.c:\d+"),
         "pipe": ("mpirun -n 2 bash -c './app exit | cat'", "wrong: rank 1 exited with status 3"),
@@ -42,6 +42,8 @@ def test_a_rank_is_the_process_that_calls_mpi_init(check, build):
         "timeout": ("mpirun -n 2 sh -c 'timeout 8 ./app hang; true'", "hang"),
         "preload": ("mpirun -n 1 env LD_PRELOAD=libm.so.6 ./app ok", "pass"),
         "sound": ("mpirun -n 2 sh -c './app ok; echo done'", "pass"),
+        "recovers": ("mpirun -n 1 ./app recover", "pass"),
+        "then-crash": ("mpirun -n 1 ./app recover crash", r"crash: .* at main\.c:82$"),
         "killed": ("./app kill; true", "crash: rank 0 died of SIGKILL"),
     }
     check(table, "--mpi", build)
@@ -96,7 +98,7 @@ def test_under_junit_only_a_tests_own_launch_may_fail(check):
 def test_a_script_meets_the_real_launcher_and_ranks(check, command, build):
     start = "mpirun -n 2 ./app {} & until [ -e ready.0 -a -e ready.1 ]; do sleep 0.1; done\n"
     real = "readlink /proc/$!/exe | grep -E 'hydra|prte'\n"
-    child = "grep -E 'hydra|prte' <(readlink /proc/$(cat ready.0)/exe)\n"
+    child = "readlink /proc/$(cat ready.0)/exe | grep -E 'hydra|prte'\n"
     table = {
         "ids": (
             "set -e\n" + start.format("signal") + real + child + "kill -USR1 $!; wait $!",
@@ -130,7 +132,8 @@ def test_a_job_that_survives_a_death_passes_only_where_it_may(check):
 
 def test_a_launch_that_loads_another_mpi_is_broken(check):
     swap = 'cp "$(ldd app | grep -o "/[^ ]*/libmpi.so[^ ]*")" .\n'
-    script = swap + "mpirun -n 1 -x LD_PRELOAD=$(echo $PWD/libmpi.so*) ./app ok"
+    script = swap + "mpirun -n 1 env LD_LIBRARY_PATH=/opt/mpi/lib "
+    script += "LD_PRELOAD=$(echo $PWD/libmpi.so*) ./app ok"
     check({"copy": (script, "broken: rank 0 loaded another MPI")}, "--mpi", MPICH, status=3)
 
 

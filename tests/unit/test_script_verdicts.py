@@ -1,11 +1,27 @@
+import math
+import os
+import re
+import subprocess
+
 import pytest
 
+from matrix.catalog.launches import shell_facts
+from matrix.catalog.projects.transcript import commands_of
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.job import NO_CHECKS
 from matrix.protocol.reason import reason_for
-from matrix.runner.judge.script import EndedScript, judge_script, judge_tests, line_for_the_script
+from matrix.protocol.report import LaunchReport
+from matrix.runner.judge.script import (
+    EndedScript,
+    judge_script,
+    judge_tests,
+    line_for_the_script,
+    may_be_expected,
+)
 from matrix.runner.launch.records import Event, Output, Record
-from matrix.runner.scripts.junit import JunitError, cases_in
+from matrix.runner.scripts.compiles import Compiles, logging_script
+from matrix.runner.scripts.junit import JunitCase, JunitError, cases_in
+from matrix.runner.scripts.loops import Loops
 from tests.builders import a_cell, a_plan
 
 PATTERNS = a_plan(a_cell()).job["patterns"]
@@ -112,3 +128,128 @@ def test_a_file_that_is_not_junit_is_refused(tmp_path, text):
     (tmp_path / "junit.xml").write_text(text)
     with pytest.raises(JunitError):
         cases_in(tmp_path / "junit.xml")
+
+
+@pytest.mark.parametrize(
+    ("launches", "more", "expected"),
+    [
+        ("flag wrong", {}, "wrong: launch 2"),
+        ("broken hang", {}, "hang: launch 2"),
+        ("pass wrong", {"unfinished": Diagnosis(Cause.SETUP, "cut")}, "wrong: launch 2"),
+        ("pass", {"unfinished": Diagnosis(Cause.SETUP, "cut")}, "broken: cut"),
+        ("pass flag", {}, "skip: launch 2"),
+        ("pass", {"tested_nothing": True}, "broken: no rank"),
+        ("pass", {"said": "sum 5\n WRONG: not 6\n"}, "wrong: .*WRONG: not 6"),
+        ("pass", {"said": "nothing is WRONG: at all\n"}, "pass"),
+    ],
+)
+def test_nothing_hides_a_failure_and_no_gap_passes(launches, more, expected):
+    assert re.match(expected, told(0, launches, **more))
+
+
+def test_a_command_that_the_cell_lacks_is_not_the_mpis_fault():
+    assert told(127, "pass", said="a.sh: line 3: gnuplot: command not found").startswith("broken")
+
+
+def test_a_failed_launch_that_no_test_answers_for_fails_the_cell(tmp_path):
+    tests = judged_tests(tmp_path, PASSES, "wrong")
+    assert told(0, "wrong", tests, excused=frozenset()).startswith("wrong: rank 0")
+    tests = judged_tests(tmp_path, FAILS, "wrong")
+    assert told(0, "wrong", tests, excused=frozenset()) == "wrong: b: 1 != 2"
+
+
+@pytest.mark.parametrize(
+    ("kind", "starter", "was_ended", "typed", "expected"),
+    [
+        ("wrong", "suite", False, "mpirun ./a", True),
+        ("wrong", "script", False, "mpirun ./a", False),
+        ("wrong", "script", False, "mpirun ./test_abort", True),
+        ("hang", "suite", True, "mpirun ./a", False),
+        ("hang", "test", False, "mpirun ./a", False),
+        ("hang", "test", True, "mpirun ./a", True),
+    ],
+)
+def test_which_failures_a_test_may_expect(kind, starter, was_ended, typed, expected):
+    launch = LaunchReport(typed, typed, Diagnosis(**KINDS[kind], launch=1))
+    cases = [JunitCase(name, "passed", "", "", 0) for name in ("a", "errors.test_abort")]
+    assert may_be_expected(launch, starter, was_ended, cases) == expected
+
+
+def test_a_test_does_not_pass_by_expecting_that_we_cut_it_off(tmp_path):
+    (test,) = judged_tests(tmp_path, HANGS.replace("<failure/>", ""), "pass hang")
+    assert test.diagnosis.verdict == "hang"
+
+
+@pytest.mark.parametrize("time", ["NaN", "inf", "-inf", "-3", "soon"])
+def test_a_time_that_is_no_duration_counts_as_0(tmp_path, time):
+    assert judged_tests(tmp_path, f'<testcase name="a" time="{time}"/>')[0].seconds == 0
+
+
+def rounds_until_ended(launches, endless=False, junit=False):
+    """Each launch is its starter, its identity, its likeness and whether it failed."""
+    loops = Loops(endless, junit)
+    for number, (starter, identity, likeness, has_failed) in enumerate(launches, 1):
+        launch = {"starter": starter, "identity": identity, "likeness": likeness}
+        if loops.add(launch, has_failed, now=5 * number):
+            return number
+    return None
+
+
+def test_a_loop_is_ended_soon_after_its_failure_and_a_suite_never():
+    flaky = [("script", 1, 0, number == 9) for number in range(100)]
+    counting = [("script", number + 1, 0, number == 9) for number in range(100)]
+    assert rounds_until_ended(flaky) == rounds_until_ended(counting, endless=True) == 13
+    assert rounds_until_ended([("script", n + 1, 0, True) for n in range(100)]) == 20
+    assert rounds_until_ended(counting) is None
+    assert rounds_until_ended(flaky, junit=True) is None
+    assert rounds_until_ended([("suite", 1, 0, True)] * 100) is None
+    assert rounds_until_ended([("script", n, -n, True) for n in range(100)]) is None
+
+
+@pytest.mark.parametrize(
+    ("lines", "program", "left_over"),
+    [
+        (["true a.c -o a", "false b.c -o a"], "a", "a"),
+        (["true a.c", "false b.c"], "a.out", "a.out"),
+        (["false b.c -o a", "true a.c -o./a"], "a", ""),
+        (["true a.c -o a", "false conftest.c -o conftest", "false -E a.c"], "a", ""),
+        (["true -c src/a.c", "true a.o -o a", "false -c src/a.c"], "a", "a.o"),
+        (["false -shared x.c -o lib/libx.so", "true a.c -L lib -lx -o a"], "a", "libx.so"),
+    ],
+)
+def test_a_program_is_left_over_if_a_latest_compile_of_it_failed(here, lines, program, left_over):
+    (here / "log").mkdir()
+    for compiler, *words in map(str.split, lines):
+        script = logging_script(f'{compiler} "$@"', here / "log")
+        status = subprocess.run(["sh", "-c", script, "cc", *words]).returncode
+        assert status == (compiler == "false")
+    found = Compiles(here / "log").failed_part(str(here.resolve() / program), 0, math.inf)
+    assert os.path.basename(found) == left_over
+
+
+@pytest.mark.parametrize(
+    ("script", "in_the_background", "is_endless"),
+    [
+        ("(sleep 5; mpirun -n 2 ./a) &", True, False),
+        ("go() { mpirun ./a; }\ngo &", True, False),
+        ("(sleep 300; kill $$) &\nmpirun ./a 2>&1", False, False),
+        ("while :; do time $RUN ./a; done", False, True),
+        ("for ((;;)); do make run; done", False, True),
+        ("while read test; do mpirun $test; done < list", False, False),
+        ("while true; do sleep 1; done & echo 'while true; do mpirun ./a; done &'", False, False),
+    ],
+)
+def test_what_a_scripts_text_tells(script, in_the_background, is_endless):
+    facts = shell_facts(script)
+    assert facts["launches_in_the_background"] == in_the_background
+    assert facts["has_an_endless_loop"] == is_endless
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["(env) $", "(base) me@box:~/a b$", "root@box:~#", "%", "bash-4.4$", "login1>", "\u279c  bug"],
+)
+def test_no_prompt_makes_a_launch_look_like_output(prompt):
+    pasted = f"$ make\nmpirun -n 1 ./echoed\n+ mpirun ./traced\n{prompt} mpirun -n 2 ./a\n"
+    kept = [line for line in commands_of(pasted).splitlines() if not line.startswith("#")]
+    assert kept == ["make", "mpirun -n 2 ./a"]

@@ -157,5 +157,5 @@ class Restart:
                     raise SetupError(f"could not prove that {rank.id} is a new process")
             self._done = True
             for rank in ranks:
-                running.trace_again(rank, holds_faults=True)
+                running.trace_again(rank)
         send(ranks, signal.SIGCONT)

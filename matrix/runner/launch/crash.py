@@ -2,13 +2,15 @@
 
 import signal
 import time
+from collections import Counter
 from dataclasses import dataclass
 
-from matrix.runner.launch.records import Record
+from matrix.runner.launch.records import HOLDS_FAULTS, RESUMES, Record
 from matrix.runner.launch.running import RankId, Running
 from matrix.runner.nodes.stacks import Sample
 
 _WAIT_FOR_DEATH_SECONDS = 1
+_MOST_HOLDS = 4  # of one rank: a garbage collector may fault all the time
 # A death this long after a fault is another's: the program handled the first.
 _LONGEST_DYING_SECONDS = 20
 
@@ -29,12 +31,12 @@ class Faults:
         self._running = running
         self._samples: dict[RankId, Sample] = {}
         self._released: dict[RankId, float] = {}
+        self._holds: Counter[RankId] = Counter()
         self._cut_off: set[RankId] = set()  # ended with the job while we held them
 
     def attend(self, ranks: dict[RankId, Record]) -> None:
         held = [rank for rank, record in ranks.items() if "fault" in record.events]
         for rank in sorted(held, key=lambda each: ranks[each].events["fault"].time):
-            # A wrapper may start a further program after one that handled its fault.
             if self._released.get(rank, 0) < ranks[rank].events["fault"].time:
                 self._sample_and_release(rank, ranks[rank])
 
@@ -50,7 +52,7 @@ class Faults:
         return found
 
     def _was_fatal(self, rank: RankId, record: Record) -> bool:
-        if rank in self._cut_off or rank not in self._released:
+        if rank in self._cut_off or self._released.get(rank, 0) < record.events["fault"].time:
             return True
         death = record.events.get("signal")
         longest = _LONGEST_DYING_SECONDS * self._running.cluster.slowdown
@@ -67,7 +69,8 @@ class Faults:
         wanted = not (failing and self._samples)
         if wanted:
             self._samples[held] = running.sample(rank, thread)
-        running.trace_again(rank, holds_faults=False)
+        self._holds[held] += 1
+        running.trace_again(rank, HOLDS_FAULTS | RESUMES if self._holds[held] < _MOST_HOLDS else 0)
         now = running.events()[held]
         told = "told" in now.events or not now.running
         resend = events["fault"].number if events["sent"].number else 0
@@ -75,5 +78,8 @@ class Faults:
             self._cut_off.add(held)
         self._released[held] = max(time.time(), events["fault"].time)
         deadline = running.cluster.clock() + _WAIT_FOR_DEATH_SECONDS
-        while wanted and running.events()[held].running and running.cluster.clock() < deadline:
+        while wanted and running.cluster.clock() < deadline:
+            now = running.events()[held]
+            if not now.running or now.events.get("fault") != events["fault"]:
+                break
             time.sleep(0.01)

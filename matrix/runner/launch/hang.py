@@ -48,7 +48,7 @@ def glance(running: Running) -> Hang | None:
         rank.node.end_tracer(rank.pid)
     samples = _sample(running, ranks)
     for rank in ranks:
-        running.trace_again(rank, holds_faults=True)
+        running.trace_again(rank)
     send(ranks, signal.SIGCONT)
     return Hang(Movement.ONE_SAMPLE, _grouped(samples, everyone), stacks_as_text(samples))
 

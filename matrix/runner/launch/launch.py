@@ -98,10 +98,12 @@ def conclude(watch: "Watch") -> Launch:
         records.mark(running.kept, records.RELEASED)
     launcher, ranks = cut_short or _read(running)
     timeout, timed_out = watch.timeout, watch.timed_out
-    if "told" in launcher.events and running.mark and not timed_out:
+    told = launcher.events.get("told")
+    if told and running.mark and not timed_out:
         # The script asked the job to end. That is no fault if every rank did so in good order.
         timeout, hang = watch.told_after, watch.glanced
-        timed_out = not all(record.succeeded for record in ranks.values())
+        was_heeded = any(each.ending and each.ending.time > told.time for each in ranks.values())
+        timed_out = not (was_heeded and all(each.succeeded for each in ranks.values()))
         launcher = replace(launcher, events=launcher.events | {"exit": records.Event(0, 0)})
     ended = Launch(
         ranks,

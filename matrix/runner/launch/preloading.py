@@ -24,12 +24,20 @@ def with_preloads(
     native: Sequence[str],
     foreign: Sequence[str] = (),
 ) -> dict[str, str]:
-    """Return a process's own variables, with our libraries after any of the user's."""
+    """Return a process's own variables, with our libraries after any of the user's.
+
+    Only the observer comes before those, since one of them may be the MPI itself.
+    """
     variables = dict(own)
 
     def append(name: str, value: str) -> None:
         before = variables.get(name, inherited.get(name))
-        variables[name] = f"{before}:{value}" if before else value
+        parts = (
+            [value, before]
+            if value.endswith("observe.so") and name == "LD_PRELOAD"
+            else [before, value]
+        )
+        variables[name] = ":".join(filter(None, parts))
 
     for library in foreign:
         variables.setdefault("QEMU_SET_ENV", "LD_PRELOAD=")

@@ -1,7 +1,6 @@
 """Reads and writes the files of the watcher, `watch.c`, and of the observer, `observe.c`."""
 
 import bisect
-import math
 import os
 import signal
 import time
@@ -16,8 +15,10 @@ SPAWNED = "spawned"  # the one command file of all spawned processes, and how th
 # The runner makes these in a script's launch. With the first, the watcher lets go of a signal or an
 # ending that it holds back. With the second, the launcher exits 124.
 RELEASED, CUT = "released", "cut"
-HOLDS_FAULTS, REPORTS = 1, 2  # the duties of `tracer.h`
+HOLDS_FAULTS, REPORTS, RESUMES = 1, 2, 4  # the duties of `tracer.h`
 OUTPUT_BYTES = 2 * 1024 * 1024  # of all ranks together, at the start and again at the end
+_OF_THE_WHOLE_RANK = ("told", "emulates", "gone")
+_OF_A_FAULT = ("thread", "sent", "fault")
 _LEAST_OUTPUT_BYTES = 32 * 1024
 
 
@@ -165,31 +166,33 @@ def read_command(folder: Path, name: str) -> str:
 def read_events(folder: Path, name: str) -> Record:
     """Return the record without its output. Its calls are read once the process has ended.
 
-    A rank is the process that called MPI_Init. If a wrapper starts several in turn, the record is
-    that of the first to fail.
+    A rank is the process that called MPI_Init. If a wrapper starts several, the record is that of
+    the first to fail, or else of one that still runs.
     """
-    lines = read_notes(folder / f"{name}.events")
-    events = _first_of_each(lines)
-    if "started" not in events:
-        return Record(events)
-    started, members = events["started"], [event for kind, event in lines if kind == "member"]
-    if not members or read_calls(folder, name, started.number).started_mpi:
-        return _with_calls(Record(events), folder, name)
-    wrapper, busy_until = Record(events, is_wrapped=True), 0.0
-    for joined in members:
-        if joined.time < busy_until:  # the rank itself started it
-            continue
-        own = _first_of_each(read_notes(folder / f"{member_name(name, joined.number)}.events"))
-        if "told" in own:  # by the wrapper, as `timeout` does
-            own["abandoned"] = own.pop("told")
-        own |= {kind: events[kind] for kind in ("told", "emulates", "gone") if kind in events}
-        own["started"] = replace(started, number=joined.number)
-        member = _with_calls(Record(own, is_wrapped=True), folder, name)
-        if member.failed or (not member.ending and wrapper.running):
+    notes = read_notes(folder / f"{name}.events")
+    wrapper = Record(_first_of_each(notes))
+    if "started" not in wrapper.events:
+        return wrapper
+    pids = [event.number for kind, event in notes if kind == "member"]
+    if not pids or read_calls(folder, name, wrapper.events["started"].number).started_mpi:
+        return _with_calls(wrapper, folder, name)
+    members = [_member(folder, name, pid, wrapper) for pid in pids]
+    for member in members:
+        if member.failed:
             return member
-        wrapper = replace(wrapper, calls=read_calls(folder, name, joined.number))
-        busy_until = member.ending.time if member.ending else math.inf
-    return wrapper
+    unended = [member for member in members if not member.ending]
+    if unended and wrapper.running:
+        return unended[-1]
+    return replace(wrapper, calls=(unended or members)[-1].calls, is_wrapped=True)
+
+
+def _member(folder: Path, name: str, pid: int, wrapper: Record) -> Record:
+    events = _first_of_each(read_notes(folder / f"{member_name(name, pid)}.events"))
+    if "told" in events:  # by the wrapper, as `timeout` does
+        events["abandoned"] = events.pop("told")
+    events |= {kind: each for kind, each in wrapper.events.items() if kind in _OF_THE_WHOLE_RANK}
+    events["started"] = replace(wrapper.events["started"], number=pid)
+    return _with_calls(Record(events, is_wrapped=True), folder, name)
 
 
 def member_name(name: str, pid: int) -> str:
@@ -245,7 +248,8 @@ def _with_calls(record: Record, folder: Path, name: str) -> Record:
 
 
 def _first_of_each(lines: list[tuple[str, Event]]) -> dict[str, Event]:
-    return dict(reversed(lines))
+    """A fault is the last one, since a program may have handled those before."""
+    return dict(reversed(lines)) | {kind: event for kind, event in lines if kind in _OF_A_FAULT}
 
 
 def read_output(folder: Path, name: str) -> Output:

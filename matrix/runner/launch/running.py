@@ -102,12 +102,13 @@ class Running:
         started = record.events["started"]
         return Rank(rank, self.cluster.node_named(started.text), started.number)
 
-    def trace_again(self, rank: Rank, holds_faults: bool) -> None:
-        """Give a rank whose tracer has ended a new one, with the duties that the old one had."""
+    def trace_again(self, rank: Rank, duties: int = records.HOLDS_FAULTS) -> None:
+        """Give a rank whose tracer has ended a new one, which reports if the old one did."""
         record, name = self.events()[rank.id], self._name_of(rank.id)
-        duties = records.REPORTS if "reporter" in record.events else 0
-        if holds_faults and self.group_of(rank.id)["on_crash"] == "trace":
-            duties |= records.HOLDS_FAULTS
+        if self.group_of(rank.id)["on_crash"] != "trace":
+            duties = 0
+        if "reporter" in record.events:
+            duties |= records.REPORTS
         if duties:
             name = records.member_name(name, rank.pid) if record.is_wrapped else name
             rank.node.run(shlex.join([*self.watch, "trace", name, str(rank.pid), str(duties)]), {})

@@ -25,7 +25,6 @@ class LocalNode:
 
     signal = staticmethod(processes.send)
     is_alive = staticmethod(processes.is_alive)
-    runs = staticmethod(processes.runs)
     reap_orphans = staticmethod(processes.reap_orphans)
     end_tracer = staticmethod(tracing.end_tracer)
     release = staticmethod(tracing.release)
@@ -67,6 +66,10 @@ class LocalNode:
 
     def stack(self, pid: int, tools: StackTools, sources: list[str], thread: int) -> stacks.Sample:
         return stacks.sample(pid, tools, sources, thread, self.slowdown)
+
+    def command_lines(self) -> list[list[str]]:
+        found = processes.descendants(spare=self._spared)
+        return list(filter(None, (processes.words_of(each.pid) for each in found)))
 
     def spare_running(self) -> None:
         self._spared = frozenset(process.pid for process in processes.descendants())

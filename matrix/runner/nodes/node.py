@@ -48,7 +48,8 @@ class Node(Protocol):
 
     def is_alive(self, pid: int) -> bool: ...
 
-    def runs(self, text: str) -> bool: ...
+    def command_lines(self) -> list[list[str]]:
+        """Return the words of each of the cell's processes."""
 
     def reap_orphans(self) -> None: ...
 

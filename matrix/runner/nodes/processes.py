@@ -45,7 +45,9 @@ def descendants(ancestor: int | None = None, spare: frozenset[int] = frozenset()
 def of_a_launch(root: int, mark: str) -> list[Process]:
     """Return the root, all below it, and each process whose environment holds the mark."""
     below = {root, *(process.pid for process in descendants(root))} if root else set()
-    found = [each for each in descendants() if each.pid in below or _has(each.pid, mark)]
+    found = [
+        each for each in descendants() if each.pid in below or mark in words_of(each.pid, "environ")
+    ]
     return [each for each in found if each.state != "Z"]
 
 
@@ -54,13 +56,13 @@ def is_alive(pid: int) -> bool:
     return process is not None and process.state != "Z"
 
 
-def runs(text: str) -> bool:
-    """Say whether any of the cell's processes has the text in its command line."""
-    for process in descendants():
-        with contextlib.suppress(OSError), open(f"/proc/{process.pid}/cmdline", "rb") as words:
-            if process.state != "Z" and os.fsencode(text) in words.read():
-                return True
-    return False
+def words_of(pid: int, file: str = "cmdline") -> list[str]:
+    """Return a process's command line or its `environ`, or nothing if it has ended."""
+    try:
+        with open(f"/proc/{pid}/{file}", "rb") as words:
+            return os.fsdecode(words.read()).split("\0")[:-1]
+    except OSError:
+        return []
 
 
 def reap_orphans() -> None:
@@ -98,14 +100,6 @@ def end_all(find: Callable[[], list[Process]], timeout: float) -> bool:
 def send(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-
-
-def _has(pid: int, variable: str) -> bool:
-    try:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            return os.fsencode(variable) in file.read().split(b"\0")
-    except OSError:
-        return False
 
 
 def _read(pid: int) -> Process | None:

@@ -64,8 +64,8 @@ class RemoteNode:
     def is_alive(self, pid: int) -> bool:
         return bool(self._call("is_alive", pid))
 
-    def runs(self, text: str) -> bool:
-        return bool(self._call("runs", text))
+    def command_lines(self) -> list[list[str]]:
+        return list(self._call("command_lines"))
 
     def reap_orphans(self) -> None:
         self._call("reap_orphans")

@@ -49,8 +49,8 @@ def main(arguments: list[str]) -> int:
 
 
 def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool) -> None:
-    words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    environment = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    words = processes.words_of(pid)
+    environment = processes.words_of(pid, "environ")
     typed, variables = shlex.join(words), dict(each.partition("=")[::2] for each in environment)
     keep, how = records.bytes_to_keep(1), context["on_crash"]
     records.write_command(kept, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True)

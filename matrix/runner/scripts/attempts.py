@@ -48,8 +48,10 @@ def launch_never_started(
     entry = ["bash", *_words_of(script)[:3]]
     for found in _SHELLS_COMPLAINT.finditer(said):
         own = script["shell"]["launch_lines"].get(found["line"])
-        is_its_own = own is not None and (not own or found["word"] in own)
-        if names_a_launcher(found["word"]) or (is_its_own and found["shell"] in entry):
+        is_a_launchs = own is not None and (not own or found["word"] in own)
+        if found["shell"] not in entry:  # dash has no handler, and we do not know this file
+            is_a_launchs = names_a_launcher(found["word"]) and found["said"].endswith(": not found")
+        if is_a_launchs:
             return _never_started(f"on line {found['line']}", found["said"])
     return None
 

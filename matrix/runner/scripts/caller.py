@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from matrix.runner.nodes.processes import KEEPER
+from matrix.runner.nodes.processes import KEEPER, words_of
 from matrix.runner.scripts.mailbox import Circumstances, Starter
 
 # These only do what the script says. Any other program above a launch may be running tests.
@@ -54,7 +54,7 @@ def _ancestors_of(pid: int) -> Iterator[list[str]]:
         while True:
             pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1])
             name = os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes()).strip()
-            words = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            words = words_of(pid)
             if name == KEEPER or words[1:3] == ["-I", "-S"]:  # the runner adopts orphans
                 return
             yield [name, *map(os.path.basename, words[:2])]

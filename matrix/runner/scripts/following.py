@@ -14,7 +14,6 @@ from matrix.runner.launch import records
 from matrix.runner.launch.launch import Launch, Watch, conclude
 from matrix.runner.launch.records import Record
 from matrix.runner.launch.running import Running
-from matrix.runner.nodes.node import Node
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.mailbox import Announcement, ScriptContext
 
@@ -43,14 +42,6 @@ class Following:
     may_launch: Callable[[list[str]], bool]  # for the words of a process in the background
     list_sources: Callable[[], list[str]]
     on_ended: Callable[[ScriptLaunch], str]  # returns what the script is told
-
-
-def command_lines(head: Node, launches: str) -> list[list[str]]:
-    mark = shlex.quote(f"MPI_MATRIX_ANNOUNCER={os.path.dirname(launches)}/")
-    script = f"for each in $(grep -lszF {mark} /proc/[0-9]*/environ); do "
-    script += "cat ${each%/*}/cmdline; printf '\\1'; done 2> /dev/null"
-    said = head.run(script, {"PATH": os.environ["PATH"]})[1]
-    return [line.split("\0")[:-1] for line in said.split("\1") if "\0" in line]
 
 
 class Follower:
@@ -95,7 +86,7 @@ class Follower:
             self._ended_at = now
         if now < self._next_listing:
             return False
-        left = command_lines(head, following.context["launches"])
+        left = head.command_lines()
         # At first any process counts, since one that was just forked has no name of its own yet.
         if left and now - self._ended_at < _LINGER_SECONDS * slowdown:
             return False

@@ -1,5 +1,6 @@
 /* The last rank does what the arguments say. */
 #include <mpi.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,18 @@
 static volatile sig_atomic_t signalled;
 
 static void on_signal(int number) { signalled = number; }
+
+static sigjmp_buf recovered;
+
+static void on_fault(int number) { siglongjmp(recovered, number); }
+
+static void recover_from_a_fault(void)
+{
+    signal(SIGSEGV, on_fault);
+    if (!sigsetjmp(recovered, 1))
+        *(volatile int *)64 = 1;
+    signal(SIGSEGV, SIG_DFL);
+}
 
 /* Tells the script who its parent is, and waits for a signal. */
 static void await_signal(int rank)
@@ -55,6 +68,10 @@ int main(int argc, char **argv)
         await_signal(rank);
         if (signalled == SIGTERM && getenv("OMPI_COMM_WORLD_RANK"))
             pause();
+        how = argv[argc - 1];
+    }
+    if (!strcmp(how, "recover")) {
+        recover_from_a_fault();
         how = argv[argc - 1];
     }
     if (!strcmp(how, "survive"))
