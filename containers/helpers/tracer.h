@@ -27,7 +27,7 @@ static int is_fatal(int number)
 static int seize_threads(pid_t program)
 {
     char path[64];
-    long options = PTRACE_O_TRACECLONE | (is_a_scripts_launcher ? PTRACE_O_TRACEEXIT : 0);
+    long options = PTRACE_O_TRACECLONE | (is_a_scripts_launcher ? PTRACE_O_TRACEEXIT | PTRACE_O_TRACESYSGOOD : 0);
     if (ptrace(PTRACE_SEIZE, program, 0, options))
         return 0;
     sprintf(path, "/proc/%d/task", program);
@@ -82,15 +82,11 @@ static int belongs_to_the_held_fault(pid_t thread)
     return cause.si_signo == held.si_signo && (cause.si_code <= 0 || cause.si_addr == held.si_addr);
 }
 
-/* Makes a stopped thread's next system call an exit. Elsewhere the runner's SIGKILL must do. */
+/* Makes an exit of the system call at which a thread stands. For a 32-bit one, SIGKILL must do. */
 static void make_it_exit(pid_t thread, int status)
 {
     struct user_regs_struct registers;
     struct iovec all = {&registers, sizeof registers};
-    siginfo_t stop;
-    ptrace(PTRACE_SYSCALL, thread, 0, 0);
-    if (waitid(P_PID, thread, &stop, WEXITED | WSTOPPED | WNOWAIT | __WALL) || stop.si_status != SIGTRAP)
-        return;
     if (ptrace(PTRACE_GETREGSET, thread, NT_PRSTATUS, &all) || all.iov_len != sizeof registers)
         return;
 #if defined(__x86_64__)
@@ -102,10 +98,9 @@ static void make_it_exit(pid_t thread, int status)
     registers.regs[0] = status;
 #endif
     ptrace(PTRACE_SETREGSET, thread, NT_PRSTATUS, &all);
-    ptrace(PTRACE_CONT, thread, 0, 0);
 }
 
-/* Notes who sent a signal that ends jobs. Returns whether the thread has been sent on its way. */
+/* Notes who sent a signal that ends jobs. Returns whether the runner has cut the launcher off. */
 static int attend_to_signal(pid_t program, pid_t thread, int number, int duties)
 {
     static int is_from_outside; /* a handler may send the launcher's signal again */
@@ -116,8 +111,6 @@ static int attend_to_signal(pid_t program, pid_t thread, int number, int duties)
     if (is_a_scripts_launcher) {
         if (cause.si_pid != program && asks_to_end(number))
             hold_for_the_runner(number);
-        if (is_marked("cut"))
-            make_it_exit(thread, CUT_STATUS);
         return is_marked("cut");
     }
     if (!is_from_outside && has_default_action(program, number)) {
@@ -169,7 +162,7 @@ static pid_t next_event(pid_t program, int duties, int *status)
 /* Once the tracing has begun, it writes a byte to `answer`, and closes that. */
 static void become_tracer(pid_t program, int duties, int answer)
 {
-    int status;
+    int status, is_cut = 0;
     pid_t thread;
     prctl(PR_SET_NAME, "watch-tracer");
     setsid();
@@ -190,12 +183,16 @@ static void become_tracer(pid_t program, int duties, int answer)
             hold(thread, number);
             break;
         }
-        if (!event && launchers_send(number) && attend_to_signal(program, thread, number, duties))
-            continue;
+        if (!event && launchers_send(number))
+            is_cut |= attend_to_signal(program, thread, number, duties);
+        if (number == (SIGTRAP | 0x80))
+            make_it_exit(thread, CUT_STATUS);
         /* Its sockets are still open, so the ranks live on until their stacks are taken. */
         if (event == PTRACE_EVENT_EXIT && !ptrace(PTRACE_GETEVENTMSG, thread, 0, &ending) && ending == SIGKILL)
             hold_for_the_runner(SIGKILL);
-        if (event == PTRACE_EVENT_STOP && number != SIGTRAP)
+        if (is_cut)
+            ptrace(PTRACE_SYSCALL, thread, 0, 0);
+        else if (event == PTRACE_EVENT_STOP && number != SIGTRAP)
             ptrace(PTRACE_LISTEN, thread, 0, 0);
         else
             ptrace(PTRACE_CONT, thread, 0, event ? 0 : number);
