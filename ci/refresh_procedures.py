@@ -15,6 +15,7 @@ HEADER = """\
 # Written by ci/refresh_procedures.py from pympistandard {version}. Do not edit it.
 # A line is a procedure and its parameters, each as TYPE:NAME. After a type, * is a pointer to one
 # value and [] an array, > is written by the call and <> read too, and + must not be negative.
+# With @, the parameter is significant only at the root.
 """
 # These may be called at any time and from any thread, or take nothing that we could check.
 _LEFT_ALONE = re.compile(
@@ -40,8 +41,10 @@ _SCALARS = ("int", "MPI_Aint", "MPI_Count", "MPI_Offset")
 def parameter(described: Any) -> str:
     declared = str(described)
     kind = described.base_type
+    # The package has the field, but no property for it.
+    name = f"{'@' if described._parseset['root_only'] else ''}:{described.name}"
     if kind in ("void", "char") or "function" in kind:
-        return f"void*:{described.name}"
+        return f"void*{name}"
     if "[" in declared or described.name.startswith("array_of"):
         kind += "[]"
     elif "*" in declared:
@@ -51,7 +54,7 @@ def parameter(described: Any) -> str:
     is_size = _NOT_NEGATIVE.fullmatch(described.kind.name) and described.name not in _SIGNED
     if kind in _SCALARS and is_size and not described.kind.name.startswith("RANK"):
         kind += "+"
-    return f"{kind}:{described.name}"
+    return f"{kind}{name}"
 
 
 def table() -> str:

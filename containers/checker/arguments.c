@@ -16,9 +16,10 @@ struct object *check_handle(struct call *call, enum kind kind, const char *param
                parameter, noun_of(kind));
         return NULL;
     }
-    if (!object->references) {
-        /* A call that we do not wrap may have made another object with this handle. */
-        report_about(call, object->freed, IF_REFUSED, "invalid-argument",
+    if (!live_object(kind, handle)) {
+        /* A call that we do not wrap may have made another object with this handle. And a library
+         * may put off an object's callbacks until the operations on it are complete. */
+        report_about(call, object->freed, depth > 1 ? SUSPECTED : IF_REFUSED, "invalid-argument",
                      "is given as `%s` a %s that has been freed", parameter, noun_of(kind));
         return NULL;
     }
@@ -91,12 +92,25 @@ static bool may_be_null(const struct call *call, const struct parameter *paramet
            (parameter->kind == FILE_HANDLE && name_has(call, "errhandler"));
 }
 
+static bool is_ignored(const struct call *call, const struct parameter *parameter)
+{
+    if (parameter->is_root_only) {
+        const struct context *comm = context_of(call);
+        return !comm || argument(call, "root") != (comm->is_inter ? MPI_ROOT : comm->rank);
+    }
+#ifdef MPI_BUFFER_AUTOMATIC
+    if (parameter->mark == NOT_NEGATIVE && name_has(call, "attach"))
+        return argument(call, "buffer") == WORD(MPI_BUFFER_AUTOMATIC);
+#endif
+    return false;
+}
+
 static void check_parameter(struct call *call, int position)
 {
     const struct parameter *each = &call->procedure->parameters[position];
     word value = call->values[position];
     bool is_data = each->kind == DATATYPE || each->kind == OP || each->mark == NOT_NEGATIVE;
-    if (is_data && call->procedure->family->checks_its_data)
+    if ((is_data && call->procedure->family->checks_its_data) || is_ignored(call, each))
         return;
     if (each->shape == POINTER && !value && each->width) {
         bool is_status = !strcmp(each->name, "status");

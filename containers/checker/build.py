@@ -16,7 +16,7 @@ COLLECTIVES = (
 # The first pattern that fits a procedure names the family of checker.h that understands it.
 FAMILIES = {
     "lifetime": "init|init_thread|finalize|abort|session_(init|finalize)|(comm|win)_set_errhandler"
-    "|comm_set_attr|attr_put|(buffer_attach|(comm|session)_attach_buffer)",
+    "|(buffer_attach|(comm|session)_attach_buffer)",
     "point_to_point": "i?[bsr]?send|i?m?recv|[bsr]?send_init|recv_init|i?sendrecv(_replace)?"
     "|i?m?probe",
     "collectives": f"i?({COLLECTIVES})|({COLLECTIVES})_init",
@@ -39,7 +39,9 @@ KINDS = {
     f"MPI_{name}": name.upper() for name in ("Comm", "Datatype", "Op", "Group", "Win", "Request")
 }
 KINDS["MPI_File"] = "FILE_HANDLE"
-_PARAMETER = re.compile(r"(?P<base>\w+)(?P<shape>\*|\[\])?(?P<mark>>|<>|\+)?:(?P<name>\w+)")
+_PARAMETER = re.compile(
+    r"(?P<base>\w+)(?P<shape>\*|\[\])?(?P<mark>>|<>|\+)?(?P<root>@)?:(?P<name>\w+)"
+)
 _SHAPES = {"*": "POINTER", "[]": "ARRAY", None: "SCALAR"}
 _MARKS = {">": "WRITTEN", "<>": "UPDATED", "+": "NOT_NEGATIVE", None: "READ"}
 
@@ -60,9 +62,8 @@ def wrapper(line: str) -> str:
         kind = KINDS.get(base, "NO_HANDLE")
         width = "0" if base == "void" else f"sizeof({base})"
         declared.append(f"{c_type} a{index}")
-        described.append(
-            f'{{"{found["name"]}", {kind}, {_SHAPES[shape]}, {_MARKS[found["mark"]]}, {width}}}'
-        )
+        fields = [f'"{found["name"]}"', kind, _SHAPES[shape], _MARKS[found["mark"]], width]
+        described.append(f"{{{', '.join(fields)}, {'true' if found['root'] else 'false'}}}")
         # A number may be wider than a pointer.
         cast = "" if c_type in ("int", "MPI_Count", "MPI_Offset") else "(intptr_t)"
         values.append(f"{cast}a{index}")

@@ -27,7 +27,7 @@ static void check_before(struct call *call)
     check_arguments(call);
     if (call->procedure->family->before)
         call->procedure->family->before(call);
-    note_freed_handles(call);
+    before_update(call);
 }
 
 /* Returns the real procedure. */
@@ -35,6 +35,7 @@ void *enter(struct call *call, struct procedure *procedure, word *values, void *
 {
     int cause = errno;
     *call = (struct call){.procedure = procedure, .name = procedure->name, .values = values};
+    call->thread = pthread_self();
     if (!procedure->real)
         procedure->real = library_function(procedure->symbol);
     if (!procedure->real) {
@@ -58,6 +59,7 @@ static void check_after(struct call *call)
 {
     thread_leaves(call);
     watch_buffers(true);
+    after_update(call);
     if (call->has_failed)
         log_call(call);
     else

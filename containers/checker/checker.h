@@ -61,6 +61,7 @@ struct parameter {
     enum shape shape;
     enum mark mark;
     int width; /* of one value */
+    bool is_root_only;
 };
 struct call;
 struct family {
@@ -81,10 +82,15 @@ struct transfer {
     int comm, peer, tag, type;
     word count;
 };
+struct claim {
+    struct request *request;
+    word handle;
+};
 struct call {
     struct procedure *procedure;
     const char *name;
     word *values;
+    pthread_t thread;
     bool is_checked, is_invalid, has_failed;
     int site, number; /* in the log, or 0 while they are not there */
     /* What a family keeps from before the real call until after it. */
@@ -92,7 +98,8 @@ struct call {
     int operations[2];
     struct blocks read, written;
     struct request *request; /* the one that it makes */
-    struct claim *claims;    /* those that it may complete */
+    struct claim *claims;    /* those that it may complete, or that it starts */
+    struct object *updated;  /* the one whose handle it may replace or free */
     MPI_Status status, *statuses;
     struct context *claimed;
 };
@@ -169,6 +176,7 @@ struct object {
     word handle;
     int references; /* 0 once it has been freed */
     bool may_leak;
+    struct call *freeing; /* the call that frees it, while its attributes' callbacks may run */
     struct origin made, freed;
     struct datatype type;
     struct context context;
@@ -181,7 +189,7 @@ struct object *add_object(enum kind, word handle);
 void each_object(struct call *, void (*visit)(struct call *, struct object *));
 word null_handle(enum kind);
 const char *noun_of(enum kind);
-void note_freed_handles(struct call *);
+void before_update(struct call *), after_update(struct call *);
 void note_made_handles(struct call *);
 void report_leak(struct call *, struct object *);
 

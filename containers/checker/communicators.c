@@ -4,6 +4,8 @@
  */
 #include "checker.h"
 
+#include <sys/auxv.h>
+
 static int contexts;
 static bool has_world;
 
@@ -95,8 +97,11 @@ static void check_making(struct call *call, const struct context *parent)
         invalid(call, "is given %lld as `color`, which must be MPI_UNDEFINED if negative", color);
     if (has(call, "disp_unit") && argument(call, "disp_unit") <= 0)
         report(call, IF_REFUSED, "invalid-argument", "is given a `disp_unit` that is not positive");
-    if (is_named(call, "Win_create") && !argument(call, "base") && argument(call, "size") > 0)
-        invalid(call, "is given a null pointer as the base of %lld bytes", argument(call, "size"));
+    /* MPI_BOTTOM is a null pointer too, and a window that starts there reaches real addresses. */
+    word size = argument(call, "size");
+    if (is_named(call, "Win_create") && !argument(call, "base") && size > 0 &&
+        size < (word)(uintptr_t)getauxval(AT_PHDR))
+        invalid(call, "is given a null pointer as the base of %lld bytes", size);
     if (!parent)
         return;
     if (has(call, "root"))

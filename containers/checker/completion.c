@@ -1,11 +1,6 @@
 /* The calls that wait for requests or test them. */
 #include "checker.h"
 
-struct claim {
-    struct request *request;
-    word handle;
-};
-
 /* A receive's status says which message it took. */
 void log_status(int operation, const MPI_Status *status, bool was_cancelled)
 {

@@ -19,6 +19,8 @@ struct object *find_object(enum kind kind, word handle)
 struct object *live_object(enum kind kind, word handle)
 {
     struct object *object = find_object(kind, handle);
+    if (object && object->freeing && pthread_equal(object->freeing->thread, pthread_self()))
+        return object;
     return object && object->references ? object : NULL;
 }
 
@@ -66,20 +68,44 @@ const char *noun_of(enum kind kind)
 }
 
 /* This comes before the real call, after which another thread may be given the same handle. */
-void note_freed_handles(struct call *call)
+void before_update(struct call *call)
 {
-    if (!name_has(call, "_free") && !is_named(call, "Comm_disconnect") &&
-        !is_named(call, "File_close"))
+    const struct parameter *first = &call->procedure->parameters[0];
+    if (first->mark != UPDATED || first->kind == NO_HANDLE || first->kind == REQUEST)
         return;
-    enum kind kind = call->procedure->parameters[0].kind;
-    struct object *object = kind == REQUEST ? NULL : live_object(kind, value_at(call, 0, 0));
+    struct object *object = live_object(first->kind, value_at(call, 0, 0));
     if (!object)
         return;
-    if (object->made.name) {
+    if (is_named(call, "Type_commit")) {
+        call->updated = object;
+    } else if (object->made.name) {
+        call->updated = object;
         object->references--;
         object->freed = origin_of(call);
-    } else if (kind != GROUP) {
-        invalid(call, "is given a predefined %s, which cannot be freed", noun_of(kind));
+        object->freeing = call;
+    } else if (first->kind != GROUP) {
+        invalid(call, "is given a predefined %s, which cannot be freed", noun_of(first->kind));
+    }
+}
+
+void after_update(struct call *call)
+{
+    struct object *object = call->updated;
+    if (!object)
+        return;
+    word handle = value_at(call, 0, 0);
+    if (object->freeing == call) {
+        object->freeing = NULL;
+        if (call->has_failed && handle == object->handle) /* as when a callback refuses */
+            object->references++;
+    } else if (is_named(call, "Type_commit") && !call->has_failed && handle != object->handle) {
+        struct object *moved = add_object(DATATYPE, handle);
+        moved->made = object->made;
+        moved->may_leak = object->may_leak;
+        moved->type = object->type;
+        moved->type.layout = copy_blocks(&object->type.layout);
+        object->references--;
+        object->freed = origin_of(call);
     }
 }
 
@@ -101,24 +127,31 @@ static void note_handle(struct call *call, enum kind kind, word handle)
     object->may_leak = kind == GROUP || !is_query;
 }
 
+/* Returns how many types MPI_Type_get_contents has written. It may have had room for more. */
+static word types_contained(const struct call *call)
+{
+    MPI_Datatype type = AS(MPI_Datatype, argument(call, "datatype"));
+    int combiner;
+    if (has(call, "max_large_counts")) {
+        int (*envelope)(MPI_Datatype, MPI_Count *, MPI_Count *, MPI_Count *, MPI_Count *, int *) =
+            CACHED(library_function, "PMPI_Type_get_envelope_c");
+        MPI_Count integers, addresses, counts, types = 0;
+        envelope(type, &integers, &addresses, &counts, &types, &combiner);
+        return types;
+    }
+    int integers, addresses, types = 0;
+    REAL(Type_get_envelope)(type, &integers, &addresses, &types, &combiner);
+    return types;
+}
+
 void note_made_handles(struct call *call)
 {
     for (int i = 0; i < call->procedure->count; i++) {
         const struct parameter *each = &call->procedure->parameters[i];
         if (each->kind == NO_HANDLE || each->kind == REQUEST || each->mark != WRITTEN)
             continue;
-        if (each->shape == POINTER) {
-            note_handle(call, each->kind, value_at(call, i, 0));
-            continue;
-        }
-        /* MPI_Type_get_contents, which may be given more room than it fills. */
-        int integers, addresses, types = 0, combiner;
-        if (strstr(call->procedure->symbol, "contents_c"))
-            types = argument(call, "max_datatypes") > 0;
-        else
-            REAL(Type_get_envelope)(AS(MPI_Datatype, argument(call, "datatype")), &integers,
-                                    &addresses, &types, &combiner);
-        for (int j = 0; j < types; j++)
+        word count = each->shape == ARRAY ? types_contained(call) : 1;
+        for (word j = 0; j < count; j++)
             note_handle(call, each->kind, value_at(call, i, j));
     }
 }

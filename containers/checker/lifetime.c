@@ -2,7 +2,8 @@
 #include "checker.h"
 
 bool has_sessions, has_send_buffer;
-static bool has_begun, has_ended, has_callbacks;
+static bool has_begun, has_ended, has_checked_requests;
+static struct call *finalizing;
 static int open_sessions;
 
 static void note_exit(int status, void *unused)
@@ -14,6 +15,40 @@ static void note_exit(int status, void *unused)
     unlock_checker();
 }
 
+static void check_requests(void)
+{
+    if (!has_checked_requests && !has_sessions)
+        each_object(finalizing, report_pending);
+    has_checked_requests = true;
+}
+
+static int copy_nothing(MPI_Comm comm, int key, void *state, void *in, void *out, int *is_copied)
+{
+    *is_copied = 0;
+    return MPI_SUCCESS;
+}
+
+static int after_the_callbacks(MPI_Comm comm, int key, void *value, void *state)
+{
+    if (!finalizing || !is_logging())
+        return MPI_SUCCESS;
+    lock_checker();
+    check_requests();
+    note("callbacks done");
+    unlock_checker();
+    return MPI_SUCCESS;
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, whose callbacks may still
+ * communicate. Fortran sets them where we cannot see it, but the oldest is deleted last. */
+static void set_the_first_attribute(void)
+{
+    int key;
+    REAL(Comm_create_keyval)(copy_nothing, after_the_callbacks, &key, NULL);
+    REAL(Comm_set_attr)(MPI_COMM_SELF, key, NULL);
+    REAL(Comm_free_keyval)(&key);
+}
+
 static void begin_world(void)
 {
     int level;
@@ -22,6 +57,7 @@ static void begin_world(void)
     add_predefined_handles();
     REAL(Query_thread)(&level);
     set_thread_level(level);
+    set_the_first_attribute();
     on_exit(note_exit, NULL);
 }
 
@@ -51,12 +87,6 @@ static void before_lifetime(struct call *call)
 {
     if (name_has(call, "attach")) {
         has_send_buffer = true;
-    } else if (name_has(call, "attr")) {
-        /* MPI_Finalize begins by deleting these, and their callbacks may still communicate. */
-        if (argument(call, "comm") == WORD(MPI_COMM_SELF) && !has_callbacks) {
-            has_callbacks = true;
-            note("callbacks");
-        }
     } else if (name_has(call, "errhandler")) {
         static bool is_noted;
         if (argument(call, "errhandler") != WORD(MPI_ERRORS_ARE_FATAL) && !is_noted) {
@@ -71,13 +101,17 @@ static void before_lifetime(struct call *call)
         log_call(call);
         if (is_named(call, "Finalize") || is_named(call, "Abort"))
             note(call->name);
-        if (is_named(call, "Finalize") && !has_callbacks && !has_sessions)
-            each_object(call, report_pending);
+        if (is_named(call, "Finalize"))
+            finalizing = call;
     }
 }
 
 static void after_lifetime(struct call *call)
 {
+    if (call == finalizing) {
+        check_requests();
+        finalizing = NULL;
+    }
     if (call->has_failed)
         return;
     if (is_named(call, "Session_init")) {
@@ -87,11 +121,8 @@ static void after_lifetime(struct call *call)
         begin_world();
     } else if (is_named(call, "Finalize")) {
         has_ended = true;
-        if (has_sessions)
-            return;
-        if (has_callbacks)
-            each_object(call, report_pending);
-        each_object(call, report_leak);
+        if (!has_sessions)
+            each_object(call, report_leak);
     }
 }
 

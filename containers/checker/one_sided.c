@@ -61,6 +61,24 @@ static void log_access(struct call *call, int window, word count, const struct d
     clear_blocks(&target);
 }
 
+static word bytes_in(word count, word type)
+{
+    MPI_Count size = 0;
+    if (live_object(DATATYPE, type))
+        REAL(Type_size_x)(AS(MPI_Datatype, type), &size);
+    return count * size;
+}
+
+/* As with a receive, the buffer may have more room than what is fetched. */
+static bool fills_its_buffer(const struct call *call)
+{
+    if (has(call, "datatype"))
+        return true;
+    word room = bytes_in(argument(call, either(call, "result_count", "origin_count")),
+                         argument(call, either(call, "result_datatype", "origin_datatype")));
+    return room <= bytes_in(argument(call, "target_count"), argument(call, "target_datatype"));
+}
+
 static void before_access(struct call *call)
 {
     const struct context *window = context_of(call);
@@ -77,6 +95,10 @@ static void before_access(struct call *call)
         check_accumulation(call, remote);
     if (call->is_invalid)
         return;
+    if (call->written.count && !fills_its_buffer(call)) {
+        clear_blocks(&call->written);
+        call->written.unknown = true;
+    }
     check_overlaps(call, &call->read, &call->written);
     log_access(call, window->id, count ? argument(call, count) : 1, type, target_count, remote);
     /* Where the result replaces the operand, the library changes what it also reads. */

@@ -180,6 +180,8 @@ static void before_request_call(struct call *call)
 {
     const char *parameter = either(call, "request", "array_of_requests");
     word count = has(call, "count") ? argument(call, "count") : 1;
+    if (name_has(call, "start") && count > 0)
+        call->claims = calloc(count, sizeof *call->claims);
     for (word i = 0; i < count && !call->is_invalid; i++) {
         word handle = element(call, parameter, i);
         struct request *request = check_request(call, handle);
@@ -187,16 +189,48 @@ static void before_request_call(struct call *call)
             invalid(call, "is given MPI_REQUEST_NULL");
         if (!request)
             continue;
-        if (name_has(call, "start"))
+        if (call->claims) {
+            call->claims[i] = (struct claim){request, handle};
+            request->claims++;
             start_request(call, request);
-        else if (is_named(call, "Cancel"))
+        } else if (is_named(call, "Cancel")) {
             cancel_request(call, request);
-        else
+        } else {
             free_request(call, request, handle);
+        }
     }
 }
 
-const struct family requests = {before_request_call};
+/* Open MPI starts a new request in place of one that it has not finished with, such as a buffered
+ * send. The old handles go first, since one of them may come back for another request. */
+static void after_request_call(struct call *call)
+{
+    const char *parameter = either(call, "request", "array_of_requests");
+    word count = !call->claims ? 0 : has(call, "count") ? argument(call, "count") : 1;
+    for (word i = 0; i < count; i++) {
+        struct claim old = call->claims[i];
+        struct object *object = old.request ? find_object(REQUEST, old.handle) : NULL;
+        if (object && object->request == old.request && element(call, parameter, i) != old.handle) {
+            object->references = 0;
+            object->request = NULL;
+            object->freed = origin_of(call);
+        }
+    }
+    for (word i = 0; i < count; i++) {
+        struct claim old = call->claims[i];
+        if (!old.request)
+            continue;
+        word handle = element(call, parameter, i);
+        if (handle != old.handle && handle != null_handle(REQUEST)) {
+            add_object(REQUEST, handle)->request = old.request;
+            old.request->is_replaced = false;
+        }
+        old.request->claims--;
+    }
+    free(call->claims);
+}
+
+const struct family requests = {before_request_call, after_request_call};
 
 void report_pending(struct call *call, struct object *object)
 {

@@ -43,9 +43,12 @@ def test_each_error_is_named_at_its_line(command, mpi):
 
 @pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 def test_unusual_but_legal_calls_draw_nothing(command, mpi):
-    cell = check(command, mpi, "legal", "--ranks=4")["legal"]
-    assert cell["verdict"] == "pass"
-    passed_through = "MPI_Psend_init" in " ".join(cell["runs"][0]["checked"]["not_checked"])
+    cells = check(command, mpi, "legal,rare,legal-module,legal-f08,spawn", "--ranks=4")
+    if mpi == MPICH:  # which itself refuses a count that matters only at the root
+        del cells["spawn"]
+    assert {cell["verdict"] for cell in cells.values()} == {"pass"}
+    not_checked = cells["legal"]["runs"][0]["checked"]["not_checked"]
+    passed_through = "MPI_Psend_init" in " ".join(not_checked)
     assert passed_through == (mpi == MPICH)
 
 

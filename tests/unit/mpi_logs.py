@@ -61,7 +61,7 @@ class Rank:
         self.records += [["note", fact] for fact in facts]
 
     def finalize(self):
-        self.call("Finalize", ["note", "Finalize"])
+        self.call("Finalize", ["note", "Finalize"], ["note", "callbacks done"])
 
 
 class Job:

@@ -43,7 +43,7 @@ class MpiProcess:
         """Whether the log holds all that this process will ever send or receive."""
         if "Finalize" not in self.notes or "full" in self.notes:
             return False
-        if "callbacks" not in self.notes:
+        if "callbacks done" in self.notes and "late calls" not in self.notes:
             return True
         return any(call.name == "Finalize" and call.has_returned for call in self.calls)
 

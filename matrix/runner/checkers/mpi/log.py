@@ -80,6 +80,8 @@ class _LogReader:
         calls = self.process.calls
         if calls and not calls[-1].has_returned and name != "Abort":
             calls[-1].is_interrupted = True
+        if "callbacks done" in self.process.notes:  # MPICH runs those of MPI_COMM_WORLD too
+            self.process.notes.add("late calls")
         calls.append(Call(self.process, len(calls), thread, name, site))
         self._calls[number] = calls[-1]
         self.process.threads.add(thread)

@@ -76,6 +76,8 @@ def _shared_faults(world: list[MpiProcess]) -> Iterator[Fault]:
 
 def _local_faults(process: MpiProcess) -> Iterator[Fault]:
     for observation in process.observations:
+        if observation.kind == "missing-wait" and "late calls" in process.notes:
+            continue
         is_refused = observation.call.has_failed or not observation.call.has_returned
         if observation.certainty != "suspected" or is_refused:
             yield _from_observation(observation, is_refused)
