@@ -9,7 +9,7 @@ PARTS = {
     "byte-order": ("endian",),
     "processors": ("architectures",),
     "storage": ("storage", "guests", "nodes"),
-    "networks": ("lan", "roce"),
+    "networks": ("lan", "roce", "layouts"),
     "bundles": ("bundles",),
     "programs": ("packages", "larger_reproducers", "python_tests"),
     "checkers": ("check", "mpi_checker", "comparing"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from matrix.catalog import limits
 from matrix.catalog.comparing import check_can_measure, comparing_of, reference_cell
+from matrix.catalog.layouts import with_asked_layout
 from matrix.catalog.naming import Taken, with_distinct_names
 from matrix.catalog.projects.loading import ProjectLoader, check_options, options_of
 from matrix.catalog.reproducers import load_reproducers
@@ -24,6 +25,7 @@ from matrix.model.comparing import Comparing
 from matrix.model.grid import Grid
 from matrix.model.reproducer import VARIANT, Expectation, Reproducer
 from matrix.model.stdin import Input
+from matrix.settings.layout import LAYOUT
 from matrix.text import plural
 
 log = logging.getLogger(__name__)
@@ -166,6 +168,9 @@ def _cells(
         if reproducer.project:
             options = replace(options, command_timeout=grid.command_timeout)
         cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
+        any_ranks = not grid.ranks and (LAYOUT in settings or counts == Reproducer.ranks)
+        any_environment = not grid.env and reproducer.environments == Reproducer.environments
+        cell = with_asked_layout(cell, any_ranks, any_environment)
         yield with_expectation(replace(cell, input=stdin, environment_is_named=is_named))
 
 

@@ -12,6 +12,7 @@ from matrix.catalog import limits
 from matrix.catalog.build_tables import BuildTable, defined_build
 from matrix.catalog.builds import catalogue, in_order
 from matrix.catalog.comparing import aspect_names
+from matrix.catalog.layouts import with_host_files_read
 from matrix.catalog.reproducers import locate
 from matrix.catalog.selectors import own_path, select
 from matrix.catalog.settings import checked_settings, environment_names
@@ -123,7 +124,7 @@ class MatrixFile:
             conda=tuple(table.conda),
             apt=tuple(table.apt),
             stdin=os.path.abspath(folder / os.path.expanduser(table.stdin)) if table.stdin else "",
-            launcher_args=tuple(table.launcher_args),
+            launcher_args=with_host_files_read(table.launcher_args, folder),
             keep=tuple(table.keep),
             compare=anchored(table.compare, folder),
             compare_on=aspect_names(table.compare_on),

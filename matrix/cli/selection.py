@@ -11,6 +11,7 @@ from matrix.catalog import limits
 from matrix.catalog.builds import catalogue
 from matrix.catalog.comparing import aspect_names
 from matrix.catalog.grids import MatrixFile, anchored, load_matrix_file
+from matrix.catalog.layouts import with_host_files_read
 from matrix.catalog.projects.loading import junit_glob, shell_command
 from matrix.catalog.reproducers import locate
 from matrix.catalog.requirements import apt_name, conda_spec, pip_requirement
@@ -279,7 +280,9 @@ def read_selection(selected: SelectionOptions) -> Selection:
             apt=tuple(map(apt_name, selected.apt)),
             stdin=stdin,
             piped=piped,
-            launcher_args=tuple(w for text in selected.launcher_args for w in split_words(text)),
+            launcher_args=with_host_files_read(
+                [w for text in selected.launcher_args for w in split_words(text)], here
+            ),
             keep=tuple(map(kept_glob, selected.keep)),
             compare=anchored(selected.compare or "", here),
             compare_on=aspect_names(selected.compare_on),

@@ -11,6 +11,7 @@ from matrix.protocol.archive import File, FileAttributes
 _MODULES = (
     "__init__.py",
     "cgroup.py",
+    "errors.py",
     "globs.py",
     "removal.py",
     "text.py",

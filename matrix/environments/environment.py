@@ -10,6 +10,7 @@ from matrix.mpi import DEFAULT_FAMILIES, FAMILIES
 from matrix.protocol.cluster import PlainSetup, Setup
 from matrix.protocol.container import HEAD, ContainerSpec
 from matrix.protocol.job import Claim, Launcher
+from matrix.protocol.placement import in_blocks, ranks_on_each, spelled
 from matrix.settings.setting import Inventory, Setting
 
 TWO_NODES = (HEAD, "node1")
@@ -22,6 +23,7 @@ class Environment(ABC):
     name: str
     summary: str
     nodes: tuple[str, ...] = (HEAD,)
+    grows = False  # it has as many further nodes as a cell asks for
     fabric = "no fabric"  # for a bug report
     needs: Ability | None = Ability.CONTAINER_SPEC
     default_builds: tuple[str, ...] = DEFAULT_FAMILIES
@@ -86,6 +88,9 @@ def container_for_each_node(context: CellContext) -> ContainerSpec:
     return ContainerSpec(memory, shared_memory=memory, peers=context.layout.node_names[1:])
 
 
-def half_on_each_node(layout: Layout) -> Claim:
+def ranks_on_their_nodes(layout: Layout) -> Claim:
     says = "the MPI sees two nodes, half the ranks on each"
+    if layout.nodes != in_blocks(layout.ranks, 2):
+        counts = spelled(ranks_on_each(layout.nodes))
+        says = f"the MPI sees {len(layout.node_names)} nodes, with the ranks placed as {counts}"
     return Claim(says=says, fact="node", groups=layout.nodes)

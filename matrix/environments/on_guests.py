@@ -1,6 +1,11 @@
 """What the environments on guests share: two kernels for the ranks, and a file server."""
 
-from matrix.environments.environment import SHARED_FOLDER, TWO_NODES, Environment, half_on_each_node
+from matrix.environments.environment import (
+    SHARED_FOLDER,
+    TWO_NODES,
+    Environment,
+    ranks_on_their_nodes,
+)
 from matrix.environments.guests import GUESTS, BackendNeeds, backend_for, host_with_qemu
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution
@@ -9,6 +14,7 @@ from matrix.model.image import ImagePart
 from matrix.protocol.cluster import GuestSetup, Network
 from matrix.protocol.container import ContainerSpec
 from matrix.protocol.job import Claim
+from matrix.protocol.placement import LayoutError, ranks_on_each
 from matrix.settings.setting import Setting
 
 CARD = "eth0"  # where users' variables may have to name the network, it has this name
@@ -58,6 +64,11 @@ class OnGuests(Environment):
 
     def contribute(self, context: CellContext) -> Contribution:
         backend, layout = self.backend(context), context.layout
+        if layout.nodes[0] == layout.nodes[-1]:
+            raise LayoutError(
+                f"the proof of {self.name} needs the first and the last rank on different nodes",
+                ranks_on_each(layout.nodes),
+            )
         memory = len(self.nodes) * context.node_memory + _MEMORY_FOR_THE_SERVER_AND_US
         emulator_memory = (len(self.nodes) + 1) * backend.memory
         own_kernels = Claim(says="each node has its own kernel", fact="boot", groups=layout.nodes)
@@ -66,6 +77,6 @@ class OnGuests(Environment):
             container=ContainerSpec(memory + emulator_memory, no_network=True),
             node_slowdown=backend.slowdown,
             emulator_memory=emulator_memory,
-            claims=(half_on_each_node(layout), own_kernels, SHARED_FOLDER),
+            claims=(ranks_on_their_nodes(layout), own_kernels, SHARED_FOLDER),
             slowdown=self.slowdown,
         )

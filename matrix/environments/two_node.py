@@ -1,11 +1,11 @@
-"""Two nodes that share a kernel and a disk."""
+"""Nodes that share a kernel and a disk."""
 
 from matrix.environments.environment import (
     SHARED_FOLDER,
     TWO_NODES,
     Environment,
     container_for_each_node,
-    half_on_each_node,
+    ranks_on_their_nodes,
 )
 from matrix.model.contribution import CellContext, Contribution
 from matrix.protocol.job import Claim
@@ -29,5 +29,12 @@ class TwoNode(Environment):
         )
         return Contribution(
             container=container_for_each_node(context),
-            claims=(half_on_each_node(layout), apart, SHARED_FOLDER),
+            claims=(ranks_on_their_nodes(layout), apart, SHARED_FOLDER),
         )
+
+
+class ManyNode(TwoNode):
+    name = "many-node"
+    summary = "a container for each node of the layout, or else for each rank"
+    grows = True
+    setup_cost = 10

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from matrix.analysis.checks import unchecked_case, was_checked, with_doubts
 from matrix.catalog.builds import catalogue
+from matrix.catalog.layouts import with_asked_layout
 from matrix.catalog.selectors import select
 from matrix.model.cell import Cell
 from matrix.model.reproducer import VARIANT, Language
@@ -13,12 +14,13 @@ from matrix.mpi import DEFAULT_FAMILIES, FAMILIES
 from matrix.protocol.verdict import Verdict
 from matrix.run.execution import Execution
 from matrix.settings.check import CHECK
+from matrix.settings.layout import LAYOUT
 
 # valgrind takes seconds to start each rank, and then slows it by a factor of twenty or more.
 _MOST_RANKS_UNDER_VALGRIND = 8
 _MOST_SECONDS_FOR_VALGRIND = 15
 _COMPILED = (Language.C, Language.CXX, Language.FORTRAN)
-_QUICK_ENVIRONMENTS = ("single", "two-node")
+_QUICK_ENVIRONMENTS = ("single", "two-node", "many-node")
 
 
 def under(checker: str, cell: Cell) -> Cell:
@@ -56,11 +58,12 @@ def plainly_placed(cell: Cell) -> Cell:
     cell = replace(cell, settings=settings, repeat=1)
     if cell.environment in _QUICK_ENVIRONMENTS:
         return cell
-    return replace(_with_only_its_variant(cell), environment="single")
+    return with_asked_layout(_with_only_its_variant(cell), any_ranks=False, any_environment=True)
 
 
 def _with_only_its_variant(cell: Cell) -> Cell:
-    return replace(cell, settings={k: v for k, v in cell.settings.items() if k == VARIANT})
+    kept = (VARIANT, LAYOUT)
+    return replace(cell, settings={k: v for k, v in cell.settings.items() if k in kept})
 
 
 def _memory_checks(row: list[tuple[Cell, Result]]) -> list[Cell]:

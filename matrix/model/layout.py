@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from matrix.model.architecture import Architecture
 from matrix.model.host import Host
+from matrix.protocol.placement import in_blocks
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class Layout:
     architectures: tuple[Architecture | None, ...]  # each rank's; None is the host's own
     remote_ranks: bool = False  # the launcher picks the nodes, which may be other machines
     verbs_device: str = ""  # the RDMA device that joins the nodes, if one does
+    placement: tuple[int, ...] = ()  # each rank's node, if the cell asks for that
+    keeps_together: bool = False  # a script's launch that names no hosts stays on the first node
 
     @property
     def ranks(self) -> int:
@@ -21,8 +24,8 @@ class Layout:
 
     @property
     def nodes(self) -> list[int]:
-        """Each rank's node. Ranks are dealt in blocks, the lower ones to the first node."""
-        return [rank * len(self.node_names) // self.ranks for rank in range(self.ranks)]
+        """Each rank's node."""
+        return list(self.placement) or in_blocks(self.ranks, len(self.node_names))
 
     @property
     def hosts(self) -> list[str]:
@@ -41,6 +44,11 @@ class Layout:
     @property
     def is_mixed(self) -> bool:
         return len(set(self.architectures)) > 1
+
+    def with_nodes(self, count: int) -> "Layout":
+        """A script may use more nodes than its cell has ranks, and the probe must see them all."""
+        names = tuple(f"node{number}" for number in range(count))
+        return replace(self, node_names=names, architectures=(None,) * max(self.ranks, count))
 
     def on(self, host: Host) -> "Layout":
         architectures = tuple(each.on(host) if each else None for each in self.architectures)

@@ -85,10 +85,15 @@ class Run:
     @property
     def is_conclusive(self) -> bool:
         """Return whether the program decided this run, and not the host, a limit or a fault."""
-        if self.verdict is Verdict.SKIP:
+        if self.verdict is Verdict.SKIP and not self.passed_untested:
             by_the_program = (Cause.SKIP_STATUS, Cause.SKIP_OUTPUT, Cause.SUITE_SKIP)
             return self.diagnosis is not None and self.diagnosis.kind in by_the_program
-        return self.verdict.is_judged and not self.not_compared
+        return (self.verdict.is_judged or self.passed_untested) and not self.not_compared
+
+    @property
+    def passed_untested(self) -> bool:
+        """Return whether it is a skip only because the build ignores one of its variables."""
+        return self.diagnosis is not None and self.diagnosis.kind is Cause.UNKNOWN_VARIABLE
 
 
 @dataclass(frozen=True)
@@ -210,7 +215,7 @@ class Result:
     @property
     def is_partial(self) -> bool:
         """Return whether runs are still owed. None are after one that could not be launched."""
-        last = self.runs[-1].verdict
+        last = Verdict.PASS if self.runs[-1].passed_untested else self.runs[-1].verdict
         is_short = len(self.runs) < self.earlier_runs + self.repeat
         return is_short and last.is_judged and last is not Verdict.NOBUILD
 

@@ -10,5 +10,8 @@ from matrix.mpi.openmpi import OpenMpi
 FAMILIES: dict[str, Family] = {
     family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi(), Lam())
 }
+LAUNCHER_FLAGS = {
+    flag: values for each in FAMILIES.values() for flag, values in each.launcher_flags.items()
+}
 # Where the user names no build.
 DEFAULT_FAMILIES = (OpenMpi.name, Mpich.name)

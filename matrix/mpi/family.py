@@ -14,7 +14,7 @@ from matrix.model.preload import YIELD, observer
 from matrix.model.reproducer import Language
 from matrix.mpi.transport import OVER_TCP, lacking
 from matrix.protocol.job import TOOLS_FOLDER
-from matrix.protocol.launcher_line import placed
+from matrix.protocol.placement import placed
 
 NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
 # UCX, in any family, puts the time, the host and the process before what it logs.
@@ -55,6 +55,11 @@ class Family(ABC):
     launcher_flags: ClassVar[dict[str, int]] = {}
     export_flag: ClassVar[tuple[str, ...]] = ()
     label_flag: ClassVar[str] = ""
+    parameter_flags: ClassVar[dict[str, str]] = {}
+    displaced_flags: ClassVar[dict[str, list[str]]] = {}
+    takes_hosts_in_turn: ClassVar[bool] = False
+    # A pattern for the names of the variables that its launcher reads.
+    launcher_reads: ClassVar[str] = ""
     # Whether its launcher starts daemons that are not the launcher's descendants.
     has_daemons: ClassVar[bool] = False
     # The command whose output its maintainers want in a bug report.
@@ -133,9 +138,12 @@ class Family(ABC):
         """Return the flags that this build's launcher takes, and the one that labels output."""
         return self.launcher_flags, self.label_flag
 
+    def export_reaches_all(self, build: Build) -> bool:
+        return False
+
     def launcher(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         """Return the command that comes before the program's."""
-        start = placed(self.launcher_start(build, prefix, layout), layout.node_names, layout.ranks)
+        start = placed(self.launcher_start(build, prefix, layout), layout.hosts)
         return [*start, "-n", str(layout.ranks)]
 
     def variables_for(self, architecture: Architecture | None, layout: Layout) -> dict[str, str]:
@@ -168,15 +176,11 @@ class Family(ABC):
         raise UnavailableError(f"{self.title} cannot use verbs")
 
     def inventory_command(self, prefix: str) -> list[str]:
-        """Return the command, if there is one, that lists components and parameters."""
+        """Return the command, if there is one, that prints what `protocol.tuning` reads."""
         return []
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return True
-
-    def knows(self, parameter: str, inventory: str) -> bool | None:
-        """Say whether a build knows a tuning variable, or None if we cannot tell."""
-        return False
 
     def io_variables(self, build: Build, component: str) -> dict[str, str]:
         if component != "romio":

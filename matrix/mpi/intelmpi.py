@@ -9,6 +9,7 @@ from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL
 from matrix.mpi.mpich import Mpich
 from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, lacking, verbs_variables
+from matrix.protocol.placement import MACHINES_IN_TURN
 
 
 class IntelMpi(Mpich):
@@ -20,10 +21,12 @@ class IntelMpi(Mpich):
     library_name = r"Intel\(R\) MPI Library "
     header_version = r'define I_MPI_VERSION "([^"]+)"'
     compiler_variables = ("I_MPI_CC", "I_MPI_CXX", "I_MPI_F90")
+    parameter_prefixes = (*Mpich.parameter_prefixes, "I_MPI_")
     segment_prefixes = ("Intel_MPI",)
     package_prefix = "impi-rt"
     version_file = None
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
+    hosts = MACHINES_IN_TURN
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
         libraries = providers = f"{prefix}/lib"

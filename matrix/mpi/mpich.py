@@ -22,7 +22,7 @@ from matrix.mpi.transport import (
     verbs_variables,
 )
 from matrix.protocol.job import TOOLS_FOLDER, Claim
-from matrix.protocol.launcher_line import RANKS_ON_THE_FIRST_NODE
+from matrix.protocol.placement import HOSTS_IN_TURN
 
 _GFORKER = "--with-pm=gforker"
 
@@ -36,7 +36,12 @@ class Mpich(Family):
     header_version = r'define MPICH2?_VERSION "([^"]+)"'
     compiler_variables = ("MPICH_CC", "MPICH_CXX", "MPICH_FC")
     rank_variables = ("PMI_RANK", "PMIX_RANK", "PMI_ID")
-    parameter_prefixes = ("MPIR_CVAR_", "MPIR_PARAM_", "MPICH_")
+    parameter_prefixes: ClassVar[tuple[str, ...]] = (
+        "MPIR_CVAR_",
+        "MPIR_PARAM_",
+        "MPICH_",
+        "HYDRA_",
+    )
     segment_prefixes: ClassVar[tuple[str, ...]] = ("mpich_", "ucx_shm")
     launcher_info = "mpiexec -info"
     launcher_flags = flags_taking(
@@ -49,6 +54,11 @@ class Mpich(Family):
     )
     export_flag = ("-env", "{name}", "{value}")
     label_flag = "-prepend-rank"
+    takes_hosts_in_turn = True
+    launcher_reads = (
+        r"(?:HYDRA|HWLOC|I_MPI|MVP|MV2|MPIEXEC(?!_TIMEOUT))_\w+"
+        r"|MPI(?:CH|R_CVAR)_\w*(?:PORT_?RANGE|NETWORK_IFACE)"
+    )
     error_patterns = (
         # The last line of an error stack names the cause.
         r"(?P<what>Fatal error in (?:internal_|P?MPIX?_)\w+: .*?)(?:, error stack:)?$"
@@ -93,6 +103,7 @@ class Mpich(Family):
     cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     throttles_since: ClassVar[tuple[int, ...] | None] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
+    hosts: ClassVar[str] = HOSTS_IN_TURN
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
         # The wrappers of 5.0.2 add no run path. This serves those who compile by hand.
@@ -159,13 +170,7 @@ class Mpich(Family):
         return [f"{TOOLS_FOLDER}/mpich-inventory", prefix]
 
     def has_transport(self, transport: str, inventory: str) -> bool:
-        module = re.search(rf"Device\s*:\s*ch4:.*{transport}", inventory)
-        return transport in ("shm", "tcp") or bool(module)
-
-    def knows(self, parameter: str, inventory: str) -> bool | None:
-        if not parameter.startswith(self.parameter_prefixes):
-            return False
-        return parameter in inventory.split() if "MPIR_CVAR_" in inventory else None
+        return transport in ("shm", "tcp") or f"MPIR_CVAR_CH4_NETMOD={transport}" in inventory
 
     def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
         if _has_gforker(build):
@@ -175,8 +180,7 @@ class Mpich(Family):
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         command = [f"{prefix}/bin/mpiexec"]
         if layout.has_several_nodes:
-            command += [*self.remote_shell, "-hosts", ",".join(layout.node_names)]
-            command += ["-ppn", RANKS_ON_THE_FIRST_NODE]
+            command += [*self.remote_shell, self.hosts]
         return command
 
     def options_for_old_source(self, build: Build) -> tuple[str, ...]:

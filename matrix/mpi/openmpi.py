@@ -1,6 +1,7 @@
 """Open MPI."""
 
 import re
+from typing import ClassVar
 
 from matrix.errors import UnavailableError
 from matrix.model.architecture import Architecture
@@ -9,7 +10,8 @@ from matrix.model.contribution import CellContext, Contribution, fold
 from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL, Family, flags_taking
 from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, through, verbs_variables
-from matrix.protocol.launcher_line import HOST_OF_EACH_RANK
+from matrix.protocol.job import TOOLS_FOLDER
+from matrix.protocol.placement import HOST_OF_EACH_RANK, HOSTS_WITH_SLOTS
 
 _PARAMETER = "OMPI_MCA_"
 _ROMIO_NAMES = (((5,), "romio341"), ((4,), "romio321"), ((2,), "romio314"), ((0,), "romio"))
@@ -20,10 +22,17 @@ HARMLESS_NOTICES = (
 )
 _OWN_LAYER = through("Open MPI's own layer, ob1", "ob1")
 _COMPONENTS = {
-    "ucx": "mca:pml:ucx:",
-    "ofi": "mca:mtl:ofi:",
-    "openib": "mca:btl:openib:param:btl_openib_connect_rdmacm_port:",
+    "ucx": "OMPI_MCA_pml=ucx",
+    "ofi": "OMPI_MCA_mtl=ofi",
+    "openib": "OMPI_MCA_btl_openib_connect_rdmacm_port",
 }
+_BINDING = (
+    "OMPI_MCA_hwloc_base_binding_policy",
+    "OMPI_MCA_hwloc_default_binding_policy",
+    "PRTE_MCA_hwloc_default_binding_policy",
+    "PRTE_MCA_bindto",
+)
+_OUR_PARAMETERS = ("mpi_yield_when_idle", "opal_base_help_aggregate", "orte_base_help_aggregate")
 _ADVICE = r"-{74}\n(?:.*\n){0,60}?-{74}$"  # each piece stands between two rules
 
 
@@ -39,13 +48,13 @@ class OpenMpi(Family):
     )
     compiler_variables = ("OMPI_CC", "OMPI_CXX", "OMPI_FC")
     rank_variables = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK")
-    parameter_prefixes = (_PARAMETER,)
+    parameter_prefixes = (_PARAMETER, "PRTE_MCA_", "PMIX_MCA_")
     proved_parameters = ("OMPI_MCA_io",)
     segment_prefixes = ("vader_segment", "sm_segment", "ucx_shm")
     launcher_flags = flags_taking(
         "report-bindings display-map display-devel-map display-allocation display-topo q quiet"
-        " timestamp-output merge-stderr-to-stdout nooversubscribe nolocal no-local pernode"
-        " bynode byslot bycore bind-to-core bind-to-socket bind-to-none enable-recovery"
+        " timestamp-output merge-stderr-to-stdout nooversubscribe nolocal no-local"
+        " bycore bind-to-core bind-to-socket bind-to-none enable-recovery"
         " get-stack-traces report-state-on-timeout debug-daemons leave-session-attached xml"
         " continuous do-not-launch noprefix show-progress verbose v",
         "bind-to map-by rank-by npersocket cpus-per-proc cpus-per-rank cpu-list cpu-set rankfile"
@@ -55,6 +64,16 @@ class OpenMpi(Family):
     )
     export_flag = ("-x", "{name}={value}")
     label_flag = "--tag-output"
+    parameter_flags: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(["mca", "gmca", "omca"], _PARAMETER),
+        **dict.fromkeys(["pmixmca", "gpmixmca"], "PMIX_MCA_"),
+        "prtemca": "PRTE_MCA_",
+    }
+    displaced_flags: ClassVar[dict[str, list[str]]] = {
+        **{name: ["--bind-to", "none"] for name in _BINDING},
+        **{_PARAMETER + name: ["--mca", name, ""] for name in _OUR_PARAMETERS},
+    }
+    launcher_reads = r"(?:OMPI_MCA|PRTE_MCA|PMIX_MCA|OPAL|HWLOC)_\w+|TMPDIR"
     error_patterns = (
         r"\*\*\* (?P<what>An error occurred in .*)"
         r"(?:\n.*\*\*\* reported by process \[\d+,(?P<rank>\d+)\])?"
@@ -166,18 +185,13 @@ class OpenMpi(Family):
         return fold([self.select_transport(build, transport, layout), own])
 
     def inventory_command(self, prefix: str) -> list[str]:
-        return [f"{prefix}/bin/ompi_info", "--all", "--internal", "--parsable"]
+        return [f"{TOOLS_FOLDER}/openmpi-inventory", prefix]
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return _COMPONENTS.get(transport, "") in inventory
 
-    def knows(self, parameter: str, inventory: str) -> bool | None:
-        if not parameter.startswith(_PARAMETER):
-            return False
-        if not inventory:
-            return None
-        name = re.escape(parameter.removeprefix(_PARAMETER))
-        return bool(re.search(rf":param:{name}:|:name:{name}$", inventory, re.MULTILINE))
+    def export_reaches_all(self, build: Build) -> bool:
+        return build.release >= (5,)
 
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         prrte = build.release >= (5,)
@@ -200,7 +214,7 @@ class OpenMpi(Family):
         command += ["--prtemca", "plm_ssh_agent"] if prrte else ["--mca", "plm_rsh_agent"]
         command += [NODE_SHELL]
         if layout.has_several_nodes:
-            command += ["--host", HOST_OF_EACH_RANK]
+            command += [HOSTS_WITH_SLOTS if build.release >= (3,) else HOST_OF_EACH_RANK]
             # The nodes share their cores, which neither can see.
             command += ["--mca", "mpi_yield_when_idle", "1"]
         if layout.is_mixed:

@@ -40,6 +40,8 @@ class Cause(StrEnum):
     SKIP_OUTPUT = "skip-output"
     SUITE_SKIP = "suite-skip"  # of one test, or of them all
     UNAVAILABLE = "unavailable"  # the cell cannot exist
+    LAYOUT = "layout"  # we cannot give the ranks and nodes that were asked for
+    UNKNOWN_VARIABLE = "unknown-variable"  # it passed, but the build ignores those in `message`
     HOST_LACKS = "host-lacks"  # it could run on another host, or with another engine
     LIMIT = "limit"
     SETUP = "setup"
@@ -74,6 +76,8 @@ _VERDICTS = {
     Cause.SKIP_OUTPUT: Verdict.SKIP,
     Cause.SUITE_SKIP: Verdict.SKIP,
     Cause.UNAVAILABLE: Verdict.SKIP,
+    Cause.LAYOUT: Verdict.SKIP,
+    Cause.UNKNOWN_VARIABLE: Verdict.SKIP,
     Cause.HOST_LACKS: Verdict.SKIP,
     Cause.LIMIT: Verdict.BROKEN,
     Cause.SETUP: Verdict.BROKEN,
@@ -147,6 +151,9 @@ class Diagnosis:
     test: str = ""  # the first test that failed
     difference: Difference | None = None
     finding: str = ""  # the kind of the finding that decided the run
+    # For a skip: the ranks on each node of a job that can run in its place, and where.
+    layout: tuple[int, ...] = ()
+    environment: str = ""
 
     @property
     def verdict(self) -> Verdict:

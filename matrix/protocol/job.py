@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from matrix.protocol.launcher_line import LauncherForm
+from matrix.protocol.tuning import Tuning
 
 # Words of a command that the runner fills in, since only it knows the folders.
 PROGRAM_FOLDER = "{program}"
@@ -79,6 +80,8 @@ class Script(TypedDict):
     preloads: list[Program]  # for all that it starts, so that a process with no launcher is seen
     commands: dict[str, list[str]]  # on its PATH: a name -> the words that it stands for
     form: LauncherForm
+    tuning: Tuning
+    defaults: list[str]  # those of the ranks' variables that the script may set otherwise
     launcher: str  # the family's own, which answers such questions as `--version`
     launcher_args: list[str]  # come before the words of each launch
     machine: str  # what every rank's `uname -m` must be, or nothing if it is the host's own

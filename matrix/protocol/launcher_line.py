@@ -1,32 +1,81 @@
 """Reads an `mpiexec` line as people type it for any family, and words it for one launcher."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-# Words of a launcher's command that depend on the number of ranks.
-HOST_OF_EACH_RANK, RANKS_ON_THE_FIRST_NODE = "{hosts}", "{on-the-first}"
+from matrix.protocol.placement import (
+    HostList,
+    LayoutError,
+    check_size,
+    hosts_in_file,
+    hosts_in_list,
+    in_blocks,
+    numbered,
+    other_nodes,
+    placed,
+    ranks_on_each,
+    shares,
+    spelled,
+)
 
-# These mean the same in every family that has them. Flags are named without their dashes.
+LAUNCHER_NAMES = (
+    *("mpiexec", "mpirun", "orterun", "mpiexec.hydra"),
+    *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
+)
+# Flags are named without their dashes. With each of these goes its `HostList.in_turn`.
+HOST_LISTS = {"host": None, "H": False, "hosts": True, "hostlist": True, "machine": True}
+HOST_FILES = {"hostfile": None, "machinefile": None, "default-hostfile": False, "f": True}
+# These mean the same in every family that has them.
 _COUNT = ("n", "np", "c")
 _FOLDER = ("wdir", "wd")
 _LABEL = ("tag-output", "prepend-rank", "l")
-_HOSTS = ("host", "H", "hosts", "hostfile", "machinefile", "machine", "f", "default-hostfile")
-_EACH_NODE = ("ppn", "N", "npernode", "perhost")
-_MAPPING = re.compile(r"(?:slot|node|ppr:(\d+):node)?(?::oversubscribe)?", re.IGNORECASE)
+_EACH_NODE = ("ppn", "N", "npernode", "perhost", "grr")
+_SHORTHANDS = {
+    "pernode": ("-N", "1"),
+    "rr": ("-ppn", "1"),
+    "bynode": ("--map-by", "node"),
+    "byslot": ("--map-by", "slot"),
+}
+_MAPPING = re.compile(
+    r"(?P<by>slot|node|seq|ppr:(?P<each>[1-9][0-9]{0,8}):(?P<per>node|socket|package|numa))?"
+    r"(?::oversubscribe)?(?P<rest>[:,].*)?",
+    re.IGNORECASE,
+)
+# With one of these, the launcher may rightly put a rank elsewhere than we would.
+_OWN_MAPPINGS = ("map-by", "rank-by", "npersocket", "rankfile", "rf", "nolocal", "no-local")
+_MAPPING_VARIABLE = re.compile(r"_MCA_(?:rmaps(?!.*(?:oversubscribe|verbose))|mapby|rankby)")
 _CORES_A_RANK = re.compile(r"\bPE=|cpus-per-", re.IGNORECASE)
 # They ask for what every launch of ours has, and take so many values.
 _GIVEN = dict.fromkeys(["oversubscribe", "allow-run-as-root", "genvall", "envall"], 0)
 _GIVEN |= {"use-hwthread-cpus": 0, "genvlist": 1, "envlist": 1}
+# Launchers read these variables as if the line had the flag.
+PLACING_VARIABLES = {
+    "HYDRA_HOST_FILE": "-f",
+    "I_MPI_HYDRA_HOST_FILE": "-f",
+    "I_MPI_PERHOST": "-ppn",
+    "OMPI_MCA_orte_default_hostfile": "--default-hostfile",
+    "PRTE_MCA_prte_default_hostfile": "--default-hostfile",
+}
+
+ReadFile = Callable[[str], bytes | None]
 
 
 class LauncherForm(TypedDict):
     """A launcher form says how one family's launcher is told to start any number of ranks."""
 
     start: list[str]  # what comes before the user's flags
-    node_names: list[str]
+    node_names: list[str]  # none if the launcher is to get the user's own hosts
+    allocation: list[int]  # the node of each slot, if #SBATCH lines or `--set layout` give slots
+    stands_in: bool  # the allocation is also for a launch whose own layout we cannot give
+    spread: int  # with no allocation, a launch that names no hosts is dealt to so many nodes
+    in_turn: bool  # see `HostList`
     export: list[str]  # gives the ranks a variable, with {name} and {value}
+    export_reaches_all: bool  # in the first section, it is for the ranks of the others too
+    parameter_flags: dict[str, str]  # each sets the variable whose name begins so
+    displaced: dict[str, list[str]]  # a variable -> our flag that would outrank it
     label: list[str]  # puts the rank before each line of output
     own: dict[str, int]  # its other flags, and how many values each takes
     foreign: dict[str, int]  # those of all families. Its own go first
@@ -49,6 +98,8 @@ class Section:
     variables: dict[str, str] = field(default_factory=dict)
     folder: str = ""
     program: list[str] = field(default_factory=list)
+    hosts: HostList = field(default_factory=HostList)
+    host_file: str = ""
 
 
 @dataclass
@@ -57,47 +108,179 @@ class LauncherLine:
 
     sections: list[Section]
     timeout: int = 0
-    placement: list[str] = field(default_factory=list)  # left out: the environment places ranks
+    each_node: int = 0
+    mapping: str = ""  # "node" or "seq"
+    variables: Mapping[str, str] = field(default_factory=dict)  # the launcher's own
+    parameters: dict[str, str] = field(default_factory=dict)  # as variables, from such as --mca
+    # `place` gives these: the node of each rank and then of each spare slot, and warnings.
+    nodes: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def ranks(self) -> int:
         return sum(section.count for section in self.sections)
 
+    @property
+    def asks_for_nodes(self) -> bool:
+        return bool(self.each_node) or any(s.hosts.hosts or s.host_file for s in self.sections)
+
+    @property
+    def has_own_mapping(self) -> bool:
+        flags = (flag[0].lstrip("-") for section in self.sections for flag in section.flags)
+        names = [*self.variables, *self.parameters]
+        return any(f in _OWN_MAPPINGS for f in flags) or any(map(_MAPPING_VARIABLE.search, names))
+
+    def given_to(self, section: Section) -> dict[str, str]:
+        """Return the variables that the user has set for a section's ranks, in any way."""
+        return {**self.variables, **section.variables, **self.parameters}
+
 
 def read_line(
-    words: Sequence[str], form: LauncherForm, is_a_program: Callable[[str], bool]
+    words: Sequence[str],
+    form: LauncherForm,
+    is_a_program: Callable[[str], bool],
+    variables: Mapping[str, str],
 ) -> LauncherLine:
-    """`is_a_program` tells where the values of a flag end, if no family is known to have it."""
-    return _Reader(list(words), form, is_a_program).read()
+    """`is_a_program` tells where the values of a flag end, if no family is known to have it.
+
+    `variables` are the launcher's.
+    """
+    line = _Reader(list(words), form, is_a_program).read()
+    line.variables = variables
+    for name, flag in PLACING_VARIABLES.items():
+        value, first = variables.get(name, ""), line.sections[0]
+        if flag == "-ppn":
+            line.each_node = line.each_node or (int(value) if _is_a_count(value) else 0)
+        elif value and not any(s.hosts.hosts or s.host_file for s in line.sections):
+            first.host_file, first.hosts.in_turn = value, HOST_FILES[flag.lstrip("-")]
+    return line
+
+
+def place(
+    line: LauncherLine, form: LauncherForm, ranks: int, read: ReadFile, this_host: str = ""
+) -> None:
+    """Give each section its count, and each rank its node. Raise LayoutError if they do not fit.
+
+    A section gets `ranks` if nothing on the line says how many it has.
+    """
+    try:
+        _place(line, form, ranks, read, this_host)
+    except LayoutError as error:
+        allocation = form["allocation"]
+        if not form["stands_in"] or len(allocation) < len(line.sections):
+            raise
+        if not all(s.count for s in line.sections) or line.ranks > len(allocation):
+            counts = shares(len(allocation), len(line.sections))
+            for section, count in zip(line.sections, counts, strict=True):
+                section.count = count
+        line.nodes = allocation
+        layout = spelled(ranks_on_each(allocation))
+        line.notes.append(f"a launch ran with layout={layout} in place of its own, where {error}")
+
+
+def _place(
+    line: LauncherLine, form: LauncherForm, ranks: int, read: ReadFile, this_host: str
+) -> None:
+    names = form["node_names"]
+    available = max(len(names), 1)
+    lists = [_hosts_of(section, read, ranks, available) for section in line.sections]
+    common = next(filter(None, lists), None) or _implied_hosts(line, form)
+    lists = [each or common for each in lists]
+    for section, hosts in zip(line.sections, lists, strict=True):
+        if hosts and line.each_node:
+            hosts = hosts.with_slots(line.each_node)
+        section.count = section.count or (hosts.slots if hosts else ranks)
+    check_size(line.ranks, min(len(dict(common.hosts)) if common else available, 2))
+    if not names:
+        return
+    if common is None:
+        line.nodes = in_blocks(line.ranks, form["spread"])
+        return
+    hosts_of_slots = _dealt(line, [each or common for each in lists], form)
+    nodes = numbered(hosts_of_slots, names, this_host)
+    used = nodes[: line.ranks]
+    check_size(line.ranks, len(set(used)))
+    if max(used) >= available:
+        raise other_nodes(ranks_on_each(used), available)
+    line.nodes = [node for node in nodes if node < available]
+
+
+def _hosts_of(section: Section, read: ReadFile, ranks: int, available: int) -> HostList | None:
+    if not section.host_file:
+        return section.hosts if section.hosts.hosts else None
+    content = read(section.host_file)
+    in_file = hosts_in_file(content or b"")
+    if not in_file.hosts:
+        fault = "is not there" if content is None else "names no host"
+        instead = shares(max(ranks, available), available)
+        raise LayoutError(f"the host file {section.host_file} {fault}", instead)
+    if in_file.in_turn is None:
+        in_file.in_turn = section.hosts.in_turn
+    if section.hosts.hosts:  # the list then chooses among the file's hosts
+        slots = dict(in_file.hosts)
+        in_file.hosts = [(h, slots.get(h, n) if n == 1 else n) for h, n in section.hosts.hosts]
+    return in_file
+
+
+def _implied_hosts(line: LauncherLine, form: LauncherForm) -> HostList | None:
+    """Return the hosts of a line that names none, unless its ranks are simply dealt in blocks."""
+    names, allocation = form["node_names"] or ["localhost"], form["allocation"]
+    if allocation:
+        return HostList([(names[node], 1) for node in allocation], allocation != sorted(allocation))
+    if line.each_node and line.ranks and form["node_names"]:
+        nodes = -(-line.ranks // line.each_node)
+        check_size(line.ranks, nodes)
+        return HostList([(f"host{node}", 1) for node in range(nodes)])
+    if line.each_node or (line.mapping == "node" and line.ranks):
+        return HostList([(name, 1) for name in names])
+    return None
+
+
+def _dealt(line: LauncherLine, lists: list[HostList], form: LauncherForm) -> list[str]:
+    """Sections that have one list in common take its slots one after another."""
+    totals: Counter[int] = Counter()
+    for section, hosts in zip(line.sections, lists, strict=True):
+        totals[id(hosts)] += section.count
+    slots = {}
+    for hosts in lists:
+        in_turn = form["in_turn"] if hosts.in_turn is None else hosts.in_turn
+        asked = HostList(hosts.hosts, in_turn or line.mapping == "seq")
+        if line.each_node:
+            asked = asked.with_slots(line.each_node)
+        slots[id(hosts)] = iter(asked.deal(totals[id(hosts)], by_node=line.mapping == "node"))
+    sections = zip(line.sections, lists, strict=True)
+    dealt = [next(slots[id(hosts)]) for section, hosts in sections for _ in range(section.count)]
+    return [*dealt, *slots[id(lists[0])]]
 
 
 def command_for(line: LauncherLine, form: LauncherForm, programs: list[list[str]]) -> list[str]:
     """Return the launcher's command, in which `programs` stand for those of the sections."""
-    command = placed(form["start"], form["node_names"], line.ranks)
+    command = placed(form["start"], [form["node_names"][node] for node in line.nodes])
     for flag in line.sections[0].flags:
         command = _without(command, flag)
         if _CORES_A_RANK.search(" ".join(flag)):  # which binds the ranks
             command = _without(command, ["--bind-to", "none"])
+    for name, value in {**line.variables, **line.parameters}.items():
+        if name in form["displaced"]:
+            command = _without(command, form["displaced"][name])
+        elif _MAPPING_VARIABLE.search(name) and _CORES_A_RANK.search(value):
+            command = _without(command, ["--bind-to", "none"])
     for section, program in zip(line.sections, programs, strict=True):
-        if section is not line.sections[0]:
+        is_first, own = section is line.sections[0], []
+        if not is_first:
             command.append(":")
         command += [word for flag in section.flags for word in flag]
         for name, value in section.variables.items():
-            command += [word.format(name=name, value=value) for word in form["export"]]
+            is_local = any(name not in other.variables for other in line.sections)
+            if is_first and is_local and form["export_reaches_all"]:
+                own.append(f"{name}={value}")
+            else:
+                command += [word.format(name=name, value=value) for word in form["export"]]
+        program = ["env", *own, *program] if own else program
         if section.folder:
             command += ["--wdir", section.folder]
         command += ["-n", str(section.count), *program]
     return command
-
-
-def placed(start: list[str], node_names: Sequence[str], ranks: int) -> list[str]:
-    """Deal the ranks to the nodes in blocks, the lower ones to the first."""
-    hosts = [node_names[rank * len(node_names) // ranks] for rank in range(ranks)]
-    words = {
-        HOST_OF_EACH_RANK: ",".join(hosts),
-        RANKS_ON_THE_FIRST_NODE: str(hosts.count(node_names[0])),
-    }
-    return [words.get(word, word) for word in start]
 
 
 def _without(command: list[str], flag: list[str]) -> list[str]:
@@ -109,6 +292,10 @@ def _without(command: list[str], flag: list[str]) -> list[str]:
     return command
 
 
+def _is_a_count(word: str) -> bool:
+    return bool(re.fullmatch(r"0*[1-9][0-9]{0,8}", word))
+
+
 class _Reader:
     """A reader takes the words of one line from the left."""
 
@@ -118,7 +305,6 @@ class _Reader:
         self._words, self._form, self._is_a_program = words, form, is_a_program
         self._line = LauncherLine([Section()])
         self._for_all: dict[str, str] = {}
-        self._each_node = 0
 
     def read(self) -> LauncherLine:
         line = self._line
@@ -132,7 +318,6 @@ class _Reader:
                 self._read_flag(word, section)
         for section in line.sections:
             section.variables = self._for_all | section.variables
-            section.count = section.count or self._each_node * len(self._form["node_names"])
         return line
 
     def _read_flag(self, typed: str, section: Section) -> None:
@@ -152,10 +337,15 @@ class _Reader:
             section.flags.append(self._form["label"])
         elif name in _GIVEN:
             self._values(flag, _GIVEN[name])
-        elif self._read_placement(flag):
+        elif name in _SHORTHANDS:
+            self._words[:0] = _SHORTHANDS[name]
+        elif self._read_placement(flag, section):
             return
         elif name in self._form["own"]:
-            section.flags.append([flag, *self._values(flag, self._form["own"][name])])
+            values = self._values(flag, self._form["own"][name])
+            section.flags.append([flag, *values])
+            if prefix := self._form["parameter_flags"].get(name):
+                self._line.parameters[prefix + values[0]] = values[1]
         elif name in self._form["foreign"]:
             raise ForeignFlagError(flag)
         elif joined:
@@ -172,23 +362,36 @@ class _Reader:
             return
         if not joined:
             (value,) = self._values(flag, 1)
-        is_for_all = kind == "genv" or (kind == "x" and section is self._line.sections[0])
+        # A launcher that has -x decides how far it reaches.
+        reaches_all = self._form["export_reaches_all"] or "-x" not in self._form["export"]
+        is_first = section is self._line.sections[0]
+        is_for_all = kind == "genv" or (kind == "x" and is_first and reaches_all)
         (self._for_all if is_for_all else section.variables)[name] = value
 
-    def _read_placement(self, flag: str) -> bool:
-        name = flag.lstrip("-")
-        mapping = _MAPPING.fullmatch(self._words[0]) if self._words and name == "map-by" else None
+    def _read_placement(self, flag: str, section: Section) -> bool:
+        """Return whether the flag says only where ranks go. We then word that ourselves."""
+        name, line = flag.lstrip("-"), self._line
+        value = self._words[0] if self._words else ""
+        mapping = _MAPPING.fullmatch(value) if name in ("map-by", "rank-by") else None
         if name in _EACH_NODE:
-            self._each_node = self._number(flag)
-            self._line.placement.append(f"{flag} {self._each_node}")
-        elif name in _HOSTS or mapping:
-            (value,) = self._values(flag, 1)
-            if mapping and mapping[1]:
-                self._each_node = int(mapping[1])
-            if not value.startswith(":") and value != "localhost":
-                self._line.placement.append(f"{flag} {value}")
+            line.each_node = self._number(flag)
+        elif name in HOST_LISTS:
+            section.hosts.hosts += hosts_in_list(*self._values(flag, 1))
+            section.hosts.in_turn = HOST_LISTS[name]
+        elif name in HOST_FILES:
+            (section.host_file,) = self._values(flag, 1)
+            section.hosts.in_turn = HOST_FILES[name]
+        elif mapping:
+            by = (mapping["by"] or "").lower()
+            line.each_node = int(mapping["each"] or line.each_node)
+            line.mapping = by if by in ("node", "seq") else line.mapping
+            if mapping["rest"] or (mapping["per"] or "node").lower() != "node":
+                return False
+            self._values(flag, 1)
         else:
             return False
+        if not self._form["node_names"]:
+            section.flags.append([flag, value])
         return True
 
     def _values(self, flag: str, count: int) -> list[str]:
@@ -198,7 +401,7 @@ class _Reader:
 
     def _number(self, flag: str) -> int:
         (word,) = self._values(flag, 1)
-        if not re.fullmatch(r"0*[1-9][0-9]{0,8}", word):
+        if not _is_a_count(word):
             raise LineError(f"{flag} takes a number above 0, and was given {word!r}")
         return int(word)
 

@@ -15,6 +15,7 @@ from matrix.protocol.diagnosis import (
     RanksAt,
 )
 from matrix.protocol.limits import MAX_PROCESSES, SKIP_STATUS
+from matrix.protocol.placement import spelled
 from matrix.text import in_bytes, in_seconds, with_detail
 
 _GROUPS_NAMED = 4
@@ -43,6 +44,10 @@ def reason_for(diagnosis: Diagnosis) -> str:
     if diagnosis.message_lost:
         doubt = "the launcher lost a message, so `wrong` and `error` cannot be told apart"
         reason = f"{doubt}: {reason}"
+    if diagnosis.layout:
+        flags = f"-n {sum(diagnosis.layout)} --set layout={spelled(diagnosis.layout)}"
+        where = f"--env {diagnosis.environment} " if diagnosis.environment else ""
+        reason += f"; it can run with {where}{flags}"
     if diagnosis.phase:
         reason = f"before the {diagnosis.phase}, {reason}"
     if diagnosis.test:
@@ -133,6 +138,8 @@ def _event(diagnosis: Diagnosis) -> str:
             return with_detail("the command started no MPI process, so nothing was tested", message)
         case Cause.FOREIGN_FLAG:
             return f"the launcher's flag {message} is another family's, and has no equivalent here"
+        case Cause.UNKNOWN_VARIABLE:
+            return f"it passed, but this build does not know {message}, so that was not tested"
         case Cause.SKIP_STATUS:
             return with_detail(f"the program exited {SKIP_STATUS}", message)
         case Cause.SKIP_OUTPUT:

@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 
 from matrix.model.build import Build, FromSource, OwnInstall
 from matrix.model.comparing import Comparing
 from matrix.model.reproducer import VARIANT
 from matrix.model.result import Result
 from matrix.model.stdin import PIPED
+from matrix.protocol.placement import spelled
+from matrix.settings.layout import LAYOUT
 
 
 def rerun_command(
@@ -23,6 +26,11 @@ def rerun_command(
     `stdin` is the reader's name for the cell's input, or for the copy of what was piped in.
     If it `checks`, it is the command that checks the cell's program, on the default builds.
     """
+    if result.diagnosis and result.diagnosis.layout:  # as it was, it would only be skipped again
+        layout = result.diagnosis.layout
+        settings = result.settings | {LAYOUT: spelled(layout)}
+        environment = result.diagnosis.environment or result.env
+        result = replace(result, env=environment, ranks=sum(layout), settings=settings)
     options = result.options
     words = ["mpi-matrix", "run", reproducer, "--mpi", _selector(result.build)]
     words += ["--env", result.env, "-n", str(result.ranks)]
@@ -30,7 +38,7 @@ def rerun_command(
     if checks:
         own = words[3:5] if isinstance(result.build.origin, OwnInstall) else []
         words = ["mpi-matrix", "check", reproducer, *own, "-n", str(result.ranks)]
-        settings = {key: value for key, value in settings.items() if key == VARIANT}
+        settings = {key: value for key, value in settings.items() if key in (VARIANT, LAYOUT)}
     if options.command:
         words += ["--command", options.command]
     if options.junit:

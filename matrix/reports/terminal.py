@@ -247,6 +247,8 @@ def _group(group: CellGroup, width: int, rerun: Callable[[Result], str]) -> Iter
     yield from map(Text, rest)
     if example.verdict is Verdict.SKIP:
         yield _first_of(results)
+        if example.diagnosis and example.diagnosis.layout:
+            yield Text(f"  $ {printable(rerun(example))}", "cyan")
         return
     if example.expected_reason and example.verdict.is_judged:
         known = one_line(f"known: {example.expected_reason}")

@@ -8,6 +8,7 @@ from matrix.analysis.cases import case_of, is_script
 from matrix.analysis.checks import CheckSummary
 from matrix.analysis.releases import histories
 from matrix.analysis.timeouts import only_ran_out_of_time
+from matrix.catalog.layouts import layout_of
 from matrix.catalog.settings import settings_in_force
 from matrix.decoding import decode
 from matrix.distribution import distribution_of
@@ -104,7 +105,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         installed=_how_installed(result),
         from_checkout=isinstance(origin, FromSource) and origin.form == "folder",
         environment=ENVIRONMENTS[result.env].summary,
-        hosts=ENVIRONMENTS[result.env].nodes,
+        hosts=layout_of(cell).node_names,
         ranks=plural(result.ranks, "rank"),
         transport=describe_transport(settings_in_force(cell)),
         fabric=ENVIRONMENTS[result.env].fabric,

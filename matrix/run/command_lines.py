@@ -44,7 +44,10 @@ def _launcher_line(job: Job) -> str:
 
 
 def script_of(job: Job) -> str:
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in job["environment"].items()]
+    variables = dict(job["environment"])
+    if "script" in job:
+        variables |= job["workload"]["groups"][0]["variables"]
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     if "script" in job:
         return "\n".join(["#!/bin/bash", *exports, launch_line(job), ""])
     return "\n".join(["#!/bin/sh -e", *exports, compile_line(job), launch_line(job), ""])

@@ -21,7 +21,7 @@ from matrix.mpi import FAMILIES
 _ABSOLUTE_PATH = re.compile(r"(?:^|^-[A-Za-z]+|[=,:])(/[^,:]+)")
 _READ_BY_EVERY_MPI = ("LD_", "UCX_", "FI_")
 # Slurm sets these in a job, whose results must still count for the command that sent it.
-_SET_BY_SLURM = re.compile("slurm|bootstrap", re.IGNORECASE)
+_SET_BY_SLURM = re.compile("slurm|bootstrap|launcher_extra_args", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,12 @@
 
 from matrix.catalog.settings import all_settings, settings_in_force
 from matrix.environments import ENVIRONMENTS
+from matrix.errors import UnavailableError
 from matrix.model.cell import Cell
+from matrix.model.contribution import CellContext
 from matrix.mpi import FAMILIES
+from matrix.protocol.tuning import Review, Tuning, review
+from matrix.run.launcher_lines import launcher_form, own_line
 from matrix.settings.setting import Inventory
 
 
@@ -14,16 +18,26 @@ def check_settings(cell: Cell, inventory: Inventory) -> None:
     ENVIRONMENTS[cell.environment].check_installed(cell, inventory)
 
 
-def warnings_for(cell: Cell, inventory: Inventory) -> list[str]:
-    """Name the tuning variables that the build ignores, since the cell then tests nothing."""
-    prefixes = tuple(prefix for each in FAMILIES.values() for prefix in each.parameter_prefixes)
-    warnings = []
-    for name in cell.variables:
-        if not name.startswith(prefixes):
-            continue
-        known = FAMILIES[cell.build.family].knows(name, inventory())
-        if known is None:
-            warnings.append(f"this build does not say whether it knows {name}")
-        elif not known:
-            warnings.append(f"this build does not know {name}, so the variable has no effect")
-    return warnings
+def tuning_of(cell: Cell, prefix: str) -> Tuning:
+    family = FAMILIES[cell.build.family]
+    return Tuning(
+        build=cell.build.id,
+        inventory=family.inventory_command(prefix),
+        own=list(family.parameter_prefixes),
+        foreign=sorted({start for each in FAMILIES.values() for start in each.parameter_prefixes}),
+    )
+
+
+def check_variables(context: CellContext, prefix: str, inventory: Inventory) -> Review:
+    """Review what the user has set. Raise UnavailableError for a component that the build lacks.
+
+    A script's launcher flags are reviewed with each launch, since they are a part of its line.
+    """
+    cell, variables = context.cell, context.cell.variables
+    if cell.launcher_args and not cell.command:
+        line = own_line(context, launcher_form(context, prefix))
+        variables = line.given_to(line.sections[0]) | variables
+    found = review(variables, tuning_of(cell, prefix), inventory)
+    if found.lacking:
+        raise UnavailableError(found.lacking)
+    return found

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
+from matrix.catalog.layouts import layout_of
 from matrix.catalog.settings import all_settings, settings_in_force
 from matrix.engines.tools import tools_digest
 from matrix.environments import ENVIRONMENTS
@@ -21,7 +22,7 @@ from matrix.protocol.container import ContainerSpec
 from matrix.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.run.availability import check_available
 from matrix.run.build_claims import contribution_of_build, contribution_of_installation
-from matrix.run.launcher_lines import apply_launcher_args
+from matrix.run.launcher_lines import give_own_launcher
 from matrix.run.probes import library_of, probes_for
 from matrix.run.products import (
     ask_for_the_product,
@@ -61,9 +62,10 @@ class Plan:
 def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installation]) -> Plan:
     """Raise UnavailableError, before `install` is called, for a cell that cannot run here."""
     check_available(cell, host)
-    environment = ENVIRONMENTS[cell.environment]
-    memory = min(int(cell.memory * GIB), host.usable_memory // len(environment.nodes))
-    context = CellContext(cell, environment.layout(cell).on(host), host, memory)
+    layout = layout_of(cell)
+    # Many nodes seldom all need their share, and the first must have room for the compiler.
+    memory = min(int(cell.memory * GIB), host.usable_memory // min(len(layout.node_names), 2))
+    context = CellContext(cell, layout.on(host), host, memory)
     total = _sum_of_contributions(context)
     check_timings_mean_something(context, total)
     request = ImageRequest(
@@ -157,8 +159,8 @@ def _job(
     job["probes"] = probes_for(builder, surroundings)
     if cell.command:
         job["script"] = script_of(builder)
-    elif cell.launcher_args:
-        apply_launcher_args(job["workload"], context, installation.prefix)
+    else:
+        give_own_launcher(job, context, installation.prefix)
     return job
 
 

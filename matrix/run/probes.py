@@ -19,7 +19,8 @@ _SWAPS_THE_LIBRARY = re.compile(r"LD_\w+|MPI4PY_\w+")
 def probes_for(builder: WorkloadBuilder, surroundings: str) -> list[Probe]:
     """`surroundings` is a digest of all, besides the probe itself, that a proof depends on."""
     cell, total = builder.context.cell, builder.total
-    size = Claim(says=f"the world's size is {cell.ranks}", fact="size", match=[f"^{cell.ranks}$"])
+    ranks = builder.context.layout.ranks
+    size = Claim(says=f"the world's size is {ranks}", fact="size", match=[f"^{ranks}$"])
     pattern = builder.family.library_pattern(cell.build)
     library = Claim(says=f"the library is {cell.build.id}", fact="library", match=[pattern])
 

@@ -13,6 +13,7 @@ from matrix.model.digest import digest
 from matrix.model.host import Host
 from matrix.model.result import LaunchResult, Provenance, Result, Run, SuiteTest
 from matrix.mpi import FAMILIES
+from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.reason import reason_for
 from matrix.protocol.report import LaunchReport, Report, SuiteTestReport
 from matrix.protocol.verdict import Verdict
@@ -42,6 +43,7 @@ class CellRecorder:
 
     def add(self, outcome: Outcome) -> Result:
         """Store a run, and return its cell's result as the folder now has it."""
+        outcome = _skipped_if_untested(outcome)
         cell, folder, result = outcome.cell, self._folder, self._result
         if not self._number and (kept := self._beside_the_stored_runs(outcome)):
             return kept
@@ -115,6 +117,14 @@ class CellRecorder:
             input=keep_input(cell.input, self._folder) if cell.input else None,
             tolerance=cell.tolerance,
         )
+
+
+def _skipped_if_untested(outcome: Outcome) -> Outcome:
+    """A pass says nothing of a variable that the build ignores. A failure is one all the same."""
+    if not outcome.unknown_variables or outcome.report.verdict is not Verdict.PASS:
+        return outcome
+    diagnosis = Diagnosis(Cause.UNKNOWN_VARIABLE, " or ".join(outcome.unknown_variables))
+    return replace(outcome, report=replace(outcome.report, diagnosis=diagnosis, product=None))
 
 
 def _conditions(plan: Plan, venue: Venue) -> str:

@@ -2,13 +2,13 @@
 
 from matrix.catalog.launches import shell_facts
 from matrix.catalog.projects.scripts import runnable
-from matrix.environments import ENVIRONMENTS
 from matrix.model.architecture import Architecture
 from matrix.model.cell import Cell
 from matrix.model.preload import FOREIGN_PROGRAMS, OBSERVER
 from matrix.model.reproducer import Language
 from matrix.protocol.job import RankGroup, Script, Workload
-from matrix.run.launcher_lines import launcher_form
+from matrix.run.inventory import tuning_of
+from matrix.run.launcher_lines import default_variables, launcher_form
 from matrix.run.workloads import WorkloadBuilder
 
 _LEAST_SECONDS_IN_ALL = 3600
@@ -48,7 +48,6 @@ def script_of(builder: WorkloadBuilder) -> Script:
     preloads = [each for each in builder.total.preloads if each.source == OBSERVER]
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
-    start = ENVIRONMENTS[cell.environment].launcher_start(context, prefix)
     return Script(
         project=cell.reproducer.project.digest,
         command=cell.command,
@@ -59,7 +58,9 @@ def script_of(builder: WorkloadBuilder) -> Script:
         variables=_variables(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
         commands=_commands(builder, foreign),
-        form=launcher_form(context, start),
+        form=launcher_form(context, prefix),
+        tuning=tuning_of(cell, prefix),
+        defaults=default_variables(context),
         launcher=f"{prefix}/bin/mpiexec",
         launcher_args=list(cell.launcher_args),
         machine=foreign.machine if foreign else "",

@@ -3,12 +3,13 @@
 import logging
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from matrix.catalog.layouts import layout_warnings, on_one_node
 from matrix.engines.engine import Engine, Session
 from matrix.engines.tools import tools_digest
-from matrix.environments import ENVIRONMENTS
+from matrix.environments import ENVIRONMENTS, environment_with
 from matrix.errors import BrokenError, HostLacksError, UnavailableError
 from matrix.images.installers.installer import Installer
 from matrix.model.cell import Cell
@@ -19,7 +20,9 @@ from matrix.mpi import FAMILIES
 from matrix.protocol.comparison import TIME, Baseline
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.messages import InventoryRequest
+from matrix.protocol.placement import LayoutError
 from matrix.protocol.report import Report
+from matrix.protocol.verdict import Verdict
 from matrix.run import inventory
 from matrix.run.build_cache import BuildCache, DiskShelf, MemoryShelf
 from matrix.run.command_lines import compile_line, launch_line
@@ -27,6 +30,7 @@ from matrix.run.idle_python import idle_python_warnings
 from matrix.run.left_behind import with_remedy
 from matrix.run.planning import Plan, plan_cell
 from matrix.run.resources import ResourcePool, likely_memory
+from matrix.settings.transport import advice_on_transport
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Outcome:
     facts: dict[str, str] = field(default_factory=dict)  # the last rank's, if every proof held
     warnings: tuple[str, ...] = ()
     superseded: Report | None = None  # a run beside other cells, which this one replaced
+    unknown_variables: tuple[str, ...] = ()  # they make a pass a skip, once it has been compared
     compared_with: str = ""  # these two are as in Run
     not_compared: bool = False
     baseline: Baseline | None = None  # if the run differs from it
@@ -101,18 +106,26 @@ class Worker:
         try:
             _log.info("%s: planning", cell.id)
             plan = self._plan(cell)
-            warnings = self._prepare(plan)
+            warnings, unknown = self._prepare(plan)
             while True:
                 report, superseded = self._run_once(plan)
                 if self._falls_back(plan, report):
                     plan = self._plan(cell)
-                    warnings = self._prepare(plan)
+                    warnings, unknown = self._prepare(plan)
                     continue
+                report = _with_an_environment(report, cell)
                 _log.info("%s: %s %s", cell.id, report.verdict, report.reason)
                 said = (*warnings, *_warnings_of_rerun(superseded, report))
-                yield Outcome(cell, report, plan, self._proved_facts(plan), said, superseded)
+                if report.verdict is Verdict.ERROR:
+                    said += tuple(advice_on_transport(plan.context))
+                facts = self._proved_facts(plan)
+                yield Outcome(cell, report, plan, facts, said, superseded, unknown)
         except HostLacksError as error:
-            report = Report(Diagnosis(Cause.HOST_LACKS, str(error)))
+            diagnosis = Diagnosis(Cause.HOST_LACKS, str(error), layout=on_one_node(cell))
+            report = _with_an_environment(Report(diagnosis), cell)
+        except LayoutError as error:
+            diagnosis = Diagnosis(Cause.LAYOUT, str(error), layout=error.instead)
+            report = _with_an_environment(Report(diagnosis), cell)
         except UnavailableError as error:
             report = Report(Diagnosis(Cause.UNAVAILABLE, str(error)))
         except Exception as error:
@@ -145,17 +158,19 @@ class Worker:
         self._context.refusals[cell.environment] = report.reason
         return True
 
-    def _prepare(self, plan: Plan) -> list[str]:
-        """Check the cell against its installed build, and return the warnings that this gives."""
+    def _prepare(self, plan: Plan) -> tuple[list[str], tuple[str, ...]]:
+        """Check the cell against its build. Return warnings, and the variables that it ignores."""
         cell = plan.cell
         _log.info("%s: compile: %s", cell.id, compile_line(plan.job))
         _log.info("%s: launch: %s", cell.id, launch_line(plan.job))
-        inventory.check_settings(cell, partial(self._inventory, plan))
-        warnings = inventory.warnings_for(cell, partial(self._inventory, plan))
+        ask = partial(self._inventory, plan)
+        inventory.check_settings(cell, ask)
+        review = inventory.check_variables(plan.context, plan.installation.prefix, ask)
+        warnings = [*review.warnings, *layout_warnings(cell, plan.context.layout)]
         if plan.context.host != self._context.engine.host:
             refusal = self._context.refusals[cell.environment]
             warnings = [*warnings, f"the cell ran in a slower way, because {refusal}"]
-        return [*warnings, *idle_python_warnings(cell)]
+        return [*warnings, *idle_python_warnings(cell)], tuple(review.unknown)
 
     def _proved_facts(self, plan: Plan) -> dict[str, str]:
         proved: dict[str, str] = {}
@@ -218,6 +233,14 @@ class Worker:
             _log.debug("opening a session in %s", plan.session.image or "this machine")
             self._open = (plan.session, self._context.engine.open(plan.session))
         return self._open[1]
+
+
+def _with_an_environment(report: Report, cell: Cell) -> Report:
+    """Name the environment for the layout that a skip suggests."""
+    if not report.diagnosis.layout:
+        return report
+    environment = environment_with(len(report.diagnosis.layout), preferred=cell.environment)
+    return replace(report, diagnosis=replace(report.diagnosis, environment=environment))
 
 
 def _warnings_of_rerun(superseded: Report | None, report: Report) -> list[str]:

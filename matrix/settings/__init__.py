@@ -3,6 +3,7 @@
 from matrix.model.reproducer import VARIANT
 from matrix.settings.check import CheckSetting
 from matrix.settings.io import IoSetting
+from matrix.settings.layout import LayoutSetting
 from matrix.settings.setting import Setting
 from matrix.settings.transport import TransportSetting
 
@@ -11,5 +12,6 @@ _ALL = (
     TransportSetting(),
     IoSetting(),
     CheckSetting(),
+    LayoutSetting(),
 )
 SETTINGS: dict[str, Setting] = {each.key: each for each in _ALL}

@@ -1,5 +1,6 @@
 """`--set transport`: the way that messages take between ranks."""
 
+import contextlib
 from collections.abc import Mapping
 
 from matrix.errors import BrokenError, UnavailableError
@@ -49,3 +50,18 @@ class TransportSetting(Setting):
             raise BrokenError(f"{cell.build.id} does not say which transports it has")
         if not family.has_transport(value, inventory()):
             raise lacking(cell.build, value)
+
+
+def advice_on_transport(context: CellContext) -> list[str]:
+    """For a cell that failed, point out variables that choose only a part of a transport."""
+    cell = context.cell
+    for transport in () if TRANSPORT in cell.settings else ("ucx", "ofi"):
+        with contextlib.suppress(UnavailableError):
+            whole = TransportSetting().contribute(transport, context).variables.items()
+            chosen = [
+                name for name, value in whole if cell.variables.get(name) == value == transport
+            ]
+            if chosen and not whole <= cell.variables.items():
+                setting = f"--set {TRANSPORT}={transport}"
+                return [f"{chosen[0]} alone may not be enough here; {setting} sets all it needs"]
+    return []

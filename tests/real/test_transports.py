@@ -47,11 +47,16 @@ def test_a_transport_that_is_not_in_use_makes_the_cell_broken(mpi):
         (MPICH, "MPIR_CVAR_BCAST_MIN_PROCS", "MPIR_CVAR_BCAST_MIN_PROC"),
     ],
 )
-def test_a_parameter_that_the_build_does_not_know_draws_a_warning(command, mpi, known, misspelt):
-    said = command("run", HELLO, "--mpi", mpi, f"--var={known}=8", f"--var={misspelt}=8")
-    (warning,) = command.cells()[0]["warnings"]
-    assert f"does not know {misspelt}," in warning
-    assert "warning: this build does not know" in said
+def test_a_pass_with_a_parameter_that_the_build_does_not_know_is_a_skip(
+    command, mpi, known, misspelt
+):
+    words = ["run", HELLO, "--mpi", mpi, f"--var={known}=8", f"--var={misspelt}=8", "--repeat=2"]
+    command(*words, status=3)
+    (cell,) = command.cells()
+    assert [run["verdict"] for run in cell["runs"]] == ["skip", "skip"]
+    assert f"does not know {misspelt}," in cell["reason"]
+    command(*words, "--resume", status=3)
+    assert command.cells()[0]["runs"] == cell["runs"]
 
 
 @pytest.mark.slow

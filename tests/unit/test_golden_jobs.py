@@ -87,6 +87,9 @@ def setting_cells(key):
     if key == "check":
         yield a_cell("mpich-4.0.2-debian12", "big-endian", settings={key: "mpi"})
         yield a_cell(env="checkpoint", settings={key: "mpi"})
+    if key == "layout":
+        for mpi in EVERY_FAMILY:
+            yield a_cell(mpi, "two-node", ranks=3, settings={key: "1+2"})
     if key == "mount":
         yield a_cell(env="nfs3", settings={key: "noac+actimeo=3"})
     if key == "guests":

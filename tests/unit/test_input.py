@@ -143,7 +143,7 @@ def test_the_full_grid_holds_every_shipped_reproducer(cells):
 
 def test_the_shipped_grids_hold_every_environment(cells):
     usual = {cell["env"] for cell in cells("")}
-    assert set(ENVIRONMENTS) - usual == {"site", "aarch64", "ppc64le"}
+    assert set(ENVIRONMENTS) - usual == {"site", "aarch64", "ppc64le", "many-node"}
     full = {cell["env"] for cell in cells(f"--grid '{SHIPPED / 'matrix-full.toml'}'")}
     assert set(ENVIRONMENTS) - full == {"site"}
 

@@ -3,9 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.environments import ENVIRONMENTS
 from matrix.errors import BrokenError, UnavailableError
-from matrix.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
+from matrix.protocol.launcher_line import ForeignFlagError, LineError, command_for, place, read_line
 from matrix.run.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan
 
@@ -14,16 +13,17 @@ OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"
 
 def form_of(build, environment="single"):
     context = a_plan(replace(a_cell(build), environment=environment)).context
-    return launcher_form(context, ENVIRONMENTS[environment].launcher_start(context, "/mpi"))
+    return launcher_form(context, "/mpi")
 
 
 def line_of(typed, form):
-    return read_line(shlex.split(typed), form, lambda word: word.startswith("./"))
+    return read_line(shlex.split(typed), form, lambda word: word.startswith("./"), {})
 
 
 def worded(typed, build, environment="single"):
     form = form_of(build, environment)
     line = line_of(typed, form)
+    place(line, form, 2, lambda name: b"localhost")
     return shlex.join(command_for(line, form, [section.program for section in line.sections]))
 
 
@@ -76,7 +76,7 @@ def test_a_preload_in_launcher_args_is_kept_beside_ours():
 
 
 def test_ranks_are_dealt_to_both_nodes_however_many_the_line_asks_for():
-    assert "--host node0,node0,node0,node1,node1 " in worded("-n 5 ./a", OPEN_MPI, "two-node")
+    assert "--host node0:3,node1:2 " in worded("-n 5 ./a", OPEN_MPI, "two-node")
     assert worded("-n 2 ./a : -n 3 ./b", MPICH, "two-node").count("-ppn 3 ") == 1
 
 

@@ -38,7 +38,17 @@ def judge_launch(
             failure = with_detail(failure, first_error_in(script_said().text))
             diagnosis = Diagnosis(Cause.COMPILE_ERROR, shortened(failure))
             break
+    if misplaced := _misplaced(ended.launch, ended.announcement.get("hosts", [])):
+        diagnosis = Diagnosis(Cause.SETUP, misplaced)
     return replace(diagnosis, launch=ended.number)
+
+
+def _misplaced(launch: Launch, hosts: list[str]) -> str:
+    for number, host in enumerate(hosts):
+        started = launch.ranks[RankId(0, number)].events.get("started")
+        if started and started.text != host:
+            return f"the launcher put rank {number} on {started.text}, and not on {host}"
+    return ""
 
 
 def without_echo(launch: Launch) -> Launch:
@@ -61,7 +71,7 @@ def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     cause, message = Cause(refusal["cause"]), refusal["message"]
     if cause is Cause.COMPILE_ERROR:
         message = shortened(with_detail(message, first_error_in(script_said.text)))
-    return Diagnosis(cause, message)
+    return Diagnosis(cause, message, layout=tuple(refusal.get("layout", ())))
 
 
 def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagnosis:

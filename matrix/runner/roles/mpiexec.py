@@ -15,8 +15,8 @@ from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.caller import circumstances_of
 from matrix.runner.scripts.launch_line import (
     RefusalError,
+    hosts_of,
     launcher_variables,
-    notes_on,
     read_launch,
     write_launch,
 )
@@ -51,14 +51,15 @@ def main(arguments: list[str]) -> int:
     try:
         line = read_launch(words, context)
     except RefusalError as error:
-        announcement["refusal"] = {"cause": error.cause, "message": str(error)}
+        announcement["refusal"] = error.refusal
         mailbox.announce(kept, announcement)
         with contextlib.suppress(OSError):
             print(mailbox.await_verdict(kept), file=sys.stderr, flush=True)
         return _STATUS_OF_A_REFUSAL.get(Diagnosis(error.cause).verdict, 1)
     timeout = take_launcher_timeout(variables)
     shown = write_launch(line, kept, context, variables)
-    announcement |= {"command": shown, "ranks": line.ranks, "notes": notes_on(line)}
+    announcement |= {"command": shown, "ranks": line.ranks, "notes": line.notes}
+    announcement["hosts"] = hosts_of(line, context)
     announcement["timeout"] = line.timeout or timeout
     announcement["folder"] = os.path.abspath(line.sections[0].folder)
     skip_ids_before_a_power_of_ten(line.ranks)

@@ -3,31 +3,41 @@
 import os
 import shlex
 import shutil
+import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Cause
 from matrix.protocol.launcher_line import (
+    PLACING_VARIABLES,
     ForeignFlagError,
     LauncherLine,
     LineError,
     Section,
     command_for,
+    place,
     read_line,
 )
-from matrix.protocol.limits import MAX_RANKS
+from matrix.protocol.messages import InventoryRequest
+from matrix.protocol.placement import LayoutError
+from matrix.protocol.tuning import review
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED
-from matrix.runner.scripts.mailbox import ScriptContext
+from matrix.runner.scripts import mailbox
+from matrix.runner.scripts.mailbox import Refusal, ScriptContext
 from matrix.runner.tools import with_tools
+
+_HOST_FILE_BYTES = 2**20
 
 
 class RefusalError(Exception):
     """The launch cannot begin. The cause and the message make its diagnosis."""
 
-    def __init__(self, cause: Cause, message: str) -> None:
+    def __init__(self, cause: Cause, message: str, layout: Sequence[int] = ()) -> None:
         super().__init__(message)
+        self.refusal = Refusal(cause=cause, message=message, layout=list(layout))
         self.cause = cause
 
 
@@ -36,6 +46,8 @@ def launcher_variables(context: ScriptContext) -> dict[str, str]:
     # The caller may itself be a rank, whose number the watcher must not take for a new rank's.
     for name in context["rank_variables"]:
         variables.pop(name, None)
+    if context["script"]["form"]["node_names"]:  # we then read the hosts, and name our own
+        variables = {k: v for k, v in variables.items() if k not in PLACING_VARIABLES}
     return variables
 
 
@@ -46,6 +58,9 @@ def read_launch(words: list[str], context: ScriptContext) -> LauncherLine:
         raise RefusalError(Cause.FOREIGN_FLAG, str(error)) from error
     except LineError as error:
         raise RefusalError(Cause.SETUP, f"cannot read the launcher's line: {error}") from error
+    except LayoutError as error:
+        raise RefusalError(Cause.LAYOUT, str(error), error.instead) from error
+    _review_variables(line, context)
     for section in line.sections:
         if not _find_program(section):
             failure = f"the launcher was given {section.program[0]}, and there is no such program"
@@ -53,24 +68,67 @@ def read_launch(words: list[str], context: ScriptContext) -> LauncherLine:
     return line
 
 
-def notes_on(line: LauncherLine) -> list[str]:
-    """Return the warnings that the cell gets for this launch."""
-    return [
-        f"`{words}` was left out, since the environment places the ranks"
-        for words in line.placement
-    ]
+def hosts_of(line: LauncherLine, context: ScriptContext) -> list[str]:
+    """Return the host on which each rank must turn up, if that is ours to say."""
+    names = context["script"]["form"]["node_names"]
+    if len(names) < 2 or line.has_own_mapping:
+        return []
+    return [names[node] for node in line.nodes[: line.ranks]]
 
 
 def _read(words: list[str], context: ScriptContext) -> LauncherLine:
-    script = context["script"]
-    line = read_line([*script["launcher_args"], *words], script["form"], _is_a_program)
-    for section in line.sections:
-        section.count = section.count or context["ranks"]
-        if not section.program:
-            raise LineError("it names no program")
-    if line.ranks > MAX_RANKS:
-        raise LineError(f"it asks for {line.ranks} ranks, and the limit is {MAX_RANKS}")
+    script, form = context["script"], context["script"]["form"]
+    line = read_line([*script["launcher_args"], *words], form, _is_a_program, os.environ)
+    if not all(section.program for section in line.sections):
+        raise LineError("it names no program")
+    place(line, form, context["ranks"], _read_host_file, socket.gethostname().lower())
+    hosts = hosts_of(line, context)
+    if len(hosts) > 1 and len(set(hosts)) == 1:
+        line.notes.append("a launch had all its ranks on one node, as its layout asks")
     return line
+
+
+def _read_host_file(name: str) -> bytes | None:
+    try:
+        with open(name, "rb") as file:
+            return file.read(_HOST_FILE_BYTES)
+    except OSError:
+        return None
+
+
+def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
+    """Check the tuning variables that the script has set. The driver has checked the cell's."""
+    script = context["script"]
+    tuning, ours = script["tuning"], context["given"] | context["variables"]
+    for section in line.sections:
+        given, of_the_ranks = line.given_to(section), _rank_variables(line, section, context)
+        own = {name: value for name, value in given.items() if value != ours.get(name)}
+        for name in sorted(own.keys() & of_the_ranks.keys()):
+            if own[name] != of_the_ranks[name] and name.startswith(tuple(tuning["foreign"])):
+                kept = f"{name}={of_the_ranks[name]}"
+                line.notes.append(f"the cell's {kept} outranks the script's {own.pop(name)}")
+        found = review(own, tuning, lambda: _inventory(context))
+        if found.lacking:
+            raise RefusalError(Cause.UNAVAILABLE, found.lacking)
+        line.notes += found.warnings
+
+
+def _inventory(context: ScriptContext) -> str:
+    """Ask the build once for all the launches of a run."""
+    from matrix.runner.steps.inventory import inventory  # most launches need none
+
+    kept = Path(f"{context['launches']}.inventory")
+    if not kept.exists():
+        command, plain = context["script"]["tuning"]["inventory"], {"LD_PRELOAD": ""}
+        request = InventoryRequest(kind="inventory", command=command, environment=plain, path=[])
+        mailbox.write_whole(kept, inventory(request))
+    return kept.read_text()
+
+
+def _rank_variables(line: LauncherLine, section: Section, context: ScriptContext) -> dict[str, str]:
+    given = line.given_to(section)
+    changed = {name: given[name] for name in context["script"]["defaults"] if name in given}
+    return context["variables"] | changed
 
 
 def _is_a_program(word: str) -> bool:
@@ -100,7 +158,8 @@ def write_launch(
 
     def describe(name: str, section: Section, command: list[str]) -> None:
         libraries = context["native_preloads"], context["foreign_preloads"]
-        variables = with_preloads(context["variables"], inherited | section.variables, *libraries)
+        own = _rank_variables(line, section, context)
+        variables = with_preloads(own, inherited | section.variables, *libraries)
         if context["checker"]:
             variables = with_check_folder(variables, context["checker"], kept, name)
         how = context["on_crash"]
@@ -114,4 +173,9 @@ def write_launch(
     form["start"] = [with_tools(word) for word in form["start"]]
     command = command_for(line, form, [watch for _ in line.sections])
     records.write_command(kept, LAUNCHER, command, {}, OUTPUT_BYTES, stdin="-", passes_on=True)
-    return shlex.join(command_for(line, form, [section.program for section in line.sections]))
+    return shlex.join(command_for(line, form, [_shown(line, s, context) for s in line.sections]))
+
+
+def _shown(line: LauncherLine, section: Section, context: ScriptContext) -> list[str]:
+    variables = [f"{k}={v}" for k, v in _rank_variables(line, section, context).items()]
+    return ["env", *variables, *section.program] if variables else section.program

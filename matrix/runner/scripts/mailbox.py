@@ -29,6 +29,7 @@ class ScriptContext(TypedDict):
     ranks: int  # if the line does not say
     rank_prefix: list[str]
     variables: dict[str, str]  # for each rank
+    given: dict[str, str]  # the variables that we give the script
     on_crash: OnCrash
     native_preloads: list[str]
     foreign_preloads: list[str]
@@ -38,6 +39,7 @@ class ScriptContext(TypedDict):
 class Refusal(TypedDict):
     cause: str  # a Cause
     message: str
+    layout: NotRequired[list[int]]  # as in Diagnosis
 
 
 # What started a launch: the script itself, a program that may be running tests, a known runner of
@@ -62,6 +64,7 @@ class Announcement(TypedDict):
     caller: int  # the process that the script waits for
     circumstances: Circumstances
     timeout: NotRequired[int]
+    hosts: NotRequired[list[str]]  # where each rank must be
     notes: NotRequired[list[str]]  # warnings for the cell
     is_alone: NotRequired[bool]  # there is no launcher
     refusal: NotRequired[Refusal]
@@ -85,7 +88,7 @@ def new_launch(context: ScriptContext) -> Path:
 
 
 def announce(folder: Path, announcement: Announcement) -> None:
-    _write_whole(folder / _ANNOUNCEMENT, json.dumps(announcement))
+    write_whole(folder / _ANNOUNCEMENT, json.dumps(announcement))
 
 
 def announcement_in(folder: Path) -> Announcement | None:
@@ -97,7 +100,7 @@ def announcement_in(folder: Path) -> Announcement | None:
 
 
 def post_verdict(folder: Path, text: str) -> None:
-    _write_whole(folder / _VERDICT, f"{text}\n")
+    write_whole(folder / _VERDICT, f"{text}\n")
 
 
 def has_a_verdict(folder: Path) -> bool:
@@ -111,7 +114,7 @@ def await_verdict(folder: Path) -> str:
     return (folder / _VERDICT).read_text().rstrip()
 
 
-def _write_whole(path: Path, text: str) -> None:
-    part = path.with_suffix(".part")
+def write_whole(path: Path, text: str) -> None:
+    part = path.with_suffix(f".{os.getpid()}.part")
     part.write_text(text)
     part.rename(path)

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 from matrix.protocol.container import START_SCRIPT
+from matrix.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
@@ -19,10 +20,6 @@ from matrix.runner.scripts.compiles import logging_script
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.tools import TOOLS_HERE
 
-_LAUNCHER_NAMES = (
-    *("mpiexec", "mpirun", "orterun", "mpiexec.hydra"),
-    *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
-)
 _SOURCE_NAMES = r".*\.\(c\|cc\|cpp\|cxx\|c\+\+\|h\|hh\|hpp\|inc\|f\|for\|f[0-9][0-9]\|py\)"
 ANNOUNCER, COMPILES = "announcer", "compiles"
 
@@ -85,7 +82,7 @@ def write_commands(home: Path, context: ScriptContext, search: str) -> None:
     (home / "context.json").write_text(json.dumps(context))
     runner = [sys.executable, "-I", "-S", str(TOOLS_HERE / START_SCRIPT)]
     _write_command(home / ANNOUNCER, [*runner, "announce", str(home / "context.json")])
-    for name in _LAUNCHER_NAMES:
+    for name in LAUNCHER_NAMES:
         _write_command(home / "bin" / name, [*runner, "mpiexec", str(home / "context.json"), name])
     for name, (program, *words) in context["script"]["commands"].items():
         real = shutil.which(program, path=search)

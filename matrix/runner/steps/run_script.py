@@ -135,6 +135,7 @@ class ScriptRun:
             ranks=group["count"],
             rank_prefix=group["start"],
             variables=group["variables"],
+            given=job["environment"] | self._script["variables"],
             on_crash="nothing" if job["launcher"]["remote_ranks"] else group["on_crash"],
             native_preloads=of_the_script if group["starter"] else of_ranks,
             foreign_preloads=of_ranks if group["starter"] else [],

@@ -1,0 +1,104 @@
+"""Layouts and tuning variables on real MPI. Each test is one grid."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.command import MPICH, OPENMPI
+
+pytestmark = pytest.mark.docker
+OLD_OPENMPI = "openmpi-4.1.6"
+WHERE = r"""
+#include <mpi.h>
+#include <stdio.h>
+int main(void) {
+    char name[MPI_MAX_PROCESSOR_NAME];
+    int rank, length;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Get_processor_name(name, &length);
+    printf("%d %s\n", rank, name);
+    return MPI_Finalize();
+}
+"""
+PRELUDE = """set -e
+mpicc where.c -o where
+nodes() { sort -n out | sed 's/.* node//' | xargs | tee /dev/stderr; }
+"""
+
+
+@pytest.fixture
+def run(command, here):
+    def run(scripts, *options, status=0):
+        (here / "where.c").write_text(WHERE)
+        for name, text in scripts.items():
+            (here / f"{name}.sh").write_text(text)
+        said = command("run", *(f"{name}.sh" for name in scripts), *options, status=status)
+        return {cell["repro"]: cell for cell in command.cells()}, said
+
+    return run
+
+
+def expecting(*launches):
+    lines = [f'mpirun {flags} ./where > out; [ "$(nodes)" = "{on}" ]' for flags, on in launches]
+    return PRELUDE + "\n".join(lines)
+
+
+@pytest.mark.parametrize(
+    "build", [OPENMPI, MPICH, pytest.param(OLD_OPENMPI, marks=pytest.mark.slow)]
+)
+def test_each_launch_gets_its_own_layout(run, here, build):
+    (here / "hosts").write_text("a:1\r\nb:2 # two\r\n")
+    lists = expecting(
+        ("-f hosts", "0 1 1"),
+        ("--host a,b -N 2 --map-by node", "0 1 0 1"),
+        ("-hosts a,b:2,a", "0 1 1 0"),
+        ("-n 2", "0 0"),
+    )
+    batch = "#SBATCH --nodes=2\n#SBATCH --ntasks=4\n" + expecting(("", "0 0 1 1"))
+    cells, _ = run({"lists": lists, "batch": batch}, "--mpi", build)
+    assert {(c["verdict"], c["env"], c["ranks"]) for c in cells.values()} == {
+        ("pass", "two-node", 4)
+    }
+
+
+def test_a_layout_that_is_known_late_is_a_skip_whose_command_runs(run, command):
+    script = expecting(("--host $(echo a b c | tr ' ' ,)", "0 1 2"))
+    cells, said = run({"late": script}, "--mpi", MPICH, status=3)
+    assert cells["late"]["verdict"] == "skip"
+    command(*shlex.split(re.search(r"\$ mpi-matrix (run .*)", said)[1]))
+    assert command.verdicts(lambda cell: cell["env"]) == {"single": "skip", "many-node": "pass"}
+
+
+@pytest.mark.parametrize(
+    ("build", "layout", "hosts"),
+    [(OPENMPI, "1+2+1", 3), pytest.param(MPICH, "32x2", 32, marks=pytest.mark.slow)],
+)
+def test_a_plain_program_sees_a_host_name_for_each_node(command, here, build, layout, hosts):
+    (here / "where.c").write_text(WHERE)
+    command("run", "where.c", "--mpi", build, "--set", f"layout={layout}", "--timeout=600")
+    (cell,) = command.cells()
+    assert len(set(re.findall(r"^\d+ (node\d+)$", command.log(cell), re.M))) == hosts
+    assert any(f"placed as {layout}" in claim for claim in cell["provenance"]["proved"])
+
+
+def test_a_script_is_told_of_unknown_variables_and_skips_absent_components(run, command):
+    launch = "mpicc where.c -o where\n{}\nmpirun {} -n 2 ./where\n".format
+    shows = 'test "$(mpirun --mca mpi_yield_when_idle 0 -n 1 env | grep _yield_ | cut -d= -f2)"'
+    scripts = {
+        "typos": launch("export OMPI_MCA_btll=a", "-x OMPI_MCA_pmll=a --mca osc_typo 1"),
+        "right": launch(
+            f"{shows} = 0 || exit\nexport PMIX_MCA_gds=hash OMPI_MCA_io=^romio321",
+            "--mca btl self,vader,tcp --mca btl_vader_eager_limit 4096 --mca rmaps_base_verbose 0",
+        ),
+        "flag": launch("", "--mca io romio321"),
+        "export": launch("export OMPI_MCA_osc=pt2pt", ""),
+    }
+    cells, _ = run(scripts, "--mpi", OPENMPI, "--var=OMPI_MCA_pml=ob1")
+    verdicts = {name: cell["verdict"] for name, cell in cells.items()}
+    assert verdicts == {"typos": "pass", "right": "pass", "flag": "skip", "export": "skip"}
+    assert len(cells["typos"]["warnings"]) == 3
+    assert cells["right"]["warnings"] == []
+    assert "no component romio321" in cells["flag"]["reason"]
+    assert "OMPI_MCA_pml=ob1" in cells["right"]["runs"][0]["launches"][-1]["command"]

@@ -1,0 +1,242 @@
+"""Host lists, host files, #SBATCH lines and `--set layout`, as far as they need no MPI."""
+
+import shlex
+
+import pytest
+
+from matrix.catalog.builds import catalogue
+from matrix.catalog.expand import expand
+from matrix.catalog.layouts import layout_of, layout_warnings, with_host_files_read
+from matrix.model.grid import Grid
+from matrix.protocol.launcher_line import command_for, place, read_line
+from matrix.protocol.placement import LayoutError
+from matrix.run.launcher_lines import launcher_form
+from tests.builders import a_cell, a_plan
+
+OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"
+
+
+def placed(typed, build=OPEN_MPI, nodes=3, file=None, variables=None, **changes):
+    environment = {1: "single", 2: "two-node"}.get(nodes, "many-node")
+    form = launcher_form(a_plan(a_cell(build, environment, max(nodes, 2))).context, "/mpi")
+    form |= changes
+    line = read_line(shlex.split(typed), form, lambda word: "/" in word, variables or {})
+    place(line, form, 2, {"h": file}.get, "box")
+    return line, shlex.join(command_for(line, form, [s.program for s in line.sections]))
+
+
+def nodes_of(typed, build=OPEN_MPI, **how):
+    line, _ = placed(f"{typed} ./a", build, **how)
+    return "".join(map(str, line.nodes[: line.ranks]))
+
+
+@pytest.mark.parametrize(
+    ("typed", "for_open_mpi", "for_mpich"),
+    [
+        ("--host a:2,b:2", "0011", "0011"),
+        ("-H a,a -H b", "001", "001"),
+        ("--host a,b -N 2", "0011", "0011"),
+        ("--host a,b -n 4", "0011", "0101"),
+        ("--host a,b,a", "001", "010"),
+        ("-hosts a,b -n 4", "0101", "0101"),
+        ("-hosts a:1,b:2 -n 5", "01101", "01101"),
+        ("--host a:4,b:4 -n 3", "000", "000"),
+        ("--host a:2,b:2 --map-by node", "0101", "0101"),
+        ("--host a,b,c --map-by ppr:2:node:OVERSUBSCRIBE", "001122", "001122"),
+        ("--host a:4,b:4 --pernode", "01", "01"),
+        ("-n 5 -ppn 2", "00112", "00112"),
+        ("-ppn 2", "001122", "001122"),
+        ("-n 4 --map-by node", "0120", "0120"),
+        ("--host localhost,127.0.0.1,BOX", "000", "000"),
+        ("--host node2,node0", "20", "20"),
+        ("--host me@node7,node8", "01", "01"),
+        ("-n 1 -host a ./b : -n 2 -host b ./c : -n 1 -host a", "0110", "0110"),
+        ("--host a:1,b:2 -n 2 ./b : -n 1", "011", "011"),
+    ],
+)
+def test_a_line_chooses_its_ranks_and_their_nodes(typed, for_open_mpi, for_mpich):
+    assert (nodes_of(typed, OPEN_MPI), nodes_of(typed, MPICH)) == (for_open_mpi, for_mpich)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"a:1\nb:2",
+        b"# mine\r\na slots=1 max_slots=8\r\n\r\n  b  slots = 2 # two\r\n",
+        b"\xef\xbb\xbfa\nb\nB\n",
+        "a\r\nb:2\r\n".encode("utf-16"),
+        b"a ifhn=10.0.0.1\nb:2 ifhn=10.0.0.2\nc slots=0\n",
+        b"a cpu=1\nb max-slots=2\n",
+    ],
+)
+@pytest.mark.parametrize("build", [OPEN_MPI, MPICH])
+def test_a_host_file_is_read_in_every_familys_syntax(content, build):
+    assert nodes_of("-machinefile h", build, file=content) == "011"
+
+
+def test_a_variable_may_name_the_host_file():
+    assert nodes_of("", MPICH, file=b"a:1\nb:2", variables={"HYDRA_HOST_FILE": "h"}) == "011"
+
+
+@pytest.mark.parametrize(
+    ("hosts", "for_open_mpi", "for_mpich"),
+    [
+        ("a:1,b:2", "--host node0:1,node1:2 --mca", "-hosts node0:1,node1:2 -n 3"),
+        ("a,b,a,b", "--host node0:2,node1:2 --map-by node", "-hosts node0,node1 -ppn 1 -n 4"),
+        (
+            "a,b,b,a",
+            "--host node0,node1,node1,node0 --map-by seq",
+            "-hosts node0:1,node1:2 -n 4",
+        ),
+    ],
+)
+def test_a_placement_is_worded_for_each_launcher(hosts, for_open_mpi, for_mpich):
+    assert for_open_mpi in placed(f"-hosts {hosts} ./a", OPEN_MPI)[1]
+    assert for_mpich in placed(f"-hosts {hosts} ./a", MPICH)[1]
+
+
+def test_spare_slots_stay_for_spawned_ranks():
+    assert "--host node0:1,node1:3 " in placed("--host a:1,b:3,c:2 -n 1 ./a", nodes=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("typed", "said", "instead"),
+    [
+        ("--host a:1,b:2,c:1", "has 3 nodes, and the environment has 2", (1, 2, 1)),
+        ("-n 2048", "2048 ranks", (2, 2)),
+        ("--host a:999999999,b:1", "1000000000 ranks", (2, 2)),
+        ("--host " + ",".join(map(str, range(100))), "100 nodes", (2, 2)),
+        ("-f absent", "absent is not there", (1, 1)),
+    ],
+)
+def test_what_cannot_be_given_is_refused_unless_a_layout_stands_in(typed, said, instead):
+    with pytest.raises(LayoutError, match=said) as refused:
+        placed(f"{typed} ./a", nodes=2)
+    assert refused.value.instead == instead
+    line, _ = placed(f"{typed} ./a", nodes=2, allocation=[0, 1, 1], stands_in=True)
+    assert (line.ranks, line.nodes) == (3, [0, 1, 1])
+    assert "in place of its own" in line.notes[0]
+
+
+def test_a_sites_launcher_gets_the_users_own_hosts():
+    command = placed("--host a:2,b:2 ./a", nodes=1, node_names=[], start=["mpiexec"])[1]
+    assert command == "mpiexec --host a:2,b:2 -n 4 ./a"
+
+
+def cell_of(here, name, text, **axes):
+    (here / name).write_bytes(text.encode())
+    (cell,) = expand([Grid((str(here / name),), (MPICH,), **axes)], catalogue(), {})
+    return cell
+
+
+@pytest.mark.parametrize(
+    ("script", "environment", "ranks"),
+    [
+        ("mpirun -n 4 ./a", "single", 2),
+        ("echo mpirun --host a,b,c # mpirun -ppn 1 -n 3", "single", 2),
+        ("mpirun --host $(hostname):4 ./a", "single", 4),
+        ("test $(mpirun --host a:2,b:2 ./a | wc -l) = 4", "two-node", 4),
+        ("H=a,b; N=$(nproc)\ntime timeout 9 mpirun -np $N --host=$H ./a", "two-node", 2),
+        ("mpiexec -f hosts ./a\r\n", "two-node", 3),
+        ("cat > hosts <<END\nx slots=${N:-2}\ny\nz\nEND\nmpirun -hostfile hosts a", "many-node", 4),
+        ("echo x > h && printf '%s:2\\n' y z >> h; mpiexec -f $PWD/h ./a", "many-node", 5),
+        ("for i in $(seq 32); do echo n$i:2; done > h\nmpiexec -f h ./a", "many-node", 64),
+        ("for n in 2 6; do mpiexec -n $n -ppn 2 ./a; done", "many-node", 6),
+        ("mpirun -n 1 --host a,b ./spawner", "two-node", 2),
+        ("mpirun -n 2048 -ppn 64 ./a", "single", 2),
+        ("#!/bin/sh\n#SBATCH --nodes=2\n\n#SBATCH --ntasks 4 # four\nmpirun ./a", "two-node", 4),
+        ("#SBATCH -N3 --tasks-per-node=2\r\n##SBATCH -n 9\r\nmpirun ./a", "many-node", 6),
+        ("#SBATCH -n 6 -J it's\n#SBATCH --ntasks-per-node 3\nmpirun ./a", "two-node", 6),
+        ("#SBATCH -N 2-4\nmpirun ./a", "two-node", 2),
+        ("#SBATCH -w a,n[01-02,7]\nmpirun ./a", "many-node", 4),
+        ("#SBATCH -t 5\ntrue\n#SBATCH -N 2\nmpirun ./a", "single", 2),
+    ],
+)
+def test_a_script_chooses_its_cell(here, script, environment, ranks):
+    (here / "hosts").write_text("a:1\nb:2\n")
+    cell = cell_of(here, "job.sh", script)
+    assert (cell.environment, cell.ranks) == (environment, ranks)
+
+
+def test_a_command_is_followed_into_its_scripts(here):
+    (here / "in").mkdir()
+    (here / "in/run.sh").write_text('#!/bin/sh\nmpiexec -f hosts -n "$1" ./a')
+    (here / "in/hosts").write_text("a\nb\nc\nd\n")
+    grid = Grid((str(here),), (MPICH,), command="make && cd in && ./run.sh 3")
+    (cell,) = expand([grid], catalogue(), {})
+    assert (cell.environment, cell.ranks) == ("many-node", 3)
+    assert layout_of(cell).keeps_together
+
+
+@pytest.mark.parametrize(
+    ("axes", "shape", "is_outranked"),
+    [
+        ({}, ("two-node", [0, 1, 0, 1]), False),
+        ({"env": ("nfs3",), "ranks": (4,)}, ("nfs3", [0, 1, 0, 1]), False),
+        ({"ranks": (2,)}, ("two-node", [0, 1]), True),
+        ({"ranks": (1,)}, ("single", [0]), True),
+        ({"env": ("single",)}, ("single", [0, 0, 0, 0]), True),
+    ],
+)
+def test_the_command_line_outranks_sbatch_lines_and_the_cell_says_so(
+    here, axes, shape, is_outranked
+):
+    cell = cell_of(here, "job.sh", "#SBATCH -N 2 -n 4 -m cyclic\nmpirun ./a", **axes)
+    layout = layout_of(cell)
+    assert (cell.environment, layout.nodes) == shape
+    assert bool(layout_warnings(cell, layout)) == is_outranked
+
+
+@pytest.mark.parametrize(
+    ("axes", "environment", "nodes"),
+    [
+        ({"settings": {"layout": ("1+2",)}}, "two-node", [0, 1, 1]),
+        ({"settings": {"layout": ("3x1",)}}, "many-node", [0, 1, 2]),
+        ({"env": ("many-node",), "ranks": (3,)}, "many-node", [0, 1, 2]),
+        ({"launcher_args": ("--host", "a:1,b:2")}, "two-node", [0, 1, 1]),
+        ({"launcher_args": ("-ppn", "2"), "ranks": (5,)}, "many-node", [0, 0, 1, 1, 2]),
+        (
+            {"launcher_args": ("--map-by", "node"), "env": ("lan",), "ranks": (4,)},
+            "lan",
+            [0, 1] * 2,
+        ),
+    ],
+)
+def test_a_plain_program_asks_for_a_layout_and_the_probe_must_show_it(
+    here, axes, environment, nodes
+):
+    cell = cell_of(here, "a.c", "int main() {}", **axes)
+    claims = a_plan(cell).job["probes"][0]["claims"]
+    assert cell.environment == environment
+    assert [claim["groups"] for claim in claims if claim["fact"] == "node"] == [nodes]
+
+
+def test_a_host_file_in_launcher_args_is_read_at_once(here):
+    (here / "h").write_text("a slots=1\nb slots=2\n")
+    words = with_host_files_read(["-x", "h", "--hostfile=h", "-f", "absent"], here)
+    assert words == ("-x", "h", "-H", "a:1,b:2", "-f", "absent")
+
+
+@pytest.mark.parametrize(
+    ("words", "instead"),
+    [
+        (["job.sh", "--env=single"], "--env two-node -n 4 --set layout=2+2"),
+        (["a.c", "--launcher-args=--host a:1024,b:1024"], "--env single -n 4 --set layout=4"),
+        (["a.c", "--set=layout=1+2", "--env=single"], "--env two-node -n 3 --set layout=1+2"),
+        (["a.c", "--set=layout=1+2"], "--env single -n 3 --set layout=3"),
+    ],
+)
+def test_a_layout_that_cannot_be_given_is_a_skip_with_a_command(command, here, words, instead):
+    (here / "job.sh").write_text("#SBATCH -N 16 -n 2048\nmpirun ./a")
+    (here / "a.c").write_text("int main() {}")
+    _, out, _ = command.run(["run", *words, f"--mpi={MPICH}", "--engine=local"], None, "")
+    (cell,) = command.cells()
+    assert cell["verdict"] == "skip"
+    assert instead in cell["reason"]
+    assert f"$ mpi-matrix run {words[0]} --mpi {MPICH} {instead}" in out
+
+
+@pytest.mark.parametrize("value", ["", "0+1", "1;2", "65x1", "2x300", "²"])
+def test_a_bad_layout_is_refused(command, here, value):
+    (here / "a.c").write_text("int main() {}")
+    assert "layout" in command("list", "cells", "a.c", f"--set=layout={value}", status=2)
