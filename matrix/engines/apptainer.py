@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _NO_NAMESPACE = re.compile(
     r"Failed to create user namespace|Could not write info to setgroups"
     r"|mount namespace requires privileges"
 )
+NO_NETWORK = ("--net", "--network=none")
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -46,6 +48,16 @@ def search_path(program: str) -> str:
     return f"{Path(program).parent}:{os.environ['PATH']}"
 
 
+def confinement() -> list[str]:
+    """Return the flags of `apptainer exec` that keep a cell from the user's files and processes."""
+    # An MPI may name its shared memory by process number, so /dev/shm must be private too.
+    flags = ["--cleanenv", "--contain", "--pid", "--ipc", "--no-privs"]
+    # A user who may not use FUSE cannot mount the image, but can unpack it.
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        flags.append("--unsquash")
+    return [*flags, "--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
+
+
 class ApptainerEngine(LocalEngine):
     """This engine starts the runner with `apptainer exec`, in an image that is one file."""
 
@@ -55,11 +67,14 @@ class ApptainerEngine(LocalEngine):
     def __init__(self) -> None:
         super().__init__()
         self.program = "apptainer"
+        self.network_flags: tuple[str, ...] = NO_NETWORK  # none, where the site forbids these
         self.helpers: list[Engine] = []  # a Docker daemon that builds images for us
 
     def session_for(self, spec: SessionSpec) -> LocalSession:
         """The user's own install has no image, and runs as it is."""
-        return ApptainerSession(spec, self.program) if spec.image else LocalSession(spec)
+        if not spec.image:
+            return LocalSession(spec)
+        return ApptainerSession(spec, self.program, self.network_flags)
 
     def close(self) -> None:
         super().close()
@@ -70,20 +85,18 @@ class ApptainerEngine(LocalEngine):
 class ApptainerSession(LocalSession):
     """This session is a local one whose runner sees only the image and its own folder."""
 
-    def __init__(self, spec: SessionSpec, program: str) -> None:
+    def __init__(self, spec: SessionSpec, program: str, network_flags: tuple[str, ...]) -> None:
         super().__init__(spec)
         (self.folder / "tmp").mkdir()
-        self._enter = [program, "--silent", "--nocolor", "exec"]
-        # An MPI may name its shared memory by process number, so /dev/shm must be private too.
-        self._enter += ["--cleanenv", "--contain", "--pid", "--ipc", "--no-privs"]
-        # A user who may not use FUSE cannot mount the image, but can unpack it.
-        if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-            self._enter.append("--unsquash")
-        self._enter += ["--no-mount", "home,cwd,tmp,bind-paths,hostfs"]
+        self._enter = [program, "--silent", "--nocolor", "exec", *confinement(), *network_flags]
         for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
             self._enter += ["--bind", f"{self.folder / name}:{place}"]
         self._enter += ["--bind", f"{self.folder}/tmp:/var/tmp"]
-        self._enter += ["--bind", "/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
+        hosts = Path("/etc/hosts")
+        if network_flags:  # launchers look up the host's name, whose usual address is gone
+            hosts = self.folder / "hosts"
+            hosts.write_text(f"127.0.0.1 localhost {socket.gethostname()}\n", "utf-8")
+        self._enter += ["--bind", f"{hosts}:/etc/hosts", "--home", f"{self.folder}/tmp:/tmp"]
         # Only there can the runner see that a batch job's memory limit killed a rank.
         if cgroup.ROOT.is_dir():
             self._enter += ["--bind", f"{cgroup.ROOT}:{cgroup.ROOT}:ro"]

@@ -46,6 +46,7 @@ class Family(ABC):
     # The variables in which its launchers give a rank its number.
     rank_variables: ClassVar[tuple[str, ...]]
     # How the names begin of its tuning variables, of its files in /dev/shm, and of its package.
+    transports_beyond_loopback: ClassVar[tuple[str, ...]] = ()  # these need another interface
     parameter_prefixes: ClassVar[tuple[str, ...]] = ()
     segment_prefixes: ClassVar[tuple[str, ...]] = ()
     package_prefix: ClassVar[str] = ""  # if that is not the family's name
@@ -124,6 +125,10 @@ class Family(ABC):
 
     def without_a_network(self) -> dict[str, str]:
         """Return variables with which it runs on a node that cannot look up its own name."""
+        return {}
+
+    def on_loopback(self, build: Build) -> dict[str, str]:
+        """Return variables with which it uses TCP on a node that has no other interface."""
         return {}
 
     def variables_by_hand(self, build: Build) -> dict[str, str]:

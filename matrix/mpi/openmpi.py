@@ -96,6 +96,7 @@ class OpenMpi(Family):
         _ADVICE,
     )
     info_null = 'variable_named("ompi_mpi_info_null")'
+    transports_beyond_loopback = ("ofi",)
     sessions_since = (5,)
     show_flag = "--showme"
     version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
@@ -122,6 +123,9 @@ class OpenMpi(Family):
         if build.release >= (5,):
             return {"OMPI_MCA_smsc": "^cma"}
         return {"OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
+
+    def on_loopback(self, build: Build) -> dict[str, str]:
+        return _as_variables(_loopback(build))
 
     def variables_by_hand(self, build: Build) -> dict[str, str]:
         return {

@@ -6,9 +6,12 @@ from matrix.engines import ENGINES
 from matrix.environments import ENVIRONMENTS
 from matrix.environments.environment import Environment
 from matrix.errors import HostLacksError, UnavailableError
+from matrix.model.build import OwnInstall
 from matrix.model.cell import Cell
-from matrix.model.host import GIB, Host
+from matrix.model.host import GIB, Ability, Host
 from matrix.model.reproducer import Language
+from matrix.mpi import FAMILIES
+from matrix.settings.transport import TRANSPORT
 
 _USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
 
@@ -37,6 +40,14 @@ def check_available(cell: Cell, host: Host) -> None:
         )
     if reason := obstacle(environment, host):
         raise HostLacksError(reason)
+    # Apptainer's cells have only loopback, unless the MPI is the user's own and has no image.
+    has_only_loopback = host.isolates and Ability.CONTAINER_SPEC not in host.abilities
+    transport = cell.settings.get(TRANSPORT)
+    lacks_an_interface = has_only_loopback and not isinstance(build.origin, OwnInstall)
+    if lacks_an_interface and transport in FAMILIES[build.family].transports_beyond_loopback:
+        raise HostLacksError(
+            f"{build.id} takes {transport} only on a network, and under {host.engine} there is none"
+        )
     if environment.is_privileged and not cell.environment_is_named:
         raise UnavailableError(
             f"{environment.name} gives the job a privileged container, which a reproducer or a"

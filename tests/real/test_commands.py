@@ -45,7 +45,7 @@ def test_failed_and_resume_run_only_what_is_left(command):
     good, bad = (f"{name}/{MPICH}/single/n2" for name in ("good", "bad"))
     command("run", "good.c", "--mpi", MPICH)
     assert ran(command("run", "good.c", "bad.c", "--mpi", MPICH, "--resume", status=1)) == [bad]
-    assert "wrong 3/3" in command("run", "--failed", "--repeat", "3", status=1)
+    assert "wrong 4/4" in command("run", "--failed", "--repeat", "3", status=1)
     shutil.copy(HELLO, command.folder / "bad.c")
     assert ran(command("run", "--failed")) == [bad]
     assert "No cell" in command("run", "--failed")

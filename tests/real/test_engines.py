@@ -10,7 +10,7 @@ from matrix.engines import connect
 from matrix.images import installer_for
 from matrix.model.image import ImageRequest
 from tests.builders import a_cell
-from tests.command import HELLO, MPICH, NO_DAEMON, PROGRAMS, eventually
+from tests.command import HELLO, MPICH, NO_DAEMON, OPENMPI, PROGRAMS, eventually
 from tests.real.services import registry, running
 from tests.real.slurm import ask, slurm
 
@@ -77,6 +77,18 @@ def test_a_cell_under_apptainer_has_shared_memory_of_its_own(command, here):
     (here / "looks.py").write_text("import os, sys\nassert not os.path.exists(sys.argv[1])\n")
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as ours:
         command("run", "looks.py", "--mpi", MPICH, "--engine=apptainer", "--", ours.name)
+    assert verdicts(command) == {"": "pass"}
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+def test_under_apptainer_a_cell_has_only_loopback_and_tcp_still_works(command, here):
+    (here / "hello.c").write_text(HELLO.read_text())
+    (here / "alone.sh").write_text(
+        "set -e\nmpicc hello.c -o hello\nmpiexec -n 2 --mca pml ob1 --mca btl self,tcp ./hello\n"
+        "test $(wc -l < /proc/net/route) -le 1\n"
+    )
+    command("run", "alone.sh", "--mpi", OPENMPI, "--engine=apptainer")
     assert verdicts(command) == {"": "pass"}
 
 

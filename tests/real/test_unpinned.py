@@ -33,7 +33,7 @@ def test_versions_runs_it_unpinned_and_it_can_be_run_again_and_bundled(command):
     assert "(unpinned" in command("show", cell["id"])
     command("run", "--resume")
     command("run", HELLO, "--mpi", LACKED, "--repeat", "2")
-    assert [len(each["runs"]) for each in command.cells()] == [2]
+    assert [len(each["runs"]) for each in command.cells()] == [3]
     tag = f"mpi-matrix/test:{uuid.uuid4().hex}"
     command("bundle", cell["id"], "--tag", tag)
     try:

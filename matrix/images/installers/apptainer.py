@@ -4,11 +4,19 @@ import json
 import logging
 import os
 import shutil
+import threading
 from functools import cached_property
 from pathlib import Path
 
 from matrix.distribution import Distribution, distribution_of
-from matrix.engines.apptainer import ApptainerEngine, explained, file_of, search_path
+from matrix.engines.apptainer import (
+    NO_NETWORK,
+    ApptainerEngine,
+    confinement,
+    explained,
+    file_of,
+    search_path,
+)
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.docker import DockerEngine
 from matrix.errors import BrokenError, HostLacksError
@@ -27,6 +35,7 @@ from matrix.images.registry import Registry
 from matrix.model.build import FromSource, OwnInstall
 from matrix.model.digest import digest
 from matrix.model.image import ImageRequest, Installation
+from matrix.mpi import FAMILIES
 from matrix.text import with_last_line
 
 # As a variable, which a release before 1.4 ignores, where it would refuse the flag.
@@ -45,6 +54,8 @@ class ApptainerInstaller(ImageInstaller):
         self._say = say
         self._registry = registry or Registry.named()
         self._folders = LocalInstaller(engine, say)
+        self._lock = threading.Lock()
+        self._has_tried_the_network = False
 
     def install(self, request: ImageRequest) -> Installation:
         if isinstance(request.build.origin, OwnInstall):
@@ -63,9 +74,28 @@ class ApptainerInstaller(ImageInstaller):
         about = json.loads(self._run("inspect", "--json", "--labels", file))
         packages = tuple(about["data"]["attributes"]["labels"][PACKAGES_LABEL].split())
         key = digest(tag, file.stat().st_mtime_ns)
-        return Installation(
-            key, design.prefix, design.toolchain, packages, tag, "", design.variables
-        )
+        variables = design.variables
+        if self._can_go_without_a_network(file):
+            variables = variables | FAMILIES[request.build.family].on_loopback(request.build)
+        return Installation(key, design.prefix, design.toolchain, packages, tag, "", variables)
+
+    def _can_go_without_a_network(self, image: Path) -> bool:
+        """Find out once whether the site allows a network namespace, and tell the engine."""
+        with self._lock:
+            if not self._has_tried_the_network:
+                self._has_tried_the_network = True
+                # If it starts in neither way, each cell will say why.
+                if not self._starts(image, *NO_NETWORK) and self._starts(image):
+                    _log.warning("this site denies a network namespace, so cells have its network")
+                    self._apptainer.network_flags = ()
+        return bool(self._apptainer.network_flags)
+
+    def _starts(self, image: Path, *flags: str) -> bool:
+        try:
+            self._run("exec", *confinement(), *flags, "--pwd=/", image, "true")
+        except BrokenError:
+            return False
+        return True
 
     @cached_property
     def _docker(self) -> DockerInstaller | None:
