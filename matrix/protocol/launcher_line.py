@@ -127,7 +127,8 @@ class LauncherLine:
     @property
     def has_own_mapping(self) -> bool:
         flags = (flag[0].lstrip("-") for section in self.sections for flag in section.flags)
-        names = [*self.variables, *self.parameters]
+        given = {**self.variables, **self.parameters}
+        names = [name for name, value in given.items() if value.lower() != ":oversubscribe"]
         return any(f in _OWN_MAPPINGS for f in flags) or any(map(_MAPPING_VARIABLE.search, names))
 
     def given_to(self, section: Section) -> dict[str, str]:

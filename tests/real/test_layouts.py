@@ -61,6 +61,7 @@ def test_each_launch_gets_its_own_layout(run, here, build):
     assert {(c["verdict"], c["env"], c["ranks"]) for c in cells.values()} == {
         ("pass", "two-node", 4)
     }
+    assert cells["batch"]["warnings"] == []
 
 
 def test_a_layout_that_is_known_late_is_a_skip_whose_command_runs(run, command):

@@ -95,6 +95,15 @@ def test_a_placement_is_worded_for_each_launcher(hosts, for_open_mpi, for_mpich)
     assert for_mpich in placed(f"-hosts {hosts} ./a", MPICH)[1]
 
 
+def test_placement_is_checked_unless_the_launcher_has_a_mapping_of_its_own():
+    def is_own(flags, policy):
+        variables = {"PRTE_MCA_rmaps_default_mapping_policy": policy}
+        return placed(f"{flags} ./a", variables=variables)[0].has_own_mapping
+
+    assert not is_own("--map-by node", ":oversubscribe")
+    assert is_own("--map-by socket", ":oversubscribe") and is_own("", "node")
+
+
 def test_spare_slots_stay_for_spawned_ranks():
     assert "--host node0:1,node1:3 " in placed("--host a:1,b:3,c:2 -n 1 ./a", nodes=2)[1]
 

@@ -1,6 +1,7 @@
 """Takes a script or a command from its project to its report."""
 
 import functools
+import os
 import re
 import time
 from dataclasses import replace
@@ -127,6 +128,8 @@ class ScriptRun:
         (group,) = job["workload"]["groups"]
         of_ranks = libraries_of(group["preloads"], folders)
         of_the_script = libraries_of(self._script["preloads"], folders)
+        starts = tuple(self._script["tuning"]["foreign"])
+        of_the_image = {k: v for k, v in os.environ.items() if k.startswith(starts)}
         return ScriptContext(
             script=self._script,
             launches=str(self._cluster.new_folder("launches")),
@@ -135,7 +138,7 @@ class ScriptRun:
             ranks=group["count"],
             rank_prefix=group["start"],
             variables=group["variables"],
-            given=job["environment"] | self._script["variables"],
+            given=of_the_image | job["environment"] | self._script["variables"],
             on_crash="nothing" if job["launcher"]["remote_ranks"] else group["on_crash"],
             native_preloads=of_the_script if group["starter"] else of_ranks,
             foreign_preloads=of_ranks if group["starter"] else [],
