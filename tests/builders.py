@@ -9,6 +9,7 @@ from matrix.model.host import GIB, Host
 from matrix.model.image import Installation, Toolchain
 from matrix.model.reproducer import Reproducer, Variant
 from matrix.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
+from matrix.model.tree import tree_of
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.finding import Blame, Checked, Finding, Severity
 from matrix.protocol.reason import reason_for
@@ -27,7 +28,7 @@ HOSTILE = (
 
 
 def a_cell(mpi="mpich-5.0.2", env="single", ranks=2, source="bug.c", content=b"", **fields):
-    reproducer = Reproducer("bug", "bug", source, {source: content}, {"": Variant(source)})
+    reproducer = Reproducer("bug", "bug", source, tree_of({source: content}), {"": Variant(source)})
     return Cell(reproducer, BUILDS[mpi], env, ranks, environment_is_named=True, **fields)
 
 

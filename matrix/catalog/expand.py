@@ -11,7 +11,7 @@ from matrix.catalog import limits
 from matrix.catalog.comparing import check_can_measure, comparing_of, reference_cell
 from matrix.catalog.layouts import with_asked_layout
 from matrix.catalog.naming import Taken, with_distinct_names
-from matrix.catalog.projects.loading import ProjectLoader, check_options, options_of
+from matrix.catalog.projects.options import check_options, options_of, request_of
 from matrix.catalog.reproducers import load_reproducers
 from matrix.catalog.selectors import matcher, select
 from matrix.catalog.settings import applies
@@ -80,8 +80,7 @@ def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Ce
 
 
 def _load(origin: str, grids: list[Grid]) -> list[Reproducer]:
-    loader = ProjectLoader(options_of(origin, grids))
-    return load_reproducers(origin, [grid.cflags for grid in grids], loader)
+    return load_reproducers(origin, request_of(options_of(origin, grids), grids))
 
 
 def with_expectation(cell: Cell) -> Cell:
@@ -165,7 +164,7 @@ def _cells(
         )
         options = replace(options, stdin=name, launcher_args=grid.launcher_args, keep=grid.keep)
         options = replace(options, command=grid.command, junit=grid.junit)
-        if reproducer.project:
+        if reproducer.command:
             options = replace(options, command_timeout=grid.command_timeout)
         cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
         any_ranks = not grid.ranks and (LAYOUT in settings or counts == Reproducer.ranks)

@@ -5,7 +5,6 @@ It all follows from the cell, so a stored cell gets the same layout again.
 
 import contextlib
 import os
-import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -16,9 +15,10 @@ from matrix.catalog.dry_run import UNKNOWN, DryRun, ForeseenLaunch, path_in
 from matrix.catalog.sbatch import BatchJob, batch_job
 from matrix.environments import ENVIRONMENTS, environment_with
 from matrix.errors import UnavailableError
+from matrix.decoding import decode
 from matrix.model.cell import Cell
 from matrix.model.layout import Layout
-from matrix.model.project import Project
+from matrix.model.tree import Tree
 from matrix.mpi import FAMILIES, LAUNCHER_FLAGS
 from matrix.protocol.launcher_line import (
     HOST_FILES,
@@ -175,7 +175,7 @@ def _by_launches(cell: Cell) -> _Asked:
             has_count = all(section.count for section in line.sections)
             if not line.asks_for_nodes:
                 continue
-            _place(line, cell, 1, partial(_file_at, launch, cell.reproducer.project))
+            _place(line, cell, 1, partial(_file_at, launch, cell.reproducer.files))
             # A lone rank with further hosts is there to spawn others.
             nodes = len(set(line.nodes[: line.ranks if line.ranks > 1 else None]))
             if nodes > 1 or not has_count:
@@ -225,33 +225,23 @@ def _batch_job(cell: Cell) -> BatchJob | None:
 
 def _dry_run_of(cell: Cell) -> DryRun:
     variables = cell.variables | {"MPI_MATRIX_RANKS": str(cell.ranks)}
-    return _dry_run(cell.reproducer.project, cell.command, tuple(variables.items()))
+    return _dry_run(cell.reproducer.files, cell.command, tuple(variables.items()))
 
 
 @lru_cache(maxsize=1024)
 def _dry_run(
-    project: Project | None, command: str, variables: tuple[tuple[str, str], ...]
+    tree: Tree, command: str, variables: tuple[tuple[str, str], ...]
 ) -> DryRun:
     def read(name: str) -> str:
-        return (_file_of(project, name) or b"").decode("utf-8-sig", "replace")
+        return decode(tree.head(name, limits.TOML_BYTES) or b"")
 
     run = DryRun(read, dict(variables))
     run.follow(command)
     return run
 
 
-def _file_at(launch: ForeseenLaunch, project: Project | None, name: str) -> bytes | None:
+def _file_at(launch: ForeseenLaunch, tree: Tree, name: str) -> bytes | None:
     path = path_in(launch.folder, name)
     if path in launch.written:
         return launch.written[path].encode(errors="replace")
-    return _file_of(project, path)
-
-
-@lru_cache(maxsize=64)
-def _file_of(project: Project | None, name: str) -> bytes | None:
-    if project is None:
-        return None
-    with contextlib.suppress(KeyError), tarfile.open(project.archive, "r:") as archive:
-        file = archive.extractfile(name)
-        return file.read(limits.TOML_BYTES) if file else None
-    return None
+    return tree.head(path, limits.TOML_BYTES)

@@ -1,37 +1,35 @@
-"""Makes a command of a bare pytest or unittest file, which would test nothing as a program."""
+"""Tells a Python program from a file that would test nothing if it were run as one."""
 
 import ast
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 from matrix.catalog.gathering.gatherer import Gatherer
-from matrix.catalog.gathering.python_imports import needs_of, parsed
-from matrix.catalog.toml_file import write_description
-from matrix.files import scratch_folder
-from matrix.model.reproducer import Language, Reproducer, language_of
-from matrix.protocol.archive import write_files
+from matrix.model.reproducer import Language, language_of
 
 PYTEST = "pytest==9.2.0"
-_JUNIT = "run-tests.xml"  # as containers/tools/run-tests names it
+JUNIT = "run-tests.xml"  # as containers/tools/run-tests names it
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
-# As in unittest.main() and pytest.main(), a guard for the main program, or a loop over all names.
-_RUNS_THE_TESTS = {"main", "__main__", "TextTestRunner", "globals", "locals", "getmembers"}
+# As in unittest.main() and pytest.main(), or a loop over all names.
+_RUNS_THE_TESTS = {"main", "TextTestRunner", "globals", "locals", "vars", "getmembers"}
+# Calls that prepare for tests, or announce them.
+_TESTS_NOTHING = re.compile(
+    r"print|flush|[bB]arrier|Get_\w+|Init|Init_thread|Finalize|rc|insert|append|seed|setdefault"
+    r"|filterwarnings|simplefilter|basicConfig|getLogger|set_printoptions|exit|format|join|dirname"
+    r"|abspath|resolve|Path|str|int|float|len|list|range|get|getenv|arange|zeros|ones|empty|array"
+)
 _MARKS_OF_A_TOP = ("pytest.ini", "pyproject.toml", "setup.py", "setup.cfg", "tox.ini", ".git")
 
 
 def only_defines_tests(name: str, content: bytes) -> bool:
     """Return whether pytest would find tests in a file that does not run them by itself."""
-    module = parsed(content) if language_of(name) is Language.PYTHON else None
-    if module is None:
-        return False
-    defined = {node.name: node for node in module.body if isinstance(node, _DEFINITIONS)}
+    defined, statements = _parts_of(name, content)
     tests = {each for each, node in defined.items() if _is_test(node)}
-    statements = [node for node in module.body if not isinstance(node, _DEFINITIONS)]
     used = _words_in(statements)
     for _ in range(3):
         used |= _words_in(defined[each] for each in used & defined.keys())
@@ -46,9 +44,66 @@ def only_defines_tests(name: str, content: bytes) -> bool:
     # A program that does its own work may have a `test_` function that it no longer calls.
     if _words_in(calls) & defined.keys():
         return False
-    imported = {each.partition(".")[0] for each in needs_of(content).modules}
+    if _does_work([each for each in statements if "__main__" in _words_in([each])]):
+        return False
     is_named_so = re.fullmatch(r"test_.*\.py|.*_test\.py", os.path.basename(name)) is not None
-    return is_named_so or bool(imported & {"pytest", "unittest"}) or not calls
+    imports_a_runner = re.search(rb"(?m)^(import|from)\s.*\b(pytest|unittest)\b", content)
+    work = [each for each in statements if calls or isinstance(each, ast.Assert)]
+    return is_named_so or bool(imports_a_runner) or not _does_work(work)
+
+
+def never_called(name: str, content: bytes) -> str:
+    """Return one of a file's definitions, if running the file does nothing but make them."""
+    defined, statements = _parts_of(name, content)
+    if only_defines_tests(name, content):
+        return next(each for each, node in defined.items() if _is_test(node))
+    if _words_in(statements) & defined.keys() or _does_work(statements):
+        return ""
+    # A decorator may register a function, to be called at exit.
+    return "" if any(node.decorator_list for node in defined.values()) else next(iter(defined), "")
+
+
+def take_what_pytest_reads(source: Path, gatherer: Gatherer) -> None:
+    """Take the `conftest.py` beside the file, and those above it if its project's top is near."""
+    folders = source.parents[:3]
+    tops = [f for f in folders if any(os.path.lexists(f / m) for m in _MARKS_OF_A_TOP)]
+    if source.parent != gatherer.home:
+        folders = [f for f in source.parents if f.is_relative_to(gatherer.home)]
+        tops = [gatherer.home]
+    for folder in folders[: folders.index(tops[0]) + 1 if tops else 1]:
+        for path in (folder / "conftest.py", folder / "__init__.py"):
+            if path.is_file() and gatherer.walker.offer(gatherer.walker.locate(path)):
+                gatherer.take_source(path)
+
+
+def command_for_tests(name: str) -> str:
+    return shlex.join(["run-tests", f"./{name}"])
+
+
+def _parts_of(
+    name: str, content: bytes
+) -> tuple[dict[str, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef], list[ast.stmt]]:
+    """Return a file's definitions by name, and its other statements."""
+    if language_of(name) is not Language.PYTHON:
+        return {}, []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(content).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return {}, []  # the cell's own Python will say what is wrong
+    defined = {node.name: node for node in body if isinstance(node, _DEFINITIONS)}
+    return defined, [node for node in body if not isinstance(node, _DEFINITIONS)]
+
+
+def _does_work(statements: Iterable[ast.stmt]) -> bool:
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+                if not _TESTS_NOTHING.fullmatch(name):
+                    return True
+            case ast.Call() | ast.Assert() | ast.Raise():
+                return True
+    return False
 
 
 def _is_test(node: ast.stmt) -> bool:
@@ -72,25 +127,3 @@ def _words_in(trees: Iterable[ast.AST]) -> set[str]:
             case ast.Constant(value="__main__"):
                 words.add("__main__")
     return words
-
-
-def take_what_pytest_reads(gatherer: Gatherer) -> None:
-    """Take the `conftest.py` beside the file, and those above it if its project's top is near."""
-    folders = [gatherer.home, *gatherer.home.parents[:2]]
-    tops = [f for f in folders if any(os.path.lexists(f / mark) for mark in _MARKS_OF_A_TOP)]
-    for folder in folders[: folders.index(tops[0]) + 1 if tops else 1]:
-        gatherer.take_source_if_there(folder / "conftest.py")
-        gatherer.take_source_if_there(folder / "__init__.py")
-
-
-def as_command(bare: Reproducer, load: Callable[[Path], Reproducer]) -> Reproducer:
-    """Return a project of the bare file's files. `load` reads a folder with `repro.toml`."""
-    with scratch_folder() as folder:
-        write_files(bare.files_with_attributes(), folder)
-        describe_tests(folder, bare.entry)
-        return replace(load(folder), name=bare.name, origin=bare.origin)
-
-
-def describe_tests(folder: Path, name: str) -> None:
-    command = shlex.join(["run-tests", f"./{name}"])
-    write_description(folder, {"command": command, "junit": _JUNIT, "pip": PYTEST})

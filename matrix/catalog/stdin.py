@@ -23,7 +23,8 @@ def input_of(grid: Grid) -> Input | None:
 
 
 def read_input(origin: str) -> Input:
-    return Input(origin, read_bytes(Path(origin), limits.SOURCE_BYTES))
+    path = Path(origin)
+    return Input(origin, read_bytes(path, limits.SOURCE_BYTES), path.stat().st_mode)
 
 
 def input_name(origin: str, reproducer: Reproducer) -> str:

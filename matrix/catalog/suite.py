@@ -5,11 +5,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.catalog.gathering.file_tree import is_inside
+from matrix.catalog import limits
 from matrix.catalog.gathering.gatherer import Gatherer
+from matrix.catalog.gathering.reach import stays_in
+from matrix.catalog.text import read_bytes
+from matrix.decoding import decode
 from matrix.errors import UsageError
 from matrix.model.reproducer import SUFFIXES
-from matrix.protocol.archive import FileAttributes
+from matrix.model.tree import Tree
 
 _MARK, _CONFIGURED = "include/mpitest.h", "include/mpitestconf.h"
 _INCLUDES = ("-Iinclude", "-Idtpools/include")
@@ -34,8 +37,7 @@ class Recipe:
     source: str
     sources: tuple[str, ...]
     cflags: tuple[str, ...]
-    files: dict[str, bytes]
-    attributes: dict[str, FileAttributes]
+    files: Tree
 
 
 def root_of(testlist: Path) -> Path:
@@ -54,12 +56,14 @@ def recipe_of(root: Path, program: str) -> Recipe | None:
     kept = [each for each in (makefile, _MARK, _CONFIGURED) if (root / each).is_file()]
     gatherer = Gatherer(root)
     root = gatherer.home
-    files = {each: gatherer.tree.take_content(root / each) for each in kept}
-    rules = re.sub(r"\\\r?\n", " ", files.get(makefile, b"").decode("utf-8-sig", "replace"))
+    for each in kept:
+        gatherer.walker.insist(root / each)
+    text = decode(read_bytes(root / makefile, limits.SOURCE_BYTES)) if makefile in kept else ""
+    rules = re.sub(r"\\\r?\n", " ", text)
     target = re.sub(r"\W", "_", name)
     named = _words(rules, f"{target}_SOURCES") or [name + suffix for suffix in SUFFIXES]
     paths = (os.path.normpath(os.path.join(folder, each)) for each in named)
-    own = [p for p in paths if Path(p).suffix in SUFFIXES and is_inside(root, p)]
+    own = [p for p in paths if Path(p).suffix in SUFFIXES and stays_in(root, p)]
     own = [path for path in own if (root / path).is_file()]
     if not own:
         return None
@@ -67,9 +71,10 @@ def recipe_of(root: Path, program: str) -> Recipe | None:
     flags = _words(rules, f"(?:{target}|AM)_(?:CPP|C|CXX)FLAGS")
     cflags = (*_INCLUDES, *(flag for flag in flags if flag.startswith("-D")), "-pthread")
     sources = [*own, *_SUPPORT.get(kind, _SUPPORT["single"])]
+    gatherer.take_flags(cflags)
     for source in own:
-        gatherer.take_source(root / source, cflags)
-    files = gatherer.tree.contents(root)
+        gatherer.take_source(root / source)
+    files = gatherer.tree()
     for header, pattern in _BY_HEADER.items():
         if header in files:
             sources += sorted(str(path.relative_to(root)) for path in root.glob(pattern))
@@ -78,11 +83,9 @@ def recipe_of(root: Path, program: str) -> Recipe | None:
     if not has_main and kind == "single" and (root / "util/run_mpitests.c").is_file():
         sources.append("util/run_mpitests.c")
     for source in sources[len(own) :]:
-        gatherer.take_source(root / source, cflags)
+        gatherer.take_source(root / source)
     further = tuple(dict.fromkeys(sources[1:]))
-    return Recipe(
-        sources[0], further, cflags, gatherer.tree.contents(root), gatherer.tree.attributes(root)
-    )
+    return Recipe(sources[0], further, cflags, gatherer.tree())
 
 
 def _words(rules: str, variable: str) -> list[str]:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.catalog import limits, suite
-from matrix.catalog.gathering.file_tree import is_inside
+from matrix.catalog.gathering.reach import stays_in
 from matrix.catalog.text import find_file, plain_name, read_bytes, variable_name
+from matrix.decoding import decode
 from matrix.errors import UsageError, unknown
 from matrix.model.reproducer import Expectation, Reproducer, Variant
 from matrix.mpi.openmpi import HARMLESS_NOTICES
@@ -50,10 +51,7 @@ def load(origin: str) -> list[Reproducer]:
 
 
 def _tests(path: Path, root: Path, wanted: str) -> Iterator[Reproducer]:
-    try:
-        lines = read_bytes(path, limits.TOML_BYTES).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    lines = decode(read_bytes(path, limits.TOML_BYTES)).splitlines()
     seen: Counter[str] = Counter()
     for number, line in enumerate(lines, 1):
         # `!folder:target` is a command for make, which we do not obey.
@@ -62,7 +60,7 @@ def _tests(path: Path, root: Path, wanted: str) -> Iterator[Reproducer]:
             continue
         program = os.path.relpath(path.parent / words[0], root)
         try:
-            if not is_inside(root, program) or root / program in path.parents:
+            if not stays_in(root, program) or root / program in path.parents:
                 raise ValueError(f"{words[0]} lies outside this folder of the suite")
             if (root / program).is_dir():
                 inner = None if wanted else find_file(root / program, path.name)
@@ -98,8 +96,7 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
         name=name,
         origin=f"{path}::{name}",
         entry=entry,
-        # With a list of this one line, the files are a suite that can be loaded again.
-        files=recipe.files | {entry: " ".join(words).encode() + b"\n"},
+        files=recipe.files.with_files({entry: " ".join(words).encode() + b"\n"}),
         variants={"": Variant(recipe.source, tuple(keys.get("arg", [])), variables, recipe.cflags)},
         ranks=(int(_number("the rank count", [*words, "2"][1], 1, limits.RANKS)),),
         timeout=_number(
@@ -109,7 +106,6 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
         forbid=(stray, rf"{_MARKER}[\s\S]*{_MARKER}") if reads_output else (),
         expectations=(_MUST_FAIL,) if must_fail else (),
         sources=recipe.sources,
-        attributes=recipe.attributes,
         skip_if=(r"^\s*Test Skipped",),
         skip=_why_skipped(last),
         least_memory=_number("mem", last.get("mem", "0"), 0, limits.MEMORY_GIB),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from matrix.errors import UsageError
+from matrix.protocol.archive import is_inside
 
 
 @contextlib.contextmanager
@@ -68,7 +69,7 @@ def variable_name(name: str) -> str:
 
 
 def kept_glob(text: str) -> str:
-    if not text or text.startswith(("/", "~")) or os.pardir in text.split("/"):
+    if not text or text.startswith("~") or not is_inside(text):
         raise ValueError(f"cannot keep {text!r}: a pattern names files inside the working folder")
     return text
 

@@ -19,12 +19,11 @@ from pydantic import (
 )
 
 from matrix.catalog import limits
-from matrix.catalog.projects.loading import junit_glob, shell_command
+from matrix.catalog.projects.options import junit_glob, shell_command
 from matrix.catalog.requirements import apt_name, conda_spec, pip_requirement
 from matrix.catalog.text import kept_glob, read_bytes, split_words, variable_name
+from matrix.decoding import decode
 from matrix.errors import UsageError, unknown
-from matrix.model.reproducer import DESCRIPTION
-from matrix.removal import remove_tree
 
 T = TypeVar("T")
 
@@ -80,10 +79,8 @@ TableT = TypeVar("TableT", bound=Table)
 
 def load_toml(path: Path, shape: type[TableT]) -> TableT:
     try:
-        document = tomllib.loads(read_bytes(path, limits.TOML_BYTES).decode("utf-8-sig"))
+        document = tomllib.loads(decode(read_bytes(path, limits.TOML_BYTES)))
         return shape.model_validate(document)
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
@@ -94,11 +91,9 @@ def load_toml(path: Path, shape: type[TableT]) -> TableT:
         raise UsageError(f"{path} holds a number with too many digits") from None
 
 
-def write_description(folder: Path, keys: Mapping[str, str | list[str]]) -> None:
-    """Write `repro.toml` into a scratch folder. The results store it, as they do a user's."""
+def toml_of(keys: Mapping[str, str | list[str]]) -> bytes:
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items())
-    remove_tree(folder / DESCRIPTION)
-    (folder / DESCRIPTION).write_bytes("".join(lines).encode(errors="replace"))
+    return "".join(lines).encode(errors="replace")
 
 
 def _explain(error: ValidationError, shape: type[Table]) -> str:

@@ -11,7 +11,6 @@ from matrix.analysis.checks import CheckSummary
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import evidence_of, print_lines, write_file
 from matrix.cli.progress import Progress
-from matrix.decoding import decode
 from matrix.engines.docker import DockerEngine
 from matrix.errors import Status, UsageError
 from matrix.files import scratch_folder
@@ -24,12 +23,13 @@ from matrix.investigate.bundle import (
     check_same_release,
     make_and_try,
     output_of,
+    without_private_files,
 )
 from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
-from matrix.investigate.published import Published
 from matrix.model.cell import Cell
 from matrix.model.grid import Grid
+from matrix.model.tree import Tree
 from matrix.mpi import FAMILIES
 from matrix.protocol.staging import bundle_command
 from matrix.protocol.verdict import Verdict
@@ -78,11 +78,12 @@ def command(
     folder = ResultsFolder.existing(results)
     result = folder.find(cell)
     check_can_bundle(result)
-    wanted = with_remembered_privileges(cell_as_it_ran(result, folder), results, Grid())
-    published = Published.of(wanted)
-    if published:
-        _list_files(published, folder.path / result.source.project)
-        if wanted.stdin:
+    stored = with_remembered_privileges(cell_as_it_ran(result, folder), results, Grid())
+    wanted = without_private_files(stored)
+    if wanted.command or len(wanted.reproducer.files) > 1:
+        archive = folder.path / result.source.archive
+        _list_files(wanted.reproducer.files, stored.reproducer.files, archive)
+        if wanted.input:
             click.echo(one_line(f"It also holds the input, as {wanted.stdin}."))
     check = None
     with DockerEngine() as engine, Progress() as progress:
@@ -125,7 +126,6 @@ def command(
                 where=where,
                 packages=list(plan.installation.packages),
                 launcher_info=launcher_info,
-                named_sources=_named_sources(wanted, published) if published else {},
                 check=check,
             )
             write_file(report, upstream.render(result, wanted, evidence_of(folder), handover))
@@ -146,14 +146,14 @@ def _check(cell: Cell, installer: DockerInstaller, progress: Progress) -> CheckS
         return CheckSummary(run_checks(cells_to_clear(cell), execution))
 
 
-def _list_files(published: Published, stored: Path) -> None:
+def _list_files(published: Tree, stored: Tree, archive: Path) -> None:
     """Show what others will get, before anything is made or pushed."""
-    names, hidden = published.names(), published.hidden_names()
+    names, hidden = list(published), [name for name in stored if name not in published]
     lines = [f"The bundle holds {plural(len(names), 'file')} of the folder:", *_listed(names)]
     if len(names) > _MOST_LISTED:
-        lines.append(f"To see them all: {shlex.join(['tar', '-tf', str(stored)])}")
+        lines.append(f"To see them all: {shlex.join(['tar', '-tf', str(archive)])}")
     if hidden:
-        lines += ["These are hidden, and so are left out:", *_listed(hidden)]
+        lines += ["These may be private, and so are left out:", *_listed(hidden)]
     click.echo("\n".join(map(printable, lines)))
 
 
@@ -168,11 +168,6 @@ def _listed(names: list[str]) -> list[str]:
     return lines
 
 
-def _named_sources(cell: Cell, published: Published) -> dict[str, bytes]:
-    script = decode(cell.reproducer.files.get(cell.variant.source, b""))
-    return published.sources_named_in(f"{cell.command} {script}")
-
-
 def _conclude(trial: Trial, done: dict[str, str], push: bool) -> Status:
     wanted = trial.bundle.result.verdict
     if not trial.shows_it:
@@ -184,8 +179,8 @@ def _conclude(trial: Trial, done: dict[str, str], push: bool) -> Status:
         return Status.AS_EXPECTED
     lead = "The failure did not show" if wanted.is_failure else "The pass did not show"
     click.echo(f"{lead}: the cell gave `{wanted}` and the image `{trial.verdict}`.")
-    if trial.bundle.published and trial.bundle.published.hidden_names():
-        click.echo("If the cell needs a hidden file, give that file a plain name and run it again.")
+    if trial.bundle.tree.may_be_private:
+        click.echo("If the cell needs a private file, name it in `files`, and run the cell again.")
     if push:
         click.echo("It was not pushed.")
     if trial.verdict is Verdict.PASS:

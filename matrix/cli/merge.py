@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from matrix.catalog.naming import name_beside
-from matrix.catalog.projects.loading import ProjectLoader
+from matrix.catalog.projects.options import Request
 from matrix.catalog.reproducers import load_reproducer
 from matrix.cli.options import results_option
 from matrix.cli.output import print_grid, write_page
@@ -62,7 +62,7 @@ def _new_names(parts: list[ResultsFolder], whole: ResultsFolder) -> list[dict[st
 
 def _holds(origin: str, source: StoredSource) -> bool:
     try:
-        live = load_reproducer(origin, loader=ProjectLoader(source.loaded_with))
+        live = load_reproducer(origin, Request(source.loaded_with))
         return live.digest == source.digest
     except (UsageError, OSError):
         return False

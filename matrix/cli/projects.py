@@ -15,8 +15,8 @@ from matrix.text import one_line, plural
 def announce_projects(cells: Sequence[Cell], results: Path) -> None:
     """Say how much of each folder was taken, since a script may lie among private files."""
     for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
-        project, origin = reproducer.project, SHIPPED / reproducer.origin
-        if project is None:
+        tree, origin = reproducer.files, SHIPPED / reproducer.origin
+        if not reproducer.command:
             continue
         folder = origin.parent if origin.name == reproducer.entry else origin
         if folder.resolve() == results.resolve():
@@ -24,10 +24,10 @@ def announce_projects(cells: Sequence[Cell], results: Path) -> None:
                 f"{folder} is copied into each cell, so it cannot be the results folder too;"
                 " name another with --results"
             )
-        taken = f"{plural(project.files, 'file')} ({decimal(project.size)})"
-        if Path(project.archive).is_relative_to(results.absolute()):
-            lines = [f"{reproducer.name} has {taken}."]
-        else:
+        taken = f"{plural(len(tree), 'file')} ({decimal(tree.size)})"
+        if folder.exists():
             lines = [f"{reproducer.name} takes {taken} from {folder}; --exclude leaves some out."]
-        for line in [*lines, *(f"warning: {each}" for each in project.warnings)]:
+        else:
+            lines = [f"{reproducer.name} has {taken}."]
+        for line in [*lines, *(f"warning: {each}" for each in tree.warnings)]:
             click.echo(one_line(line), err=True)

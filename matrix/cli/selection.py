@@ -12,7 +12,7 @@ from matrix.catalog.builds import catalogue
 from matrix.catalog.comparing import aspect_names
 from matrix.catalog.grids import MatrixFile, anchored, load_matrix_file
 from matrix.catalog.layouts import with_host_files_read
-from matrix.catalog.projects.loading import junit_glob, shell_command
+from matrix.catalog.projects.options import junit_glob, shell_command
 from matrix.catalog.reproducers import locate
 from matrix.catalog.requirements import apt_name, conda_spec, pip_requirement
 from matrix.catalog.settings import checked_settings, environment_names

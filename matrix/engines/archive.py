@@ -2,13 +2,12 @@
 
 import io
 import tarfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import IO
 
 from matrix.protocol.archive import File, tar_entry
 
-_USER_ID = 10001  # that of the cells' user, which `containers/layers/base.sh` makes
+USER_ID = 10001  # that of the cells' user, which `containers/layers/base.sh` makes
 
 
 def of_files(files: Mapping[str, bytes]) -> bytes:
@@ -29,25 +28,13 @@ def of_users_folder(folder: str, files: Mapping[str, File]) -> bytes:
         for parent in sorted(parents):
             entry = tarfile.TarInfo(str(top / parent))
             entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-            entry.uid = entry.gid = _USER_ID
+            entry.uid = entry.gid = USER_ID
             archive.addfile(entry)
         for path, file in files.items():
             entry = tar_entry(str(top / path), file)
-            entry.uid = entry.gid = _USER_ID
+            entry.uid = entry.gid = USER_ID
             archive.addfile(entry, io.BytesIO(file.content))
     return buffer.getvalue()
-
-
-def write_users_entries(
-    folder: str, entries: Iterable[tuple[tarfile.TarInfo, IO[bytes] | None]], out: IO[bytes]
-) -> None:
-    """Write an archive that may be too large for memory, of entries below the user's folder."""
-    with tarfile.open(fileobj=out, mode="w") as archive:
-        for entry, content in entries:
-            entry.name, entry.pax_headers = f"{folder.lstrip('/')}/{entry.name}", {}
-            entry.uid = entry.gid = _USER_ID
-            entry.mode = entry.mode & 0o777 | 0o200  # it is there to be edited
-            archive.addfile(entry, content)
 
 
 def add_file(archive: tarfile.TarFile, name: str, content: bytes) -> None:

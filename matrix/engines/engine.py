@@ -11,7 +11,7 @@ from matrix.adapters import adapter_for
 from matrix.engines.children import Children
 from matrix.errors import BrokenError
 from matrix.model.host import Ability, Host, SessionSpec
-from matrix.model.project import Project
+from matrix.model.tree import Tree
 from matrix.protocol.job import Job
 from matrix.protocol.messages import (
     HasProjectRequest,
@@ -38,26 +38,26 @@ _RUN_OVERHEAD_SECONDS, _STAGE_SECONDS, _INVENTORY_SECONDS, _REDUCE_SECONDS = 180
 class Session(ABC):
     """A session is a runner that waits for requests, with the nodes that it serves."""
 
-    def send_project(self, project: Project) -> None:
-        """Make sure that the runner holds the project. Call this before each job that needs it."""
-        question = HasProjectRequest(kind="has-project", digest=project.digest)
+    def send_tree(self, tree: Tree) -> None:
+        """Make sure that the runner holds the tree. Call this before each job that needs it."""
+        question = HasProjectRequest(kind="has-project", digest=tree.digest)
         if self._ask(question, ProjectReply, _STAGE_SECONDS).is_held:
             return
-        with open(project.archive, "rb") as archive:
-            is_first, is_last = True, False
-            while not is_last:
-                content = archive.read(_PIECE_BYTES)
-                is_last = len(content) < _PIECE_BYTES
-                piece = ProjectPieceRequest(
-                    kind="project-piece",
-                    digest=project.digest,
-                    content=base64.b64encode(content).decode(),
-                    is_first=is_first,
-                    is_last=is_last,
-                )
-                if error := self._ask(piece, ProjectReply, _STAGE_SECONDS).error:
-                    raise BrokenError(f"cannot copy the project into the cell: {error}")
-                is_first = False
+        parts, content, is_first, is_last = tree.tar(), bytearray(), True, False
+        while not is_last:
+            while len(content) < _PIECE_BYTES and (part := next(parts, None)) is not None:
+                content += part
+            is_last = len(content) < _PIECE_BYTES
+            piece = ProjectPieceRequest(
+                kind="project-piece",
+                digest=tree.digest,
+                content=base64.b64encode(content[:_PIECE_BYTES]).decode(),
+                is_first=is_first,
+                is_last=is_last,
+            )
+            if error := self._ask(piece, ProjectReply, _STAGE_SECONDS).error:
+                raise BrokenError(f"cannot copy the project into the cell: {error}")
+            content, is_first = content[_PIECE_BYTES:], False
 
     def run(self, job: Job) -> RunReply:
         timeout = job["workload"]["timeout"] + _RUN_OVERHEAD_SECONDS

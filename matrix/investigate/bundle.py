@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from docker.errors import APIError
 
+from matrix.catalog.gathering.reach import private_names
 from matrix.catalog.source_builds import with_content
 from matrix.engines import archive
 from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
@@ -13,8 +14,9 @@ from matrix.engines.run_bundle import run_bundle
 from matrix.errors import UsageError
 from matrix.files import scratch_folder
 from matrix.investigate.bundle_files import Bundle
-from matrix.investigate.published import Published
+from matrix.model.cell import Cell
 from matrix.model.result import Result
+from matrix.model.tree import Tree
 from matrix.protocol.container import TOOLS, ContainerSpec
 from matrix.protocol.diagnosis import Cause
 from matrix.protocol.staging import BUNDLE_FOLDER
@@ -53,6 +55,17 @@ def check_can_bundle(result: Result) -> None:
         )
     if with_content(result.build) != result.build:
         raise UsageError(f"the source of {result.mpi} has changed since {result.id} ran")
+
+
+def without_private_files(cell: Cell) -> Cell:
+    """Return the cell without what an earlier release stored, and this one leaves behind."""
+    tree, named = cell.reproducer.files, (cell.variant.source, cell.stdin)
+    if not tree.may_be_private:
+        return cell
+    private = [
+        n for n in private_names(tree) if not any(f"{e}/".startswith(f"{n}/") for e in named)
+    ]
+    return replace(cell, reproducer=replace(cell.reproducer, files=tree.without(private)))
 
 
 def check_same_release(result: Result, plan: Plan) -> None:
@@ -97,16 +110,15 @@ def _commit(daemon: Daemon, bundle: Bundle) -> None:
         try:
             daemon.api.put_archive(container, TOOLS, tools)
             daemon.api.put_archive(container, "/", cell)
-            if bundle.published:
-                _put_project(daemon, container, bundle.published)
+            _put_tree(daemon, container, bundle.tree)
             daemon.api.commit(container, *bundle.tag.rsplit(":", 1), changes=changes)
         finally:
             daemon.remove(container)
 
 
-def _put_project(daemon: Daemon, container: str, published: Published) -> None:
+def _put_tree(daemon: Daemon, container: str, tree: Tree) -> None:
     with scratch_folder() as scratch, (scratch / "cell.tar").open("w+b") as file:
-        archive.write_users_entries(BUNDLE_FOLDER, published.entries(), file)
+        file.writelines(tree.tar(BUNDLE_FOLDER.lstrip("/"), archive.USER_ID))
         file.seek(0)
         daemon.api.put_archive(container, "/", file)
 

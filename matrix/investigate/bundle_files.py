@@ -14,14 +14,14 @@ from matrix.engines.daemon import LABEL
 from matrix.engines.tools import tools
 from matrix.images.executors.dockerfile import dockerfile_context
 from matrix.images.layers import Layer
-from matrix.investigate.published import Published
 from matrix.model.digest import digest
 from matrix.model.result import Result
+from matrix.model.tree import Tree
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 from matrix.protocol.archive import File, write_files
 from matrix.protocol.container import HEAD, START, TOOLS, USER, WORK, ContainerSpec
-from matrix.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
+from matrix.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, OURS, About, staged_files
 from matrix.protocol.verdict import Verdict
 from matrix.removal import remove_tree
 from matrix.run.command_lines import compile_line, launch_line
@@ -76,9 +76,9 @@ class Bundle:
         return staged_files(self.plan.job, self.plan.session.cluster, WORK)
 
     @property
-    def published(self) -> Published | None:
-        """The project, which lies among the `cell_files` but is too large to be one of them."""
-        return Published.of(self.plan.cell)
+    def tree(self) -> Tree:
+        """The user's files, which lie among the `cell_files` but may be too large for memory."""
+        return self.plan.cell.reproducer.files if self.plan.cell.command else Tree()
 
     @property
     def configuration(self) -> list[str]:
@@ -97,8 +97,15 @@ class Bundle:
     def write_context(self, layers: Sequence[Layer], folder: Path) -> None:
         remove_tree(folder / "cell")  # one tag may have named another project before
         write_files(self.context(layers), folder)
-        if self.published:
-            self.published.write_to(folder / "cell")
+        self.tree.write_to(folder / "cell")
+        tree, cell = self.plan.cell.reproducer.files, self.plan.cell
+        modes = {name: tree.mode_of(name) for name in tree if tree.entries[name].is_file}
+        if cell.input:
+            modes[cell.stdin] = cell.input.mode
+        for name, mode in modes.items():
+            for path in (folder / "cell" / name, folder / "cell" / OURS / "input" / name):
+                if path.is_file():
+                    path.chmod(path.stat().st_mode & (mode | 0o711))
 
     def context(self, layers: Sequence[Layer]) -> dict[str, File]:
         """Return what `docker build` needs to make it all from the base image."""

@@ -180,7 +180,7 @@ def _only_variant(cell: Cell) -> dict[str, str]:
 
 
 def _with_source(cell: Cell, content: bytes) -> Cell:
-    files = cell.reproducer.files | {cell.variant.source: content}
+    files = cell.reproducer.files.with_files({cell.variant.source: content})
     return replace(cell, reproducer=replace(cell.reproducer, files=files))
 
 

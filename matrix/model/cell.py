@@ -9,7 +9,6 @@ from matrix.model.digest import digest
 from matrix.model.project import with_arguments
 from matrix.model.reproducer import VARIANT, Expectation, Language, Reproducer, Variant, language_of
 from matrix.model.stdin import PIPED, Input
-from matrix.protocol.archive import File
 
 _PLAIN = re.compile(r"[A-Za-z0-9_+][A-Za-z0-9_.+=-]{0,39}")
 
@@ -81,10 +80,10 @@ class Cell:
     @property
     def languages(self) -> frozenset[Language]:
         """Return the languages that its ranks may be written in."""
-        project = self.reproducer.project
-        if project is None:
+        if not self.command:
             return frozenset({self.language})
-        return frozenset(filter(None, (language_of(f"x{each}") for each in project.suffixes)))
+        suffixes = self.reproducer.files.suffixes
+        return frozenset(filter(None, (language_of(f"x{each}") for each in suffixes)))
 
     @property
     def command(self) -> str:
@@ -125,7 +124,7 @@ class Cell:
 
     @property
     def stdin(self) -> str:
-        """Return the name among `files` of what rank 0, or the command, reads. It may be empty."""
+        """Return the name of what rank 0, or the command, reads. It may be empty."""
         if self.input is None:
             return self.reproducer.stdin
         origin = self.input.origin
@@ -133,14 +132,6 @@ class Cell:
         while name in self.reproducer.files:
             name = f"_{name}"
         return name
-
-    @property
-    def files(self) -> dict[str, File]:
-        """Return the reproducer's files, with the input that the user gave."""
-        files = self.reproducer.files_with_attributes()
-        if self.input:
-            files[self.stdin] = File(self.input.content)
-        return files
 
     @property
     def launcher_args(self) -> tuple[str, ...]:

@@ -1,12 +1,11 @@
-import stat
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import PurePath
 
 from matrix.model.digest import digest
-from matrix.model.project import Project, ProjectOptions
-from matrix.protocol.archive import File, FileAttributes
+from matrix.model.project import ProjectOptions
+from matrix.model.tree import Tree
 from matrix.protocol.verdict import Verdict
 
 VARIANT = "variant"
@@ -85,7 +84,7 @@ class Reproducer:
     name: str
     origin: str  # an absolute path, or the name of a shipped reproducer
     entry: str  # the file to load it from: its repro.toml or its bare source, if it has one
-    files: dict[str, bytes]
+    files: Tree
     variants: dict[str, Variant]  # one, named "", unless repro.toml names some
     title: str = ""
     upstream: str = ""
@@ -110,33 +109,31 @@ class Reproducer:
     skip_if: tuple[str, ...] = ()  # patterns of the output
     skip: str = ""  # why it is never run
     least_memory: float = 0.0  # GiB
-    attributes: dict[str, FileAttributes] = field(default_factory=dict)  # by the files' names
     # A path as a compiler flag spells it -> the places among the files that it means.
     flag_paths: dict[str, tuple[str, ...]] = field(default_factory=dict)
     command: str = ""  # for a shell, in place of our compile line and our launch
     command_timeout: float | None = None
     junit: str = ""  # a glob for the JUnit files that the command writes
-    project: Project | None = None  # the command's working folder
     ignore: tuple[str, ...] = ()  # patterns for output that is never compared
     tolerance: float | None = None
     loaded_with: ProjectOptions = field(default_factory=ProjectOptions)
 
     @cached_property
     def digest(self) -> str:
-        """Return a name for the contents, links and execute bits. Times do not count."""
-        if self.project:
-            # A project always has its script, but may leave out repro.toml and what that names.
-            described = self.files if self.entry.lower() == DESCRIPTION else {}
-            return digest(self.project.digest, self.entry, described)
-        special = {
-            name: attributes.link or attributes.mode
-            for name, attributes in self.attributes.items()
-            if attributes.link or attributes.mode & stat.S_IXUSR
-        }
-        return digest(self.files, special) if special else digest(self.files)
+        """Return a name for the contents, links and execute bits. Times do not count.
 
-    def files_with_attributes(self) -> dict[str, File]:
-        return {
-            name: File(content, self.attributes.get(name, FileAttributes()))
-            for name, content in self.files.items()
+        Stored results turn stale when this changes, so it is computed as it always was.
+        """
+        tree = self.files.without(self.files.extras) if self.files.extras else self.files
+        if self.command:
+            names = {self.entry, self.stdin, *(each.source for each in self.variants.values())}
+            names = {n for n in names if n in tree} if self.entry.lower() == DESCRIPTION else set()
+            return digest(tree.digest, self.entry, {n: tree.entries[n].sha256 for n in names})
+        entries = {name: tree.entries[name] for name in tree}
+        contents = {name: entry.sha256 for name, entry in entries.items()}
+        special = {
+            name: entry.attributes.link or 0o755
+            for name, entry in entries.items()
+            if entry.attributes.link or entry.is_executable
         }
+        return digest(contents, special) if special else digest(contents)

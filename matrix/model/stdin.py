@@ -1,6 +1,6 @@
 """The standard input that a user gives to a cell, apart from the reproducer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 PIPED = "-"
 
@@ -11,6 +11,7 @@ class Input:
 
     origin: str  # an absolute path, or PIPED
     content: bytes
+    mode: int = field(default=0o666, compare=False)
 
 
 @dataclass(frozen=True)

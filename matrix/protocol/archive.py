@@ -1,13 +1,15 @@
-"""Sources on their way to a runner: a tar archive, so that modes, times and links survive."""
+"""Files on their way to a runner, and the guards for any names that somebody else chose."""
 
 import base64
 import io
 import os
 import stat
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+_MOST_HOPS = 40  # through links, after which Linux gives up too
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,54 @@ class File:
 
     content: bytes
     attributes: FileAttributes = FileAttributes()
+
+
+def is_inside(name: str) -> bool:
+    """Return whether a path, read with no regard to links, only leads down from where it starts."""
+    return "\0" not in name and not name.startswith("/") and os.pardir not in name.split("/")
+
+
+def is_plain(name: str) -> bool:
+    """Return whether a path is inside its folder, and in its shortest form."""
+    return is_inside(name) and name == os.path.normpath(name) != os.curdir
+
+
+def check_names(folders: Iterable[str], files: Mapping[str, str]) -> None:
+    """Raise ValueError unless writing these touches nothing outside an empty folder.
+
+    `files` has the target of each link, and nothing for a plain file.
+    """
+    for name in (*folders, *files):
+        if name.startswith("/"):
+            raise ValueError(f"{name!r} is an absolute path")
+        if not is_plain(name):
+            raise ValueError(f"{name!r} climbs out of its folder")
+        holder = name
+        while holder := os.path.dirname(holder):
+            if holder in files:
+                raise ValueError(f"{name!r} lies below {holder!r}, which is a file or a link")
+    for name, target in files.items():
+        if target and _leads_outside(name, files):
+            raise ValueError(f"{name!r} is a link that leads outside, to {target[:100]!r}")
+
+
+def _leads_outside(link: str, targets: Mapping[str, str]) -> bool:
+    place: list[str] = []
+    rest, hops = link.split("/")[::-1], 0
+    while rest and hops <= _MOST_HOPS:
+        part = rest.pop()
+        if part == os.pardir:
+            if not place:
+                return True
+            place.pop()
+        elif target := targets.get("/".join([*place, part])):
+            if target.startswith("/") or "\0" in target:
+                return True
+            rest += target.split("/")[::-1]
+            hops += 1
+        elif part not in ("", os.curdir):
+            place.append(part)
+    return False
 
 
 def pack(files: Mapping[str, File]) -> str:
@@ -54,13 +104,6 @@ def unpack(packed: str) -> dict[str, File]:
             attributes = FileAttributes(entry.mode, entry.mtime, entry.linkname)
             files[entry.name] = File(stream.read() if stream else b"", attributes)
     return files
-
-
-def entries_of(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """Yield the entries of a large archive. Plain iteration would keep them all in memory."""
-    while entry := archive.next():
-        archive.members.clear()  # type: ignore[attr-defined]
-        yield entry
 
 
 def write_files(files: Mapping[str, File], folder: Path) -> None:

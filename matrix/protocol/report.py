@@ -61,6 +61,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     launches: tuple[LaunchReport, ...] = ()
     tests: tuple[SuiteTestReport, ...] = ()
+    made: tuple[str, ...] = ()  # those of the job's `absent` that it wrote by itself
     kept: dict[str, str] = field(default_factory=dict)  # files that `keep` matched, in base64
     usage: Usage = field(default_factory=Usage)
     product: Product | None = None  # of a run that passed on its own terms

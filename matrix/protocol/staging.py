@@ -14,7 +14,7 @@ from matrix.protocol.job import Job, Program, our_programs_in, programs_in
 BUNDLE_FOLDER = "/cell"
 ABOUT, COMPOSE = "bundle.json", "compose.yaml"  # in a bundle's tools folder
 OURS = ".mpi-matrix"  # in a staged job's folder, and so never part of a project
-_DESCRIPTION = f"{OURS}/cell.json"
+DESCRIPTION = f"{OURS}/cell.json"
 
 
 class StagedJob(TypedDict):
@@ -47,13 +47,13 @@ def staged_files(job: Job, cluster: ClusterSpec, work: str) -> dict[str, File]:
             files |= {folder + name: file for name, file in own.items()}
             staged["files"][program["key"]] = list(own)
             program["archive"] = ""
-    files[_DESCRIPTION] = File(json.dumps(staged, indent=1).encode())
+    files[DESCRIPTION] = File(json.dumps(staged, indent=1).encode())
     return files
 
 
 def load_staged(folder: Path) -> StagedJob:
     """Return the job with its sources as they are now."""
-    staged: StagedJob = json.loads((folder / _DESCRIPTION).read_text())
+    staged: StagedJob = json.loads((folder / DESCRIPTION).read_text())
     for place, program in _programs(staged["job"]):
         program["archive"] = pack(read_files(staged["files"][program["key"]], folder / place))
     return staged

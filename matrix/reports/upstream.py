@@ -1,7 +1,8 @@
 """Writes a bug report for an MPI's maintainers, in the order of their issue templates."""
 
+import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from matrix.analysis.cases import case_of, is_script
@@ -15,7 +16,7 @@ from matrix.distribution import distribution_of
 from matrix.environments import ENVIRONMENTS
 from matrix.model.build import Conda, Debian, FromSource
 from matrix.model.cell import Cell
-from matrix.model.reproducer import language_of
+from matrix.model.reproducer import known_suffix, language_of
 from matrix.model.result import Result
 from matrix.mpi import FAMILIES
 from matrix.mpi.configure import configure_line
@@ -59,7 +60,6 @@ class Handover:
     where: str  # how to get the image
     packages: list[str]
     launcher_info: str = ""
-    named_sources: dict[str, bytes] = field(default_factory=dict)  # by a script or a command
     check: CheckSummary | None = None
 
 
@@ -83,7 +83,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
     ]
     alike = [r for r in relatives if (r.env, case_of(r)) == (result.env, case_of(result))]
     known = [history for history in histories(alike) if len(history.cells) > 1]
-    sources, unshown = _sources(cell, handover, room["source"])
+    sources, unshown = _sources(cell, room["source"])
     failures = failure_texts(
         result, lambda file: condensed(evidence.read(file)), room["stacks"], most=_TESTS_LISTED
     )
@@ -182,17 +182,19 @@ def _how_installed(result: Result) -> str:
     return f"{said}."
 
 
-def _sources(cell: Cell, handover: Handover, room: int) -> tuple[dict[str, str], int]:
+def _sources(cell: Cell, room: int) -> tuple[dict[str, str], int]:
     """Return the files that fit, with the main one first, and the number that were left out."""
     reproducer, main = cell.reproducer, cell.variant.source
     unused = {reproducer.entry, *(variant.source for variant in reproducer.variants.values())}
-    files = {name: file.content for name, file in cell.files.items()}
+    files = reproducer.files.with_files({cell.stdin: cell.input.content} if cell.input else {})
+    names = [name for name in files if name not in unused]
+    if cell.command:
+        script = decode(files[main]) if main else ""
+        words = {os.path.normpath(w) for w in re.findall(r"[\w./+-]+", f"{cell.command} {script}")}
+        names = [name for name in names if name in words and known_suffix(name)]
     # A link has no content, and a file with a NUL in it is no text.
-    texts = [name for name, content in files.items() if content and b"\0" not in content]
-    names = [main, *(name for name in texts if name not in unused)]
-    if reproducer.project:
-        files |= handover.named_sources
-        names = [*filter(None, [main]), *handover.named_sources]
+    heads = {name: next(files.entries[name].pieces(), b"") for name in names}
+    names = [*filter(None, [main]), *(n for n, head in heads.items() if head and b"\0" not in head)]
     shown = {}
     for name in names:
         if room < _SHORTEST_SOURCE:

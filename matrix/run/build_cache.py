@@ -36,7 +36,9 @@ class DiskShelf:
     def write(self, folder: str, name: str, content: bytes) -> None:
         # A cache that cannot be written costs time, and no more.
         with contextlib.suppress(OSError):
-            write_atomically(paths.cache(folder, name), content)
+            # A program may hold what only its owner can read.
+            mode = 0o600 if folder == "programs" else 0o666
+            write_atomically(paths.cache(folder, name), content, mode)
 
 
 class MemoryShelf:

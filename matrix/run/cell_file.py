@@ -30,7 +30,7 @@ def write_cells(path: Path, cells: Sequence[Cell]) -> None:
         ],
     }
     # Unlike pydantic's own JSON, this keeps names and arguments that are not valid UTF-8.
-    write_atomically(path, json.dumps(document, default=_encode).encode())
+    write_atomically(path, json.dumps(document, default=_encode).encode(), 0o600)
 
 
 def read_cells(path: Path) -> list[Cell]:
@@ -51,10 +51,8 @@ def read_cells(path: Path) -> list[Cell]:
         raise UsageError(f"{path} is not a file of cells that this release wrote") from None
 
 
-def _encode(value: bytes | frozenset[str]) -> object:
-    if isinstance(value, bytes):
-        return {_BYTES: base64.b64encode(value).decode()}
-    return sorted(value)
+def _encode(value: bytes) -> object:
+    return {_BYTES: base64.b64encode(value).decode()}
 
 
 def _decode_bytes(table: dict[str, str]) -> object:

@@ -16,6 +16,7 @@ from matrix.model.host import Ability
 from matrix.model.image import Installation
 from matrix.model.project import ProjectOptions
 from matrix.model.reproducer import Expectation
+from matrix.model.tree import Tree
 from matrix.mpi import FAMILIES
 
 _ABSOLUTE_PATH = re.compile(r"(?:^|^-[A-Za-z]+|[=,:])(/[^,:]+)")
@@ -49,11 +50,9 @@ def fingerprint(cell: Cell, venue: Venue, installation: Installation | None) -> 
 
     A new field of a cell counts unless it is blanked here.
     """
-    reproducer = replace(
-        cell.reproducer, name="", origin="", files={}, attributes={}, expectations=()
-    )
-    # The reproducer's digest stands for its project, and the cell has the command.
-    reproducer = replace(reproducer, project=None, loaded_with=ProjectOptions(), command="")
+    reproducer = replace(cell.reproducer, name="", origin="", files=Tree(), expectations=())
+    # The reproducer's digest stands for its files, and the cell has the command.
+    reproducer = replace(reproducer, loaded_with=ProjectOptions(), command="")
     options = replace(cell.options, memory=float(cell.memory))
     if options.comparing.chosen_for:  # the results chose that reference, and not the user
         comparing = replace(options.comparing, reference=None, chosen_for="")
@@ -63,8 +62,9 @@ def fingerprint(cell: Cell, venue: Venue, installation: Installation | None) -> 
     )
     bare = replace(bare, environment_is_named=False)
     if cell.input:
-        bare = replace(bare, input=replace(cell.input, origin=""))
-    parts: list[object] = [asdict(bare), cell.reproducer.digest, asdict(venue), tools_digest()]
+        bare = replace(bare, input=replace(cell.input, origin="", mode=0))
+    parts: list[object] = [asdict(bare), asdict(venue), tools_digest()]
+    parts += [cell.reproducer.digest, cell.reproducer.files.digest]
     if installation and not venue.pins_the_installation(cell):
         parts.append(installation.key)
     if not venue.hides_the_host(cell):

@@ -1,125 +1,81 @@
-"""Tells a program that cannot be built from one that lacks a file which we did not take along."""
+"""Takes the verdict from a run that lacked a file which we did not take along."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from matrix.catalog import limits
-from matrix.catalog.gathering.compiler_flags import Role, values_of
 from matrix.catalog.gathering.fortran import modules_of
-from matrix.catalog.gathering.python_imports import needs_of
-from matrix.catalog.text import read_bytes
-from matrix.errors import UsageError
 from matrix.model.cell import Cell
-from matrix.model.project import Project
 from matrix.model.reproducer import DESCRIPTION, SUFFIXES, Language, language_of
-from matrix.paths import SHIPPED
+from matrix.model.tree import LeftBehind, Why
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import Report
+from matrix.protocol.verdict import Verdict
 
-_MOST_FOLDERS = 2000
-_NOT_FOUND = re.compile(
-    r"no such file|not found|cannot (?:find|open)|does not exist", re.IGNORECASE
-)
-
-
-def with_remedy(report: Report, cell: Cell) -> Report:
-    """Return the report, or a `broken` one if what the cell lacked is on this machine."""
-    if cell.reproducer.project:
-        return _with_lost_link(report, cell.reproducer.project)
-    diagnosis = report.diagnosis
-    if diagnosis.kind not in (Cause.COMPILE_ERROR, Cause.MISSING_MODULE, Cause.MISSING_PROGRAM):
-        return report
-    root = _root_of(cell)
-    written = (
-        *diagnosis.missing,
-        *values_of(cell.cflags, Role.INCLUDE_FOLDER, Role.LIBRARY_FOLDER),
+_LONGEST_LINE = 1000
+_NAME = r"""[`'"\u2018]?([^\s:`'"\u2018\u2019]+)[`'"\u2019]?"""
+_COMPLAINTS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"{_NAME}:? (?:no such file|(?:was |is |file )?not found|does not exist|is missing)",
+        rf"{_NAME}: cannot open shared object",
+        rf"(?:no such file or directory:|no rule to make target|no module named) {_NAME}",
+        r"(?:can ?not|can't|could ?n[o']t|unable to|failed to|error) "
+        rf"(?:open|find|read|stat|access|load)(?:ing)?(?: \w+)?? (?:file:? )?{_NAME}(?=[:,]|\s*$)",
+        r"no targets specified and no (makefile) found",
     )
-    absolute = [each for each in written if os.path.isabs(each)]
-    for path, key in _candidates(diagnosis, cell, root):
-        if not os.path.isfile(path):
-            continue
-        name = os.path.relpath(path, root)
-        if any(map(path.is_relative_to, absolute)):
-            name, remedy = (
-                str(path),
-                "an absolute path means one in the image, so use a relative one",
-            )
-        elif name.startswith(os.pardir + os.sep):
-            remedy = "copy it into the reproducer's folder, and name it by a relative path"
-        elif name in (cell.reproducer.data if key == "data" else cell.reproducer.files):
-            continue
-        else:
-            remedy = f"name it in `{key}` of a {DESCRIPTION}"
-        if diagnosis.kind is Cause.MISSING_PROGRAM:
-            remedy += ", or make it with `build` if it uses MPI"
-        message = f"{name} is needed, but was not taken along; {remedy}"
-        return replace(report, diagnosis=Diagnosis(Cause.SETUP, message))
+]
+_COMPILE_ERROR = re.compile(r":\d+: error: |^Error: (?!Can)|undefined reference to", re.MULTILINE)
+_BEFORE_A_RUN = (Cause.COMPILE_ERROR, Cause.MISSING_MODULE)
+
+
+def explain_missing_file(report: Report, cell: Cell, sees_the_host: bool = False) -> Report:
+    """Return the report, or a `broken` one that names the file and the remedy."""
+    tree, verdict = cell.reproducer.files, report.verdict
+    left = [e for e in tree.left_behind if not (sees_the_host and e.why is Why.ABSOLUTE)]
+    missed = next(_asked_for(report, cell, left), None) if verdict is not Verdict.PASS else None
+    if not missed and verdict.is_judged and verdict is not Verdict.NOBUILD:
+        missed = next((e for e in left if e.read_as and e.read_as not in report.made), None)
+    if missed:
+        diagnosis = Diagnosis(Cause.SETUP, _message(missed, report, cell))
+        return replace(report, diagnosis=diagnosis, product=None, tests=())
+    if verdict.is_failure:
+        return replace(report, warnings=(*report.warnings, *tree.warnings))
     return report
 
 
-def _with_lost_link(report: Report, project: Project) -> Report:
-    if not report.verdict.is_failure:
-        return report
-    said = "\n".join([report.log, *(each.output for each in report.outputs)])
-    complaints = "\n".join(line for line in said.splitlines() if _NOT_FOUND.search(line))
-    for link in project.lost_links:
-        if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(link))}(?![\w.-])", complaints):
-            message = f"{link} is needed, but is a link that leads out of the folder; copy it in"
-            return replace(report, diagnosis=Diagnosis(Cause.SETUP, message))
-    return replace(report, warnings=(*report.warnings, *project.warnings))
-
-
-def _root_of(cell: Cell) -> Path:
-    """Return the folder on this machine that the names of the reproducer's files start from."""
-    origin, entry = SHIPPED / cell.reproducer.origin, Path(cell.reproducer.entry)
-    if entry.name.lower() == DESCRIPTION:
-        return origin
-    root = Path(os.path.realpath(origin.parent))
-    for _ in entry.parent.parts:
-        root = root.parent
-    return root
-
-
-def _candidates(diagnosis: Diagnosis, cell: Cell, root: Path) -> Iterator[tuple[Path, str]]:
-    """Yield where the missing thing could lie, with the key of `repro.toml` that would add it."""
-    beside = (root / cell.variant.source).parent
+def _asked_for(report: Report, cell: Cell, left: list[LeftBehind]) -> Iterator[LeftBehind]:
+    """Yield what the run said that it could not find."""
+    diagnosis, tree = report.diagnosis, cell.reproducer.files
+    if not diagnosis.verdict.is_failure:
+        return
+    # After a launch has failed, a script may miss what that launch was to write.
+    is_of_a_launch = diagnosis.launch and diagnosis.verdict is not Verdict.NOBUILD
+    outputs = [each.output for each in report.outputs[1 if is_of_a_launch else 0 :]]
+    said = "\n".join([diagnosis.message, *(outputs or [report.log])])
+    names = list(diagnosis.missing)
     if diagnosis.kind is Cause.MISSING_PROGRAM:
-        # An absolute path outside the reproducer, such as /bin/x, is the image's to have.
-        for name in (diagnosis.message, os.path.basename(diagnosis.message)):
-            if not os.path.isabs(name) or Path(name).is_relative_to(root):
-                yield from ((folder / name, "data") for folder in (beside, root))
+        names.append(diagnosis.message)
     elif diagnosis.kind is Cause.MISSING_MODULE:
-        yield from ((path, "files") for path in _modules(diagnosis.message, beside, cell))
-    else:
-        folders = _searched(cell, root)
-        for name in diagnosis.missing:
-            if name.endswith((".mod", ".smod")):
-                yield from ((path, "sources") for path in _makers(Path(name).stem, folders))
-            for spelling, folder in itertools.product(_spellings(name), folders):
-                yield folder / spelling, "files"
+        names.append(diagnosis.message.replace(".", "/") + ".py")
+    for line in said.splitlines()[-5000:]:
+        names += [found[1] for each in _COMPLAINTS if (found := each.search(line[:_LONGEST_LINE]))]
+    if _COMPILE_ERROR.search(said):  # and so the program is missing, whatever we left
+        left = [each for each in left if each.why is not Why.PREBUILT]
+    # A source explains a missing object better than the object does.
+    for name in (spelling for each in dict.fromkeys(names) for spelling in _spellings(each)):
+        if not any(_means(name, each) for each in tree):
+            yield from (each for each in left if _means(name, each.name))
+    modules = {os.path.splitext(n)[0] for n in diagnosis.missing if n.endswith((".mod", ".smod"))}
+    for name in tree if modules and not (cell.command or cell.reproducer.build) else ():
+        is_spare = language_of(name) is Language.FORTRAN and name not in cell.reproducer.sources
+        if is_spare and modules & modules_of(name, tree[name])[0]:
+            yield LeftBehind(name, Why.NOT_COMPILED)
 
 
-def _searched(cell: Cell, root: Path) -> list[Path]:
-    """Return the folders in which the user's own build would have looked."""
-    reproducer = cell.reproducer
-    folders = [root, *((root / name).parent for name in reproducer.files)]
-    for written in values_of(cell.cflags, Role.INCLUDE_FOLDER, Role.LIBRARY_FOLDER):
-        folders += [root / name for name in reproducer.flag_paths.get(written, [written])]
-        folders += [(root / reproducer.entry).parent / written, Path.cwd() / written]
-    if reproducer.build:
-        folders += _below(root)
-    return list(dict.fromkeys(folders))
-
-
-def _below(root: Path) -> list[Path]:
-    return [Path(folder) for folder, _, _ in itertools.islice(os.walk(root), _MOST_FOLDERS)]
-
-
-def _spellings(name: str) -> list[str]:
+def _spellings(written: str) -> list[str]:
+    name = re.sub(r"^(\.\.?/)+", "", written)
     if name.startswith("-l"):
         return [name[3:]] if name.startswith("-l:") else [f"lib{name[2:]}.{e}" for e in ("a", "so")]
     if name == "makefile":
@@ -127,36 +83,27 @@ def _spellings(name: str) -> list[str]:
     if name.endswith(".o"):
         # make asks for an object when it lacks the source.
         return [*(name[:-2] + suffix for suffix in SUFFIXES), name]
-    return [name]
+    return [name, name.removesuffix(".py") + "/__init__.py"]
 
 
-def _modules(module: str, beside: Path, cell: Cell) -> Iterator[Path]:
-    name = module.replace(".", "/")
-    subfolders = [path for path in _listed(beside) if not path.name.startswith(".")]
-    added = needs_of(cell.reproducer.files[cell.variant.source]).folders
-    added += cell.variables.get("PYTHONPATH", "").split(os.pathsep)
-    for folder in (beside, *(beside / each for each in added), *subfolders):
-        yield from (folder / f"{name}.py", folder / name / "__init__.py")
-        for path in _listed((folder / name).parent):
-            if path.suffix == ".so" and path.name.partition(".")[0] == Path(name).name:
-                yield path
-    yield from (path for path in _listed(beside / name) if path.suffix == ".py")
+def _means(asked: str, name: str) -> bool:
+    """Return whether they are one file, seen from different folders."""
+    if os.path.isabs(asked) and asked.startswith(("/bin/", "/usr/", "/etc/", "/opt/")):
+        return asked == name
+    return f"/{name}".endswith(f"/{asked}") or asked.endswith(f"/{name}") or asked == name
 
 
-def _makers(module: str, folders: list[Path]) -> Iterator[Path]:
-    """Yield the Fortran sources in these folders that make the module."""
-    for path in itertools.chain.from_iterable(map(_listed, folders)):
-        if language_of(path.name) is Language.FORTRAN:
-            try:
-                made, _ = modules_of(path.name, read_bytes(path, limits.SOURCE_BYTES))
-            except UsageError:
-                continue
-            if module in made:
-                yield path
-
-
-def _listed(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except (OSError, ValueError):
-        return []
+def _message(left: LeftBehind, report: Report, cell: Cell) -> str:
+    # A program's working folder gets its `data`, and such of its `files` as it names.
+    is_data = not (cell.command or left.read_as or report.diagnosis.kind in _BEFORE_A_RUN)
+    remedy = left.why.remedy("data" if is_data else "files")
+    origin = cell.reproducer.origin
+    if DESCRIPTION in remedy and os.path.isfile(origin.partition("::")[0]):
+        source = cell.variant.source
+        if source and os.path.basename(origin) == os.path.basename(source):
+            remedy += f" with `source = {os.path.basename(source)!r}`, and run that folder"
+        else:
+            remedy += " that you write for these files, and run that folder"
+    if left.read_as:
+        remedy += "; if the run does not need it, say so with --exclude"
+    return f"{left.name} is needed, but it {left.why.explanation}; {remedy}"

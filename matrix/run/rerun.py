@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from matrix.catalog.attachments.names import is_archive
 from matrix.catalog.expand import with_expectation
 from matrix.catalog.limits import RANKS, REPEAT
 from matrix.catalog.naming import Taken
-from matrix.catalog.projects.loading import ProjectLoader
+from matrix.catalog.projects.options import Request, request_of
 from matrix.catalog.reproducers import load_reproducer
 from matrix.catalog.settings import all_settings
 from matrix.catalog.source_builds import with_content
@@ -20,7 +21,6 @@ from matrix.model.comparing import Comparing
 from matrix.model.digest import digest
 from matrix.model.grid import Grid
 from matrix.model.host import DEFAULT_ENGINE, Host
-from matrix.model.project import Project
 from matrix.model.reproducer import VARIANT, Reproducer
 from matrix.model.result import Result, StoredSource
 from matrix.model.stdin import PIPED, Input, StoredInput
@@ -29,8 +29,7 @@ from matrix.protocol.comparison import Baseline
 from matrix.store.folder import ResultsFolder, ResultsWriter, with_origins
 from matrix.store.inputs import stored_input
 from matrix.store.products import read_baseline
-from matrix.store.projects import top_names
-from matrix.store.sources import stored_reproducer
+from matrix.store.sources import stored_reproducer, stored_tree
 
 # A results folder has this file while a selection that was made with `--grid` is unfinished.
 _UNFINISHED = ".unfinished"
@@ -135,9 +134,9 @@ def _source_today(
     if source.loaded_with.command and _is_another(origin, source, folder):
         say(f"{origin} is not the folder that it was; {name} runs from the copy in {folder.path}.")
         return _stored(source, folder)
-    flag_sets = {each.options.cflags for each in folder.results.values() if each.repro == name}
+    asked = [each.options for each in folder.results.values() if each.repro == name]
     try:
-        live = load_reproducer(origin, sorted(flag_sets), ProjectLoader(source.loaded_with))
+        live = load_reproducer(origin, request_of(source.loaded_with, asked))
     except (UsageError, OSError):
         stored = _stored(source, folder)
         # With all its files there, it has a mistake that the user wants to hear of.
@@ -160,14 +159,15 @@ def _is_another(origin: str, source: StoredSource, folder: ResultsFolder) -> boo
     """
     if not os.path.isdir(origin):
         return False
-    names = top_names(source.project, folder)
+    try:
+        names = [n for n in stored_tree(source, folder, hashes=False).entries if "/" not in n]
+    except UsageError:
+        return False
     return 2 * sum(os.path.lexists(os.path.join(origin, name)) for name in names) < len(names)
 
 
 def _stored(source: StoredSource, folder: ResultsFolder) -> Reproducer:
-    def load(path: str, project: Project | None) -> Reproducer:
-        return load_reproducer(path, loader=ProjectLoader(source.loaded_with, project))
-
+    load = partial(load_reproducer, request=Request(source.loaded_with))
     return stored_reproducer(source, folder, load)
 
 
@@ -179,7 +179,9 @@ def _has_all_files(stored: Reproducer, origin: str) -> bool:
         return place.is_dir()
     entry = place / stored.entry if place.is_dir() else place
     root = str(entry).removesuffix(stored.entry)
-    return all(os.path.lexists(os.path.join(root, name)) for name in stored.files)
+    sources = [stored.entry, stored.stdin, *(each.source for each in stored.variants.values())]
+    names = sources if stored.command else stored.files
+    return all(os.path.lexists(os.path.join(root, name)) for name in names)
 
 
 def cell_as_it_ran(result: Result, folder: ResultsFolder) -> Cell:
@@ -202,7 +204,7 @@ def host_as_it_ran(result: Result, host: Host) -> Host:
 def _cell_of(result: Result, reproducer: Reproducer) -> Cell:
     if result.settings.get(VARIANT, "") not in reproducer.variants:
         raise UsageError(f"{result.repro} no longer has the variant of {result.id}; run it by name")
-    if result.options.command and not reproducer.project:
+    if result.options.command and not reproducer.command:
         raise UsageError(
             f"{result.repro} no longer takes the command of {result.id}; run it by name"
         )

@@ -9,7 +9,7 @@ from matrix.model.reproducer import Language
 from matrix.protocol.job import RankGroup, Script, Workload
 from matrix.run.inventory import tuning_of
 from matrix.run.launcher_lines import default_variables, launcher_form
-from matrix.run.workloads import WorkloadBuilder
+from matrix.run.workloads import WorkloadBuilder, input_file
 
 _LEAST_SECONDS_IN_ALL = 3600
 _LAUNCHES_IN_ALL = 20
@@ -24,7 +24,7 @@ _COMPILERS = {"gcc": ("cc", "gcc"), "g++": ("c++", "g++"), "gfortran": ("f95", "
 def workload_around_launches(builder: WorkloadBuilder) -> Workload:
     """Return what surrounds each rank that the script starts. Its program holds only the input."""
     cell, total, foreign = builder.context.cell, builder.total, builder.context.layout.foreign
-    files = {cell.stdin: cell.files[cell.stdin]} if cell.stdin else {}
+    files = {cell.stdin: input_file(cell)} if cell.stdin else {}
     group = RankGroup(
         count=cell.ranks,
         program=builder.program(files, cell.stdin, ["true"]),
@@ -44,12 +44,11 @@ def workload_around_launches(builder: WorkloadBuilder) -> Workload:
 def script_of(builder: WorkloadBuilder) -> Script:
     context, prefix = builder.context, builder.installation.prefix
     cell, foreign = context.cell, context.layout.foreign
-    assert cell.reproducer.project
     preloads = [each for each in builder.total.preloads if each.source == OBSERVER]
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
     return Script(
-        project=cell.reproducer.project.digest,
+        project=cell.reproducer.files.digest,
         command=cell.command,
         shell=shell_facts(_text_of(cell)),
         junit=cell.junit,

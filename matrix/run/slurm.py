@@ -17,11 +17,12 @@ from pathlib import Path
 from matrix.catalog.shards import split
 from matrix.errors import BrokenError, MatrixError, UsageError
 from matrix.model.cell import Cell
+from matrix.model.tree import read_tar
 from matrix.run.cell_file import write_cells
 from matrix.run.execution import Execution
 from matrix.store.folder import ResultsFolder, ResultsWriter, writing
 from matrix.store.merge import take_in
-from matrix.store.projects import keep_project
+from matrix.store.sources import keep_tree
 from matrix.text import plural, with_last_line
 
 log = logging.getLogger(__name__)
@@ -47,9 +48,7 @@ def run_as_jobs(
     whole = execution.folder
     place = whole.path.absolute() / _FOLDER / uuid.uuid4().hex[:8]
     for index, own in shards.items():
-        write_cells(
-            place / str(index) / "cells.json", [_with_stored_project(c, whole) for c in own]
-        )
+        write_cells(place / str(index) / "cells.json", _with_stored_trees(own, whole))
         _hand_over_runs(own, execution, place / str(index))
     job, on_its_cluster = _submit(list(shards), job_flags, sbatch_flags, place)
     try:
@@ -99,13 +98,13 @@ def recover_results(cells: Sequence[Cell], execution: Execution) -> None:
         log.info("recovered %s from %s", plural(len(ahead), "cell"), path)
 
 
-def _with_stored_project(cell: Cell, folder: ResultsWriter) -> Cell:
-    """Jobs read a project from the results folder, since they may not see this machine's cache."""
-    project = cell.reproducer.project
-    if project is None:
-        return cell
-    stored = replace(project, archive=str(folder.file(keep_project(project, folder)).absolute()))
-    return replace(cell, reproducer=replace(cell.reproducer, project=stored))
+def _with_stored_trees(cells: Sequence[Cell], folder: ResultsWriter) -> list[Cell]:
+    """Jobs read the files from the results folder, since they may not see this machine's cache."""
+    stored = {}
+    for name, reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.items():
+        entries = read_tar(folder.file(keep_tree(reproducer.files, folder)).absolute()).entries
+        stored[name] = replace(reproducer, files=replace(reproducer.files, entries=entries))
+    return [replace(cell, reproducer=stored[cell.reproducer.name]) for cell in cells]
 
 
 def _hand_over_runs(cells: Sequence[Cell], execution: Execution, path: Path) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from matrix.catalog.layouts import layout_warnings, on_one_node
+from matrix.catalog.python_tests import never_called
 from matrix.engines.engine import Engine, Session
 from matrix.engines.tools import tools_digest
 from matrix.environments import ENVIRONMENTS, environment_with
@@ -26,8 +27,7 @@ from matrix.protocol.verdict import Verdict
 from matrix.run import inventory
 from matrix.run.build_cache import BuildCache, DiskShelf, MemoryShelf
 from matrix.run.command_lines import compile_line, launch_line
-from matrix.run.idle_python import idle_python_warnings
-from matrix.run.left_behind import with_remedy
+from matrix.run.left_behind import explain_missing_file
 from matrix.run.planning import Plan, plan_cell
 from matrix.run.resources import ResourcePool, likely_memory
 from matrix.settings.transport import advice_on_transport
@@ -170,7 +170,12 @@ class Worker:
         if plan.context.host != self._context.engine.host:
             refusal = self._context.refusals[cell.environment]
             warnings = [*warnings, f"the cell ran in a slower way, because {refusal}"]
-        return [*warnings, *idle_python_warnings(cell)], tuple(review.unknown)
+        source = cell.variant.source
+        if not cell.command and (idle := never_called(source, cell.reproducer.files[source])):
+            raise BrokenError(
+                f"nothing would be tested: {source} defines {idle}, and never calls it"
+            )
+        return warnings, tuple(review.unknown)
 
     def _proved_facts(self, plan: Plan) -> dict[str, str]:
         proved: dict[str, str] = {}
@@ -207,13 +212,14 @@ class Worker:
         """Return the run's report, and the key of the probe that failed, if one did."""
         cache = self._context.cache_for(plan)
         session = self._session(plan)
-        if plan.cell.reproducer.project:
-            session.send_project(plan.cell.reproducer.project)
+        if plan.cell.command:
+            session.send_tree(plan.cell.reproducer.files)
         reply = session.run(cache.apply(plan.job))
         cache.store(reply.learned)
         if not reply.reusable:
             self.close_session()
-        return with_remedy(reply.report, plan.cell), reply.learned.failed_probe
+        report = explain_missing_file(reply.report, plan.cell, not plan.context.host.isolates)
+        return report, reply.learned.failed_probe
 
     def _inventory(self, plan: Plan, command: list[str] | None = None) -> str:
         cache, job = self._context.cache_for(plan), plan.job

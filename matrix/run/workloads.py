@@ -13,6 +13,7 @@ from matrix.catalog.gathering.compiler_flags import Role, values_of, with_paths
 from matrix.catalog.gathering.fortran import in_compile_order
 from matrix.catalog.text import plain_name
 from matrix.model.architecture import Architecture
+from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution
 from matrix.model.digest import digest
 from matrix.model.image import Installation
@@ -64,7 +65,10 @@ class WorkloadBuilder:
 
     def reproducer(self) -> Workload:
         cell = self.context.cell
-        files, main = cell.files, cell.variant.source
+        tree, main = cell.reproducer.files, cell.variant.source
+        files = {name: _shareable(tree.file(name)) for name in tree}
+        if cell.stdin:
+            files[cell.stdin] = input_file(cell)
         if cell.reproducer.build:
             data = {*cell.reproducer.data, cell.stdin}
             files |= {n: _runnable(f) for n, f in files.items() if n not in data}
@@ -220,6 +224,16 @@ class WorkloadBuilder:
 @cache
 def our_file(name: str) -> File:
     return File((CONTAINERS / name).read_bytes())
+
+
+def input_file(cell: Cell) -> File:
+    return File(cell.input.content if cell.input else cell.reproducer.files[cell.stdin])
+
+
+def _shareable(file: File) -> File:
+    """Another user compiles and edits the copy, so only the execute bit can mean anything."""
+    mode = 0o755 if file.attributes.mode & 0o100 else 0o644
+    return File(file.content, replace(file.attributes, mode=mode))
 
 
 def compiled_name(source: str) -> str:

@@ -7,9 +7,7 @@ from matrix.store.folder import ResultsFolder, ResultsWriter
 
 
 def keep_input(given: Input, folder: ResultsWriter) -> StoredInput:
-    copy = _copy_name(given.content)
-    if not folder.file(copy).exists():
-        folder.write(copy, given.content)
+    copy = folder.write_shared(_copy_name(given.content), [given.content], given.mode)
     return StoredInput(folder.stored_origin(given.origin), copy)
 
 
@@ -22,7 +20,7 @@ def stored_input(stored: StoredInput, folder: ResultsFolder) -> Input:
         raise UsageError(f"cannot read the stored {path}: {error.strerror}") from None
     if _copy_name(content) != stored.copy:
         raise UsageError(f"the copy of the input in {path} has been changed since the run")
-    return Input(folder.live_origin(stored.origin), content)
+    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode)
 
 
 def _copy_name(content: bytes) -> str:

@@ -1,12 +1,12 @@
 """The files that `keep` took from a run, in its cell's folder."""
 
 import base64
-import os
 from collections.abc import Mapping
 
 from matrix.errors import UsageError
 from matrix.files import write_atomically
 from matrix.model.result import KEPT
+from matrix.protocol.archive import is_plain
 from matrix.store.folder import ResultsWriter
 
 
@@ -20,7 +20,7 @@ def store_kept(
     warnings = []
     for name, content in files.items():
         # Somebody else's program chose the name.
-        if name != os.path.normpath(name) or name.split("/")[0] in ("", ".", ".."):
+        if not is_plain(name):
             warnings.append(f"{name!r} was not kept: it is no name inside the working folder")
             continue
         try:

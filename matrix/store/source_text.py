@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-import tarfile
-from pathlib import Path
+from functools import cache
 
 from matrix.decoding import decode
+from matrix.errors import UsageError
 from matrix.model.result import StoredSource
-from matrix.protocol.archive import entries_of
+from matrix.model.tree import Entry
+from matrix.store.document import FILE_NAME
 from matrix.store.folder import ResultsFolder
+from matrix.store.sources import stored_tree
 
 _LARGEST_BYTES = 1024 * 1024
 
@@ -18,49 +20,31 @@ class SourceTexts:
 
     def __init__(self, folder: ResultsFolder) -> None:
         self._folder = folder
-        self._paths: dict[str, dict[str, list[str]]] = {}  # by digest, and then by bare name
-        self._texts: dict[tuple[str, str], str] = {}
+        self._entries: dict[str, dict[str, list[Entry]]] = {}  # by digest, and then by bare name
+        self._decoded = cache(lambda entry: decode(b"".join(entry.pieces())))
 
     def names(self, source: StoredSource) -> list[str]:
         """Return the names, without folders, that just one file of the reproducer has."""
-        return [name for name, paths in self._listing(source).items() if len(paths) == 1]
+        return [name for name, entries in self._listing(source).items() if len(entries) == 1]
 
     def text(self, source: StoredSource, name: str) -> str:
-        """Return nothing for a file that is unknown, ambiguous or too large."""
-        paths = self._listing(source).get(name, [])
-        if len(paths) != 1:
-            return ""
-        if (source.digest, name) not in self._texts:
-            content = b""
-            with contextlib.suppress(OSError, tarfile.TarError):
-                content = self._read(source, paths[0])
-            self._texts[source.digest, name] = decode(content)
-        return self._texts[source.digest, name]
+        """Return nothing for a file that is unknown, ambiguous or too large.
 
-    def _listing(self, source: StoredSource) -> dict[str, list[str]]:
-        if source.digest not in self._paths:
-            self._paths[source.digest] = {}
-            with contextlib.suppress(OSError, tarfile.TarError):
-                for path in self._files(source):
-                    self._paths[source.digest].setdefault(os.path.basename(path), []).append(path)
-        return self._paths[source.digest]
+        Nor is there any for one that some reader of the results may not read, since a page in the
+        folder would show it to them.
+        """
+        entries = self._listing(source).get(name, [])
+        return self._decoded(entries[0]) if len(entries) == 1 else ""
 
-    def _files(self, source: StoredSource) -> list[str]:
-        if source.project:
-            with tarfile.open(self._folder.file(source.project), "r:") as archive:
-                entries = entries_of(archive)
-                return [e.name for e in entries if e.isfile() and e.size <= _LARGEST_BYTES]
-        top = self._top(source)
-        files = (path for path in sorted(top.rglob("*")) if path.is_file())
-        small = (f for f in files if not f.is_symlink() and f.stat().st_size <= _LARGEST_BYTES)
-        return [str(file.relative_to(top)) for file in small]
-
-    def _read(self, source: StoredSource, path: str) -> bytes:
-        if not source.project:
-            return (self._top(source) / path).read_bytes()
-        with tarfile.open(self._folder.file(source.project), "r:") as archive:
-            stream = archive.extractfile(path)
-            return stream.read() if stream else b""
-
-    def _top(self, source: StoredSource) -> Path:
-        return self._folder.file("/".join(source.copy.split("/")[:2]))
+    def _listing(self, source: StoredSource) -> dict[str, list[Entry]]:
+        if source.digest not in self._entries:
+            found = self._entries[source.digest] = {}
+            with contextlib.suppress(UsageError):
+                tree = stored_tree(source, self._folder, hashes=False)
+                file = self._folder.file(FILE_NAME)
+                readers = file.stat().st_mode & 0o044 if file.exists() else 0o044
+                for name, entry in tree.entries.items():
+                    is_text = entry.is_file and entry.size <= _LARGEST_BYTES
+                    if is_text and not readers & ~tree.mode_of(name):
+                        found.setdefault(os.path.basename(name), []).append(entry)
+        return self._entries[source.digest]

@@ -1,32 +1,35 @@
-"""The copy of a reproducer that a results folder keeps.
+"""The copy of a reproducer that a results folder keeps: a tar file, and a description.
 
-The files lie there plainly, for people to read. Tools that carry a folder drop modes, times, links
-and hidden files, so a manifest beside them holds those as data.
+The files of a small one also lie there plainly, for people to read. Tools that carry a folder drop
+their modes, times and links, so these are never read back.
 """
 
 import base64
 import json
-import os
-import tempfile
-from collections.abc import Callable
+import re
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from pydantic import TypeAdapter
-
+from matrix.adapters import adapter_for
 from matrix.errors import UsageError
+from matrix.files import scratch_folder, write_atomically
 from matrix.model.digest import digest
-from matrix.model.project import Project
 from matrix.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
 from matrix.model.result import StoredSource
-from matrix.protocol.archive import FileAttributes, write_files
-from matrix.store.folder import ResultsFolder, ResultsWriter
-from matrix.store.projects import keep_project, stored_project
+from matrix.model.tree import Entry, Tree, checked_tree, read_tar
+from matrix.protocol.archive import FileAttributes
+from matrix.store.folder import PROJECTS, ResultsFolder, ResultsWriter
+
+_MOST_PLAIN_FILES, _MOST_PLAIN_BYTES = 200, 16 * 1024 * 1024
+_HIDDEN_OR_UNPORTABLE = re.compile(r'(^|/)\.|[":<>|*?\r\n]')
 
 
 @dataclass(frozen=True)
 class _Manifest:
-    """A manifest lists the files of a stored copy, with what plain files may lose."""
+    """What release 0.2.0 stored beside the plain files, which were a program's only copy."""
 
     attributes: dict[str, FileAttributes]
     hidden: dict[str, str] = field(default_factory=dict)  # contents, in base64
@@ -35,109 +38,136 @@ class _Manifest:
 
 def keep_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
     """Put a copy of the reproducer into the folder, unless it is there, and describe it."""
-    copy = f"sources/{reproducer.digest}"
-    files = reproducer.files_with_attributes()
-    for name, file in files.items():
-        if not file.attributes.link and not folder.file(f"{copy}/{name}").exists():
-            folder.write(f"{copy}/{name}", file.content)
-    listing = f"{copy}/{_manifest_name(reproducer.digest, reproducer.entry)}"
-    if not folder.file(listing).exists():
-        hidden = [name for name in files if "/." in f"/{name}"]
-        manifest = _Manifest(
-            attributes={name: file.attributes for name, file in files.items()},
-            hidden={name: base64.b64encode(files[name].content).decode() for name in hidden},
-            data=reproducer.data,
-        )
-        folder.write(listing, json.dumps(asdict(manifest), indent=1).encode())
-    return StoredSource(
+    tree, copy = reproducer.files, f"sources/{reproducer.digest}"
+    archive = keep_tree(tree, folder)
+    source = StoredSource(
         origin=folder.stored_origin(reproducer.origin),
         digest=reproducer.digest,
         copy=f"{copy}/{reproducer.entry}",
         title=reproducer.title,
         upstream=reproducer.upstream,
         flag_paths=reproducer.flag_paths,
-        project=keep_project(reproducer.project, folder) if reproducer.project else "",
+        project=archive if reproducer.command else "",
         loaded_with=reproducer.loaded_with,
+        tree=archive,
     )
+    is_small = len(tree.entries) <= _MOST_PLAIN_FILES and tree.size <= _MOST_PLAIN_BYTES
+    plain = [n for n in tree if not _HIDDEN_OR_UNPORTABLE.search(n)] if is_small else []
+    for name in {reproducer.entry, *(each.source for each in reproducer.variants.values()), *plain}:
+        if name in tree and tree.entries[name].is_file and name not in tree.extras:
+            folder.write_shared(f"{copy}/{name}", tree.entries[name].pieces(), tree.mode_of(name))
+    # The names of the files that merely lay beside it are nobody else's business.
+    needed = tuple(each for each in tree.left_behind if each.read_as)
+    bare = replace(tree, entries={}, left_behind=needed, warnings=())
+    described = json.dumps(asdict(replace(reproducer, name="", origin="", files=bare)), indent=1)
+    if folder.text(_description_of(source)) != described:
+        write_atomically(folder.file(_description_of(source)), described.encode(), tree.mode)
+    return source
+
+
+def keep_tree(tree: Tree, folder: ResultsWriter) -> str:
+    return folder.write_shared(f"{PROJECTS}/{tree.digest}.tar", tree.tar(), tree.mode)
 
 
 def stored_reproducer(
-    source: StoredSource, folder: ResultsFolder, load: Callable[[str, Project | None], Reproducer]
+    source: StoredSource, folder: ResultsFolder, load: Callable[[str], Reproducer]
 ) -> Reproducer:
-    """Return the reproducer as it ran. `load` reads a path, and gives it the stored project."""
+    """Return the reproducer as it ran. `load` reads a path, if no description was stored."""
+    origin, name = folder.live_origin(source.origin), PurePosixPath(source.copy).stem
+    if not source.tree:
+        return replace(_of_earlier_release(source, folder, load), name=name, origin=origin)
+    entries = stored_tree(source, folder).entries
+    with _reading(source, folder):
+        described = json.loads(folder.content(_description_of(source)))
+        stored = adapter_for(Reproducer).validate_python(described)
+        stored = replace(stored, files=replace(stored.files, entries=entries))
+        _check_digest(stored.digest, source, folder)
+        named = [*stored.sources, *stored.data, *(v.source for v in stored.variants.values())]
+        if not stored.variants or not {*named, stored.stdin} <= {"", *stored.files}:
+            raise ValueError("its description names a file that it lacks")
+    return replace(stored, name=name, origin=origin)
+
+
+def stored_tree(source: StoredSource, folder: ResultsFolder, hashes: bool = True) -> Tree:
+    """The folder may be somebody else's, so every name is checked."""
+    with _reading(source, folder):
+        if not source.archive:
+            return _plain_copy(source, folder)[0]
+        tree = read_tar(folder.file(source.archive).absolute(), hashes)
+    if hashes and tree.digest != PurePosixPath(source.archive).stem:
+        _check_digest("", source, folder)
+    return tree
+
+
+def _description_of(source: StoredSource) -> str:
+    # The digest covers the names of the reproducer's own files, so none of them has this one.
+    key = digest(source.copy, source.tree, source.flag_paths, asdict(source.loaded_with), length=8)
+    return f"sources/{source.digest}/reproducer-{key}.json"
+
+
+def _check_digest(found: str, source: StoredSource, folder: ResultsFolder) -> None:
+    if found != source.digest:
+        copy = folder.file(source.archive or source.copy).absolute()
+        raise UsageError(f"the copy of the source in {copy.parent} has been changed since the run")
+
+
+@contextmanager
+def _reading(source: StoredSource, folder: ResultsFolder) -> Iterator[None]:
     try:
-        stored = _read_copy(source, folder)
+        yield
     except OSError as error:
         raise UsageError(f"cannot read the stored {error.filename}: {error.strerror}") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"the list of files beside {source.copy} is damaged") from None
-    if stored.digest != source.digest:
-        copy = folder.file(source.project or source.copy).absolute()
-        raise UsageError(f"the copy of the source in {copy.parent} has been changed since the run")
-    if known_suffix(stored.entry):
-        return stored
-    with tempfile.TemporaryDirectory() as scratch:
-        write_files(stored.files_with_attributes(), Path(scratch))
-        is_folder = stored.entry.lower() in (DESCRIPTION, "")
-        path = scratch if is_folder else os.path.join(scratch, stored.entry)
-        described = load(path, stored.project)
-    return replace(
-        described,
-        name=stored.name,
-        origin=stored.origin,
-        files=stored.files,
-        attributes=stored.attributes,
-        flag_paths=stored.flag_paths,
-    )
+    except (ValueError, RecursionError, tarfile.TarError) as error:
+        copy, cause = folder.path / (source.archive or source.copy), str(error).partition("\n")[0]
+        raise UsageError(f"the stored copy {copy} is damaged: {cause}") from None
 
 
-def _manifest_name(content: str, entry: str) -> str:
-    # The digest covers the names of the reproducer's own files, so none of them has this one.
-    return f"files-{digest(content, entry, length=8)}.json"
+def _of_earlier_release(
+    source: StoredSource, folder: ResultsFolder, load: Callable[[str], Reproducer]
+) -> Reproducer:
+    entry = source.copy.split("/", 2)[2]
+    with _reading(source, folder):
+        plain, data = _plain_copy(source, folder)
+    stored = Reproducer("", "", entry, plain, {"": Variant(entry)})
+    if source.project:
+        tree = stored_tree(source, folder)
+        described = dict(plain) if entry.lower() == DESCRIPTION else {}
+        _check_digest(digest(tree.digest, entry, described), source, folder)
+        tree = tree.with_files({name: plain.entries[name] for name in plain if name not in tree})
+        tree = replace(tree, may_be_private=True)
+    else:
+        _check_digest(stored.digest, source, folder)
+        tree = plain
+    if not known_suffix(entry):
+        with scratch_folder() as scratch:
+            top = scratch / "two/up/copy"
+            top.mkdir(parents=True)
+            tree.write_to(top)
+            stored = load(str(top if entry.lower() in (DESCRIPTION, "") else top / entry))
+    return replace(stored, files=tree, data=data, flag_paths=source.flag_paths)
 
 
-def _read_copy(source: StoredSource, folder: ResultsFolder) -> Reproducer:
-    """Return the stored files as the reproducer of a bare source."""
+def _plain_copy(source: StoredSource, folder: ResultsFolder) -> tuple[Tree, tuple[str, ...]]:
+    """Return the plain files, and those of them that are data."""
     top, content, entry = source.copy.split("/", 2)
-    copy = f"{top}/{content}"
-    manifest = _read_manifest(folder.file(copy), _manifest_name(source.digest, entry))
-    files = {}
-    for name, attributes in manifest.attributes.items():
-        if attributes.link:
-            files[name] = b""
-        elif name in manifest.hidden:
-            files[name] = base64.b64decode(manifest.hidden[name])
-        else:
-            files[name] = folder.file(f"{copy}/{name}").read_bytes()
-    return Reproducer(
-        name=PurePosixPath(entry).stem,
-        origin=folder.live_origin(source.origin),
-        entry=entry,
-        files=files,
-        variants={"": Variant(entry)},
-        data=manifest.data,
-        attributes=manifest.attributes,
-        flag_paths=source.flag_paths,
-        project=stored_project(source.project, folder) if source.project else None,
-    )
+    copy = folder.file(f"{top}/{content}")
+    listing = copy / f"files-{digest(source.digest, entry, length=8)}.json"
+    if listing.exists():
+        manifest = adapter_for(_Manifest).validate_python(json.loads(listing.read_bytes()))
+    else:  # release 0.1.0 kept nothing but contents
+        paths = (path for path in sorted(copy.rglob("*")) if _is_a_copy(path))
+        manifest = _Manifest({str(path.relative_to(copy)): FileAttributes() for path in paths})
+    tree = checked_tree({name: Entry(b"", each) for name, each in manifest.attributes.items()})
+    contents = {
+        name: base64.b64decode(manifest.hidden[name])
+        if name in manifest.hidden
+        else folder.content(f"{top}/{content}/{name}")
+        for name in tree
+        if tree.entries[name].is_file
+    }
+    return tree.with_files(contents), manifest.data
 
 
-def _read_manifest(copy: Path, name: str) -> _Manifest:
-    if not (copy / name).exists():
-        # The first release wrote none, and kept nothing but contents.
-        paths = [path for path in sorted(copy.rglob("*")) if path.is_file()]
-        return _Manifest({str(path.relative_to(copy)): FileAttributes() for path in paths})
-    manifest = TypeAdapter(_Manifest).validate_python(json.loads((copy / name).read_bytes()))
-    # The folder may be somebody else's, and these names are about to be written.
-    links = {each for each, attributes in manifest.attributes.items() if attributes.link}
-    for each, attributes in manifest.attributes.items():
-        target = os.path.normpath(os.path.join(os.path.dirname(each), attributes.link))
-        below_a_link = not links.isdisjoint(map(str, PurePosixPath(each).parents))
-        if below_a_link or not _is_plain(each) or not _is_plain(target):
-            raise ValueError(each)
-    return manifest
-
-
-def _is_plain(name: str) -> bool:
-    """Return whether a name is in its shortest form, and stays inside its folder."""
-    return name == os.path.normpath(name) and name.split("/")[0] not in ("", "..")
+def _is_a_copy(path: Path) -> bool:
+    """A later run of the same source adds its description to the folder."""
+    return path.is_file() and not re.fullmatch(r"reproducer-[0-9a-f]{8}\.json", path.name)

@@ -12,7 +12,7 @@ import pytest
 from matrix import paths
 from matrix.catalog import limits
 from matrix.catalog.attachments import unpacking
-from matrix.catalog.projects.loading import ProjectLoader
+from matrix.catalog.projects.options import Request
 from matrix.catalog.reproducers import load_reproducer, locate
 from matrix.errors import UsageError
 from matrix.model.project import ProjectOptions
@@ -49,7 +49,7 @@ def pack(path, files, *entries):
 
 def load(path, command=""):
     origin = locate(str(path), path.parent)
-    return load_reproducer(origin, loader=ProjectLoader(ProjectOptions(command)))
+    return load_reproducer(origin, Request(ProjectOptions(command)))
 
 
 def refusal(path):
@@ -60,8 +60,7 @@ def refusal(path):
 
 
 def project_files(reproducer):
-    with tarfile.open(reproducer.project.archive) as archive:
-        return {e.name: archive.extractfile(e).read().decode() for e in archive if e.isfile()}
+    return {name: content.decode() for name, content in reproducer.files.items()}
 
 
 @pytest.mark.parametrize("name", ["bug.c.txt", "bug.c (1).txt", "bug.c.TXT"])
@@ -71,7 +70,7 @@ def test_a_renamed_source_has_its_own_name_and_its_headers(here, name):
         (here / other).write_text(other)
     loaded = load(here / name)
     assert (loaded.name, loaded.origin, loaded.entry) == ("bug", str(here / name), "bug.c")
-    assert loaded.files == {
+    assert dict(loaded.files) == {
         "bug.c": (here / name).read_bytes(),
         "util.h": b"util.h.txt",
         "plain.h": b"plain.h",
@@ -90,7 +89,7 @@ def test_a_renamed_script_finds_the_files_that_came_with_it(here):
 def test_each_format_is_seen_through_its_top_folder(here, suffix):
     files = {"top/a.c": MAIN, "__MACOSX/top/._a.c": "", "top/._a.c": "", ".DS_Store": ""}
     loaded = load(pack(here / f"bug.{suffix}", files))
-    assert (loaded.name, loaded.files) == ("bug", {"a.c": MAIN.encode()})
+    assert (loaded.name, dict(loaded.files)) == ("bug", {"a.c": MAIN.encode()})
     assert loaded.origin == str(here / f"bug.{suffix}")
     assert not list(paths.cache("scratch").iterdir())
 
@@ -100,7 +99,7 @@ def test_a_compressed_source_and_a_tarball_that_a_browser_decompressed(here):
     pack(here / "x.tar", {"bug.c": MAIN}).rename(here / "bug.tar.gz")
     for name in ("bug.c.gz", "bug.tar.gz"):
         loaded = load(here / name)
-        assert (loaded.name, loaded.files) == ("bug", {"bug.c": MAIN.encode()})
+        assert (loaded.name, dict(loaded.files)) == ("bug", {"bug.c": MAIN.encode()})
 
 
 def test_a_description_goes_before_a_command_a_script_and_a_source(here):
@@ -168,7 +167,7 @@ def test_a_zip_file_has_links_too(here):
 def test_links_inside_stay(here):
     links = entry("soft.h", tarfile.SYMTYPE, "x.h"), entry("hard.h", tarfile.LNKTYPE, "x.h")
     loaded = load(pack(here / "bug.tgz", {"a.c": MAIN, "x.h": "x"}, *links))
-    assert (loaded.attributes["soft.h"].link, loaded.files["hard.h"]) == ("x.h", b"x")
+    assert (loaded.files.entries["soft.h"].attributes.link, loaded.files["hard.h"]) == ("x.h", b"x")
 
 
 def test_a_bomb_is_refused_from_its_header(here):

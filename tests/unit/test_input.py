@@ -101,7 +101,6 @@ def test_bad_usage_exits_2_with_its_cause(cells, line, message):
         ('source = "main.c"\n[[expect]]\nverdict = "hang"\nreason = " "', "blank"),
         ('source = "main.c"\n[[expect]]\nverdict="hang"\nreason="r"\nmpi="opnmpi"', "'openmpi'"),
         ('source = "main.c"\n[variant.a]\narg = []', "in variant.a: unknown key 'arg'"),
-        ('source = "main.c"'.encode("utf-16"), "save it as UTF-8"),
         ("#" * 2**21, "larger than the limit"),
     ],
     ids=lambda value: str(value)[:30],

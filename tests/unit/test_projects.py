@@ -1,6 +1,7 @@
 """Loading scripts and commands, and what their folder takes along."""
 
 import codecs
+import io
 import os
 import socket
 import subprocess
@@ -32,18 +33,18 @@ def cells_of(path, **asked):
 
 
 def project_of(path, **asked):
-    return cells_of(path, command="true", **asked)[0].reproducer.project
+    return cells_of(path, command="true", **asked)[0].reproducer.files
 
 
 def entries(project):
-    with tarfile.open(project.archive) as archive:
+    with tarfile.open(fileobj=io.BytesIO(b"".join(project.tar()))) as archive:
         return {entry.name: entry for entry in archive}
 
 
 def output_of(cell):
     """Run the cell's command in an unpacked copy, as the runner does."""
     copy = tempfile.mkdtemp(dir=paths.cache())
-    subprocess.run(["tar", "-xf", cell.reproducer.project.archive, "-C", copy], check=True)
+    subprocess.run(["tar", "-xC", copy], input=b"".join(cell.reproducer.files.tar()), check=True)
     done = subprocess.run(["bash", "-c", cell.command], cwd=copy, capture_output=True, text=True)
     assert not done.stderr
     return done.stdout
@@ -88,8 +89,7 @@ def test_spoilt_scripts_make_the_same_project_as_clean_ones(here):
 def test_data_and_payloads_keep_every_byte(here):
     files = {"deck.in": b"1\r\n", "lib.rs": b"#![no_std]\r\n", "self.sh": b"#!/bin/sh\r\n\0\r\n"}
     write(here, files)
-    with tarfile.open(project_of(here).archive) as archive:
-        assert {entry.name: archive.extractfile(entry).read() for entry in archive} == files
+    assert dict(project_of(here)) == files
 
 
 TRANSCRIPT = """To see it:
@@ -161,7 +161,6 @@ def test_two_commands_are_two_cells_of_one_source(here):
     ("toml", "words", "said"),
     [
         (None, [HELLO, "--junit=a.xml"], "--junit is for a script"),
-        (None, [HELLO, "--exclude=a"], "--exclude is for a script"),
         (None, [".", "--junit=a.xml"], "--command"),
         (None, ["go.sh", "--command=make"], "go.sh is a file"),
         (None, ["go.sh", "--cflags=-O2"], "--cflags does nothing"),
@@ -187,7 +186,7 @@ def test_a_bad_combination_is_refused(command, here, toml, words, said):
 
 
 def test_modes_times_links_and_empty_folders_come_along(here):
-    write(here, {"d/data": "", "tool": "", ".rc": ""})
+    write(here, {"d/data": "", "tool": ""})
     (here / "empty").mkdir()
     (here / "tool").chmod(0o750)
     os.utime(here / "d/data", (1, 1000.5))
@@ -195,7 +194,7 @@ def test_modes_times_links_and_empty_folders_come_along(here):
         (here / name).symlink_to(target)
     found = entries(project_of(here))
     assert (found["tool"].mode, found["d/data"].mtime) == (0o750, 1000.5)
-    assert found["empty"].isdir() and ".rc" in found
+    assert found["empty"].isdir()
     links = {name: entry.linkname for name, entry in found.items() if entry.issym()}
     assert links == {"to": "d", "d/absolute": "../tool", "made-later": "out"}
 
@@ -228,14 +227,14 @@ def test_what_git_ignores_stays_behind_also_in_submodules(here):
     for words in (["init"], ["add", "."], ["commit", "-m", "A"]):
         git(here / "lib", *words)
     top = here / "top"
-    write(top, {".gitignore": "*.o\nbuild/\ngo.sh", "kept.o": "", "a.o": "", "go.sh": "true"})
+    write(top, {".gitignore": "*.o\nbuild/\ngo.sh", "kept.o": "", "a.o": "", "go.sh": "make"})
     write(
         top, {"build/deep/x": "", "build/a.o": "", "new/n.c": "", "new/n.o": "", "only/x/o.o": ""}
     )
-    for words in (["init"], ["add", "-f", "kept.o"], ["submodule", "add", "../lib"]):
+    for words in (["init"], ["add", "-f", "kept.o", ".gitignore"], ["submodule", "add", "../lib"]):
         git(top, *words)
     write(top, {"lib/lib.a": ""})
-    assert set(entries(cells_of(top / "go.sh")[0].reproducer.project)) == {
+    assert set(entries(cells_of(top / "go.sh")[0].reproducer.files)) == {
         *(".gitignore", ".gitmodules", "go.sh", "kept.o", "new", "new/n.c", "only", "only/x"),
         *("lib", "lib/.gitignore", "lib/lib.c"),
     }
@@ -245,11 +244,11 @@ def test_what_git_ignores_stays_behind_also_in_submodules(here):
     assert set(entries(project_of(top / "build/deep"))) == {"x"}
 
 
-def test_a_checkout_that_git_cannot_read_comes_whole_with_a_warning(here):
-    write(here, {".git": "gitdir: /nonexistent", "a.o": ""})
+def test_a_checkout_that_git_cannot_read_still_leaves_its_ignored_files(here):
+    write(here, {".git": "gitdir: /nonexistent", ".gitignore": "*.pw", "a.o": "", "a.pw": ""})
     project = project_of(here)
     assert list(entries(project)) == ["a.o"]
-    assert "ignored files come along" in project.warnings[0]
+    assert "git cannot say what it ignores" in project.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -277,7 +276,7 @@ def test_a_folder_past_a_limit_is_refused_before_anything_is_read(here, monkeypa
         with pytest.raises(UsageError, match=r"limit of 1 GiB.* films\. .*--exclude"):
             project_of(here)
     monkeypatch.setattr(limits, "PROJECT_FILES", 2)
-    assert project_of(here, exclude=("b",)).files == 2
+    assert len(project_of(here, exclude=("b",))) == 2
     os.truncate(here / "films/b", 0)
     with pytest.raises(UsageError, match="limit of 2 files"):
         project_of(here)

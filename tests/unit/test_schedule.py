@@ -37,6 +37,9 @@ class Fake(Engine, Session):
         report = answer.pop("report", Report(Diagnosis(Cause.PASSED)))
         return RunReply(report, Learned(**answer), reusable=True)
 
+    def send_tree(self, tree):
+        pass
+
     exchange = shell = None
 
     def close(self):

@@ -41,14 +41,14 @@ def session(here, monkeypatch):
 
 def test_a_project_is_sent_once_in_pieces_and_replaces_the_last(here, session):
     first, second = project_of(here / "p"), project_of(here / "q")
-    session.send_project(first)
+    session.send_tree(first)
     assert max(session.lengths) < 2000
     session.server.cluster.reset()
     session.lengths.clear()
-    session.send_project(first)
+    session.send_tree(first)
     assert len(session.lengths) == 1
-    assert session.held(first).read_bytes() == Path(first.archive).read_bytes()
-    session.send_project(second)
+    assert session.held(first).read_bytes() == b"".join(first.tar())
+    session.send_tree(second)
     assert list(session.held(first).parent.iterdir()) == [session.held(second)]
 
 
@@ -65,23 +65,23 @@ def swap_the_folder(path):
 @pytest.mark.parametrize("spoil", [overwrite, swap_the_folder, Path.unlink])
 def test_a_project_that_a_job_has_touched_is_sent_again(here, session, spoil):
     project = project_of(here / "p")
-    session.send_project(project)
+    session.send_tree(project)
     spoil(session.held(project))
-    session.send_project(project)
-    assert session.held(project).read_bytes() == Path(project.archive).read_bytes()
+    session.send_tree(project)
+    assert session.held(project).read_bytes() == b"".join(project.tar())
     assert not session.held(project).parent.is_symlink()
 
 
 def test_a_runner_that_cannot_store_the_project_says_so(here, session):
     shutil.rmtree(here / "root")
     with pytest.raises(BrokenError, match="cannot copy the project into the cell: No such"):
-        session.send_project(project_of(here / "p"))
+        session.send_tree(project_of(here / "p"))
 
 
 def test_a_staged_project_is_run_with_its_edits_and_without_our_files(here, session):
     project, cluster = project_of(here / "q"), session.server.cluster
     script = {"project": project.digest}
-    session.send_project(project)
+    session.send_tree(project)
     lay_out(script, cluster, here / "cell")
     write(here / "cell", {"new": "", ".mpi-matrix/cell.json": ""})
     take_from(here / "cell", script, cluster)

@@ -10,14 +10,14 @@ import pytest
 
 from matrix.catalog.gathering.compiler_flags import with_paths
 from matrix.catalog.gathering.fortran import in_compile_order
+from matrix.catalog.projects.options import Request
 from matrix.catalog.reproducers import load_reproducer
 from matrix.errors import UsageError
-from matrix.model.cell import Options
 from matrix.model.digest import digest
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import Report
 from matrix.run.cell_file import read_cells, write_cells
-from matrix.run.left_behind import with_remedy
+from matrix.run.left_behind import explain_missing_file
 from matrix.store.folder import writing
 from matrix.store.sources import keep_source, stored_reproducer
 from tests.builders import a_cell
@@ -40,7 +40,7 @@ def lay_out(files):
 def load(here):
     def loaded(name, files, cflags=""):
         lay_out(files)
-        return load_reproducer(str(here / name), [cflags.split()])
+        return load_reproducer(str(here / name), Request(flag_sets=[cflags.split()]))
 
     return loaded
 
@@ -51,21 +51,18 @@ def load(here):
         ('\ufeff  #  include "a.h"\r\n', "", "a"),
         ('#inc\\\nlude /* x */ "a.h"', "", "a"),
         ('/*\n#include "a.h"\n*/\n// \\\n#include "b.h"', "", ""),
-        ('char *s = "/*";\n#include "a.h"\nauto r = R"x(\n#include "b.h"\n)x";', "", "a"),
-        ('#if 0\n#if X\n#else\n#include "a.h"\n#endif\n#else\n#include "b.h"\n#endif', "", "b"),
-        ('#if 1\n#include "a.h"\n#elif X\n#include "b.h"\n#endif', "", "a"),
+        ('char *s = "/*";\n#include "a.h"\nint b;', "", "a"),
         ('#ifdef OPEN_MPI\n#include "a.h"\n#else\n#include "b.h"\n#endif', "", "ab"),
         ('#define H "a.h"\n#include H', "", "a"),
         ("#include H", '-DH="b.h"', "b"),
         ("#define S(x) #x\n#define H(x) S(x.h)\n#define N a\n#include H(N)", "", "a"),
         ("#define A A A B\n#define B A A\n#include A", "", ""),
-        ("#include <a.h>", "", ""),
         ("#include <a.h>", "-I .", "a"),
         ("#include <a.h>", "-isystem.", "a"),
         ("", "-include b.h", "b"),
     ],
 )
-def test_a_header_is_taken_if_some_compiler_would_read_it(load, text, cflags, taken):
+def test_a_header_is_taken_if_the_source_names_it(load, text, cflags, taken):
     reproducer = load("main.c", {"main.c": text, "a.h": "", "b.h": ""}, cflags)
     assert set(reproducer.files) == {"main.c", *(f"{letter}.h" for letter in taken)}
 
@@ -83,9 +80,9 @@ def test_a_relative_flag_is_read_from_the_current_folder_and_then_the_sources(lo
     [
         (".env", {"a/b/c/.env": ""}, "hidden"),
         ("../../.ssh/key.h", {"a/.ssh/key.h": ""}, "hidden"),
-        ("../passwords.txt", {"a/b/passwords.txt": ""}, "may be private"),
-        ("../../../far.h", {"far.h": ""}, "too far"),
-        ("x.h", {"a/b/c/x.h": Path("../y.h"), "a/b/y.h": ""}, "a link leads out"),
+        ("../passwords.txt", {"a/b/passwords.txt": ""}, "outside"),
+        ("../../../far.h", {"far.h": ""}, "outside"),
+        ("x.h", {"a/b/c/x.h": Path("../y.txt"), "a/b/y.txt": ""}, "leads out"),
         ("x.h", {"a/b/c/x.h": Path(".env"), "a/b/c/.env": ""}, "hidden"),
         ("x.h", {"a/b/c/x.h": Path("x.h")}, "loop of links"),
     ],
@@ -143,7 +140,7 @@ def test_a_named_product_of_another_mpi_is_refused(load, symbol):
 
 def test_the_digest_follows_links_and_execute_bits_but_not_times(load):
     plain = load("bug", DESCRIBED | {"bug/src/a": "", "bug/src/b": ""})
-    assert plain.digest == digest(plain.files)
+    assert plain.digest == digest(dict(plain.files))
     os.utime("bug/src/a", (5, 5))
     assert load("bug", {}).digest == plain.digest
     os.chmod("bug/src/a", 0o700)
@@ -158,34 +155,27 @@ def rich(load):
     files = {"bug/src/in/.rc": "x", "bug/src/run": "#!", "bug/src/to": Path("in")}
     lay_out(files)
     os.chmod("bug/src/run", 0o755)
-    return load("bug", DESCRIBED)
+    toml = 'source = "main.c"\nfiles = ["src", "src/in/.rc"]\nranks = 3'
+    return load("bug", DESCRIBED | {"bug/repro.toml": toml})
 
 
-def test_a_stored_copy_survives_a_tool_that_drops_modes_links_and_hidden_files(here, rich):
+def test_a_stored_copy_comes_back_whole_without_being_loaded_again(here, rich):
     with writing(here / "results") as folder:
         source = keep_source(rich, folder)
-        next(folder.path.rglob(".rc")).unlink()
-        assert (
-            replace(
-                stored_reproducer(source, folder, lambda path, _: load_reproducer(path)), name="bug"
-            )
-            == rich
-        )
-        assert rich.attributes["src/to"].link == "in"
-        next(folder.path.rglob("run")).write_text("edited")
-        with pytest.raises(UsageError, match="has been changed"):
-            stored_reproducer(source, folder, lambda path, _: load_reproducer(path))
+        stored = stored_reproducer(source, folder, pytest.fail)
+        assert replace(stored, name="bug", files=rich.files) == rich
+        assert dict(stored.files) == dict(rich.files) and stored.files["src/in/.rc"] == b"x"
+        assert stored.files.entries["src/to"].attributes.link == "in"
+        assert stored.files.entries["src/run"].is_executable
 
 
-def test_a_stored_link_that_leads_outside_is_refused(here, rich):
+def test_a_stored_description_may_name_only_its_own_files(here, rich):
     with writing(here / "results") as folder:
         source = keep_source(rich, folder)
-        listing = next(folder.path.rglob("files-*.json"))
-        manifest = json.loads(listing.read_text())
-        manifest["attributes"]["src/to"]["link"] = "../.."
-        listing.write_text(json.dumps(manifest))
+        listing = next(folder.path.rglob("reproducer-*.json"))
+        listing.write_text(json.dumps(json.loads(listing.read_text()) | {"data": ["../x"]}))
         with pytest.raises(UsageError, match="damaged"):
-            stored_reproducer(source, folder, lambda path, _: load_reproducer(path))
+            stored_reproducer(source, folder, pytest.fail)
 
 
 def test_attributes_reach_a_slurm_job(here, rich):
@@ -197,7 +187,6 @@ def test_attributes_reach_a_slurm_job(here, rich):
     ("line", "files", "message"),
     [
         ('sources = "src/**.c"', {}, "must stand alone"),
-        ('files = ""', {"bug/up": Path(".")}, "loop of links"),
         ('files = "a"', {"bug/a": Path("b"), "bug/b": Path("a")}, "loop of links"),
         ('files = "*"', {"bug/out": Path("..")}, "'out' is a link that lies outside"),
         (f'files = "{"x" * 5000}"', {}, "too long"),
@@ -228,7 +217,7 @@ def test_pipes_and_sockets_are_refused_by_name(load):
     lay_out(DESCRIBED | {"bug/src/a": ""})
     os.mkfifo("bug/src/pipe")
     with pytest.raises(UsageError, match="'src/pipe' is a socket, a pipe"):
-        load("bug", {})
+        load("bug", {"bug/repro.toml": 'source = "main.c"\nfiles = "src/*"'})
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("bug/src/door")
         with pytest.raises(UsageError, match="'src/door' is a socket"):
@@ -261,7 +250,9 @@ def test_fortran_sources_follow_the_modules_that_they_use():
 )
 def test_what_was_left_behind_makes_a_cell_broken(load, cause, name, reason):
     reproducer = load("main.py", {"main.py": "", "pkg/late.py": "", "worker": ""})
-    report = with_remedy(Report(Diagnosis(cause, name)), replace(a_cell(), reproducer=reproducer))
+    report = explain_missing_file(
+        Report(Diagnosis(cause, name)), replace(a_cell(), reproducer=reproducer)
+    )
     assert report.verdict == ("broken" if reason else "nobuild")
     assert not reason or report.reason.startswith(reason)
 
@@ -279,10 +270,12 @@ def test_python_that_cannot_work_is_left_for_the_cell_to_refuse(load, text):
 
 @pytest.mark.parametrize(("flag", "missing"), [("-I{}/lib", "a.h"), ("-L{}/lib", "-la")])
 def test_a_file_behind_an_absolute_flag_makes_a_cell_broken(here, load, flag, missing):
-    reproducer = load("main.c", {"main.c": "", "lib/a.h": "", "lib/liba.a": ""})
+    files = {"bug/main.c": "", "lib/a.h": "", "lib/liba.a": ""}
     failed = Report(Diagnosis(Cause.COMPILE_ERROR, missing=(missing,)))
-    cell = replace(a_cell(), reproducer=reproducer)
-    assert with_remedy(failed, cell).verdict == "nobuild"
-    report = with_remedy(failed, replace(cell, options=Options(cflags=(flag.format(here),))))
+    cell = replace(a_cell(), reproducer=load("bug/main.c", files))
+    assert explain_missing_file(failed, cell).verdict == "nobuild"
+    report = explain_missing_file(
+        failed, replace(cell, reproducer=load("bug/main.c", {}, flag.format(here)))
+    )
     assert report.verdict == "broken"
     assert report.reason.endswith("use a relative one")

@@ -53,10 +53,10 @@ def ran(here, monkeypatch):
 
 def test_an_input_never_takes_the_place_of_a_file():
     cell = a_cell(content=b"source", input=Input("/my/deck.in", b"deck"))
-    files = cell.reproducer.files | {cell.stdin: b"own"}
+    files = cell.reproducer.files.with_files({cell.stdin: b"own"})
     cell = replace(cell, reproducer=replace(cell.reproducer, files=files))
     assert input_in(cell) == b"deck"
-    assert cell.files["deck.stdin"].content == b"own"
+    assert cell.reproducer.files["deck.stdin"] == b"own"
     assert launch_line(a_plan(cell).job).endswith(" < _deck.stdin")
 
 

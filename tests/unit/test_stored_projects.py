@@ -12,17 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from matrix.errors import UsageError
-from matrix.investigate.published import Published
+from matrix.model.tree import read_tar
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import LaunchReport, Report
 from matrix.run import slurm
 from matrix.run.execution import Execution
-from matrix.run.left_behind import with_remedy
+from matrix.run.left_behind import explain_missing_file
 from matrix.run.rerun import cell_as_it_ran
 from matrix.run.worker import Outcome
 from matrix.store.folder import ResultsFolder
-from matrix.store.projects import stored_project
 from tests.command import MPICH, OPENMPI, ROOT
 from tests.unit.test_projects import cells_of, entries, output_of, write
 from tests.unit.test_resume import Cells
@@ -55,7 +53,7 @@ def archives(results):
 
 @pytest.mark.parametrize("results", ["results", "out/deep", "theirs", "empty"])
 def test_our_results_and_cache_never_come_along(command, here, ran, monkeypatch, results):
-    write(here, {"go.sh": "true", "theirs/reference.txt": "", ".mpi-matrix/action.yml": ""})
+    write(here, {"go.sh": "make", "theirs/reference.txt": "", ".mpi-matrix/action.yml": ""})
     (here / "empty").mkdir()
     monkeypatch.setenv("MPI_MATRIX_CACHE", str(here / ".cache/mpi-matrix"))
     said = command(*ONE, "go.sh", "--results", results, status=1)
@@ -64,12 +62,12 @@ def test_our_results_and_cache_never_come_along(command, here, ran, monkeypatch,
         write(here, {"results/junit.xml": ""})
     command(*RUN, "--resume", "--results", results, status=1)
     assert len(ran) == 1
-    left = entries(cells_of(here / "go.sh")[0].reproducer.project)
+    left = entries(cells_of(here / "go.sh")[0].reproducer.files)
     assert list(left) == ["empty", "go.sh", "theirs", "theirs/reference.txt"]
 
 
 def test_a_project_is_stored_once_and_goes_with_its_last_cell(command, here, ran):
-    write(here, {"p/a.sh": "true", "p/b.sh": "true", "p/data": "1"})
+    write(here, {"p/a.sh": "make", "p/b.sh": "make", "p/data": "1"})
     every = (*ONE, "--mpi", OPENMPI, "p/a.sh", "p/b.sh")
     command(*every, status=1)
     (first,) = archives(here / "results")
@@ -103,8 +101,8 @@ def test_failed_cells_run_from_the_folder_and_then_from_the_copy(command, here, 
     assert "runs from the copy" in command(*RUN, "--failed", status=1)
     assert [output_of(cell) for cell in ran[1:]] == ["new", "new"]
     assert {(cell.id, cell.junit) for cell in ran} == {(ran[0].id, "a.xml")}
-    assert "big" not in entries(ran[1].reproducer.project)
-    assert ran[1].reproducer.project.suffixes == ran[2].reproducer.project.suffixes
+    assert "big" not in entries(ran[1].reproducer.files)
+    assert ran[1].reproducer.files.suffixes == ran[2].reproducer.files.suffixes
 
 
 def test_downloaded_results_do_not_take_their_new_folder_for_the_project(command, here, ran):
@@ -156,7 +154,7 @@ def test_slurm_jobs_read_the_project_from_the_results_folder(command, here, ran)
     write(here, {"p/data": "1"})
     command(*ONE, "--mpi", OPENMPI, "p", "--command=cat data", "--slurm=2", status=1)
     (stored,) = archives(here / "results")
-    assert [cell.reproducer.project.archive for cell in ran] == [str(stored)] * 2
+    assert [cell.reproducer.files.entries["data"].content.path for cell in ran] == [str(stored)] * 2
     assert output_of(ran[1]) == "1"
     command(*RUN, "--resume", status=1)
     assert len(ran) == 2
@@ -171,7 +169,7 @@ def test_a_changed_or_missing_copy_is_refused(command, here, ran):
     stored.write_bytes(b"no tar file")
     assert "is damaged" in command("shell", MPICH, status=2)
     stored.unlink()
-    assert "cannot read the stored project" in command("shell", MPICH, status=2)
+    assert "cannot read the stored" in command("shell", MPICH, status=2)
 
 
 @pytest.mark.parametrize(
@@ -191,8 +189,8 @@ def test_a_stored_project_may_name_nothing_outside_itself(here, members):
             if link:
                 entry.type, entry.linkname = tarfile.SYMTYPE, link
             archive.addfile(entry, io.BytesIO())
-    with pytest.raises(UsageError, match="cannot hold"):
-        stored_project("p.tar", ResultsFolder(here))
+    with pytest.raises(ValueError, match=r"'[./]*a"):
+        read_tar(here / "p.tar")
 
 
 def test_shrink_says_why_it_takes_no_script(command, here, ran):
@@ -201,27 +199,14 @@ def test_shrink_says_why_it_takes_no_script(command, here, ran):
     assert "launches by itself" in command("shrink", MPICH, "-o", "small.sh", status=2)
 
 
-def test_a_bundle_publishes_no_hidden_file_but_the_script(here):
-    files = [".go.sh", ".env", "src/.ssh/key", "src/a.c", "src/b.c"]
-    write(here / "p", dict.fromkeys(files, "text"))
-    (here / "p/to").symlink_to("src")
-    published = Published.of(*cells_of(here / "p/.go.sh"))
-    assert published.names() == [".go.sh", "src/a.c", "src/b.c", "to"]
-    assert published.hidden_names() == [".env", "src/.ssh"]
-    assert published.sources_named_in("mpicc ./src/a.c; cat .env") == {"src/a.c": b"text"}
-    (here / "out").mkdir()
-    published.write_to(here / "out")
-    assert sorted(os.listdir(here / "out/to")) == ["a.c", "b.c"]
-
-
 def test_a_failure_for_want_of_an_outward_link_is_no_verdict(here):
-    write(here, {"p/go.sh": "cat deck", "deck": ""})
+    write(here, {"p/go.sh": "make", "deck": ""})
     (here / "p/deck").symlink_to("../deck")
     (cell,) = cells_of(here / "p/go.sh")
     failed = Diagnosis(Cause.FAILED_BEFORE_LAUNCH, status=1)
-    report = with_remedy(Report(failed, "cat: deck: No such file or directory"), cell)
+    report = explain_missing_file(Report(failed, "cat: deck: No such file or directory"), cell)
     assert report.verdict == "broken" and "deck is needed" in report.reason
-    report = with_remedy(Report(failed, "cat: deck.2: No such file or directory"), cell)
+    report = explain_missing_file(Report(failed, "cat: deck.2: No such file or directory"), cell)
     assert report.verdict == "nobuild" and report.warnings[0].endswith(": deck")
 
 

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from matrix.catalog import limits
 from matrix.catalog.attachments.names import MEMBER, archive_stem
-from matrix.catalog.gathering.file_tree import is_inside
-from matrix.catalog.gathering.python_imports import needs_of
+from matrix.catalog.gathering.mentions import Use, mentions_in
+from matrix.catalog.gathering.reach import stays_in
 from matrix.catalog.projects.scripts import is_shell_script
-from matrix.catalog.python_tests import describe_tests, only_defines_tests
 from matrix.catalog.text import find_file
-from matrix.catalog.toml_file import write_description
 from matrix.errors import UsageError, unknown
 from matrix.model.reproducer import DESCRIPTION, Language, language_of
 
@@ -43,25 +41,22 @@ class Contents:
         )
 
     def to_load(self, member: str, has_command: bool) -> Path:
-        """Return the folder or the file that the loader is to read."""
+        """Return the folder or the file that is to run."""
         if member:
             chosen = self._chosen(member)
         elif has_command or find_file(self.top, DESCRIPTION):
             chosen = self.top
         else:
             chosen = self._only_choice()
-        if chosen.name.lower() == DESCRIPTION:
-            return chosen.parent
-        if has_command or chosen.is_dir() or self._files == [chosen]:
-            return chosen
-        if not language_of(chosen.name):
-            return chosen
-        self._describe(chosen)
-        return self.top
+        return chosen.parent if chosen.name.lower() == DESCRIPTION else chosen
+
+    def is_among_others(self, chosen: Path) -> bool:
+        """Return whether it is a main source, which runs among the archive's other files."""
+        return chosen.is_file() and bool(language_of(chosen.name)) and self._files != [chosen]
 
     def _chosen(self, member: str) -> Path:
         for folder in (self.top, self._root):
-            if is_inside(folder, member) and (folder / member).exists():
+            if stays_in(folder, member) and (folder / member).exists():
                 path = (folder / member).resolve()
                 return path if path.is_relative_to(self.top) else self.top
         names = [self._name(path) for path in self._files[:1000]]
@@ -92,23 +87,19 @@ class Contents:
         if len(sources) == 1:
             return sources
         python = [path for path in sources if language_of(path.name) is Language.PYTHON]
-        modules = {module for path in python for module in needs_of(_read(path)).modules}
-        imported = {part for module in modules for part in module.split(".")}
-        python = [p for p in python if p.stem not in imported and p.name not in _NEVER_THE_MAIN]
+        imported = {
+            each.text
+            for path in python
+            for each in mentions_in(path.name, _read(path)).names
+            if each.use is Use.CODE and each.text != path.name
+        }
+        python = [p for p in python if p.name not in imported and p.name not in _NEVER_THE_MAIN]
         # Beside a file that uses MPI, a Python file that does not is there to plot or make input.
         mains = [*filter(_has_main, sources), *(p for p in python if b"mpi4py" in _read(p))]
         return sorted(mains) or python
 
-    def _describe(self, main: Path) -> None:
-        """Write the `repro.toml` that builds the program, and runs it among the other files."""
-        if only_defines_tests(main.name, _read(main)):
-            describe_tests(self.top, self._name(main))
-            return
-        if sum(path.stat().st_size for path in self._files) > limits.SOURCE_BYTES:
-            raise UsageError(
-                f"{self._archive} holds more than the {limits.SOURCE_BYTES // 2**20} MiB that a"
-                " program may have; say how to build and run it with --command"
-            )
+    def keys_for(self, main: Path) -> dict[str, str | list[str]]:
+        """Return the keys of `repro.toml` that build a program, and run it among the files."""
         keys: dict[str, str | list[str]] = {"source": self._name(main), "data": ["."]}
         if language_of(main.name) is not Language.PYTHON:
             if further := self._further_sources(main):
@@ -116,7 +107,7 @@ class Contents:
             folders = {path.parent for path in self._files if path.parent.name == "include"}
             if folders:
                 keys["cflags"] = [f"-I{self._name(folder)}" for folder in sorted(folders)]
-        write_description(self.top, keys)
+        return keys
 
     def _further_sources(self, main: Path) -> list[str]:
         """Return the sources that are neither programs themselves nor included by another."""

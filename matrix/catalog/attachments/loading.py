@@ -13,8 +13,8 @@ from matrix.files import scratch_folder
 from matrix.model.reproducer import Reproducer, known_suffix
 
 
-def load_archive(origin: str, has_command: bool, load: Callable[[Path], Reproducer]) -> Reproducer:
-    """`load` reads a file or a folder. The origin stays the archive, which is unpacked anew."""
+def load_archive(origin: str, load: Callable[[Contents, str], Reproducer]) -> Reproducer:
+    """`load` gets the chosen member too. The origin stays the archive, which is unpacked anew."""
     archive, member = split_member(origin)
     with scratch_folder() as scratch:
         # A bare source may reach two folders up, where it must find nothing.
@@ -22,7 +22,7 @@ def load_archive(origin: str, has_command: bool, load: Callable[[Path], Reproduc
         folder.mkdir(parents=True)
         unpack(archive, folder)
         try:
-            loaded = load(Contents(folder, archive).to_load(member, has_command))
+            loaded = load(Contents(folder, archive), member)
         except UsageError as error:
             message = str(error).replace(f"{folder}/", f"{archive}{MEMBER}")
             raise UsageError(message.replace(str(folder), str(archive))) from None
@@ -31,4 +31,5 @@ def load_archive(origin: str, has_command: bool, load: Callable[[Path], Reproduc
         name = Path(name).stem
     if member:
         name = f"{name}-{Path(member).stem}"
-    return replace(loaded, name=plain_name(name), origin=origin)
+    files = loaded.files.no_more_readable_than(archive.stat().st_mode)
+    return replace(loaded, name=plain_name(name), origin=origin, files=files)

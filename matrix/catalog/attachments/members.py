@@ -20,8 +20,8 @@ from typing import IO, cast
 from matrix.catalog import limits
 from matrix.catalog.attachments.names import archive_stem
 from matrix.errors import UsageError
+from matrix.model.tree import PIECE_BYTES
 
-PIECE_BYTES = 1024 * 1024
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], object]] = {
     b"\x1f\x8b": gzip.open,
@@ -52,7 +52,7 @@ class Member:
     name: str
     kind: MemberKind
     size: int = 0
-    is_executable: bool = False
+    mode: int = 0  # if the archive has one
     modified: float = 0.0
     target: str = ""  # of a link or a copy
     open: Callable[[], IO[bytes] | None] = lambda: None
@@ -120,8 +120,10 @@ def _tar_members(stream: _Rationed) -> Iterator[Member]:
     archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
     for entry in archive:
         if entry.isreg():
-            runs, content = bool(entry.mode & stat.S_IXUSR), partial(archive.extractfile, entry)
-            yield Member(entry.name, MemberKind.FILE, entry.size, runs, entry.mtime, open=content)
+            content = partial(archive.extractfile, entry)
+            yield Member(
+                entry.name, MemberKind.FILE, entry.size, entry.mode, entry.mtime, open=content
+            )
         elif entry.isdir():
             yield Member(entry.name, MemberKind.FOLDER)
         elif entry.issym() or entry.islnk():
@@ -154,9 +156,9 @@ def _zip_members(stream: _Rationed) -> Iterator[Member]:
                 target = link.read(_LONGEST_LINK).decode(errors="surrogateescape")
             yield Member(name, MemberKind.LINK, target=target)
         else:
-            runs, modified = bool(mode & stat.S_IXUSR), time.mktime((*entry.date_time, 0, 0, -1))
+            modified = time.mktime((*entry.date_time, 0, 0, -1))
             content = partial(archive.open, entry)
-            yield Member(name, MemberKind.FILE, entry.file_size, runs, modified, open=content)
+            yield Member(name, MemberKind.FILE, entry.file_size, mode, modified, open=content)
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:

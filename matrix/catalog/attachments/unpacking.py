@@ -7,15 +7,17 @@ import shutil
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from matrix.catalog import limits
-from matrix.catalog.attachments.members import DAMAGE, PIECE_BYTES, Member, MemberKind, members_of
+from matrix.catalog.attachments.members import DAMAGE, Member, MemberKind, members_of
 from matrix.errors import UsageError
+from matrix.model.tree import PIECE_BYTES
+from matrix.protocol.archive import check_names, is_inside
 
 # Git would obey the configuration in `.git` when we ask it what it ignores.
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", ".git"}
-_LONGEST_NAME, _DEEPEST = 1000, 100
+_DEEPEST = 100
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -24,6 +26,7 @@ def unpack(archive: Path, folder: Path) -> None:
         with members_of(archive) as members:
             wanted = _checked(members)
             folders = _folders_of(wanted)
+            _check_names(wanted)
             if _ignores_case(folder):
                 _check_cases([*folders, *wanted])
             _write(wanted, folders, folder)
@@ -48,8 +51,6 @@ def _checked(members: Iterable[Member]) -> dict[str, Member]:
                     f"{name!r} is a link to {member.target!r}, which is not in the archive"
                 )
             member = replace(original, name=member.name)
-        if member.kind is MemberKind.LINK and not is_litter:
-            _check_link(name, member.target)
         size += member.size
         if member.kind is not MemberKind.FOLDER:
             files += 1
@@ -70,19 +71,13 @@ def _check_count(count: int, name: str) -> None:
 
 def _plain(name: str) -> str:
     parts = [part for part in name.split("/") if part not in ("", os.curdir)]
-    if len(name) > _LONGEST_NAME or len(parts) > _DEEPEST or "\0" in name:
+    if len(name) > limits.PATH_CHARACTERS or len(parts) > _DEEPEST or "\0" in name:
         raise UsageError(f"{name[:100]!r} is too long or too odd for the name of a file")
     if name.startswith("/") or re.match(r"[A-Za-z]:/", name):
         raise UsageError(f"{name!r} is an absolute path")
-    if os.pardir in parts:
+    if not is_inside(name):
         raise UsageError(f"{name!r} climbs out of its folder")
     return "/".join(parts)
-
-
-def _check_link(name: str, target: str) -> None:
-    place = os.path.normpath(os.path.join(os.path.dirname(name), target))
-    if place.split("/")[0] in ("", os.pardir):
-        raise UsageError(f"{name!r} is a link that leads outside, to {target[:100]!r}")
 
 
 def _folders_of(members: dict[str, Member]) -> list[str]:
@@ -91,12 +86,19 @@ def _folders_of(members: dict[str, Member]) -> list[str]:
     for name, member in members.items():
         folder = name if member.kind is MemberKind.FOLDER else os.path.dirname(name)
         while folder and folder not in folders:
-            if folder in members and members[folder].kind is not MemberKind.FOLDER:
-                raise UsageError(f"{name!r} lies below {folder!r}, which is a file or a link")
             folders.add(folder)
             folder = os.path.dirname(folder)
         _check_count(len(folders), name)
     return sorted(folders)
+
+
+def _check_names(members: dict[str, Member]) -> None:
+    folders = [name for name, each in members.items() if each.kind is MemberKind.FOLDER]
+    files = {n: each.target for n, each in members.items() if each.kind is not MemberKind.FOLDER}
+    try:
+        check_names(folders, files)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def _ignores_case(folder: Path) -> bool:
@@ -114,6 +116,7 @@ def _check_cases(names: list[str]) -> None:
 def _write(members: dict[str, Member], folders: list[str], top: Path) -> None:
     for name in folders:
         (top / name).mkdir()
+        (top / name).chmod(0o755)
     written: dict[object, Path] = {}  # a compressed stream goes back only by starting again
     for name, member in members.items():
         if member.kind is MemberKind.FILE:
@@ -123,9 +126,6 @@ def _write(members: dict[str, Member], folders: list[str], top: Path) -> None:
     links = {name: each.target for name, each in members.items() if each.kind is MemberKind.LINK}
     for name, target in links.items():
         (top / name).symlink_to(target)
-    for name in links:
-        if not PurePosixPath(os.path.realpath(top / name)).is_relative_to(top.resolve()):
-            raise UsageError(f"{name!r} is a link that leads outside, through another link")
 
 
 def _write_file(member: Member, path: Path, first: Path) -> None:
@@ -133,7 +133,7 @@ def _write_file(member: Member, path: Path, first: Path) -> None:
     assert content is not None
     with content, path.open("xb") as out:
         shutil.copyfileobj(content, out, PIECE_BYTES)
-    path.chmod(0o755 if member.is_executable else 0o644)
+    path.chmod(member.mode & 0o755 | 0o600 if member.mode & 0o777 else 0o644)
     # make compares these times.
     if member.modified > 0:
         with contextlib.suppress(OverflowError, OSError):

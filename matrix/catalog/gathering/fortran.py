@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
-from matrix.catalog.gathering.includes import directives_of
+from matrix.decoding import decode
 
+_INCLUDE = re.compile(r"""(?im)^[ \t#!$]*include[ \t]*["'<]([^"'>\n]+)""")
 _COMMENT_OR_LITERAL = re.compile(r"""![^\n]*|"[^"\n]*"|'[^'\n]*'""")
 _FREE_CONTINUATION = re.compile(r"&\s*+&?")
 _FIXED_CONTINUATION = re.compile(r"\n {5}[^ 0\n]")
@@ -40,7 +41,7 @@ def in_compile_order(sources: Sequence[str], files: Mapping[str, bytes]) -> list
 
 def modules_of(name: str, content: bytes) -> tuple[set[str], set[str]]:
     """Return the modules that a source makes and those that it uses, named as their files are."""
-    text = _COMMENT_OR_LITERAL.sub("", content.decode("utf-8-sig", "replace").lower())
+    text = _COMMENT_OR_LITERAL.sub("", decode(content).lower())
     if name.lower().endswith((".f", ".for")):
         text = _FIXED_CONTINUATION.sub(" ", text.replace("\r", ""))
     made, used = set(), set()
@@ -57,7 +58,6 @@ def modules_of(name: str, content: bytes) -> tuple[set[str], set[str]]:
 
 
 def _with_includes(name: str, files: Mapping[str, bytes]) -> bytes:
-    includes = directives_of(files[name], True).includes
-    wanted = {PurePosixPath(include.text.strip('"<>')).name for include in includes}
-    included = (content for each, content in files.items() if PurePosixPath(each).name in wanted)
+    wanted = {PurePosixPath(each).name for each in _INCLUDE.findall(decode(files[name]))}
+    included = (files[each] for each in files if PurePosixPath(each).name in wanted)
     return b"\n".join([files[name], *included])

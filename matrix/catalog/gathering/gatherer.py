@@ -1,107 +1,176 @@
-"""Gathers a reproducer's sources, with the files that they include, import or link with."""
+"""The one rule that finds a reproducer's files: take what a file that is already taken names."""
 
 import codecs
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.catalog.gathering import prebuilt
+from matrix.catalog import limits
 from matrix.catalog.gathering.compiler_flags import Role, values_of
-from matrix.catalog.gathering.file_tree import FileTree, follow, real_path
-from matrix.catalog.gathering.globs import Match
-from matrix.catalog.gathering.includes import Include, directives_of
-from matrix.catalog.gathering.macros import Macros, parse_macro
-from matrix.catalog.gathering.python_imports import module_files, needs_of
-from matrix.catalog.gathering.reach import Reach, is_in
+from matrix.catalog.gathering.fortran import modules_of
+from matrix.catalog.gathering.mentions import (
+    BUILD_FILE,
+    HEADER,
+    UNKNOWN,
+    Mention,
+    Mentions,
+    Use,
+    mentions_in,
+    mentions_in_arguments,
+)
+from matrix.catalog.gathering.reach import Route, Reach, is_in, real_path
+from matrix.catalog.gathering.walker import Walker
+from matrix.catalog.text import read_bytes
 from matrix.errors import UsageError
 from matrix.model.reproducer import SUFFIXES, Language, known_suffix, language_of
+from matrix.model.tree import Tree, Why
 
-_HEADER_NAME = re.compile(r'"([^"\0]+)"|<([^>\0]+)>')
-# make takes a file of this age to be older than any source.
-_LONG_AGO = 1.0
+_LARGEST_DATA_TO_SEARCH = 256 * 1024
+_MOST_TO_SEARCH_IN_A_PROJECT = 8 * 1024 * 1024
+_USES_MPI = re.compile(rb"(?<![a-z])mpi|srun", re.IGNORECASE)
+_SUPPLIED_MODULES = re.compile(r"(p?mpi|iso_|ieee_|omp_lib).*")
+_PATTERN = re.compile(r"[\0*?]|\[.+\]")
+
+
+@dataclass(frozen=True)
+class _Speaker:
+    """The file, command or argument that mentions something."""
+
+    folder: Path
+    words: frozenset[str] = frozenset()
+    is_the_user: bool = False  # whose command line may name private files
+    surely_runs: bool = True  # unlike a helper that some rule of a Makefile names
+    names_data: bool = False  # which a program's working folder needs
 
 
 class Gatherer:
-    """A gatherer takes what a reproducer needs, and refuses what it has no business reading."""
-
-    def __init__(self, home: Path, is_bare: bool = False, has_own_build: bool = False) -> None:
-        self.tree = FileTree(home)
-        self.home = self.tree.home
-        self.scripts: list[Path] = []  # what a Python program may start, with all that it imports
-        self._is_bare, self._has_own_build = is_bare, has_own_build
-        self._searched: set[Path] = set()  # folders in which a header was found
+    def __init__(
+        self,
+        home: Path,
+        is_bare: bool = False,
+        is_script: bool = False,
+        exclude: Sequence[str] = (),
+    ) -> None:
+        """A bare file may reach the code nearby. A script obeys `.gitignore`."""
+        self.home, self._is_bare, self._is_script = real_path(home), is_bare, is_script
+        self._reach = Reach(self.home, is_bare, is_script, exclude)
+        self.walker = Walker(self._reach)
+        self.data: dict[Path, None] = {}
+        self._is_whole = False
+        self._room = _MOST_TO_SEARCH_IN_A_PROJECT
+        self._unread: deque[tuple[Route, _Speaker]] = deque()
+        self._read: set[tuple[Path, bool]] = set()
+        # A name may start from any of the bases, also from one that is found later.
+        self._bases: dict[Path, None] = {}
+        self._holders: defaultdict[str, list[Path]] = defaultdict(list)  # bases, by their entries
+        self._heard: defaultdict[str, list[tuple[Mention, _Speaker]]] = defaultdict(list)
+        self._searched: set[Path] = set()  # bases in which code was found
         self._flag_paths: dict[str, list[Path]] = {}
+        self._read_as: dict[Path, str] = {}
+        self._written: set[Path] = set()
+        self._before_options: set[Path] | None = None
 
     @property
     def root(self) -> Path:
         """Return the deepest folder that holds all the files. The compiler runs there."""
-        return Path(os.path.commonpath([self.home, *self.tree.files, *self._searched]))
+        return Path(os.path.commonpath([self.home, *self.walker.files, *self._searched]))
 
     def flag_paths(self) -> dict[str, tuple[str, ...]]:
         """Return the paths in flags that must be spelt differently from the root."""
         root, moved = self.root, {}
         for written, paths in self._flag_paths.items():
-            used = [path for path in paths if any(is_in(f, [path]) for f in self.tree.files)]
+            used = [path for path in paths if any(is_in(f, [path]) for f in self.walker.files)]
             names = tuple(os.path.relpath(path, root) for path in used if is_in(path, [root]))
             if names not in ((), (os.path.normpath(written),)):
                 moved[written] = names
         return moved
 
-    def without_build_products(self, matches: Sequence[Match]) -> set[Match]:
-        """Return the matches, less what was swept up and is this cell's to build."""
-        paths = [*self.tree.files, *(match.path for match in matches)]
-        return {m for m in matches if not m.swept or not prebuilt.is_build_product(m.path, paths)}
-
-    def take_file(self, path: Path) -> list[Path]:
-        """Take a file that is not compiled. Return it, after the links that lead to it."""
-        taken = self.tree.take(path)
-        if path.is_file() and prebuilt.is_prebuilt(path):
-            if prebuilt.refers_to_mpi(path):
-                raise UsageError(
-                    f"{path} was built against an MPI elsewhere, so no cell can use it;"
-                    " give its source instead"
-                )
-            file = self.tree.files[taken[-1]]
-            aged = replace(file.attributes, modified=_LONG_AGO)
-            self.tree.files[taken[-1]] = replace(file, attributes=aged)
-        return taken
-
-    def take_source(self, path: Path, cflags: Sequence[str] = ()) -> Path:
-        """Take a source and all that it needs with these flags. Return its place in the tree."""
+    def take_source(self, path: Path) -> Path:
+        """Take a source and all that it names. Return its place in the tree."""
         if not known_suffix(path.name):
             suffixes = " ".join(dict.fromkeys(suffix.lower() for suffix in SUFFIXES))
             raise UsageError(f"{path} is not a source file that we know ({suffixes})")
-        source = real_path(path.parent) / path.name
-        if self.tree.take_content(source).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        route = self.walker.insist(path)
+        content = read_bytes(route.real, limits.SOURCE_BYTES)
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UsageError(f"{path} is UTF-16, which compilers cannot read; save it as UTF-8")
-        if language_of(path.name) is Language.PYTHON:
-            self._take_python(source)
-        else:
-            self._take_includes(source, cflags)
-        return source
+        self._add_base(route.path.parent)
+        self._unread.append((route, _Speaker(self.home)))
+        self._settle()
+        return route.path
 
-    def take_source_if_there(self, path: Path) -> None:
-        if self._admits(path, certain=False):
-            self.take_source(path)
-
-    def take_inputs(self, cflags: Sequence[str]) -> None:
-        """Take the further sources, objects and libraries that the flags name."""
-        inputs = self._places(cflags, Role.INPUT)
+    def take_flags(self, cflags: Sequence[str]) -> None:
+        """Take the headers, further sources, objects and libraries that compiler flags name."""
+        for folder in self._places(cflags, Role.INCLUDE_FOLDER):
+            self._add_base(folder)
+        inputs = [*self._places(cflags, Role.INCLUDE), *self._places(cflags, Role.INPUT)]
         for folder in self._places(cflags, Role.LIBRARY_FOLDER):
             for name in values_of(cflags, Role.LIBRARY):
-                if name.startswith(":"):
-                    inputs.append(folder / name[1:])
-                elif os.path.isdir(folder):
-                    # The loader asks for a shared library by a name that ends in its version.
-                    wanted = re.compile(rf"lib{re.escape(name)}\.(a|so[.\d]*)")
-                    inputs += sorted(p for p in folder.iterdir() if wanted.fullmatch(p.name))
-        for path in inputs:
-            if self._admits(path, certain=True):
-                self.take_file(path)
-                if known_suffix(path.name):
-                    self.take_source(path, cflags)
+                # The loader asks for a shared library by a name that ends in its version.
+                names = [name[1:]] if name.startswith(":") else [f"lib{name}.a", f"lib{name}.so*"]
+                inputs += [path for each in names for path in self.walker.glob(folder, each)]
+        for path in (path for path in inputs if real_path(path).exists() and not path.is_dir()):
+            route = self.walker.locate(path)
+            if why := self._reach.objection(route, is_named=True):
+                raise _refusal(path, why)
+            self.walker.take_named(route)
+            self._unread.append((route, _Speaker(self.home)))
+        heard = [Mention(name, Use.CODE) for name in values_of(cflags, Role.INCLUDE)]
+        for value in (each.partition("=")[2] for each in values_of(cflags, Role.DEFINITION)):
+            heard += [Mention(value.strip("\"'<>")), Mention(f"{value}.h", Use.CODE)]
+        self.hear(Mentions(tuple(heard)))
+
+    def take_folder(self) -> None:
+        if not self._is_whole:
+            self._is_whole = True
+            self.walker.sweep(Route(self.home, self.home))
+
+    def take_listed(self, patterns: Sequence[str]) -> list[Path]:
+        return [path for pattern in patterns for path in self.walker.take_listed(pattern)]
+
+    def hear(self, mentions: Mentions, names_data: bool = True) -> None:
+        """Take what a command, a script or a list of arguments names."""
+        self._hear(mentions, _Speaker(self.home, names_data=names_data))
+        self._settle()
+
+    def hear_the_user(self, commands: Sequence[Mentions], words: Sequence[str]) -> None:
+        """Take what the command line names, which may be private. Call this last."""
+        self._before_options = {*self.walker.files, *self.walker.links}
+        for mentions in (*commands, mentions_in_arguments(words)):
+            self._hear(mentions, _Speaker(self.home, is_the_user=True, names_data=True))
+        self._settle()
+
+    def tree(self, mends: bool = False) -> Tree:
+        """If it `mends`, each script is read as Linux can run it."""
+        root, walker = self.root, self.walker
+        for path in self._written:
+            walker.left.pop(path, None)
+        read_as = {
+            path: glob
+            for path, glob in self._read_as.items()
+            if walker.left.get(path) is not Why.PREBUILT
+        }
+        tree = walker.tree(root, mends, read_as)
+        if self._before_options is None:
+            return tree
+        own = {
+            os.path.relpath(each, root) for p in self._before_options for each in (p, *p.parents)
+        }
+        return replace(tree, extras=tuple(name for name in tree.entries if name not in own))
+
+    def note_neighbours(self) -> None:
+        """Note what else lies here, which a run may ask for by a name that it computes."""
+        walker = self.walker
+        tops = {path: why for path, why in walker.left.items() if path.is_dir()}
+        for top, why in tops.items() if self._is_whole else [(self.home, Why.UNNAMED)]:
+            for path in self._reach.nearby(top) if why is not Why.LINK else ():
+                is_taken = path in walker.files or path in walker.links
+                if not is_taken and not self._reach.is_excluded(path):
+                    walker.left.setdefault(path, why)
 
     def _places(self, cflags: Sequence[str], role: Role) -> list[Path]:
         """Return the relative paths of these flags that exist. An absolute one is the cell's."""
@@ -111,120 +180,186 @@ class Gatherer:
             found = [s / written for s in dict.fromkeys(starts) if os.path.lexists(s / written)]
             if role in (Role.INPUT, Role.INCLUDE):
                 found = found[:1]
-            if not os.path.isabs(written):
-                self._flag_paths[written] = [Path(os.path.normpath(path)) for path in found]
-                places += found
+            if os.path.isabs(written):
+                for path in (each for top in found[:1] for each in self._reach.nearby(top)):
+                    self.walker.left.setdefault(path, Why.ABSOLUTE)
+                continue
+            self._flag_paths[written] = [Path(os.path.normpath(path)) for path in found]
+            for path in self._flag_paths[written]:
+                self._reach.allow(path)
+            places += found
         return places
 
-    def _take_includes(self, source: Path, cflags: Sequence[str]) -> None:
-        is_fortran = language_of(source.name) is Language.FORTRAN
-        folders, macros = self._places(cflags, Role.INCLUDE_FOLDER), Macros()
-        for definition in values_of(cflags, Role.DEFINITION):
-            macros.define(parse_macro(definition.replace("=", " ", 1)))
-        forced = self._places(cflags, Role.INCLUDE)
-        for name in values_of(cflags, Role.INCLUDE):
-            forced += [folder / name for folder in folders if not os.path.isabs(name)]
-        if is_fortran:
-            folders.append(source.parent)
-        pending = [(source, True), *((path, True) for path in forced)]
-        computed: list[tuple[Include, Path]] = []
-        seen: set[Path] = set()
-        while pending:
-            path, certain = pending.pop()
-            if self._admits(path, certain) and _place_of(path) not in seen:
-                seen.add(_place_of(path))
-                directives = directives_of(self._content(path), is_fortran)
-                for macro in directives.macros:
-                    macros.define(macro)
-                for include in directives.includes:
-                    if not _HEADER_NAME.match(include.text):
-                        computed.append((include, path))
-                    found = self._candidates(include.text, path, folders)
-                    pending += [(each, certain and include.certain) for each in found]
-            if not pending:
-                # Every file read since the last time may have defined another macro.
-                pending = [
-                    (each, False)
-                    for include, includer in computed
-                    for text in macros.expansions(include.text)
-                    for each in self._candidates(text, includer, folders)
-                    if self._admits(each, certain=False) and _place_of(each) not in seen
-                ]
+    def _settle(self) -> None:
+        while self._unread:
+            route, speaker = self._unread.popleft()
+            if (route.path, speaker.names_data) not in self._read:
+                self._read.add((route.path, speaker.names_data))
+                self._search(route, speaker)
 
-    def _candidates(self, text: str, includer: Path, folders: list[Path]) -> list[Path]:
-        found = _HEADER_NAME.match(text)
-        if not found or os.path.isabs(found[1] or found[2]):
-            return []
-        # We cannot see the -I flags of a build command.
-        if found[1] or self._has_own_build:
-            folders = [includer.parent, *folders]
-        name = found[1] or found[2]
-        holders = [folder for folder in folders if os.path.lexists(folder / name)]
-        self._searched.update(real_path(f) for f in holders if self._admits(f / name, False))
-        return [folder / name for folder in holders]
+    def _search(self, route: Route, named_by: _Speaker) -> None:
+        name, size = route.path.name, route.real.stat().st_size
+        language, is_build_file = language_of(name), bool(BUILD_FILE.fullmatch(name))
+        is_code = bool(language or HEADER.fullmatch(name))
+        if size > (limits.SOURCE_BYTES if is_code or is_build_file else _LARGEST_DATA_TO_SEARCH):
+            return
+        if self._is_whole:
+            self._room -= size
+            if self._room < 0:
+                return
+        content = read_bytes(route.real, limits.SOURCE_BYTES)
+        mentions = mentions_in(name, content)
+        is_compiled = is_code and language is not Language.PYTHON
+        surely_runs = named_by.surely_runs or is_compiled or bool(_USES_MPI.search(content))
+        speaker = _Speaker(
+            route.path.parent,
+            surely_runs=surely_runs and not is_build_file,
+            names_data=is_code or named_by.names_data,
+        )
+        if is_build_file:
+            self._add_base(route.path.parent)
+        if not surely_runs and not is_build_file:
+            uses = {Use.READ: Use.WORD}
+            names = (replace(each, use=uses.get(each.use, each.use)) for each in mentions.names)
+            mentions = replace(mentions, names=tuple(names), runs_build_tool=False)
+        if language is Language.PYTHON and named_by.names_data:
+            # A program starts it, so it imports from the working folder.
+            names = (replace(m, use=Use.WORD) if m.use is Use.CODE else m for m in mentions.names)
+            mentions = replace(mentions, names=tuple(names))
+        self._hear(mentions, speaker)
 
-    def _take_python(self, source: Path) -> None:
-        pending = [source]
-        started: set[Path] = set()
-        while pending:
-            script = pending.pop()
-            taken, named = self._take_imports(script, source.parent)
-            if script in started:
-                self.scripts += taken
-            pending += sorted(named - started)
-            started |= named
+    def _hear(self, mentions: Mentions, speaker: _Speaker) -> None:
+        speaker = replace(speaker, words=mentions.words)
+        self._add_base(self.home)
+        if mentions.runs_build_tool and self._is_script:
+            self.take_folder()
+            for path, real in self.walker.files.items():
+                is_entry = BUILD_FILE.fullmatch(path.name) or path.match("test_*.py")
+                if is_entry and real.is_file():
+                    self._unread.append((Route(path, real), _Speaker(self.home, surely_runs=False)))
+        if mentions.looks_above and self._is_bare:
+            for folder in self.home.parents[:2]:
+                self._add_base(folder)
+        self._take_makers({m for m in mentions.modules if not _SUPPLIED_MODULES.fullmatch(m)})
+        for mention in (each for heard in mentions.names for each in self._spellings(heard)):
+            first = mention.text.partition("/")[0]
+            key = "" if first == os.pardir or _PATTERN.search(first) else first
+            self._heard[key].append((mention, speaker))
+            bases = list(self._holders.get(key, ()) if key else self._bases)
+            for base in bases if speaker.folder in self._bases else [speaker.folder, *bases]:
+                self._resolve(mention, speaker, base)
 
-    def _take_imports(self, script: Path, beside: Path) -> tuple[list[Path], set[Path]]:
-        """Return the files that a script runs, and the scripts that their strings name."""
-        folders, pending = [script.parent], [script]
-        taken: list[Path] = []
-        named: set[Path] = set()
-        seen: set[Path] = set()
-        while pending:
-            path = pending.pop()
-            if not self._admits(path, certain=False) or _place_of(path) in seen:
-                continue
-            seen.add(_place_of(path))
-            taken += [path] if self._is_plain(path) else self.tree.take(path)
-            needs = needs_of(self._content(path))
-            folders += [path.parent / each for each in needs.folders if not os.path.isabs(each)]
-            if path.name == "__init__.py":
-                needs.modules.extend(f".{name}" for name in needs.exported)
-            for module in needs.modules:
-                pending += module_files(module, path, folders)
-            for name in needs.scripts:
-                for each in (path.parent / name, beside / name):
-                    if not os.path.isabs(name) and self._admits(each, certain=False):
-                        self._content(each)
-                        named.add(_place_of(each))
-        return taken, named
+    def _spellings(self, mention: Mention) -> Iterator[Mention]:
+        """Yield the relative paths that a mention may mean."""
+        text = re.sub(r"^(\./+)+", "", mention.text)
+        if len(text) > limits.PATH_CHARACTERS or not text.strip("./\0"):
+            return
+        if os.path.isabs(text):
+            self._note_absolute(Path(text), mention.use)
+            return
+        # What `$DIR/` stands for is not known, nor which folder a script is in when it says `../`.
+        short = re.sub(r"^(\0/|\.\./)+" if self._is_script else r"^(\0/)+", "", text)
+        if short != text:
+            yield replace(mention, text=short)
+            if UNKNOWN not in short and os.path.lexists(self.home / short):
+                return
+        yield replace(mention, text=text)
 
-    def _is_plain(self, path: Path) -> bool:
-        """Return whether the tree already holds the file's content under this very path."""
-        return path in self.tree.files and not self.tree.files[path].attributes.link
+    def _note_absolute(self, path: Path, use: Use) -> None:
+        if UNKNOWN in str(path) or use is Use.WRITE or not os.path.isfile(path):
+            return
+        is_ours = self.home != self.home.parent and real_path(path).is_relative_to(self.home)
+        if is_ours or use in (Use.INCLUDE, Use.CODE):
+            self.walker.left[path] = Why.ABSOLUTE
+        if is_ours and use is Use.READ:
+            self._read_as[path] = path.name
 
-    def _content(self, path: Path) -> bytes:
-        return self.tree.files[path if self._is_plain(path) else self.tree.take(path)[-1]].content
+    def _add_base(self, folder: Path) -> None:
+        folder = Path(os.path.normpath(folder))
+        if folder in self._bases:
+            return
+        self._bases[folder], names = None, []
+        with suppress(OSError):
+            names = self.walker.children(folder)
+        for name in names:
+            self._holders[name].append(folder)
+        for name in ("", *names):
+            for mention, speaker in list(self._heard.get(name, ())):
+                self._resolve(mention, speaker, folder)
 
-    def _admits(self, path: Path, certain: bool) -> bool:
-        """Return whether the file is there and may be taken.
+    def _resolve(self, mention: Mention, speaker: _Speaker, base: Path) -> None:
+        is_data = mention.use in (Use.READ, Use.WORD)
+        # Of the folders around a reproducer, only code may be asked for without saying so.
+        if is_data and not base.is_relative_to(self.home) and not mention.text.endswith(".py"):
+            if os.path.isdir(base / mention.text) and UNKNOWN not in mention.text:
+                self._add_base(base / mention.text)
+            return
+        glob = re.sub(r"[\0*]*\0[\0*]*", "*", mention.text)
+        found = [base / glob] if os.path.lexists(base / glob) else self.walker.glob(base, glob)
+        for path in found:
+            if _fits(mention.text, os.path.relpath(path, base), speaker.words):
+                self._take(path, mention, speaker, base)
+                if mention.use is Use.READ and path not in self.walker.files:
+                    route = self.walker.locate(path)
+                    if route.real.is_file() and route.path in self.walker.left:
+                        self._read_as.setdefault(route.path, os.path.basename(glob))
 
-        If it may not, and is certainly needed, raise UsageError. Otherwise a cell will miss it.
-        """
-        if self._is_plain(path):
-            return True
-        if certain and os.path.lexists(path):
+    def _take(self, path: Path, mention: Mention, speaker: _Speaker, base: Path) -> None:
+        walker, use = self.walker, mention.use
+        if use is Use.INCLUDE:
             real_path(path)  # refuses a loop of links
-        if not os.path.exists(path) or path.is_dir():
-            return False
-        links, real = follow(path)
-        flagged = [path for paths in self._flag_paths.values() for path in paths]
-        objection = Reach(self.tree, self._is_bare, flagged).objection(real, links)
-        if objection and certain:
-            raise UsageError(f"{path} cannot be taken along: {objection}")
-        return not objection
+        route = walker.locate(path)
+        if not route.real.exists():
+            return
+        if use is Use.WRITE:
+            self._written.add(route.path)
+            return
+        is_outright = not _PATTERN.search(mention.text) or mention.text.startswith(".")
+        is_named = speaker.is_the_user and use is Use.READ and is_outright
+        if route.real.is_dir():
+            if self.home.is_relative_to(route.real):
+                return
+            if mention.takes_folder and route.path.is_relative_to(self.home):
+                is_named = is_named and route.path.name.startswith(".")
+                taken = [] if self._is_whole and not is_named else walker.sweep(route, is_named)
+                self.data |= dict.fromkeys(taken if speaker.names_data else ())
+            if not self._reach.objection(route):
+                self._add_base(path)
+        elif walker.offer(route, is_named, is_swept="*" in mention.text):
+            if use in (Use.INCLUDE, Use.CODE):
+                self._searched.add(base)
+                speaker = replace(speaker, names_data=False)
+            elif speaker.names_data:
+                self.data |= dict.fromkeys([*(link for link, _ in route.links), route.path])
+            # A compiler looks beside a link, and not beside its target.
+            beside = walker.locate(path.parent).path / path.name
+            self._unread.append((replace(route, path=beside), speaker))
+        elif use is Use.INCLUDE and route.path in walker.left and not self._is_script:
+            raise _refusal(path, walker.left[route.path])
+
+    def _take_makers(self, modules: set[str]) -> None:
+        """Take the Fortran sources that make these modules. That does not compile them."""
+        for base in list(self._bases) if modules and not self._is_whole else ():
+            for path in self.walker.glob(base, "*.[Ff]*"):
+                if language_of(path.name) is Language.FORTRAN:
+                    with suppress(UsageError):
+                        content = read_bytes(self.walker.locate(path).real, limits.SOURCE_BYTES)
+                        if modules & modules_of(path.name, content)[0]:
+                            self._take(path, Mention(path.name, Use.CODE), _Speaker(base), base)
 
 
-def _place_of(path: Path) -> Path:
-    """Return the path with its folder resolved. A compiler looks beside a link, not its target."""
-    return real_path(path.parent) / path.name
+def _fits(text: str, name: str, words: frozenset[str]) -> bool:
+    """Return whether what a name has for each unknown part is a number, or a word of the file."""
+    if UNKNOWN not in text:
+        return True
+    if re.search(r"\0\.\w+$", text) and known_suffix(name):
+        return True
+    pattern = "".join({UNKNOWN: "([^/]*)", "*": ".*", "?": "."}.get(c, re.escape(c)) for c in text)
+    found = re.fullmatch(pattern, name)
+    return bool(
+        found and all(not part or part.isdigit() or part in words for part in found.groups())
+    )
+
+
+def _refusal(path: Path, why: Why) -> UsageError:
+    return UsageError(f"{path} cannot be taken along: it {why.explanation}; {why.remedy('files')}")

@@ -1,59 +1,338 @@
-"""Decides which files of this machine a reproducer may have taken along.
+"""Decides which files of this machine a reproducer may take along.
 
 A reproducer may be somebody else's code, and what is taken can end up in a public bundle.
 """
 
+import errno
+import itertools
+import json
 import os
 import re
-import stat
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
-from matrix.catalog.gathering.file_tree import FileTree
-from matrix.model.reproducer import DESCRIPTION, known_suffix
+from pathspec import GitIgnoreSpec
 
-_HEADER = re.compile(r"\.(h|hh|hpp|hxx|h\+\+|inc|inl|ipp|tpp|tcc|txx|def|fh|fi|fpp|cuh)")
+from matrix import paths
+from matrix.catalog.gathering.mentions import BUILD_FILE, HEADER
+from matrix.decoding import decode
+from matrix.errors import UsageError
+from matrix.git import GitError, git
+from matrix.model.reproducer import known_suffix
+from matrix.model.tree import Tree, Why
+from matrix.protocol.archive import is_inside
+from matrix.protocol.staging import OURS
+
 _LEVELS_UP = 2
+_MOST_LOOKED_AT = 1000
+_OTHERS_MAY_READ = 0o044
+_CHECKSUMS = ".cargo-checksum.json"
+_FOR_CARGO = re.compile(r"(?:[^./][^/]*/)*\.cargo(?:/config(?:\.toml)?)?")
+_RESULTS_FILE = "results.json"
+_START_OF_RESULTS = re.compile(rb'\{\s*"schema": \d+,\s*"(?:selection|cells)"')
+_WRITTEN_IN_RESULTS = {
+    *(_RESULTS_FILE, "grid.html", ".lock", ".unfinished", paths.SHARED_MARK),
+    *("cells", "sources", "projects", "packages", "inputs", "bundles", "slurm"),
+}
 
 
 @dataclass(frozen=True)
+class Route:
+    path: Path  # its name in the tree, which passes through none of the tree's links
+    real: Path  # where its content is. It differs behind a link that leads out of the folder
+    links: tuple[tuple[Path, Path], ...] = ()  # on the way, each with its target
+
+
 class Reach:
-    """The reach of a described reproducer is its folder. A bare file's is the code nearby."""
+    """A described reproducer may reach its own folder. A bare file may reach the code nearby."""
 
-    tree: FileTree
-    is_bare: bool
-    flagged: list[Path]  # the places that compiler flags name
+    def __init__(self, home: Path, is_bare: bool, obeys_git: bool, exclude: Sequence[str]) -> None:
+        self.home, self._is_bare, self._obeys_git = home, is_bare, obeys_git
+        self._near = [home, *home.parents][: _LEVELS_UP + 1][-1]
+        self._own = [home]
+        self._exclude = {pattern: _spec_of(pattern) for pattern in exclude}
+        self.unused_patterns = set(exclude)
+        self.warnings: list[str] = []
+        self.children = cache(self._children)
+        self._checkout_of = cache(self._find_checkout)
+        self._ignored_in, self._tracked_in = cache(self._ask_ignored), cache(self._ask_tracked)
+        self._checksummed_in = cache(self._read_checksums)
 
-    def objection(self, real: Path, links: dict[Path, Path]) -> str:
-        """Say why a file, with the links that lead to it, may not be taken, if it may not."""
-        if not real.is_file():
-            return "it is a socket, a pipe or a device"
-        new = [path for path in (*links, real) if path not in self.tree.files]
-        if not self.is_bare and not all(path.is_relative_to(self.tree.home) for path in new):
-            return "it lies outside the reproducer's folder; move it there"
-        reach = [self.tree.home, *self.tree.home.parents][: _LEVELS_UP + 1][-1]
-        flagged = [path for path in self.flagged if is_in(path, [reach, Path.cwd()])]
-        own = [self.tree.home, *flagged]
-        if not all(is_in(path, [reach, *flagged]) for path in new):
-            return "it lies too far from the source; move it closer"
-        if not all(is_in(target, own) for link, target in links.items() if link in new):
-            return "a link leads out of the source's folder; put a copy in its place"
-        remedy = f"if it is meant, name it in `files` of a {DESCRIPTION}"
-        for path in new:
-            shared = os.path.commonpath([self.tree.home, path])
-            if any(part.startswith(".") for part in path.relative_to(shared).parts):
-                return f"it is hidden, and may be private; {remedy}"
-        is_code = known_suffix(real.name) or _HEADER.fullmatch(real.suffix.lower())
-        if real in new and not is_code and not (is_in(real, own) and self._is_shared(real)):
-            return f"it is not a header or a source, and may be private; {remedy}"
-        return ""
+    def allow(self, flagged: Path) -> None:
+        """Let a bare file reach a place that a compiler flag names."""
+        if self._is_bare and is_in(flagged, [self._near, Path.cwd()]):
+            self._own.append(flagged)
 
-    def _is_shared(self, path: Path) -> bool:
-        """Return whether others may read the file, unless the user shares nothing here at all."""
-        first = next(iter(self.tree.files))
-        return bool(path.stat().st_mode & stat.S_IRGRP or not first.stat().st_mode & stat.S_IRGRP)
+    @contextmanager
+    def disobeying_git(self) -> Iterator[None]:
+        obeyed, self._obeys_git = self._obeys_git, False
+        try:
+            yield
+        finally:
+            self._obeys_git = obeyed
+
+    def locate(self, path: Path) -> Route:
+        links, current = [], Path()
+        for part in path.parts:
+            current = current.parent if part == os.pardir else current / part
+            if os.path.islink(current):
+                target = Path(os.path.realpath(current))
+                if is_in(target, self._own) and current.parent == current.parent.resolve():
+                    links.append((current, target))
+                    current = target
+        return Route(current, Path(os.path.realpath(current)), tuple(links))
+
+    def objection(self, route: Route, is_named: bool = False) -> Why | None:
+        """Say why a file or a folder stays behind. One that the user names may be private."""
+        real, is_folder = route.real, route.real.is_dir()
+        if not is_folder and not real.is_file():
+            return Why.SPECIAL
+        if why := self._out_of_reach(route, is_folder):
+            return why
+        if self._obeys_git and self._is_ignored(route.path):
+            return Why.IGNORED
+        if is_named:
+            return None
+        for path in (route.path, real, *(link for link, _ in route.links)):
+            why = self._privacy(path, has_a_mode=path == real and not is_folder)
+            if why and not self._is_tracked(path) and not self.is_cargos(path):
+                return why
+        return None
+
+    def is_excluded(self, path: Path) -> bool:
+        if not self._exclude or not path.is_relative_to(self.home):
+            return False
+        name = f"{path.relative_to(self.home)}{'/' if path.is_dir() else ''}"
+        matched = {text for text, spec in self._exclude.items() if spec.match_file(name)}
+        self.unused_patterns -= matched
+        return bool(matched)
+
+    def is_cargos(self, path: Path) -> bool:
+        """Return whether cargo reads it. It checks each file of a vendored crate."""
+        if path.name == _CHECKSUMS or _FOR_CARGO.fullmatch(os.path.relpath(path, self.home)):
+            return True
+        folders = itertools.takewhile(lambda each: each.is_relative_to(self.home), path.parents)
+        return any(path in self._checksummed_in(folder) for folder in folders)
+
+    def nearby(self, folder: Path) -> Iterator[Path]:
+        """Yield some of what lies in a folder, nearest first. Hidden folders are not entered."""
+
+        def breadth_first() -> Iterator[Path]:
+            folders = [folder]
+            for each in folders:
+                with suppress(OSError):
+                    for path in (each / name for name in self.children(each)):
+                        yield path
+                        if path.name[0] != "." and path.is_dir() and not path.is_symlink():
+                            folders.append(path)
+
+        return itertools.islice(breadth_first(), _MOST_LOOKED_AT)
+
+    def _children(self, folder: Path) -> list[str]:
+        """Return a folder's names, but for git's own, our results, our cache and our output."""
+        names = set(os.listdir(folder)) - {".git", OURS}
+        if _is_results(folder):
+            names -= _WRITTEN_IN_RESULTS
+        return sorted(name for name in names if not self._is_ours(os.path.join(folder, name)))
+
+    def _is_ours(self, path: str) -> bool:
+        with suppress(OSError):
+            about = os.lstat(path)
+            if (about.st_dev, about.st_ino) in self._our_files:
+                return True
+            if os.path.isdir(path) and not os.path.islink(path):
+                names = os.listdir(path)
+                if _RESULTS_FILE in names and paths.SHARED_MARK not in names:
+                    return _is_results(Path(path))
+                # It may exist only to hold ours.
+                return len(names) == 1 and self._is_ours(os.path.join(path, names[0]))
+        return False
+
+    @cached_property
+    def _our_files(self) -> set[tuple[int, int]]:
+        """Return the device and inode of our caches, and of the files that take our output."""
+        found = set()
+        for route in (paths.cache(), paths.cache("proofs").parent):
+            with suppress(OSError):
+                found.add(route.stat())
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):
+                found.add(os.fstat(stream.fileno()))
+        return {(about.st_dev, about.st_ino) for about in found}
+
+    def _out_of_reach(self, route: Route, is_folder: bool) -> Why | None:
+        if is_in(route.path, self._own) and is_in(route.real, self._own):
+            return None
+        if not is_in(route.path, [self._near, *self._own] if self._is_bare else [self.home]):
+            return Why.OUTSIDE
+        is_linked = route.real != route.path
+        project = [self._near]
+        if is_linked and (top := self._checkout_of(self.home)):
+            project.append(top)
+        if is_folder and is_linked:
+            names = (each.name for each in self.nearby(route.real))
+            is_code = not self.home.is_relative_to(route.real) and any(map(_is_source, names))
+        else:
+            is_code = is_folder or _is_source(route.real.name)
+        if is_code and is_in(route.real, project):
+            return None
+        return Why.LINK if is_linked else Why.OUTSIDE
+
+    def _privacy(self, path: Path, has_a_mode: bool) -> Why | None:
+        shared = Path(os.path.commonpath([self.home, path]))
+        parts = path.relative_to(shared).parts
+        if any(part.startswith(".") for part in parts):
+            return Why.HIDDEN
+        if not has_a_mode:
+            return None
+        modes = (shared.joinpath(*parts[: n + 1]).stat().st_mode for n in range(len(parts)))
+        if all(mode & _OTHERS_MAY_READ for mode in modes) or not self._modes_tell:
+            return None
+        head = b""
+        with suppress(OSError), path.open("rb") as file:
+            head = file.read(2)
+        return None if _is_code(path.name, head) else Why.OWNER_ONLY
+
+    @cached_property
+    def _modes_tell(self) -> bool:
+        """Return whether the user shares any file here. Under `umask 077` they share none."""
+        files = (path for path in self.nearby(self.home) if path.is_file())
+        return any(path.stat().st_mode & _OTHERS_MAY_READ for path in files)
+
+    def _find_checkout(self, folder: Path) -> Path | None:
+        if os.path.lexists(folder / ".git"):
+            return folder
+        return None if folder == folder.parent else self._checkout_of(folder.parent)
+
+    def _git_folder(self, path: Path) -> Path | None:
+        """Return the folder in which to ask git about a path: ours, or a submodule's."""
+        top = self._checkout_of(path.parent)
+        is_around_us = top and self.home.is_relative_to(top) and path.is_relative_to(self.home)
+        return self.home if is_around_us else top
+
+    def _is_ignored(self, path: Path) -> bool:
+        folder = self._git_folder(path)
+        if folder is None:
+            return False
+        ignored = self._ignored_in(folder)
+        if ignored is None:
+            return any(
+                self._is_in_gitignore(path, each)
+                for each in path.parents
+                if each.is_relative_to(folder)
+            )
+        if not ignored.isdisjoint([path, *path.parents]):
+            return True
+        return folder != self.home and folder.is_relative_to(self.home) and self._is_ignored(folder)
+
+    def _is_tracked(self, path: Path) -> bool:
+        folder = self._git_folder(path)
+        return folder is not None and path in self._tracked_in(folder)
+
+    def _is_in_gitignore(self, path: Path, folder: Path) -> bool:
+        name = f"{path.relative_to(folder)}{'/' if path.is_dir() else ''}"
+        return _spec_in(folder / ".gitignore").match_file(name)
+
+    def _ask_ignored(self, folder: Path) -> set[Path] | None:
+        try:
+            # A folder that is itself ignored, such as a download, is no part of the checkout.
+            if not os.path.lexists(folder / ".git"):
+                asked = git(folder.parent, "check-ignore", "--", f"./{folder.name}", check=False)
+                if asked.stdout:
+                    return set()
+            options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+            listed = git(folder, "ls-files", *options).stdout.split("\0")
+        except GitError as error:
+            self.warnings.append(f"git cannot say what it ignores, so .gitignore decides: {error}")
+            return None
+        ignored = {folder / name for name in listed}
+        # Git also lists a folder that merely holds nothing but ignored files, and then these too.
+        return ignored - {path.parent for path in ignored} - {folder}
+
+    def _ask_tracked(self, folder: Path) -> set[Path]:
+        try:
+            return _with_folders(folder, git(folder, "ls-files", "-z").stdout.split("\0"))
+        except GitError:
+            return set()
+
+    def _read_checksums(self, folder: Path) -> set[Path]:
+        if not (folder / _CHECKSUMS).is_file():
+            return set()
+        try:
+            return _with_folders(folder, json.loads((folder / _CHECKSUMS).read_bytes())["files"])
+        except (ValueError, LookupError, TypeError):
+            return set()
+
+
+def private_names(tree: Tree) -> list[str]:
+    """Return what is hidden or owner-only in a tree whose folder we can no longer look at."""
+    files = [name for name, entry in tree.entries.items() if entry.is_file]
+    owner_only = [name for name in files if not tree.mode_of(name) & _OTHERS_MAY_READ]
+    if owner_only == files:
+        owner_only = []
+    heads = {name: next(tree.entries[name].pieces(), b"")[:2] for name in owner_only}
+    hidden = [name for name in tree.entries if os.path.basename(name).startswith(".")]
+    return [*hidden, *(n for n, head in heads.items() if not _is_code(os.path.basename(n), head))]
 
 
 def is_in(path: Path, folders: Iterable[Path]) -> bool:
     return any(path.is_relative_to(folder) for folder in folders)
+
+
+def real_path(path: Path) -> Path:
+    """Return the path with its links resolved. It need not exist."""
+    try:
+        path.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise UsageError(f"{path} is a loop of links") from None
+        if error.errno == errno.EACCES:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    return Path(os.path.realpath(path))
+
+
+def stays_in(folder: Path, name: str) -> bool:
+    """Return whether a name leads to a place in the folder, even with its links followed."""
+    return is_inside(name) and real_path(folder / name).is_relative_to(real_path(folder))
+
+
+def _is_source(name: str) -> bool:
+    return bool(known_suffix(name) or HEADER.fullmatch(name))
+
+
+def _is_code(name: str, head: bytes) -> bool:
+    if _is_source(name) or BUILD_FILE.fullmatch(name):
+        return True
+    return name.endswith((".sh", ".bash", ".rs", ".cu")) or head == b"#!"
+
+
+def _spec_of(pattern: str) -> GitIgnoreSpec:
+    text = re.sub(r"^(\./)+", "/", pattern.strip())
+    if not text.strip("/.") or not is_inside(text.lstrip("/")):
+        raise UsageError(f"cannot exclude {pattern!r}: name something inside the folder")
+    try:
+        return GitIgnoreSpec.from_lines([re.sub(r"^[#!]", r"\\\g<0>", text.rstrip("/"))])
+    except (ValueError, re.error):
+        raise UsageError(f"cannot exclude {pattern!r}: it is not a usable pattern") from None
+
+
+@cache
+def _spec_in(file: Path) -> GitIgnoreSpec:
+    with suppress(OSError, ValueError, re.error):
+        return GitIgnoreSpec.from_lines(decode(file.read_bytes()).splitlines())
+    return GitIgnoreSpec([])
+
+
+def _with_folders(folder: Path, names: Iterable[str]) -> set[Path]:
+    return {folder / each for name in names for each in (Path(name), *Path(name).parents)}
+
+
+def _is_results(folder: Path) -> bool:
+    if not (folder / _RESULTS_FILE).is_file():
+        return False
+    with (folder / _RESULTS_FILE).open("rb") as stream:
+        return bool(_START_OF_RESULTS.match(stream.read(100)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from matrix.catalog.attachments.names import is_renamed_script
 from matrix.catalog.projects.transcript import commands_of, is_transcript
+from matrix.decoding import decode
 from matrix.errors import UsageError
 from matrix.model.reproducer import known_suffix
 
@@ -23,10 +24,14 @@ def is_shell_script(path: Path) -> bool:
     """Return whether a file that the user named is a script, and not a program's source."""
     if known_suffix(path.name) or not path.is_file():
         return False
-    if _has_shell_suffix(path.name):
-        return True
     with path.open("rb") as file:
-        head = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+        return is_shell_text(path.name, file.read(HEAD_BYTES))
+
+
+def is_shell_text(name: str, content: bytes) -> bool:
+    if _has_shell_suffix(name):
+        return True
+    head = content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8)
     return head.lstrip().startswith(b"$ ") or _shell_in(head) is not None
 
 
@@ -39,7 +44,7 @@ def is_any_script(name: str, head: bytes) -> bool:
 def mended(content: bytes) -> bytes:
     """Return a script as Linux can run it."""
     if content.startswith(_UTF16_MARKS):
-        content = content.decode("utf-16", errors="replace").encode()
+        content = decode(content).encode()
     # A self-extracting archive has a payload, in which every byte counts.
     if b"\0" in content:
         return content
