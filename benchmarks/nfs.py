@@ -31,6 +31,7 @@ def memory_in_use(engine: DockerEngine) -> float:
 def measure(engine: DockerEngine, plan: Plan, job: Job) -> tuple[float, float, float]:
     start = time.monotonic()
     session = engine.open(plan.session)
+    session.send_tree(plan.cell.reproducer.files)
     seconds = []
     for _ in range(1 + FURTHER_CELLS):
         reply = session.run(job)

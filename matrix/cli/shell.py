@@ -43,8 +43,7 @@ def command(cell: str, engine: str | None, base_image: str | None, results: Path
         if result.provenance.image_id not in ("", plan.installation.image_id):
             progress.note("The image has been built anew since the cell ran.")
         session = opened.open(plan.session)
-        if wanted.command:
-            session.send_tree(wanted.reproducer.files)
+        session.send_tree(wanted.reproducer.files)
         staged = session.stage(plan.job).folder
         lines = [
             f"{result.id}: {result.rate}",

@@ -109,8 +109,8 @@ def _commit(daemon: Daemon, bundle: Bundle) -> None:
         container = daemon.create_as_it_is(bundle.plan.installation.image, [], {})
         try:
             daemon.api.put_archive(container, TOOLS, tools)
-            daemon.api.put_archive(container, "/", cell)
             _put_tree(daemon, container, bundle.tree)
+            daemon.api.put_archive(container, "/", cell)
             daemon.api.commit(container, *bundle.tag.rsplit(":", 1), changes=changes)
         finally:
             daemon.remove(container)

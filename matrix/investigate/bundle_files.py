@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -21,7 +21,7 @@ from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 from matrix.protocol.archive import File, write_files
 from matrix.protocol.container import HEAD, START, TOOLS, USER, WORK, ContainerSpec
-from matrix.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, OURS, About, staged_files
+from matrix.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
 from matrix.protocol.verdict import Verdict
 from matrix.removal import remove_tree
 from matrix.run.command_lines import compile_line, launch_line
@@ -57,7 +57,7 @@ class Bundle:
     def tag(self) -> str:
         result, layers = self.result, (self._tool_files(tag=""), self.cell_files)
         files = [{name: asdict(file) for name, file in each.items()} for each in layers]
-        # A script's job names its project by digest.
+        # The job names its tree by digest.
         content = digest(self.plan.installation.image_id, files, length=12)
         words = result.id.split("/")
         if not self.repository:  # ours names the reproducer already
@@ -78,7 +78,7 @@ class Bundle:
     @property
     def tree(self) -> Tree:
         """The user's files, which lie among the `cell_files` but may be too large for memory."""
-        return self.plan.cell.reproducer.files if self.plan.cell.command else Tree()
+        return self.plan.cell.reproducer.files
 
     @property
     def configuration(self) -> list[str]:
@@ -95,17 +95,16 @@ class Bundle:
         ]
 
     def write_context(self, layers: Sequence[Layer], folder: Path) -> None:
-        remove_tree(folder / "cell")  # one tag may have named another project before
-        write_files(self.context(layers), folder)
+        remove_tree(folder / "cell")  # one tag may have named another tree before
+        (folder / "cell").mkdir(parents=True)
         self.tree.write_to(folder / "cell")
-        tree, cell = self.plan.cell.reproducer.files, self.plan.cell
-        modes = {name: tree.mode_of(name) for name in tree if tree.entries[name].is_file}
-        if cell.input:
-            modes[cell.stdin] = cell.input.mode
-        for name, mode in modes.items():
-            for path in (folder / "cell" / name, folder / "cell" / OURS / "input" / name):
-                if path.is_file():
-                    path.chmod(path.stat().st_mode & (mode | 0o711))
+        cell, files = self.plan.cell, self.context(layers)
+        # These are copies of the user's files too.
+        mode = self.tree.mode & (cell.input.mode if cell.input else 0o666) | 0o711
+        for name in (f"cell/{each}" for each in self.cell_files):
+            attributes = replace(files[name].attributes, mode=files[name].attributes.mode & mode)
+            files[name] = replace(files[name], attributes=attributes)
+        write_files(files, folder)
 
     def context(self, layers: Sequence[Layer]) -> dict[str, File]:
         """Return what `docker build` needs to make it all from the base image."""

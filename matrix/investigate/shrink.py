@@ -130,6 +130,7 @@ class Shrinker:
             last_was_good=False,
         )
         with contextlib.closing(installer.engine.open(plan.session)) as session:
+            session.send_tree(cell.reproducer.files)
             while self._has_time():
                 reply = session.reduce(request)
                 if reply.error:

@@ -26,6 +26,8 @@ class Program(TypedDict):
     key: str  # the same for the same sources, command and toolchain
     source: str  # the name of its main file
     archive: str  # see `archive.pack`
+    tree: NotRequired[str]  # the job's, if the archive is laid over that
+    names: list[str]  # of all its files
     compile: list[str]
     reusable: bool  # whether the binary alone can stand for the compiled folder
 
@@ -34,7 +36,7 @@ class RankGroup(TypedDict):
     """A rank group is a run of consecutive ranks that start the same command."""
 
     count: int
-    program: Program
+    program: NotRequired[Program]  # a script starts its own
     start: list[str]
     variables: dict[str, str]
     on_crash: OnCrash
@@ -51,7 +53,8 @@ class Workload(TypedDict):
     # What every rank prints before the environment acts on the job. If it is empty, the
     # environment chooses the moment, and if it is None, the environment leaves the job alone.
     cue: str | None
-    stdin: NotRequired[str]  # a file of the first group's program, which rank 0 reads
+    stdin: NotRequired[str]  # the name of what rank 0, or the script, reads
+    input: NotRequired[str]  # its content, in base64
     # In place of the job's launcher's command. The user's flags stay out of the probes.
     launcher: NotRequired[list[str]]
 
@@ -71,7 +74,6 @@ class Script(TypedDict):
     The job's workload then has one group, which says what surrounds each rank of those launches.
     """
 
-    project: str  # its digest
     command: str
     shell: ShellFacts
     junit: str
@@ -160,6 +162,7 @@ class StackTools(TypedDict):
 class Job(TypedDict):
     """A job is one cell in the runner's terms. It is plain JSON and names no MPI family."""
 
+    tree: str  # the digest of the reproducer's files, which the runner holds
     workload: Workload
     probes: list[Probe]
     watcher: Program
@@ -173,6 +176,7 @@ class Job(TypedDict):
     checks: OutputChecks
     script: NotRequired[Script]
     keep: NotRequired[list[str]]  # globs for files of the working folder that the report takes
+    absent: NotRequired[list[str]]  # globs for the bare names of files that we left behind
     ignore: NotRequired[list[str]]  # patterns for output that is never compared
     reads_files: NotRequired[bool]  # whether the product has the files that the program wrote
     baseline: NotRequired[dict[str, Any]]  # a Baseline, with which a bundle compares its runs
@@ -198,7 +202,7 @@ def noise_in(facts: Facts) -> list[str]:
 
 
 def programs_in(workload: Workload) -> list[Program]:
-    return [group["program"] for group in workload["groups"]]
+    return [group["program"] for group in workload["groups"] if "program" in group]
 
 
 def preloads_in(workload: Workload) -> list[Program]:

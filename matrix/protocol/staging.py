@@ -1,5 +1,6 @@
 """A job laid out as plain files, so that a person can edit the source and run it with no driver."""
 
+import base64
 import copy
 import json
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ DESCRIPTION = f"{OURS}/cell.json"
 
 
 class StagedJob(TypedDict):
-    """A staged job is stored beside its sources, with the names of files in place of archives."""
+    """A staged job lies among its tree's files, with names of files in place of archives."""
 
     job: Job
     cluster: ClusterSpec
@@ -47,6 +48,9 @@ def staged_files(job: Job, cluster: ClusterSpec, work: str) -> dict[str, File]:
             files |= {folder + name: file for name, file in own.items()}
             staged["files"][program["key"]] = list(own)
             program["archive"] = ""
+    workload = staged["job"]["workload"]
+    if "input" in workload:
+        files[_input_of(job)] = File(base64.b64decode(workload.pop("input")))
     files[DESCRIPTION] = File(json.dumps(staged, indent=1).encode())
     return files
 
@@ -56,6 +60,10 @@ def load_staged(folder: Path) -> StagedJob:
     staged: StagedJob = json.loads((folder / DESCRIPTION).read_text())
     for place, program in _programs(staged["job"]):
         program["archive"] = pack(read_files(staged["files"][program["key"]], folder / place))
+    workload = staged["job"]["workload"]
+    if "stdin" in workload:
+        content = (folder / _input_of(staged["job"])).read_bytes()
+        workload["input"] = base64.b64encode(content).decode()
     return staged
 
 
@@ -67,10 +75,14 @@ def bundle_command(tag: str, container: ContainerSpec) -> str:
     return " ".join(["docker run --rm", *container.flags(), tag])
 
 
+def _input_of(job: Job) -> str:
+    # A script runs among all the files here, so what comes beside them is kept apart.
+    return (f"{OURS}/input/" if "script" in job else "") + job["workload"]["stdin"]
+
+
 def _programs(job: Job) -> Iterator[tuple[str, Program]]:
     """Yield each program, with the folder that holds its files."""
     for program in programs_in(job["workload"]):
-        # A script's folder is its project, so what comes beside that is kept apart.
-        yield f"{OURS}/input/" if "script" in job else "", program
+        yield "", program
     for program in our_programs_in(job):
         yield f"{OURS}/", program

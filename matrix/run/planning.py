@@ -126,6 +126,7 @@ def _job(
     builder = WorkloadBuilder(context, total, installation)
     py_spy = f"{toolchain.python_packages}/bin/py-spy"
     job = Job(
+        tree=reproducer.files.digest,
         workload=workload_around_launches(builder) if cell.command else builder.reproducer(),
         probes=[],
         watcher=builder.watcher(),
@@ -148,6 +149,8 @@ def _job(
     ask_for_the_product(job, context)
     if cell.keep:
         job["keep"] = list(cell.keep)
+    if absent := sorted({each.read_as for each in reproducer.files.left_behind} - {""}):
+        job["absent"] = absent
     if total.checker:
         job["checker"] = total.checker
     # A proof holds for as long as all that surrounds the probe stays the same.

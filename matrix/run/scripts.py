@@ -9,7 +9,7 @@ from matrix.model.reproducer import Language
 from matrix.protocol.job import RankGroup, Script, Workload
 from matrix.run.inventory import tuning_of
 from matrix.run.launcher_lines import default_variables, launcher_form
-from matrix.run.workloads import WorkloadBuilder, input_file
+from matrix.run.workloads import WorkloadBuilder
 
 _LEAST_SECONDS_IN_ALL = 3600
 _LAUNCHES_IN_ALL = 20
@@ -22,12 +22,10 @@ _COMPILERS = {"gcc": ("cc", "gcc"), "g++": ("c++", "g++"), "gfortran": ("f95", "
 
 
 def workload_around_launches(builder: WorkloadBuilder) -> Workload:
-    """Return what surrounds each rank that the script starts. Its program holds only the input."""
+    """Return what surrounds each rank that the script starts."""
     cell, total, foreign = builder.context.cell, builder.total, builder.context.layout.foreign
-    files = {cell.stdin: input_file(cell)} if cell.stdin else {}
     group = RankGroup(
         count=cell.ranks,
-        program=builder.program(files, cell.stdin, ["true"]),
         # A native program has `foreign.c`, and so can start one of the other architecture.
         start=[*total.rank_prefix, "env"] if foreign else list(total.rank_prefix),
         variables=total.variables | cell.variables,
@@ -35,10 +33,7 @@ def workload_around_launches(builder: WorkloadBuilder) -> Workload:
         preloads=[builder.preload(each, foreign) for each in total.preloads],
         starter=foreign.starter if foreign else "",
     )
-    workload = Workload(groups=[group], data=[], timeout=builder.timeout, cue=None)
-    if cell.stdin:
-        workload["stdin"] = cell.stdin
-    return workload
+    return builder.workload([group])
 
 
 def script_of(builder: WorkloadBuilder) -> Script:
@@ -48,7 +43,6 @@ def script_of(builder: WorkloadBuilder) -> Script:
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
     return Script(
-        project=cell.reproducer.files.digest,
         command=cell.command,
         shell=shell_facts(_text_of(cell)),
         junit=cell.junit,

@@ -212,8 +212,7 @@ class Worker:
         """Return the run's report, and the key of the probe that failed, if one did."""
         cache = self._context.cache_for(plan)
         session = self._session(plan)
-        if plan.cell.command:
-            session.send_tree(plan.cell.reproducer.files)
+        session.send_tree(plan.cell.reproducer.files)
         reply = session.run(cache.apply(plan.job))
         cache.store(reply.learned)
         if not reply.reusable:

@@ -1,5 +1,6 @@
 """Turns sources into a workload: how each rank's program is compiled and started."""
 
+import base64
 import itertools
 import os
 import re
@@ -13,12 +14,12 @@ from matrix.catalog.gathering.compiler_flags import Role, values_of, with_paths
 from matrix.catalog.gathering.fortran import in_compile_order
 from matrix.catalog.text import plain_name
 from matrix.model.architecture import Architecture
-from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext, Contribution
 from matrix.model.digest import digest
 from matrix.model.image import Installation
 from matrix.model.preload import Preload
 from matrix.model.reproducer import Language, known_suffix
+from matrix.model.tree import Tree
 from matrix.mpi import FAMILIES
 from matrix.mpi.family import Family
 from matrix.paths import CONTAINERS
@@ -41,6 +42,7 @@ class Sources:
     variables: dict[str, str] = field(default_factory=dict)
     further: tuple[str, ...] = ()  # compiled with the main file
     build: str = ""  # a shell command, in place of our compile line
+    tree: Tree = field(default_factory=Tree)  # the reproducer's, over which `files` are laid
 
 
 @dataclass(frozen=True)
@@ -66,15 +68,13 @@ class WorkloadBuilder:
     def reproducer(self) -> Workload:
         cell = self.context.cell
         tree, main = cell.reproducer.files, cell.variant.source
-        files = {name: _shareable(tree.file(name)) for name in tree}
-        if cell.stdin:
-            files[cell.stdin] = input_file(cell)
         if cell.reproducer.build:
-            data = {*cell.reproducer.data, cell.stdin}
-            files |= {n: _runnable(f) for n, f in files.items() if n not in data}
+            names = {name for name in tree if tree.entries[name].is_file} - {*cell.reproducer.data}
+            heads = {name: next(tree.entries[name].pieces(), b"")[:2] for name in sorted(names)}
+            files = {n: _runnable(tree.file(n)) for n, head in heads.items() if head == b"#!"}
         else:
-            files[compiled_name(main)] = files[main]
             main = compiled_name(main)
+            files = {} if main == cell.variant.source else {main: tree.file(cell.variant.source)}
         sources = Sources(
             cell.language,
             files,
@@ -84,15 +84,16 @@ class WorkloadBuilder:
             variables=self.total.variables | cell.variables,
             further=cell.reproducer.sources,
             build=cell.reproducer.build,
+            tree=tree,
         )
-        workload = Workload(
-            groups=self.groups(sources),
-            data=list(cell.reproducer.data),
-            timeout=self.timeout,
-            cue=self.total.cue,
-        )
+        return self.workload(self.groups(sources))
+
+    def workload(self, groups: list[RankGroup]) -> Workload:
+        cell, data = self.context.cell, list(self.context.cell.reproducer.data)
+        workload = Workload(groups=groups, data=data, timeout=self.timeout, cue=self.total.cue)
         if cell.stdin:
-            workload["stdin"] = cell.stdin
+            content = cell.input.content if cell.input else cell.reproducer.files[cell.stdin]
+            workload["stdin"], workload["input"] = cell.stdin, base64.b64encode(content).decode()
         return workload
 
     def watcher(self) -> Program:
@@ -114,16 +115,16 @@ class WorkloadBuilder:
         variables: dict[str, str] = {}
         if sources.language is Language.PYTHON:
             check = [self.installation.toolchain.python, "-I", "-m", "py_compile", sources.main]
-            program = self.program(sources.files, sources.main, check)
+            program = self.program(sources.files, sources.main, check, sources.tree)
             python, variables = self.interpreter(architecture)
             start = [python, "-m", "mpi4py", f"{PROGRAM_FOLDER}/{sources.main}"]
         elif sources.build:
             command = self._build_command(sources, architecture)
             # It may leave more than the one file that we would keep.
-            program = self.program(sources.files, sources.main, command, reusable=False)
+            program = self.program(sources.files, sources.main, command, sources.tree, False)
         else:
             command = self._compile_command(sources, architecture)
-            program = self.program(sources.files, sources.main, command)
+            program = self.program(sources.files, sources.main, command, sources.tree)
         if architecture:
             start.insert(0, architecture.starter)
         variables |= self.family.variables_for(architecture, self.context.layout)
@@ -209,31 +210,33 @@ class WorkloadBuilder:
         return self.installation.toolchain.python, variables
 
     def program(
-        self, files: dict[str, File], main: str, command: list[str], reusable: bool = True
+        self,
+        files: dict[str, File],
+        main: str,
+        command: list[str],
+        tree: Tree | None = None,
+        reusable: bool = True,
     ) -> Program:
         content = {n: (f.content, f.attributes.mode, f.attributes.link) for n, f in files.items()}
-        return Program(
-            key=digest(self.installation.key, self.installation.variables, content, command),
+        beneath = [tree.digest] if tree else []
+        program = Program(
+            key=digest(
+                self.installation.key, self.installation.variables, content, command, *beneath
+            ),
             source=main,
             archive=pack(files),
+            names=list(dict.fromkeys([*(tree or ()), *files])),
             compile=command,
             reusable=reusable,
         )
+        if tree:
+            program["tree"] = tree.digest
+        return program
 
 
 @cache
 def our_file(name: str) -> File:
     return File((CONTAINERS / name).read_bytes())
-
-
-def input_file(cell: Cell) -> File:
-    return File(cell.input.content if cell.input else cell.reproducer.files[cell.stdin])
-
-
-def _shareable(file: File) -> File:
-    """Another user compiles and edits the copy, so only the execute bit can mean anything."""
-    mode = 0o755 if file.attributes.mode & 0o100 else 0o644
-    return File(file.content, replace(file.attributes, mode=mode))
 
 
 def compiled_name(source: str) -> str:
@@ -244,8 +247,6 @@ def compiled_name(source: str) -> str:
 
 def _runnable(file: File) -> File:
     """Return a script as Linux can run it, whatever Windows or an archive did to it."""
-    if not file.content.startswith(b"#!"):
-        return file
     content = file.content
     if content.partition(b"\n")[0].endswith(b"\r"):
         content = content.replace(b"\r\n", b"\n")
@@ -254,22 +255,24 @@ def _runnable(file: File) -> File:
 
 def _inputs_and_flags(sources: Sources) -> list[str]:
     names, flags = [*sources.further, sources.main], list(sources.cflags)
+    contents = (
+        sources.tree.with_files({name: f.content for name, f in sources.files.items()})
+        if sources.files
+        else sources.tree
+    )
     if sources.language is Language.FORTRAN:
         inputs = values_of(flags, Role.INPUT)
         named = [
-            each
-            for each in inputs
-            if known_suffix(each) and os.path.normpath(each) in sources.files
+            each for each in inputs if known_suffix(each) and os.path.normpath(each) in contents
         ]
         flags = [flag for flag in flags if flag not in named]
-        contents = {name: file.content for name, file in sources.files.items()}
         names = in_compile_order(
             list(dict.fromkeys([*map(os.path.normpath, named), *names])), contents
         )
-    return [*_in_own_languages(names, sources.language), *_with_run_path(flags, sources.files)]
+    return [*_in_own_languages(names, sources.language), *_with_run_path(flags, contents)]
 
 
-def _with_run_path(flags: list[str], files: dict[str, File]) -> list[str]:
+def _with_run_path(flags: list[str], files: Tree) -> list[str]:
     """Return flags with which the binary finds the shared libraries that came along with it."""
     libraries = [name for name in files if re.search(r"\.so[.\d]*$", name)]
     words = []

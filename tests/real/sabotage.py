@@ -13,7 +13,9 @@ def reply_to(sabotage, source=HELLO, **cell):
     with connect("docker") as engine:
         installer = installer_for(engine, None, lambda *_: None)
         session, job = sabotage(plan_cell(wanted, engine.host, installer.install))
-        return engine.open(session).run(job)
+        opened = engine.open(session)
+        opened.send_tree(plan.cell.reproducer.files)
+        return opened.run(job)
 
 
 def report_of(sabotage, **cell):

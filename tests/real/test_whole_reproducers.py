@@ -44,8 +44,6 @@ def test_what_a_program_needs_comes_along(command, programs):
     assert list(outcomes(command).values()) == ["pass"] * len(names)
 
     shutil.rmtree(programs)
-    for hidden in (command.folder / "results/sources").rglob(".hidden"):
-        hidden.unlink()
     for name in ("links", "inc-up"):
         assert "verdict: pass" in command("shell", f"{name}/{MPICH}", typed="run-cell")
 
@@ -92,11 +90,11 @@ def test_a_failed_build_names_its_cause_and_whose_it_is(command, programs):
     command("run", *(programs / name for name in names), *BOTH, flags, status=3)
     verdicts, reasons = outcomes(command), outcomes(command, "reason")
     broken = {name for name, verdict in verdicts.items() if verdict == "broken"}
-    assert broken == {"absolute", "stale-object", "main"}
-    assert set(verdicts.values()) == {"broken", "nobuild"}
+    assert broken == {"absolute", "main"}
+    assert set(verdicts.values()) == {"broken", "nobuild", "wrong"}
     assert "inc-flag/include/status.h is needed" in reasons["absolute"]
-    assert reasons["stale-object"].startswith("src/check.c is needed")
-    assert "grid.f90 is needed, but was not taken along; name it in `sources`" in reasons["main"]
+    assert verdicts["stale-object"] == "wrong"  # the Makefile names its other source
+    assert "grid.f90 is needed, but it is not compiled; name it in `sources`" in reasons["main"]
     assert reasons["nowhere"] == "nowhere.c:1:10: fatal error: nowhere.h: No such file or directory"
     assert reasons["undefined"] == "undefined reference to `absent'"
     assert reasons["twice"] == "multiple definition of `_start'"

@@ -27,7 +27,7 @@ class DirectSession(engine.Session):
         return json.dumps(asdict(self.server.answer(json.loads(line)))).encode()
 
     def held(self, project):
-        return archive_of({"project": project.digest}, self.server.cluster)
+        return archive_of(project.digest, self.server.cluster.root)
 
     shell = close = None
 
@@ -80,10 +80,9 @@ def test_a_runner_that_cannot_store_the_project_says_so(here, session):
 
 def test_a_staged_project_is_run_with_its_edits_and_without_our_files(here, session):
     project, cluster = project_of(here / "q"), session.server.cluster
-    script = {"project": project.digest}
     session.send_tree(project)
-    lay_out(script, cluster, here / "cell")
+    lay_out(project.digest, cluster.root, here / "cell")
     write(here / "cell", {"new": "", ".mpi-matrix/cell.json": ""})
-    take_from(here / "cell", script, cluster)
-    lay_out(script, cluster, here / "copy")
+    take_from(here / "cell", project.digest, cluster.root)
+    lay_out(project.digest, cluster.root, here / "copy")
     assert sorted(os.listdir(here / "copy")) == ["data", "new"]

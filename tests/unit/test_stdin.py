@@ -1,5 +1,6 @@
 """`--stdin` and `--launcher-args`, from the command line to the job and back from the results."""
 
+import base64
 import os
 import shlex
 import shutil
@@ -10,7 +11,6 @@ import pytest
 
 from matrix.cli.piped import read_stdin_option
 from matrix.model.stdin import Input
-from matrix.protocol.archive import unpack
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import Report
 from matrix.run import slurm
@@ -29,7 +29,7 @@ BUG = [*RUN, "bug.c", f"--mpi={MPICH}"]
 
 def input_in(cell):
     workload = a_plan(cell).job["workload"]
-    return unpack(workload["groups"][0]["program"]["archive"])[workload["stdin"]].content
+    return base64.b64decode(workload["input"])
 
 
 @pytest.fixture

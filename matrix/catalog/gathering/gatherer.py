@@ -22,7 +22,7 @@ from matrix.catalog.gathering.mentions import (
     mentions_in,
     mentions_in_arguments,
 )
-from matrix.catalog.gathering.reach import Route, Reach, is_in, real_path
+from matrix.catalog.gathering.reach import Reach, Route, is_in, real_path
 from matrix.catalog.gathering.walker import Walker
 from matrix.catalog.text import read_bytes
 from matrix.errors import UsageError

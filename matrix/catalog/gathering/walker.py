@@ -10,7 +10,7 @@ from pathlib import Path
 from matrix import globs
 from matrix.catalog import limits
 from matrix.catalog.gathering import prebuilt
-from matrix.catalog.gathering.reach import Route, Reach, real_path
+from matrix.catalog.gathering.reach import Reach, Route, real_path
 from matrix.catalog.gathering.snapshot import Snapshot, copying
 from matrix.catalog.text import find_file
 from matrix.errors import UsageError, unknown

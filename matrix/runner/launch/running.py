@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.protocol.archive import unpack
 from matrix.protocol.job import Job, RankGroup, Workload, group_of_each_rank, programs_in
 from matrix.protocol.reason import describe_rank
 from matrix.runner.clusters.cluster import Cluster
@@ -186,8 +185,7 @@ class Running:
         """The names of the program's own files, without their folders."""
         if self.list_sources:
             return self.list_sources()
-        archives = {program["archive"] for program in programs_in(self.workload)}
-        return [os.path.basename(name) for archive in archives for name in unpack(archive)]
+        return [os.path.basename(n) for each in programs_in(self.workload) for n in each["names"]]
 
 
 def send(ranks: list[Rank], number: int) -> None:

@@ -1,10 +1,10 @@
 """Prepares a launch's records and working folder, and starts the launcher."""
 
+import base64
 import os
 import shlex
 from pathlib import Path
 
-from matrix.protocol.archive import unpack
 from matrix.protocol.job import (
     BINARY,
     PROGRAM_FOLDER,
@@ -36,9 +36,7 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
         folder = folders[group["program"]["key"]]
         command = [word.replace(PROGRAM_FOLDER, str(folder)) for word in command]
         on_crash = "nothing" if launcher["remote_ranks"] else group["on_crash"]
-        stdin = os.devnull
-        if name == "0" and "stdin" in workload:
-            stdin = str(folder / workload["stdin"])
+        stdin = write_input(workload, cluster) if name == "0" else os.devnull
         variables = _variables(group, folders)
         if "checker" in job:
             variables = with_check_folder(variables, job["checker"], kept, name)
@@ -61,6 +59,15 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
     skip_ids_before_a_power_of_ten(len(groups))
     root = cluster.head.start([*watch, LAUNCHER], variables, str(working))
     return Running(job, workload, cluster, root, watch, kept, working)
+
+
+def write_input(workload: Workload, cluster: Cluster) -> str:
+    """Return the path of what the workload reads as its standard input."""
+    if "input" not in workload:
+        return os.devnull
+    path = cluster.new_folder("input") / "stdin"
+    path.write_bytes(base64.b64decode(workload["input"]))
+    return str(path)
 
 
 def _check_foreign(program: Path, native: Path) -> None:
@@ -88,7 +95,7 @@ def made_by_the_build(program: Program, folder: Path) -> list[str]:
     """Return what a build command of the user's made, apart from the compiler's own files."""
     if program["reusable"]:
         return []
-    sources = unpack(program["archive"])
+    sources = set(program["names"])
     made = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
     names = (str(path.relative_to(folder)) for path in made if path.suffix not in (".o", ".mod"))
     return sorted(name for name in names if name not in sources)

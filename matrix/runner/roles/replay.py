@@ -41,8 +41,7 @@ def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Repor
     try:
         for number in range(1, most + 1):
             try:
-                if "script" in job:
-                    take_from(folder, job["script"], cluster)
+                take_from(folder, job["tree"], cluster.root)
             except SetupError as error:
                 return Report(Diagnosis(Cause.SETUP, str(error)), error.log), number
             report, learned = run_job(job, cluster)

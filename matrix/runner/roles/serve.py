@@ -92,8 +92,7 @@ class Server:
 
     def _stage(self, job: Job) -> StageReply:
         folder = self._root / "cell"
-        if "script" in job:
-            lay_out(job["script"], self.cluster, folder)
+        lay_out(job["tree"], self.cluster.root, folder)
         write_files(staged_files(job, self._spec, str(self._root)), folder)
         return StageReply(str(folder))
 

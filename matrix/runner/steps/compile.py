@@ -8,13 +8,13 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-from matrix.protocol.archive import unpack, write_files
 from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import BINARY, Program
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.steps.compiler_output import cause_in, files_missed_in
+from matrix.runner.steps.project import lay_out_program
 
 COMPILE_SECONDS = 300
 _LOG_BYTES = 256 * 1024
@@ -47,7 +47,7 @@ def build(
     `known` is the binary, if it has been compiled before. Binaries are in base64.
     """
     folder = cluster.new_folder("program")
-    write_files(unpack(program["archive"]), folder)
+    lay_out_program(program, cluster.root, folder)
     binary = folder / BINARY
     if known:
         binary.write_bytes(base64.b64decode(known))

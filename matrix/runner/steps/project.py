@@ -1,40 +1,58 @@
-"""Receives the project that a script runs in, and keeps it from one job to the next."""
+"""Receives a reproducer's tree of files, and keeps it from one job to the next."""
 
 import base64
 import os
 import subprocess
 from pathlib import Path
 
-from matrix.protocol.job import Script
+from matrix.globs import matches
+from matrix.protocol.archive import unpack, write_files
+from matrix.protocol.job import Program
 from matrix.protocol.messages import ProjectPieceRequest
 from matrix.protocol.staging import OURS
 from matrix.removal import remove_tree
 from matrix.runner.clusters.cluster import PROJECTS, Cluster
+from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
 
 
-def archive_of(script: Script, cluster: Cluster) -> Path:
-    """Return a plain tar file of the project, at a path that every node can read."""
-    return _archive(script["project"], cluster.root)
+def archive_of(tree: str, root: Path) -> Path:
+    """Return a plain tar file of the tree, at a path that every node can read."""
+    return root / PROJECTS / f"{tree}.tar"
 
 
-def lay_out(script: Script, cluster: Cluster, folder: Path) -> None:
-    """Unpack the project where a person can edit it."""
+def lay_out(tree: str, root: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    _tar("--extract", "--no-same-owner", "--file", archive_of(script, cluster), "-C", folder)
+    _run("tar", "--extract", "--no-same-owner", "--file", archive_of(tree, root), "-C", folder)
 
 
-def take_from(folder: Path, script: Script, cluster: Cluster) -> None:
-    """Make the project of a folder's files as they are now."""
-    archive = archive_of(script, cluster)
+def lay_out_program(program: Program, root: Path, folder: Path) -> None:
+    if "tree" in program:
+        lay_out(program["tree"], root, folder)
+        _run("chmod", "-R", "a+rX", folder)  # the ranks may be another user's
+    write_files(unpack(program["archive"]), folder)
+
+
+def take_from(folder: Path, tree: str, root: Path) -> None:
+    """Make the tree of a folder's files as they are now."""
+    archive = archive_of(tree, root)
     remove_tree(archive.parent)
     archive.parent.mkdir()
     options = ["--format=posix", "--anchored", f"--exclude=./{OURS}"]
-    _tar("--create", *options, "--file", archive, "-C", folder, ".")
+    _run("tar", "--create", *options, "--file", archive, "-C", folder, ".")
 
 
-def _tar(*words: str | Path) -> None:
-    done = subprocess.run(["tar", *words], capture_output=True, text=True, errors="replace")
+def made_among(absent: list[str], working: Path, cluster: Cluster) -> tuple[str, ...]:
+    """Return the globs for which a job wrote a file. Fortran makes an empty one just by reading."""
+    if not absent:
+        return ()
+    sizes = WorkingFiles(cluster, working, cluster.new_folder("listing")).sizes()
+    names = {os.path.basename(name) for name, size in sizes.items() if size != 0}
+    return tuple(glob for glob in absent if any(matches(glob, name) for name in names))
+
+
+def _run(*words: str | Path) -> None:
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
     if done.returncode:
         cause = done.stderr.partition("\n")[0]
         raise SetupError(f"cannot copy the project: {cause}", done.stderr)
@@ -51,7 +69,7 @@ class HeldProject:
         return self._sealed == (digest, self._state(digest))
 
     def receive(self, piece: ProjectPieceRequest) -> None:
-        archive = _archive(piece["digest"], self._root)
+        archive = archive_of(piece["digest"], self._root)
         if piece["is_first"]:
             self._drop()
             archive.parent.mkdir()
@@ -73,13 +91,9 @@ class HeldProject:
 
     def _state(self, digest: str) -> list[int]:
         """A job may write where the runner may, but it cannot set back a time of change."""
-        archive = _archive(digest, self._root)
+        archive = archive_of(digest, self._root)
         try:
             states = [archive.parent.lstat(), archive.lstat()]
         except OSError:
             return []
         return [n for s in states for n in (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)]
-
-
-def _archive(digest: str, root: Path) -> Path:
-    return root / PROJECTS / f"{digest}.tar"

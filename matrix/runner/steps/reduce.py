@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.protocol.archive import unpack, write_files
 from matrix.protocol.messages import ReduceReply, ReduceRequest
 from matrix.runner.errors import SetupError
+from matrix.runner.steps.project import lay_out_program
 from matrix.runner.tools import TOOLS_HERE
 
 # A reducer drifts towards programs that fail through faults of their own.
@@ -35,7 +35,7 @@ class Reduction:
         self._request, self._root, self._source = request, root, request["program"]["source"]
         self._answers: dict[str, bool] = {}
         self._asking = ""
-        write_files(unpack(request["program"]["archive"]), root / "checked")
+        lay_out_program(request["program"], root, root / "checked")
         self._original = (root / "checked" / self._source).read_bytes()
         self._candidates = self._ask_cvise()
 

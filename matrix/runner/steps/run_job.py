@@ -22,6 +22,7 @@ from matrix.runner.steps.compile import CompileError, LimitError, build
 from matrix.runner.steps.keep import kept_files
 from matrix.runner.steps.launch_report import report_of
 from matrix.runner.steps.product import Printing
+from matrix.runner.steps.project import made_among
 from matrix.runner.tools import variables_with
 
 _TRIES_TO_CLEAR_A_DOUBT = 4
@@ -86,8 +87,12 @@ class JobRun:
         self._build_ours(job["script"]["preloads"])
         run = ScriptRun(job, self._folders, self._cluster, self._noise)
         report = run.report()
-        kept, warnings = kept_files(job.get("keep", []), run.workspace.folder, self._cluster)
-        return replace(report, kept=kept, warnings=(*report.warnings, *warnings))
+        return self._with_files(report, run.workspace.folder)
+
+    def _with_files(self, report: Report, working: Path) -> Report:
+        kept, warnings = kept_files(self._job.get("keep", []), working, self._cluster)
+        made = made_among(self._job.get("absent", []), working, self._cluster)
+        return replace(report, kept=kept, made=made, warnings=(*report.warnings, *warnings))
 
     def _launch(self) -> Report:
         job = self._job
@@ -97,14 +102,14 @@ class JobRun:
         if diagnosis.verdict is Verdict.PASS and not ended.used_mpi:
             diagnosis = NOTHING_TESTED
         report = replace(report_of(ended, in_the_light_of(checked, diagnosis)), checked=checked)
-        kept, warnings = kept_files(job.get("keep", []), ended.folder, self._cluster)
+        report, warnings = self._with_files(report, ended.folder), list[str]()
         if report.verdict is Verdict.PASS:
             warnings += doubts_about_a_pass(ended, job["patterns"], job["checks"])
             printing, program = Printing(job, self._cluster), programs_in(job["workload"])[0]
             printing.add(ended)
             built = made_by_the_build(program, self._folders[program["key"]])
             report = printing.with_product(report, ended.folder, not_written=built)
-        return replace(report, kept=kept, warnings=tuple(warnings))
+        return replace(report, warnings=(*report.warnings, *warnings))
 
     def _prove(self, probe: Probe) -> Report | None:
         """Return the cell's report if the proof fails."""

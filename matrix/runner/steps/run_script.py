@@ -29,6 +29,7 @@ from matrix.runner.launch import records
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.preloading import libraries_of, with_preloads
 from matrix.runner.launch.records import OUTPUT_BYTES, Record
+from matrix.runner.launch.start import write_input
 from matrix.runner.launch.usage import in_all
 from matrix.runner.scripts import attempts
 from matrix.runner.scripts.compiles import Compiles
@@ -92,7 +93,7 @@ class ScriptRun:
 
     def report(self) -> Report:
         cluster, context = self._cluster, self._context()
-        self.workspace.unpack(archive_of(self._script, cluster))
+        self.workspace.unpack(archive_of(self._job["tree"], cluster.root))
         if self._script["junit"]:  # a file that came with the project is of some other run
             self.workspace.remove_junit(self._script["junit"])
         cluster.limit_reached()  # forget what happened before this run
@@ -164,10 +165,7 @@ class ScriptRun:
             own["PYTEST_ADDOPTS"] = f"{logging} {own.get('PYTEST_ADDOPTS', '')}"
         native = libraries_of(script["preloads"], self._folders)
         own = with_preloads(own, variables, native, context["foreign_preloads"])
-        stdin = "/dev/null"
-        if "stdin" in job["workload"]:
-            program = job["workload"]["groups"][0]["program"]
-            stdin = str(self._folders[program["key"]] / job["workload"]["stdin"])
+        stdin = write_input(job["workload"], self._cluster)
         command = ["bash", "-c", script["command"]]
         records.write_command(
             self._kept, COMMAND, command, own, OUTPUT_BYTES, stdin=stdin, passes_on=True
