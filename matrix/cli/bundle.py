@@ -179,8 +179,8 @@ def _conclude(trial: Trial, done: dict[str, str], push: bool) -> Status:
         return Status.AS_EXPECTED
     lead = "The failure did not show" if wanted.is_failure else "The pass did not show"
     click.echo(f"{lead}: the cell gave `{wanted}` and the image `{trial.verdict}`.")
-    if trial.bundle.tree.may_be_private:
-        click.echo("If the cell needs a private file, name it in `files`, and run the cell again.")
+    if trial.bundle.tree.private:
+        click.echo("If it needs a file that was left out, run the cell again first.")
     if push:
         click.echo("It was not pushed.")
     if trial.verdict is Verdict.PASS:

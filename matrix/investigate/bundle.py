@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from docker.errors import APIError
 
-from matrix.catalog.gathering.reach import private_names
 from matrix.catalog.source_builds import with_content
 from matrix.engines import archive
 from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
@@ -59,13 +58,9 @@ def check_can_bundle(result: Result) -> None:
 
 def without_private_files(cell: Cell) -> Cell:
     """Return the cell without what an earlier release stored, and this one leaves behind."""
-    tree, named = cell.reproducer.files, (cell.variant.source, cell.stdin)
-    if not tree.may_be_private:
-        return cell
-    private = [
-        n for n in private_names(tree) if not any(f"{e}/".startswith(f"{n}/") for e in named)
-    ]
-    return replace(cell, reproducer=replace(cell.reproducer, files=tree.without(private)))
+    tree = cell.reproducer.files.without(cell.reproducer.files.private)
+    data = tuple(name for name in cell.reproducer.data if name in tree)
+    return replace(cell, reproducer=replace(cell.reproducer, files=tree, data=data))
 
 
 def check_same_release(result: Result, plan: Plan) -> None:

@@ -125,7 +125,7 @@ class Tree(Mapping[str, bytes]):
     warnings: tuple[str, ...] = ()
     # Entries that only the command line asked for. Like `--stdin`, they make no other cell stale.
     extras: tuple[str, ...] = ()
-    may_be_private: bool = False  # release 0.2.0 packed it, with whatever lay in the folder
+    private: tuple[str, ...] = ()  # an earlier release took these, and this one would not
 
     def __getitem__(self, name: str) -> bytes:
         if name not in self:

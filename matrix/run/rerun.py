@@ -10,7 +10,7 @@ from matrix.catalog.attachments.names import is_archive
 from matrix.catalog.expand import with_expectation
 from matrix.catalog.limits import RANKS, REPEAT
 from matrix.catalog.naming import Taken
-from matrix.catalog.projects.options import Request, request_of
+from matrix.catalog.projects.options import request_of
 from matrix.catalog.reproducers import load_reproducer
 from matrix.catalog.settings import all_settings
 from matrix.catalog.source_builds import with_content
@@ -167,7 +167,8 @@ def _is_another(origin: str, source: StoredSource, folder: ResultsFolder) -> boo
 
 
 def _stored(source: StoredSource, folder: ResultsFolder) -> Reproducer:
-    load = partial(load_reproducer, request=Request(source.loaded_with))
+    asked = [each.options for each in folder.results.values() if each.source == source]
+    load = partial(load_reproducer, request=request_of(source.loaded_with, asked))
     return stored_reproducer(source, folder, load)
 
 

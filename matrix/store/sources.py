@@ -134,7 +134,6 @@ def _of_earlier_release(
         described = dict(plain) if entry.lower() == DESCRIPTION else {}
         _check_digest(digest(tree.digest, entry, described), source, folder)
         tree = tree.with_files({name: plain.entries[name] for name in plain if name not in tree})
-        tree = replace(tree, may_be_private=True)
     else:
         _check_digest(stored.digest, source, folder)
         tree = plain
@@ -144,6 +143,7 @@ def _of_earlier_release(
             top.mkdir(parents=True)
             tree.write_to(top)
             stored = load(str(top if entry.lower() in (DESCRIPTION, "") else top / entry))
+        tree = replace(tree, private=tuple(name for name in tree if name not in stored.files))
     return replace(stored, files=tree, data=data, flag_paths=source.flag_paths)
 
 

@@ -14,7 +14,7 @@ def reply_to(sabotage, source=HELLO, **cell):
         installer = installer_for(engine, None, lambda *_: None)
         session, job = sabotage(plan_cell(wanted, engine.host, installer.install))
         opened = engine.open(session)
-        opened.send_tree(plan.cell.reproducer.files)
+        opened.send_tree(wanted.reproducer.files)
         return opened.run(job)
 
 

@@ -10,15 +10,12 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import UsageError
-from matrix.investigate.bundle import without_private_files
-from matrix.model.tree import Entry, tree_of
-from matrix.protocol.archive import FileAttributes
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import ProcessOutput, Report
 from matrix.run.execution import Execution
 from matrix.run.left_behind import explain_missing_file
 from matrix.run.worker import Outcome
-from tests.builders import a_cell, a_plan
+from tests.builders import a_plan
 from tests.command import MPICH
 from tests.unit.test_projects import cells_of, git
 from tests.unit.test_sources import ELF, lay_out
@@ -253,18 +250,6 @@ def test_a_bundles_context_never_runs_without_its_options(load, name):
     shutil.make_archive("ctx", "tar", base_dir="ctx")
     with pytest.raises(UsageError, match=r"bundle's context.*n3.*16384"):
         load(name, {})
-
-
-def test_a_bundle_of_an_earlier_release_publishes_no_private_file():
-    own = Entry(b"", FileAttributes(0o600))
-    tree = tree_of({".go.sh": b"", ".ssh/id": b"", "key.pem": own, "a.c": own, "deck": b""})
-    cell = a_cell(source=".go.sh")
-    stored = replace(cell.reproducer, files=replace(tree, may_be_private=True))
-    assert taken(without_private_files(replace(cell, reproducer=stored))) == {
-        ".go.sh",
-        "a.c",
-        "deck",
-    }
 
 
 def test_no_copy_is_more_readable_than_its_original_and_none_names_the_home(

@@ -23,7 +23,7 @@ from matrix.decoding import decode
 from matrix.errors import UsageError
 from matrix.git import GitError, git
 from matrix.model.reproducer import known_suffix
-from matrix.model.tree import Tree, Why
+from matrix.model.tree import Why
 from matrix.protocol.archive import is_inside
 from matrix.protocol.staging import OURS
 
@@ -266,17 +266,6 @@ class Reach:
             return _with_folders(folder, json.loads((folder / _CHECKSUMS).read_bytes())["files"])
         except (ValueError, LookupError, TypeError):
             return set()
-
-
-def private_names(tree: Tree) -> list[str]:
-    """Return what is hidden or owner-only in a tree whose folder we can no longer look at."""
-    files = [name for name, entry in tree.entries.items() if entry.is_file]
-    owner_only = [name for name in files if not tree.mode_of(name) & _OTHERS_MAY_READ]
-    if owner_only == files:
-        owner_only = []
-    heads = {name: next(tree.entries[name].pieces(), b"")[:2] for name in owner_only}
-    hidden = [name for name in tree.entries if os.path.basename(name).startswith(".")]
-    return [*hidden, *(n for n, head in heads.items() if not _is_code(os.path.basename(n), head))]
 
 
 def is_in(path: Path, folders: Iterable[Path]) -> bool:
