@@ -13,9 +13,9 @@ from pathlib import Path
 from matrix.catalog import limits
 from matrix.catalog.dry_run import UNKNOWN, DryRun, ForeseenLaunch, path_in
 from matrix.catalog.sbatch import BatchJob, batch_job
+from matrix.decoding import decode
 from matrix.environments import ENVIRONMENTS, environment_with
 from matrix.errors import UnavailableError
-from matrix.decoding import decode
 from matrix.model.cell import Cell
 from matrix.model.layout import Layout
 from matrix.model.tree import Tree
@@ -229,9 +229,7 @@ def _dry_run_of(cell: Cell) -> DryRun:
 
 
 @lru_cache(maxsize=1024)
-def _dry_run(
-    tree: Tree, command: str, variables: tuple[tuple[str, str], ...]
-) -> DryRun:
+def _dry_run(tree: Tree, command: str, variables: tuple[tuple[str, str], ...]) -> DryRun:
     def read(name: str) -> str:
         return decode(tree.head(name, limits.TOML_BYTES) or b"")
 

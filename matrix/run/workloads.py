@@ -70,8 +70,7 @@ class WorkloadBuilder:
         tree, main = cell.reproducer.files, cell.variant.source
         if cell.reproducer.build:
             names = {name for name in tree if tree.entries[name].is_file} - {*cell.reproducer.data}
-            heads = {name: next(tree.entries[name].pieces(), b"")[:2] for name in sorted(names)}
-            files = {n: _runnable(tree.file(n)) for n, head in heads.items() if head == b"#!"}
+            files = {n: _runnable(tree.file(n)) for n in sorted(names) if tree.head(n, 2) == b"#!"}
         else:
             main = compiled_name(main)
             files = {} if main == cell.variant.source else {main: tree.file(cell.variant.source)}

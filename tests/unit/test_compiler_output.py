@@ -56,7 +56,7 @@ def test_a_full_disk_is_observed_and_not_read_from_the_output(tmp_path, monkeypa
     disk = SimpleNamespace(f_files=9, f_favail=9, f_blocks=10**7, f_bavail=free, f_frsize=4096)
     monkeypatch.setattr("os.statvfs", lambda folder: disk)
     node = SimpleNamespace(limit_reached=lambda: None, sweep=lambda: None)
-    cluster = SimpleNamespace(new_folder=lambda name: tmp_path, here=node)
+    cluster = SimpleNamespace(root=tmp_path, new_folder=lambda name: tmp_path, here=node)
     command = ["/bin/sh", "-c", "echo No space left on device; exit 1"]
     with pytest.raises(error):
         build({"archive": pack({}), "compile": command}, cluster, {}, None)
