@@ -4,8 +4,9 @@ from collections import Counter
 
 from tree_sitter import Node
 
-from matrix.catalog.shell import nodes_of, parse, text_of
-from matrix.protocol.job import ShellFacts, is_a_launch
+from matrix.catalog.shell import nodes_of, parse, text_of, words_of
+from matrix.protocol.job import ShellFacts
+from matrix.protocol.launcher_line import is_a_launch
 
 _STARTS_OTHERS = ("bash", "sh", "source", ".", "eval", "make", "ctest", "xargs")
 _ALWAYS = {"while": ("true", ":", "[ 1 ]", "[ true ]", "((1))", "(( 1 ))"), "until": ("false",)}
@@ -33,7 +34,7 @@ def _launch_lines(root: Node) -> dict[str, list[str]]:
     on_line = Counter(command.start_point.row for command in commands)
     lines = {}
     for command in commands:
-        if is_a_launch(_words_of(command)):
+        if is_a_launch(words_of(command)):
             is_redirected = command.parent and command.parent.type == "redirected_statement"
             whole = command.parent if command.parent and is_redirected else command
             words = [text_of(word) for word in nodes_of(whole, "word", "string_content")]
@@ -43,7 +44,7 @@ def _launch_lines(root: Node) -> dict[str, list[str]]:
 
 
 def _may_launch(command: Node, functions: set[str]) -> bool:
-    words = _words_of(command)
+    words = words_of(command)
     name = next((word for word in words if word not in ("time", "exec", "nohup")), "")
     is_unknown = "/" in name or "$" in name or name.startswith("python")
     return is_unknown or name in (*functions, *_STARTS_OTHERS) or is_a_launch(words)
@@ -52,8 +53,3 @@ def _may_launch(command: Node, functions: set[str]) -> bool:
 def _is_endless(loop: Node) -> bool:
     condition = [each for each in loop.children_by_field_name("condition") if each.is_named]
     return not condition or text_of(condition[-1]) in _ALWAYS.get(loop.children[0].type, ())
-
-
-def _words_of(command: Node) -> list[str]:
-    words = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
-    return [text_of(word).strip("\"'") for word in words]

@@ -2,16 +2,9 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
 from tree_sitter import Language, Node, Parser
-
-
-@dataclass(frozen=True)
-class Command:
-    words: tuple[str, ...]  # unquoted. One that is known only when the script runs is as written
-    line: int  # from 1
 
 
 def parse(text: str) -> Node:
@@ -32,13 +25,15 @@ def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def commands_in(text: str) -> list[Command]:
-    """Return every simple command, whether or not a run would come to it."""
-    commands = []
-    for node in nodes_of(parse(text), "command"):
-        words = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        commands.append(Command(tuple(map(_unquoted, words)), node.start_point.row + 1))
-    return commands
+def commands_in(text: str) -> list[tuple[str, ...]]:
+    """Return the words of every simple command, whether or not a run would come to it."""
+    return [words_of(command) for command in nodes_of(parse(text), "command")]
+
+
+def words_of(command: Node) -> tuple[str, ...]:
+    """Return them unquoted. One that is known only when the script runs is as written."""
+    words = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    return tuple(map(_unquoted, words))
 
 
 def _unquoted(word: Node) -> str:

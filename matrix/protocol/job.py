@@ -1,7 +1,5 @@
 """The job: all that the runner needs to compile, prove, launch and judge one cell."""
 
-import re
-from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, TypedDict
 
 from matrix.protocol.launcher_line import LauncherForm
@@ -11,7 +9,6 @@ from matrix.protocol.tuning import Tuning
 PROGRAM_FOLDER = "{program}"
 TOOLS_FOLDER = "{tools}"
 BINARY = "program"
-_ANY_LAUNCHER = re.compile(r"mpi(?:run|exec)(?:[._-]\w+)?|(?:orte|prte|osh|s|ap|js|ib|l|p)run")
 
 # A crash gets its stack from a tracer, from the core that qemu writes, or not at all.
 OnCrash = Literal["trace", "core", "nothing"]
@@ -182,18 +179,6 @@ class Job(TypedDict):
     baseline: NotRequired[dict[str, Any]]  # a Baseline, with which a bundle compares its runs
     checker: NotRequired[str]  # the value of `--set check`
     noise: NotRequired[list[str]]  # what it drew on the probes that have been taken out
-
-
-def names_a_launcher(word: str) -> bool:
-    return bool(_ANY_LAUNCHER.fullmatch(word.rpartition("/")[2]))
-
-
-def is_a_launch(words: Sequence[str]) -> bool:
-    """Say whether a command starts a job, on any cluster. The launcher may stand behind `time`."""
-    if not words or words[0] in ("echo", "printf", "which", "type", "command", "man", "ls"):
-        return False
-    launcher = next((at for at, word in enumerate(words) if names_a_launcher(word)), len(words))
-    return any(not word.startswith("-") for word in words[launcher + 1 :])
 
 
 def noise_in(facts: Facts) -> list[str]:

@@ -21,6 +21,8 @@ from matrix.protocol.placement import (
     spelled,
 )
 
+_ANY_LAUNCHER = re.compile(r"mpi(?:run|exec)(?:[._-]\w+)?|(?:orte|prte|osh|s|ap|js|ib|l|p)run")
+# These are the ones that a script finds on its PATH.
 LAUNCHER_NAMES = (
     *("mpiexec", "mpirun", "orterun", "mpiexec.hydra"),
     *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
@@ -134,6 +136,18 @@ class LauncherLine:
     def given_to(self, section: Section) -> dict[str, str]:
         """Return the variables that the user has set for a section's ranks, in any way."""
         return {**self.variables, **section.variables, **self.parameters}
+
+
+def names_a_launcher(word: str) -> bool:
+    return bool(_ANY_LAUNCHER.fullmatch(word.rpartition("/")[2]))
+
+
+def is_a_launch(words: Sequence[str]) -> bool:
+    """Say whether a command starts a job, on any cluster. The launcher may stand behind `time`."""
+    if not words or words[0] in ("echo", "printf", "which", "type", "command", "man", "ls"):
+        return False
+    launcher = next((at for at, word in enumerate(words) if names_a_launcher(word)), len(words))
+    return any(not word.startswith("-") for word in words[launcher + 1 :])
 
 
 def read_line(

@@ -123,6 +123,8 @@ def _event(diagnosis: Diagnosis) -> str:
             location = diagnosis.place.location if diagnosis.place else ""
             where = f" at {location}" if location else ""
             return with_detail(f"{diagnosis.finding}{where}", message)
+        case Cause.FORBIDDEN_OUTPUT if diagnosis.rank is not None:
+            return f"{who} printed {message}"
         case Cause.FORBIDDEN_OUTPUT:
             return f"the output has a forbidden line: {message}"
         case Cause.MISSING_OUTPUT:

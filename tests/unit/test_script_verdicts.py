@@ -187,7 +187,7 @@ def test_a_time_that_is_no_duration_counts_as_0(tmp_path, time):
 
 def rounds_until_ended(launches, endless=False, junit=False):
     """Each launch is its starter, its identity, its likeness and whether it failed."""
-    loops = Loops(endless, junit)
+    loops = Loops({"shell": {"has_an_endless_loop": endless}, "junit": junit})
     for number, (starter, identity, likeness, has_failed) in enumerate(launches, 1):
         launch = {"starter": starter, "identity": identity, "likeness": likeness}
         if loops.add(launch, has_failed, now=5 * number):

@@ -107,7 +107,7 @@ def mentions_in(name: str, content: bytes) -> Mentions:
 
 
 def mentions_in_shell(text: str) -> Mentions:
-    commands = [command.words for command in shell.commands_in(text)]
+    commands = shell.commands_in(text)
     names = list(_in_shell(text))
     runs_build_tool = any(map(_is_build_tool, commands))
     if runs_build_tool:
@@ -274,6 +274,6 @@ def _is_build_tool(words: tuple[str, ...]) -> bool:
         return True
     if _WRAPPER.fullmatch(names[0]) or words[0].startswith("$"):
         texts = [word for word in words[1:] if " " in word]
-        inner = (command.words for text in texts for command in shell.commands_in(text))
+        inner = (words for text in texts for words in shell.commands_in(text))
         return not _BUILD_TOOLS.isdisjoint(names) or any(map(_is_build_tool, inner))
     return names[0] in _BUILD_TOOLS

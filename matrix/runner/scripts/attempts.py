@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import Script, is_a_launch, names_a_launcher
+from matrix.protocol.job import Script
+from matrix.protocol.launcher_line import is_a_launch, names_a_launcher
 from matrix.runner.launch import records
 from matrix.runner.scripts.compiles import Compiles
 

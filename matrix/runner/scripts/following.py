@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause, Limit
+from matrix.protocol.diagnosis import Limit
 from matrix.protocol.job import Job, Workload
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.launch import records
@@ -41,7 +41,7 @@ class Following:
     kept: Path  # the command's own records
     may_launch: Callable[[list[str]], bool]  # for the words of a process in the background
     list_sources: Callable[[], list[str]]
-    on_ended: Callable[[ScriptLaunch], str]  # returns what the script is told
+    on_ended: Callable[[ScriptLaunch], str | None]  # returns what the script is told; None ends it
 
 
 class Follower:
@@ -57,6 +57,10 @@ class Follower:
         self.limit: Limit | None = None
         self.is_stopped = False  # by its owner, between two launches
         self.left_running = ""  # what we gave up waiting for, though it might have launched
+
+    @property
+    def launches_begun(self) -> int:
+        return len(os.listdir(self._folder))
 
     def follow(self) -> Record:
         """Return the command's record. Launches that it left in the background are waited for."""
@@ -104,10 +108,7 @@ class Follower:
                 continue
             launcher = records.read_events(self._folder / name, records.LAUNCHER).events
             if announcement["ranks"] and "started" not in launcher:
-                if self._following.cluster.head.is_alive(announcement["caller"]):
-                    continue
-                failure = "the launcher was ended before it had started"
-                announcement |= {"ranks": 0, "refusal": {"cause": Cause.SETUP, "message": failure}}
+                continue
             self._seen.add(name)
             if announcement["ranks"]:
                 root = launcher["started"].number
@@ -173,5 +174,7 @@ class Follower:
 
     def _finish(self, ended: ScriptLaunch) -> None:
         line = self._following.on_ended(ended)
-        if not self.is_stopped:  # or the script would begin another launch
+        if line is None:  # the script still waits, and so begins no further launch
+            self.is_stopped = True
+        else:
             mailbox.post_verdict(self._folder / str(ended.number), line)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from matrix.protocol.job import Script
 from matrix.runner.scripts.mailbox import Circumstances
 
 # The very same launch may be a retry, and launches that differ in a number may be a sweep.
@@ -10,8 +11,8 @@ _LIKE_FAILURES, _LIKE_SECONDS = 20, 30
 
 
 class Loops:
-    def __init__(self, has_an_endless_loop: bool, has_junit: bool) -> None:
-        self._is_endless, self._has_junit = has_an_endless_loop, has_junit
+    def __init__(self, script: Script) -> None:
+        self._is_endless, self._has_junit = script["shell"]["has_an_endless_loop"], script["junit"]
         self._first_failure: dict[int, float] = {}
         self._launches: Counter[int] = Counter()  # from the first that failed
         self._failures: Counter[int] = Counter()

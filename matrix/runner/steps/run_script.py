@@ -4,29 +4,22 @@ import functools
 import os
 import re
 import time
-from dataclasses import replace
 from pathlib import Path
 
-from matrix.protocol.comparison import Usage
 from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.finding import Checked
 from matrix.protocol.job import BINARY, Job
 from matrix.protocol.reason import reason_for
-from matrix.protocol.report import LaunchReport, ProcessOutput, Report
+from matrix.protocol.report import Report
 from matrix.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
-from matrix.runner.judge import messages
-from matrix.runner.judge.judge import doubts_about_a_pass, doubts_about_output
+from matrix.runner.judge.judge import doubts_about_output
 from matrix.runner.judge.script import (
     EndedScript,
     judge_script,
     judge_tests,
     line_for_the_script,
-    may_be_expected,
 )
-from matrix.runner.judge.script_launch import judge_launch, without_echo
 from matrix.runner.launch import records
-from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.preloading import libraries_of, with_preloads
 from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.start import write_input
@@ -41,8 +34,9 @@ from matrix.runner.scripts.junit import (
     cases_in,
     with_mesons_results,
 )
+from matrix.runner.scripts.ledger import Ledger
 from matrix.runner.scripts.loops import Loops
-from matrix.runner.scripts.mailbox import Circumstances, ScriptContext, Starter
+from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.scripts.workspace import (
     ANNOUNCER,
     COMPILES,
@@ -50,20 +44,15 @@ from matrix.runner.scripts.workspace import (
     keep_packages_importable,
     write_commands,
 )
-from matrix.runner.steps.check import check_launch, in_the_light_of, of_all_launches
-from matrix.runner.steps.launch_report import report_of
+from matrix.runner.steps.check import in_the_light_of, of_all_launches
 from matrix.runner.steps.product import Printing
 from matrix.runner.steps.project import archive_of
 from matrix.runner.tools import TOOLS_HERE, variables_with
 
-_FAILED_LAUNCHES_IN_THE_LOG = 10
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
-_BLANKED_LINES = re.compile(r"^ +\n", re.MULTILINE)
 
 
 class ScriptRun:
-    """A script run is one run of a job's command, with the launches that it has made so far."""
-
     def __init__(
         self, job: Job, folders: dict[str, Path], cluster: Cluster, noise: set[str]
     ) -> None:
@@ -72,24 +61,12 @@ class ScriptRun:
         self._kept = cluster.new_folder("records")
         self._home = cluster.new_folder("mpi")
         self.workspace = Workspace(cluster)
-        self._launches: dict[int, LaunchReport] = {}
-        self._load_sensitive: set[int] = set()
-        self._outputs: list[ProcessOutput] = []
-        self._logged = 0
-        self._warnings: dict[str, None] = {}
-        self._doubts: list[str] = []  # these are shown with a pass only
-        self._used_mpi = self._ran_own_program = self._has_a_singleton = False
-        self._complaints: set[str] = set()
-        self._starters: dict[int, tuple[Starter, bool]] = {}  # with whether that ended its launch
-        self._compiles = Compiles(self._home / COMPILES)
-        self._loops = Loops(
-            self._script["shell"]["has_an_endless_loop"], bool(self._script["junit"])
-        )
         self._unstarted = self._kept / "unstarted"
+        self._compiles = Compiles(self._home / COMPILES)
+        said = functools.partial(records.read_output, self._kept, COMMAND)
+        self._ledger = Ledger(job, self._compiles, noise, said)
+        self._loops = Loops(self._script)
         self._printing = Printing(job, cluster)
-        self._usages: list[Usage] = []
-        self._noise = noise
-        self._checked: dict[int, Checked] = {}
 
     def report(self) -> Report:
         cluster, context = self._cluster, self._context()
@@ -100,7 +77,7 @@ class ScriptRun:
         began = time.monotonic()
         self._start(context)
         mentions = functools.cache(self.workspace.mentions_a_launcher)
-        follower = self._follower = Follower(
+        follower = Follower(
             Following(
                 self._job,
                 context,
@@ -119,7 +96,7 @@ class ScriptRun:
         cluster.sweep()
         if command.status != 0 and not limit:
             cluster.check()
-        report = self._conclude(command, limit, seconds)
+        report = self._conclude(command, follower, limit, seconds)
         self._printing.add_command(command.output)
         since = self._printing.began or 0
         return self._printing.with_product(report, self.workspace.folder, since=since)
@@ -173,118 +150,76 @@ class ScriptRun:
         watch = [context["watcher"], str(self._kept), COMMAND]
         self._cluster.head.start(watch, variables, str(self.workspace.folder))
 
-    def _on_ended(self, ended: ScriptLaunch) -> str:
-        announcement, launch, number = ended.announcement, ended.launch, ended.number
-        said = functools.partial(records.read_output, self._kept, COMMAND)
-        diagnosis = judge_launch(ended, said, self._job, self._compiles)
-        if launch and "checker" in self._job:
-            diagnosis = self._check(ended, launch, diagnosis)
-        report = report_of(without_echo(launch), diagnosis) if launch else Report(diagnosis)
-        self._launches[number] = LaunchReport(
-            announcement["command"], announcement["typed"], diagnosis, report.seconds, report.stacks
+    def _on_ended(self, ended: ScriptLaunch) -> str | None:
+        diagnosis = self._ledger.add(ended)
+        if ended.launch:
+            self._printing.add(ended.launch, f" of launch {ended.number}")
+        circumstances, has_failed = (
+            ended.announcement["circumstances"],
+            diagnosis.verdict.is_failure,
         )
-        if launch:
-            self._printing.add(launch, f" of launch {number}")
-            self._usages.append(report.usage)
-            self._take_note_of(number, announcement["circumstances"], launch, diagnosis)
-        if report.load_sensitive:
-            self._load_sensitive.add(number)
-        self._has_a_singleton |= announcement.get("is_alone", False)
-        circumstances, has_failed = announcement["circumstances"], diagnosis.verdict.is_failure
         if self._loops.add(circumstances, has_failed, self._cluster.clock()):
-            self._follower.is_stopped = True
-            self._warnings["the script was ended, since it kept repeating a failed launch"] = None
-        if diagnosis.verdict is not Verdict.PASS and not announcement.get("is_alone"):
-            self._log(number, report)
-        self._warnings |= dict.fromkeys(announcement.get("notes", []))
-        return line_for_the_script(number, diagnosis)
+            return None
+        return line_for_the_script(ended.number, diagnosis)
 
-    def _take_note_of(
-        self, number: int, circumstances: Circumstances, launch: Launch, diagnosis: Diagnosis
-    ) -> None:
-        self._used_mpi |= launch.used_mpi
-        self._ran_own_program |= circumstances["runs_own_program"]
-        self._starters[number] = circumstances["starter"], launch.was_ended_by_its_caller
-        for record in launch.ranks.values():
-            self._complaints.update(messages.wrong_lines(record.output.text))
-        if diagnosis.verdict is Verdict.PASS and not self._doubts:
-            self._doubts = doubts_about_a_pass(launch, self._job["patterns"], self._job["checks"])
-
-    def _check(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Diagnosis:
-        checked = check_launch(self._job, launch, self._noise)
-        assert checked
-        if ended.announcement.get("is_alone"):
-            checked = Checked(checked.checker, inactive="it was started with no launcher")
-        self._checked[ended.number] = checked
-        # A launch that is not checked, such as one of `hostname`, is no fault of the cell.
-        diagnosis = in_the_light_of(replace(checked, inactive=""), diagnosis)
-        return replace(diagnosis, launch=ended.number)
-
-    def _log(self, number: int, report: Report) -> None:
-        """Keep apart what each process of a failed launch printed, which the script mixes."""
-        self._logged += 1
-        if self._logged <= _FAILED_LAUNCHES_IN_THE_LOG:
-            for each in report.outputs:
-                name, text = f"{each.name} of launch {number}", _BLANKED_LINES.sub("", each.output)
-                self._outputs.append(replace(each, name=name, output=text))
-
-    def _conclude(self, command: Record, limit: Limit | None, seconds: float) -> Report:
-        job = self._job
-        launches = {number: each.diagnosis for number, each in self._launches.items()}
+    def _conclude(
+        self, command: Record, follower: Follower, limit: Limit | None, seconds: float
+    ) -> Report:
+        job, ledger = self._job, self._ledger
+        reports = {number: each.report for number, each in sorted(ledger.launches.items())}
+        launches = {number: each.diagnosis for number, each in reports.items()}
         cases, junit_fault = self._cases()
         ended = EndedScript(
             command,
             launches,
             judge_tests(cases, launches, job["patterns"]),
             junit_fault,
-            self._excused(cases),
-            self._unfinished(command, limit),
-            tested_nothing=self._ran_own_program and not self._used_mpi,
-            ranks_complaints=frozenset(self._complaints),
+            ledger.excused(cases),
+            self._unfinished(command, follower, limit),
+            ledger.tested_nothing,
+            frozenset(ledger.complaints),
         )
-        diagnosis = judge_script(ended, job["patterns"], job["checks"])
-        checked = of_all_launches(job["checker"], self._checked) if "checker" in job else None
+        diagnosis, checked = judge_script(ended, job["patterns"], job["checks"]), None
+        if "checker" in job:
+            accounts = {number: each.checked for number, each in reports.items() if each.checked}
+            checked = of_all_launches(job["checker"], accounts)
         if diagnosis.verdict is Verdict.PASS:
             diagnosis = in_the_light_of(checked, diagnosis)
-        telling = self._launches.get(diagnosis.launch)
+        telling = reports.get(diagnosis.launch)
+        is_sensitive = bool(telling) and any(each.load_sensitive for each in reports.values())
+        notes = [note for e in ledger.launches.values() for note in e.announcement.get("notes", [])]
         return Report(
             diagnosis,
-            outputs=(command.as_output("the command"), *self._outputs),
+            outputs=(command.as_output("the command"), *ledger.outputs),
             seconds=round(seconds, 3),
             stacks=telling.stacks if telling else "",
-            load_sensitive=limit is Limit.MEMORY or bool(self._load_sensitive and telling),
-            warnings=(*self._warnings, *self._remarks(ended, diagnosis)),
-            launches=tuple(map(self._launch_numbered, range(1, max(launches, default=0) + 1))),
+            load_sensitive=limit is Limit.MEMORY or is_sensitive,
+            warnings=tuple(dict.fromkeys([*notes, *self._remarks(ended, diagnosis)])),
+            launches=ledger.summaries(follower.launches_begun),
             tests=ended.tests,
-            usage=in_all(self._usages),
+            usage=in_all([each.usage for each in reports.values()]),
             checked=checked,
         )
 
-    def _excused(self, cases: list[JunitCase]) -> frozenset[int]:
-        return frozenset(
-            number
-            for number, (starter, was_ended) in self._starters.items()
-            for launch in [self._launches[number]]
-            if cases
-            and launch.diagnosis.verdict.is_failure
-            and may_be_expected(launch, starter, was_ended, cases)
-        )
-
-    def _unfinished(self, command: Record, limit: Limit | None) -> Diagnosis | None:
+    def _unfinished(
+        self, command: Record, follower: Follower, limit: Limit | None
+    ) -> Diagnosis | None:
         if limit is Limit.TIME:
             advice = f"its limit is {self._script['timeout']:g} s; raise --command-timeout"
             return Diagnosis(Cause.LIMIT, advice, limit=limit)
         if limit:
             return Diagnosis(Cause.LIMIT, limit=limit)
-        if left := self._follower.left_running:
+        if follower.is_stopped:
+            return Diagnosis(
+                Cause.SETUP, "we ended the script, which kept repeating a failed launch"
+            )
+        if left := follower.left_running:
             failure = f"we ended `{left[:120]}`, which was left in the background and might launch"
             return Diagnosis(Cause.SETUP, f"{failure}; let the script wait for it, or end it")
+        if follower.launches_begun > len(self._ledger.launches):
+            return Diagnosis(Cause.SETUP, "a launch was ended before its launcher had started")
         said = command.output.text
         return attempts.launch_never_started(self._script, self._unstarted, said, self._compiles)
-
-    def _launch_numbered(self, number: int) -> LaunchReport:
-        cut_off = Diagnosis(Cause.SETUP, "it was cut off", launch=number)
-        return self._launches.get(number) or LaunchReport("", "", cut_off)
 
     def _cases(self) -> tuple[list[JunitCase], str]:
         """Return the JUnit cases, and the reason if some or all of them could not be read."""
@@ -310,17 +245,21 @@ class ScriptRun:
 
     def _remarks(self, ended: EndedScript, diagnosis: Diagnosis) -> list[str]:
         job = self._job
-        if diagnosis.verdict.is_failure and self._launches:
+        if diagnosis.verdict.is_failure and ended.launches:
             remarks = [ended.junit_fault] if ended.junit_fault else []
             if ended.tests and diagnosis.launch and not diagnosis.test:
                 remarks.append(f"launch {diagnosis.launch} decides, since no test answers for it")
             return [*remarks, reason_for(ended.unfinished)] if ended.unfinished else remarks
         if diagnosis.verdict is not Verdict.PASS:
             return []
-        remarks = list(self._doubts)
-        if not self._used_mpi:
+        launches = self._ledger.launches.values()
+        remarks = next(
+            (list(each.report.warnings) for each in launches if each.report.warnings), []
+        )
+        if not self._ledger.used_mpi:
             remarks.append("no rank called MPI_Init, so only the launcher was tested")
-        elif not remarks and not ended.tests and self._has_a_singleton:
+        # No watcher holds the output of a process that has no launcher.
+        if not (remarks or ended.tests) and any(e.announcement.get("is_alone") for e in launches):
             remarks += doubts_about_output([ended.command], job["patterns"], job["checks"])
         for number in sorted(ended.excused):
             if (verdict := ended.launches[number].verdict) in (Verdict.HANG, Verdict.CRASH):

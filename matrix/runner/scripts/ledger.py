@@ -1,0 +1,123 @@
+"""Judges a script's launches as they end, and keeps what its report needs of them."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from matrix.protocol.diagnosis import Cause, Diagnosis
+from matrix.protocol.finding import Checked
+from matrix.protocol.job import Job
+from matrix.protocol.report import LaunchReport, ProcessOutput, Report
+from matrix.protocol.verdict import Verdict
+from matrix.runner.judge import messages
+from matrix.runner.judge.judge import doubts_about_a_pass
+from matrix.runner.judge.script import may_be_expected
+from matrix.runner.judge.script_launch import judge_launch, without_echo
+from matrix.runner.launch.launch import Launch
+from matrix.runner.launch.records import Output
+from matrix.runner.scripts.compiles import Compiles
+from matrix.runner.scripts.following import ScriptLaunch
+from matrix.runner.scripts.junit import JunitCase
+from matrix.runner.scripts.mailbox import Announcement
+from matrix.runner.steps.check import check_launch, in_the_light_of
+from matrix.runner.steps.launch_report import report_of
+
+_FAILED_LAUNCHES_IN_THE_LOG = 10
+_BLANKED_LINES = re.compile(r"^ +\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class JudgedLaunch:
+    announcement: Announcement
+    report: Report  # with its checker's account, and with doubts about a pass as its warnings
+    used_mpi: bool = False
+    was_ended_by_its_caller: bool = False
+
+    @property
+    def summary(self) -> LaunchReport:
+        lines, report = self.announcement, self.report
+        return LaunchReport(
+            lines["command"], lines["typed"], report.diagnosis, report.seconds, report.stacks
+        )
+
+
+class Ledger:
+    def __init__(
+        self, job: Job, compiles: Compiles, noise: Collection[str], said: Callable[[], Output]
+    ) -> None:
+        """`said` gives what the script has printed so far."""
+        self._job, self._compiles, self._noise, self._said = job, compiles, noise, said
+        self.launches: dict[int, JudgedLaunch] = {}
+        self.outputs: list[ProcessOutput] = []  # of failed launches, which the script mixes up
+        self.complaints: set[str] = set()  # the ranks' `WRONG:` lines
+        self._logged = 0
+
+    def add(self, ended: ScriptLaunch) -> Diagnosis:
+        announcement, launch = ended.announcement, ended.launch
+        diagnosis = judge_launch(ended, self._said, self._job, self._compiles)
+        judged = JudgedLaunch(announcement, Report(diagnosis))
+        if launch:
+            report = self._report_of(ended, launch, diagnosis)
+            if report.verdict is not Verdict.PASS and not announcement.get("is_alone"):
+                self._log(ended.number, report)
+            for record in launch.ranks.values():
+                self.complaints.update(messages.wrong_lines(record.output.text))
+            report = replace(report, outputs=())
+            judged = JudgedLaunch(
+                announcement, report, launch.used_mpi, launch.was_ended_by_its_caller
+            )
+        self.launches[ended.number] = judged
+        return judged.report.diagnosis
+
+    @property
+    def used_mpi(self) -> bool:
+        return any(each.used_mpi for each in self.launches.values())
+
+    @property
+    def tested_nothing(self) -> bool:
+        circumstances = (each.announcement["circumstances"] for each in self.launches.values())
+        return not self.used_mpi and any(each["runs_own_program"] for each in circumstances)
+
+    def summaries(self, count: int) -> tuple[LaunchReport, ...]:
+        """Return one for each of the launches that began, whether or not it came to an end."""
+        return tuple(
+            self.launches[number].summary
+            if number in self.launches
+            else LaunchReport("", "", Diagnosis(Cause.SETUP, "it was cut off", launch=number))
+            for number in range(1, count + 1)
+        )
+
+    def excused(self, cases: list[JunitCase]) -> frozenset[int]:
+        """Return the numbers of the failed launches that a test answers for."""
+        return frozenset(
+            number
+            for number, each in self.launches.items()
+            if cases
+            and each.report.verdict.is_failure
+            and may_be_expected(
+                each.summary,
+                each.announcement["circumstances"]["starter"],
+                each.was_ended_by_its_caller,
+                cases,
+            )
+        )
+
+    def _report_of(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Report:
+        job, checked = self._job, check_launch(self._job, launch, self._noise)
+        if checked:
+            if ended.announcement.get("is_alone"):
+                checked = Checked(checked.checker, inactive="it was started with no launcher")
+            # A launch that is not checked, such as one of `hostname`, is no fault of the cell.
+            diagnosis = in_the_light_of(replace(checked, inactive=""), diagnosis)
+        report = report_of(without_echo(launch), replace(diagnosis, launch=ended.number))
+        if report.verdict is Verdict.PASS:
+            doubts = doubts_about_a_pass(launch, job["patterns"], job["checks"])
+            report = replace(report, warnings=tuple(doubts))
+        return replace(report, checked=checked)
+
+    def _log(self, number: int, report: Report) -> None:
+        self._logged += 1
+        if self._logged <= _FAILED_LAUNCHES_IN_THE_LOG:
+            for each in report.outputs:
+                name, text = f"{each.name} of launch {number}", _BLANKED_LINES.sub("", each.output)
+                self.outputs.append(replace(each, name=name, output=text))
