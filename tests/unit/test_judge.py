@@ -154,7 +154,7 @@ def report_of(launches):
     job = a_plan(a_cell("openmpi-3.1.0")).job | {"probes": []}
     built = Mock(return_value=("", ""))
     with patch.multiple(run_job, build=built, launch=Mock(side_effect=launches)):
-        return run_job.run_job(job, Mock())[0]
+        return run_job.run_job(job, Mock(excuse=lambda diagnosis: diagnosis))[0]
 
 
 def test_a_message_that_the_launcher_lost_is_owned_up_to():
