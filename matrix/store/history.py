@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from matrix.errors import UsageError
 from matrix.model.result import EarlierFailure, Result, Run
+from matrix.protocol.verdict import Verdict
 from matrix.store.copying import copy_run
 from matrix.store.folder import ResultsWriter
 
@@ -23,7 +24,9 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
     if stored is None:
         return new
     known = {run.identity for run in new.runs}
-    runs = [run for run in stored.runs if run.verdict.is_judged and run.identity not in known]
+    runs = [run for run in stored.runs if run.is_conclusive and run.identity not in known]
+    if stored.verdict is Verdict.SKIP:  # skips alone make no rate
+        runs = []
     changed = _what_changed(stored, new)
     if changed == "comparison":
         # What failed by itself would have failed under any comparison.

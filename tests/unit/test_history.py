@@ -62,6 +62,14 @@ def test_passes_count_too_and_resume_adds_only_what_is_missing(command, engine):
     assert logs() == ["", "", "the evidence", "", ""]
 
 
+def test_the_programs_own_skips_count_only_beside_a_verdict(command, engine):
+    skip = Report(Diagnosis(Cause.SKIP_STATUS, status=77))
+    engine.script = [skip, CRASH, skip, skip]
+    for status in (3, 1, 1, 1):
+        command(*RUN, status=status)
+    assert only_result().rate == "crash 1/3"
+
+
 def test_a_broken_run_among_the_new_ones_is_made_again(command, engine):
     command(*RUN, "--repeat=3")
     engine.script = [Report(Diagnosis(Cause.PASSED)), BrokenError("no disk")]
