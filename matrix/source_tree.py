@@ -11,9 +11,9 @@ def tree_files(folder: Path) -> list[str]:
     if not (folder / ".git").exists():
         found = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
         return sorted(str(path.relative_to(folder)) for path in found)
-    names = _git_files(folder, "--recurse-submodules") | _git_files(
-        folder, "-o", "--exclude-standard"
-    )
+    # A hidden file that git does not track may be private, and the source goes into bundles.
+    untracked = _git_files(folder, "-o", "--exclude-standard", "-x", ".*", "-x", "!.*ignore")
+    names = _git_files(folder, "--recurse-submodules") | untracked
     _check_case(folder, names)
     return sorted(n for n in names if (folder / n).is_symlink() or (folder / n).is_file())
 

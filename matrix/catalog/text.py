@@ -40,8 +40,8 @@ def find_file(folder: Path, name: str) -> Path | None:
         raise UsageError(f"{name!r} cannot be the name of a file")
     if os.path.lexists(folder / name):
         return folder / name
-    parent, wanted = (folder / name).parent, _folded(Path(name).name)
-    alike = [p for p in parent.iterdir() if _folded(p.name) == wanted] if parent.is_dir() else []
+    parent, wanted = (folder / name).parent, folded(Path(name).name)
+    alike = [p for p in parent.iterdir() if folded(p.name) == wanted] if parent.is_dir() else []
     if len(alike) > 1:
         raise UsageError(f"{name} could be {alike[0]} or {alike[1]}")
     return alike[0] if alike else None
@@ -80,5 +80,6 @@ def plain_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", letters).strip("-.")[:60] or "program"
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """Return a name as a disk that ignores case compares it."""
     return unicodedata.normalize("NFC", name).casefold()

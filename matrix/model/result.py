@@ -119,10 +119,14 @@ class StoredSource:
     project: str = ""  # the tar file of a script or a command, and nothing for a program
     loaded_with: ProjectOptions = field(default_factory=ProjectOptions)
     tree: str = ""  # the tar file of any reproducer. Releases 0.1.0 and 0.2.0 stored none
+    same_as: str = ""  # the digest that one of those gave it, with files that now stay behind
 
     @property
     def archive(self) -> str:
         return self.tree or self.project
+
+    def is_like(self, other: "StoredSource") -> bool:
+        return self.digest in (other.digest, other.same_as) or self.same_as == other.digest
 
 
 @dataclass(frozen=True)

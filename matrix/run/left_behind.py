@@ -48,10 +48,10 @@ def explain_missing_file(report: Report, cell: Cell, sees_the_host: bool = False
 def _asked_for(report: Report, cell: Cell, left: list[LeftBehind]) -> Iterator[LeftBehind]:
     """Yield what the run said that it could not find."""
     diagnosis, tree = report.diagnosis, cell.reproducer.files
-    if not diagnosis.verdict.is_failure:
+    if not diagnosis.verdict.is_failure and diagnosis.kind is not Cause.NOTHING_LAUNCHED:
         return
     # After a launch has failed, a script may miss what that launch was to write.
-    is_of_a_launch = diagnosis.launch and diagnosis.verdict is not Verdict.NOBUILD
+    is_of_a_launch = diagnosis.launch and diagnosis.verdict not in (Verdict.NOBUILD, Verdict.BROKEN)
     outputs = [each.output for each in report.outputs[1 if is_of_a_launch else 0 :]]
     said = "\n".join([diagnosis.message, *(outputs or [report.log])])
     names = list(diagnosis.missing)

@@ -103,8 +103,12 @@ class ResultsWriter(ResultsFolder):
         self._replaced: dict[str, set[str]] = {}  # by cell, the files that it had since then
         self._digests: dict[str, str] = {}
         self._cells_of: defaultdict[str, set[str]] = defaultdict(set)  # by reproducer
+        # What releases 0.1.0 and 0.2.0 stored, by reproducer and digest.
+        self.earlier_sources: defaultdict[str, dict[str, StoredSource]] = defaultdict(dict)
         for result in self.results.values():
             self._cells_of[result.repro].add(result.id)
+            if not result.source.tree:
+                self.earlier_sources[result.repro][result.source.digest] = result.source
         self._projects = {result.source.archive for result in self.results.values()}
         self._unsaved = False
         self._next_save = 0.0
@@ -167,7 +171,7 @@ class ResultsWriter(ResultsFolder):
         if not result.stale and self._digests.get(result.repro) != result.source.digest:
             self._digests[result.repro] = result.source.digest
             for other in [self.results[name] for name in self._cells_of[result.repro]]:
-                self._put(replace(other, stale=other.source.digest != result.source.digest))
+                self._put(replace(other, stale=not result.source.is_like(other.source)))
 
     def set_ranges(self, ranges: list[Range], cells: set[str]) -> None:
         """Store ranges, in place of the earlier ones that include any of these cells."""

@@ -9,7 +9,7 @@ import json
 import re
 import tarfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
@@ -19,7 +19,7 @@ from matrix.files import scratch_folder, write_atomically
 from matrix.model.digest import digest
 from matrix.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
 from matrix.model.result import StoredSource
-from matrix.model.tree import Entry, Tree, checked_tree, read_tar
+from matrix.model.tree import Entry, Tree, Why, checked_tree, read_tar
 from matrix.protocol.archive import FileAttributes
 from matrix.store.folder import PROJECTS, ResultsFolder, ResultsWriter
 
@@ -50,6 +50,7 @@ def keep_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
         project=archive if reproducer.command else "",
         loaded_with=reproducer.loaded_with,
         tree=archive,
+        same_as=_earlier_digest(reproducer, folder),
     )
     is_small = len(tree.entries) <= _MOST_PLAIN_FILES and tree.size <= _MOST_PLAIN_BYTES
     plain = [n for n in tree if not _HIDDEN_OR_UNPORTABLE.search(n)] if is_small else []
@@ -120,6 +121,25 @@ def _reading(source: StoredSource, folder: ResultsFolder) -> Iterator[None]:
     except (ValueError, RecursionError, tarfile.TarError) as error:
         copy, cause = folder.path / (source.archive or source.copy), str(error).partition("\n")[0]
         raise UsageError(f"the stored copy {copy} is damaged: {cause}") from None
+
+
+def _earlier_digest(reproducer: Reproducer, folder: ResultsWriter) -> str:
+    """Return the digest under which an earlier release stored these files, among others."""
+    for source in folder.earlier_sources[reproducer.name].values():
+        tree = reproducer.files.without(reproducer.files.extras)
+        # What was built elsewhere may have decided the earlier verdicts.
+        left = {each.name for each in tree.left_behind if each.why is not Why.PREBUILT}
+        left |= {*reproducer.files.extras}
+        with suppress(UsageError):
+            old = stored_tree(source, folder).without(left)
+            old = old.without(name for name in old if name not in tree and "/." in f"/{name}")
+            if source.digest != reproducer.digest and _contents(old) == _contents(tree):
+                return source.digest
+    return ""
+
+
+def _contents(tree: Tree) -> dict[str, tuple[str, str]]:
+    return {name: (tree.entries[name].sha256, tree.entries[name].attributes.link) for name in tree}
 
 
 def _of_earlier_release(

@@ -10,13 +10,16 @@ from pathlib import Path
 import pytest
 
 from matrix.errors import UsageError
+from matrix.investigate.bundle import without_private_files
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.report import ProcessOutput, Report
 from matrix.run.execution import Execution
 from matrix.run.left_behind import explain_missing_file
+from matrix.run.rerun import cell_as_it_ran
 from matrix.run.worker import Outcome
+from matrix.store.folder import ResultsFolder
 from tests.builders import a_plan
-from tests.command import MPICH
+from tests.command import MPICH, ROOT
 from tests.unit.test_projects import cells_of, git
 from tests.unit.test_sources import ELF, lay_out
 
@@ -252,14 +255,34 @@ def test_a_bundles_context_never_runs_without_its_options(load, name):
         load(name, {})
 
 
-def test_no_copy_is_more_readable_than_its_original_and_none_names_the_home(
-    command, here, monkeypatch
-):
+@pytest.fixture
+def passing(monkeypatch):
     def run(execution, cells):
         execution._record(Outcome(cells[0], PASSED))
         return execution.results_of(cells)
 
     monkeypatch.setattr(Execution, "run", run)
+
+
+def test_a_script_that_release_0_2_0_stored_stays_current_and_is_bundled_alone(
+    command, here, passing
+):
+    shutil.copytree(ROOT / "tests/released/0.2.0", here, dirs_exist_ok=True)
+    folder = ResultsFolder(here / "results")
+    stored = cell_as_it_ran(folder.find("n3"), folder)
+    assert ".env" in taken(stored) and stored.command == "bash ./report.sh"
+    assert taken(without_private_files(stored)) == {"report.sh", "crash.c"}
+    again = ("run", "report/report.sh", "--engine=local", f"--mpi={MPICH}", "-n2")
+    command(*again)
+    assert not any(cell["stale"] for cell in command.cells())
+    lay_out({"report/crash.c": "edited"})
+    command(*again)
+    assert [cell["ranks"] for cell in command.cells() if cell["stale"]] == [3]
+
+
+def test_no_copy_is_more_readable_than_its_original_and_none_names_the_home(
+    command, here, monkeypatch, passing
+):
     monkeypatch.setenv("HOME", str(here / "alice"))
     lay_out({"alice/a.c": "SECRET", "alice/in": "SECRET", "alice/notes": ""})
     for name in ("alice/a.c", "alice/in"):

@@ -1,6 +1,7 @@
 """The one rule that finds a reproducer's files: take what a file that is already taken names."""
 
 import codecs
+import itertools
 import os
 import re
 from collections import defaultdict, deque
@@ -24,13 +25,16 @@ from matrix.catalog.gathering.mentions import (
 )
 from matrix.catalog.gathering.reach import Reach, Route, is_in, real_path
 from matrix.catalog.gathering.walker import Walker
-from matrix.catalog.text import read_bytes
+from matrix.catalog.projects.scripts import is_shell_text
+from matrix.catalog.text import folded, read_bytes
 from matrix.errors import UsageError
 from matrix.model.reproducer import SUFFIXES, Language, known_suffix, language_of
 from matrix.model.tree import Tree, Why
 
 _LARGEST_DATA_TO_SEARCH = 256 * 1024
-_MOST_TO_SEARCH_IN_A_PROJECT = 8 * 1024 * 1024
+_MOST_TO_SEARCH_IN_A_PROJECT = 1024 * 1024
+_MOST_LEFT = 100
+_GENERATED = re.compile(r"configure|ltmain\.sh|Makefile\.in|.*\.m4")
 _USES_MPI = re.compile(rb"(?<![a-z])mpi|srun", re.IGNORECASE)
 _SUPPLIED_MODULES = re.compile(r"(p?mpi|iso_|ieee_|omp_lib).*")
 _PATTERN = re.compile(r"[\0*?]|\[.+\]")
@@ -60,10 +64,11 @@ class Gatherer:
         self._reach = Reach(self.home, is_bare, is_script, exclude)
         self.walker = Walker(self._reach)
         self.data: dict[Path, None] = {}
-        self._is_whole = False
+        self._is_whole = self._is_built = False
+        self._names: set[str] = set()  # of all in the folder, once that has been taken
         self._room = _MOST_TO_SEARCH_IN_A_PROJECT
         self._unread: deque[tuple[Route, _Speaker]] = deque()
-        self._read: set[tuple[Path, bool]] = set()
+        self._read: set[tuple[Path, bool, bool]] = set()
         # A name may start from any of the bases, also from one that is found later.
         self._bases: dict[Path, None] = {}
         self._holders: defaultdict[str, list[Path]] = defaultdict(list)  # bases, by their entries
@@ -127,7 +132,9 @@ class Gatherer:
     def take_folder(self) -> None:
         if not self._is_whole:
             self._is_whole = True
-            self.walker.sweep(Route(self.home, self.home))
+            walker = self.walker
+            walker.sweep(Route(self.home, self.home))
+            self._names = {path.name for path in (*walker.files, *walker.links, *walker.left)}
 
     def take_listed(self, patterns: Sequence[str]) -> list[Path]:
         return [path for pattern in patterns for path in self.walker.take_listed(pattern)]
@@ -155,12 +162,11 @@ class Gatherer:
             if walker.left.get(path) is not Why.PREBUILT
         }
         tree = walker.tree(root, mends, read_as)
-        if self._before_options is None:
+        before = self._before_options
+        if before is None or len(before) == len(walker.files) + len(walker.links):
             return tree
-        own = {
-            os.path.relpath(each, root) for p in self._before_options for each in (p, *p.parents)
-        }
-        return replace(tree, extras=tuple(name for name in tree.entries if name not in own))
+        own = {each for path in before for each in (path, *path.parents)}
+        return replace(tree, extras=tuple(n for n in tree.entries if root / n not in own))
 
     def note_neighbours(self) -> None:
         """Note what else lies here, which a run may ask for by a name that it computes."""
@@ -193,8 +199,9 @@ class Gatherer:
     def _settle(self) -> None:
         while self._unread:
             route, speaker = self._unread.popleft()
-            if (route.path, speaker.names_data) not in self._read:
-                self._read.add((route.path, speaker.names_data))
+            key = route.path, speaker.surely_runs, speaker.names_data and not self._is_script
+            if key not in self._read:
+                self._read.add(key)
                 self._search(route, speaker)
 
     def _search(self, route: Route, named_by: _Speaker) -> None:
@@ -203,18 +210,20 @@ class Gatherer:
         is_code = bool(language or HEADER.fullmatch(name))
         if size > (limits.SOURCE_BYTES if is_code or is_build_file else _LARGEST_DATA_TO_SEARCH):
             return
-        if self._is_whole:
-            self._room -= size
-            if self._room < 0:
-                return
         content = read_bytes(route.real, limits.SOURCE_BYTES)
-        mentions = mentions_in(name, content)
         is_compiled = is_code and language is not Language.PYTHON
         surely_runs = named_by.surely_runs or is_compiled or bool(_USES_MPI.search(content))
+        if self._is_whole:  # all has been taken, so we only learn what is missing
+            if not (is_build_file or (surely_runs and (is_code or is_shell_text(name, content)))):
+                return
+            self._room -= size
+            if _GENERATED.fullmatch(name) or (self._room < 0 and not self._speaks_of_left(content)):
+                return
+        mentions = mentions_in(name, content)
         speaker = _Speaker(
             route.path.parent,
             surely_runs=surely_runs and not is_build_file,
-            names_data=is_code or named_by.names_data,
+            names_data=not self._is_script and (is_code or named_by.names_data),
         )
         if is_build_file:
             self._add_base(route.path.parent)
@@ -222,32 +231,56 @@ class Gatherer:
             uses = {Use.READ: Use.WORD}
             names = (replace(each, use=uses.get(each.use, each.use)) for each in mentions.names)
             mentions = replace(mentions, names=tuple(names), runs_build_tool=False)
-        if language is Language.PYTHON and named_by.names_data:
+        if language is Language.PYTHON and named_by.names_data and not self._is_script:
             # A program starts it, so it imports from the working folder.
             names = (replace(m, use=Use.WORD) if m.use is Use.CODE else m for m in mentions.names)
             mentions = replace(mentions, names=tuple(names))
         self._hear(mentions, speaker)
 
+    def _speaks_of_left(self, content: bytes) -> bool:
+        names = (path.name for path, why in self.walker.left.items() if why is not Why.PREBUILT)
+        return any(os.fsencode(name) in content for name in itertools.islice(names, _MOST_LEFT))
+
     def _hear(self, mentions: Mentions, speaker: _Speaker) -> None:
         speaker = replace(speaker, words=mentions.words)
         self._add_base(self.home)
         if mentions.runs_build_tool and self._is_script:
-            self.take_folder()
-            for path, real in self.walker.files.items():
-                is_entry = BUILD_FILE.fullmatch(path.name) or path.match("test_*.py")
-                if is_entry and real.is_file():
-                    self._unread.append((Route(path, real), _Speaker(self.home, surely_runs=False)))
+            self._start_a_build(any("pytest" in each.text for each in mentions.names))
         if mentions.looks_above and self._is_bare:
             for folder in self.home.parents[:2]:
                 self._add_base(folder)
         self._take_makers({m for m in mentions.modules if not _SUPPLIED_MODULES.fullmatch(m)})
-        for mention in (each for heard in mentions.names for each in self._spellings(heard)):
+        names = mentions.names
+        if self._is_whole and not speaker.is_the_user:
+            names = tuple(each for each in names if self._may_be_in_the_project(each))
+        for mention in (each for heard in names for each in self._spellings(heard)):
             first = mention.text.partition("/")[0]
-            key = "" if first == os.pardir or _PATTERN.search(first) else first
-            self._heard[key].append((mention, speaker))
+            key = "" if first == os.pardir or _PATTERN.search(first) else folded(first)
             bases = list(self._holders.get(key, ()) if key else self._bases)
-            for base in bases if speaker.folder in self._bases else [speaker.folder, *bases]:
+            if key or not self._is_whole:
+                self._heard[key].append((mention, speaker))
+            else:  # a project has too many folders to try each pattern in each
+                bases = [self.home]
+            if speaker.folder not in bases and not (key and speaker.folder in self._bases):
+                bases.insert(0, speaker.folder)
+            for base in bases:
                 self._resolve(mention, speaker, base)
+
+    def _start_a_build(self, runs_pytest: bool) -> None:
+        if self._is_built:
+            return
+        self._is_built = True
+        self.take_folder()
+        for path, real in sorted(self.walker.files.items(), key=lambda each: len(each[0].parts)):
+            is_a_test = runs_pytest and re.fullmatch(r"test_.*\.py|conftest\.py", path.name)
+            if (is_a_test or BUILD_FILE.fullmatch(path.name)) and real.is_file():
+                self._unread.append((Route(path, real), _Speaker(self.home, surely_runs=False)))
+
+    def _may_be_in_the_project(self, mention: Mention) -> bool:
+        parts = mention.text.split("/")
+        if _PATTERN.search(parts[-1]):
+            return mention.use is not Use.WORD
+        return parts[0] in ("", os.pardir) or not self._names.isdisjoint(parts)
 
     def _spellings(self, mention: Mention) -> Iterator[Mention]:
         """Yield the relative paths that a mention may mean."""
@@ -280,7 +313,7 @@ class Gatherer:
             return
         self._bases[folder], names = None, []
         with suppress(OSError):
-            names = self.walker.children(folder)
+            names = list(dict.fromkeys(map(folded, self.walker.children(folder))))
         for name in names:
             self._holders[name].append(folder)
         for name in ("", *names):
@@ -301,14 +334,16 @@ class Gatherer:
                 self._take(path, mention, speaker, base)
                 if mention.use is Use.READ and path not in self.walker.files:
                     route = self.walker.locate(path)
-                    if route.real.is_file() and route.path in self.walker.left:
+                    is_near = route.path.is_relative_to(self._reach.near) and self._reach.near.name
+                    is_meant = is_near or route.path.is_relative_to(self.home)
+                    if is_meant and route.real.is_file() and route.path in self.walker.left:
                         self._read_as.setdefault(route.path, os.path.basename(glob))
 
     def _take(self, path: Path, mention: Mention, speaker: _Speaker, base: Path) -> None:
         walker, use = self.walker, mention.use
-        if use is Use.INCLUDE:
+        if use is Use.INCLUDE and path not in walker.files:
             real_path(path)  # refuses a loop of links
-        route = walker.locate(path)
+        route = Route(path, walker.files[path]) if path in walker.files else walker.locate(path)
         if not route.real.exists():
             return
         if use is Use.WRITE:
@@ -332,7 +367,7 @@ class Gatherer:
             elif speaker.names_data:
                 self.data |= dict.fromkeys([*(link for link, _ in route.links), route.path])
             # A compiler looks beside a link, and not beside its target.
-            beside = walker.locate(path.parent).path / path.name
+            beside = walker.locate(path.parent).path / path.name if route.links else route.path
             self._unread.append((replace(route, path=beside), speaker))
         elif use is Use.INCLUDE and route.path in walker.left and not self._is_script:
             raise _refusal(path, walker.left[route.path])

@@ -46,6 +46,7 @@ _INCLUDE = re.compile(
 _IMPORT = re.compile(r"\b(?:import|from)\b[^\n(]*(?:\([^)]*\))?")
 _FORMAT = re.compile(r"%[-+0-9.l]*[dius]|\{[^{}]*\}")
 _EXPANSION = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$?\{[^{}]*\}|\$[\w@*#?]\w*")
+_HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 _WRITES = re.compile(
     r"""["'][wax][b+t]{0,2}["']|MODE_(CREATE|WRONLY)|O_(CREAT|WRONLY)|ofstream|ios\w*::(out|trunc)"""
     r"""|status\s*=\s*["'](new|replace)|action\s*=\s*["']write|H5Fcreate|\bnc\w*_create"""
@@ -155,7 +156,8 @@ def _in_source(text: str, name: str, language: Language) -> Mentions:
     return Mentions(
         tuple(names),
         modules=frozenset(modules_of(name, text.encode())[1] if is_fortran else ()),
-        looks_above=is_python and bool(re.search(r"\bpath\.(insert|append|extend)|sitedir", code)),
+        looks_above=is_python
+        and bool(re.search(r"\bpath\.(insert|append|extend)|sitedir|from \.\.", code)),
     )
 
 
@@ -230,7 +232,7 @@ def _in_shell(text: str) -> Iterator[Mention]:
         before = shell.text_of(node.prev_sibling) if node.prev_sibling else ""
         defaults = re.findall(r"\$\{\w+:?[-=]([^{}$]+)\}", written)
         yield from (each for value in defaults for each in _in_word(value, Use.WORD, True))
-        word = re.sub(r"""["']|\\(?=\W)""", "", _EXPANSION.sub(UNKNOWN, written))
+        word = re.sub(r"""["']|\\(?=\W)""", "", _EXPANSION.sub(UNKNOWN, _HOME.sub("~", written)))
         is_glob_alone = not _IDENTIFIER.search(word)
         if command == "rm" or (is_glob_alone and word != written):
             continue

@@ -31,8 +31,11 @@ _BESIDE_A_CACHE = ("build.ninja", "cmake_install.cmake", "CTestTestfile.cmake")
 
 
 def is_prebuilt(path: Path) -> bool:
-    head = _read(path, 1024)
-    return head.startswith(_SIGNATURES) or (path.suffix in _MODULES and b"\0" in head)
+    return begins_as_built(path.name, _read(path, 1024))
+
+
+def begins_as_built(name: str, head: bytes) -> bool:
+    return head.startswith(_SIGNATURES) or (name.endswith(_MODULES) and b"\0" in head[:1024])
 
 
 def refers_to_mpi(path: Path) -> bool:
@@ -55,7 +58,7 @@ def is_build_product(path: Path) -> bool:
         return True
     if path.name != "libtool" and _BY_LIBTOOL.search(head):
         return True
-    if not is_prebuilt(path):
+    if not begins_as_built(path.name, head):
         return False
     return path.name == BINARY or path.suffix in (".gch", ".pch") or refers_to_mpi(path)
 
@@ -64,7 +67,7 @@ def is_made_from(path: Path, stems: Collection[str]) -> bool:
     """Return whether an object, library or module is named after one of these sources' stems, or
     records one. It may hold an MPI's constants, though it has none of its symbols.
     """
-    if not _LINKED.fullmatch(path.name) or not is_prebuilt(path):
+    if not _LINKED.fullmatch(path.name) or not path.is_file() or not is_prebuilt(path):
         return False
     stem = path.name.partition(".")[0]
     recorded = map(os.fsdecode, _RECORDED_NAME.findall(_read(path, limits.SOURCE_BYTES)))

@@ -52,7 +52,7 @@ class Reach:
 
     def __init__(self, home: Path, is_bare: bool, obeys_git: bool, exclude: Sequence[str]) -> None:
         self.home, self._is_bare, self._obeys_git = home, is_bare, obeys_git
-        self._near = [home, *home.parents][: _LEVELS_UP + 1][-1]
+        self.near = [home, *home.parents][: _LEVELS_UP + 1][-1]
         self._own = [home]
         self._exclude = {pattern: _spec_of(pattern) for pattern in exclude}
         self.unused_patterns = set(exclude)
@@ -60,11 +60,12 @@ class Reach:
         self.children = cache(self._children)
         self._checkout_of = cache(self._find_checkout)
         self._ignored_in, self._tracked_in = cache(self._ask_ignored), cache(self._ask_tracked)
+        self._folder_privacy = cache(self._privacy_of_folder)
         self._checksummed_in = cache(self._read_checksums)
 
     def allow(self, flagged: Path) -> None:
         """Let a bare file reach a place that a compiler flag names."""
-        if self._is_bare and is_in(flagged, [self._near, Path.cwd()]):
+        if self._is_bare and is_in(flagged, [self.near, Path.cwd()]):
             self._own.append(flagged)
 
     @contextmanager
@@ -97,7 +98,7 @@ class Reach:
             return Why.IGNORED
         if is_named:
             return None
-        for path in (route.path, real, *(link for link, _ in route.links)):
+        for path in dict.fromkeys([route.path, real, *(link for link, _ in route.links)]):
             why = self._privacy(path, has_a_mode=path == real and not is_folder)
             if why and not self._is_tracked(path) and not self.is_cargos(path):
                 return why
@@ -113,10 +114,9 @@ class Reach:
 
     def is_cargos(self, path: Path) -> bool:
         """Return whether cargo reads it. It checks each file of a vendored crate."""
-        if path.name == _CHECKSUMS or _FOR_CARGO.fullmatch(os.path.relpath(path, self.home)):
+        if ".cargo" in path.parts and _FOR_CARGO.fullmatch(os.path.relpath(path, self.home)):
             return True
-        folders = itertools.takewhile(lambda each: each.is_relative_to(self.home), path.parents)
-        return any(path in self._checksummed_in(folder) for folder in folders)
+        return path.name == _CHECKSUMS or path in self._checksummed_in(path.parent)
 
     def nearby(self, folder: Path) -> Iterator[Path]:
         """Yield some of what lies in a folder, nearest first. Hidden folders are not entered."""
@@ -165,12 +165,14 @@ class Reach:
         return {(about.st_dev, about.st_ino) for about in found}
 
     def _out_of_reach(self, route: Route, is_folder: bool) -> Why | None:
-        if is_in(route.path, self._own) and is_in(route.real, self._own):
+        if is_in(route.path, self._own) and (
+            route.real == route.path or is_in(route.real, self._own)
+        ):
             return None
-        if not is_in(route.path, [self._near, *self._own] if self._is_bare else [self.home]):
+        if not is_in(route.path, [self.near, *self._own] if self._is_bare else [self.home]):
             return Why.OUTSIDE
         is_linked = route.real != route.path
-        project = [self._near]
+        project = [self.near]
         if is_linked and (top := self._checkout_of(self.home)):
             project.append(top)
         if is_folder and is_linked:
@@ -183,19 +185,26 @@ class Reach:
         return Why.LINK if is_linked else Why.OUTSIDE
 
     def _privacy(self, path: Path, has_a_mode: bool) -> Why | None:
-        shared = Path(os.path.commonpath([self.home, path]))
-        parts = path.relative_to(shared).parts
-        if any(part.startswith(".") for part in parts):
+        inherited = self._folder_privacy(path.parent)
+        if inherited is Why.HIDDEN or (path.name.startswith(".") and path != self.home):
             return Why.HIDDEN
-        if not has_a_mode:
+        if not has_a_mode or (not inherited and path.stat().st_mode & _OTHERS_MAY_READ):
             return None
-        modes = (shared.joinpath(*parts[: n + 1]).stat().st_mode for n in range(len(parts)))
-        if all(mode & _OTHERS_MAY_READ for mode in modes) or not self._modes_tell:
+        if not self._modes_tell:
             return None
         head = b""
         with suppress(OSError), path.open("rb") as file:
             head = file.read(2)
         return None if _is_code(path.name, head) else Why.OWNER_ONLY
+
+    def _privacy_of_folder(self, folder: Path) -> Why | None:
+        """The folders that hold the reproducer's own do not count."""
+        if is_in(self.home, [folder]):
+            return None
+        inherited = self._folder_privacy(folder.parent)
+        if inherited is Why.HIDDEN or folder.name.startswith("."):
+            return Why.HIDDEN
+        return inherited or (None if folder.stat().st_mode & _OTHERS_MAY_READ else Why.OWNER_ONLY)
 
     @cached_property
     def _modes_tell(self) -> bool:
@@ -211,7 +220,7 @@ class Reach:
     def _git_folder(self, path: Path) -> Path | None:
         """Return the folder in which to ask git about a path: ours, or a submodule's."""
         top = self._checkout_of(path.parent)
-        is_around_us = top and self.home.is_relative_to(top) and path.is_relative_to(self.home)
+        is_around_us = top and is_in(self.home, [top]) and is_in(path, [self.home])
         return self.home if is_around_us else top
 
     def _is_ignored(self, path: Path) -> bool:
@@ -225,7 +234,7 @@ class Reach:
                 for each in path.parents
                 if each.is_relative_to(folder)
             )
-        if not ignored.isdisjoint([path, *path.parents]):
+        if ignored and not ignored.isdisjoint([path, *path.parents]):
             return True
         return folder != self.home and folder.is_relative_to(self.home) and self._is_ignored(folder)
 
@@ -260,8 +269,9 @@ class Reach:
             return set()
 
     def _read_checksums(self, folder: Path) -> set[Path]:
+        """Return the files of the vendored crate that a folder lies in, if any."""
         if not (folder / _CHECKSUMS).is_file():
-            return set()
+            return self._checksummed_in(folder.parent) if self.home in folder.parents else set()
         try:
             return _with_folders(folder, json.loads((folder / _CHECKSUMS).read_bytes())["files"])
         except (ValueError, LookupError, TypeError):
@@ -269,7 +279,7 @@ class Reach:
 
 
 def is_in(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
 def real_path(path: Path) -> Path:

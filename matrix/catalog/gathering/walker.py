@@ -10,7 +10,7 @@ from pathlib import Path
 from matrix import globs
 from matrix.catalog import limits
 from matrix.catalog.gathering import prebuilt
-from matrix.catalog.gathering.reach import Reach, Route, real_path
+from matrix.catalog.gathering.reach import Reach, Route, is_in, real_path
 from matrix.catalog.gathering.snapshot import Snapshot, copying
 from matrix.catalog.text import find_file
 from matrix.errors import UsageError, unknown
@@ -165,19 +165,20 @@ class Walker:
     def tree(self, root: Path, mends: bool, read_as: dict[Path, str]) -> Tree:
         """Read all that was taken. `read_as` has the globs by which the reproducer reads files."""
         stems = {path.stem for path in self.files if known_suffix(path.name)}
-        for path in sorted(self._swept):
+        for path in self._swept:
             route = Route(path, self.files[path])
-            is_stale = route.real.is_file() and prebuilt.is_made_from(route.real, stems)
+            is_stale = prebuilt.is_made_from(route.real, stems)
             if is_stale and not self._is_vendored(route):
                 del self.files[path]
                 self.left[path] = Why.PREBUILT
         snapshot, entries = Snapshot(), dict[Path, Entry]()
-        folders = {each for path in (*self.files, *self.links) for each in path.parents}
+        holders = {path.parent for path in (*self.files, *self.links)}
+        folders = {each for path in holders for each in (path, *path.parents)}
         for path, real in ({each: each for each in folders} | self.files).items():
-            if root in path.parents:
+            if path != root and is_in(path, [root]):
                 is_mended = mends and not self._is_vendored(Route(path, real))
                 entry = snapshot.read(real, path.name, is_mended)
-                if entry.is_file and prebuilt.is_prebuilt(real):
+                if entry.is_file and prebuilt.begins_as_built(path.name, next(entry.pieces(), b"")):
                     entry = replace(entry, attributes=replace(entry.attributes, modified=_LONG_AGO))
                 entries[path] = entry
         for path, target in self.links.items():
@@ -191,7 +192,9 @@ class Walker:
             for path, why in self.left.items()
             if path not in entries or why is Why.ABSOLUTE
         ]
-        tree = tree_of({str(path.relative_to(root)): entry for path, entry in entries.items()})
+        tree = tree_of(
+            {"/".join(path.parts[len(root.parts) :]): entry for path, entry in entries.items()}
+        )
         return replace(tree, left_behind=tuple(left), warnings=tuple(self._warnings(left)))
 
     def _sweep_link(self, path: Path) -> list[Path]:
@@ -230,7 +233,7 @@ class Walker:
         if route.path in self.files:
             return
         self.files[route.path] = route.real
-        top, size = os.path.relpath(route.path, self.home).partition("/")[0], _size(route)
+        top, size = "".join(route.path.parts[len(self.home.parts) :][:1]), _size(route)
         self._counts[top] += 1
         self._sizes[top] += size
         self._size += size

@@ -71,7 +71,8 @@ def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     cause, message = Cause(refusal["cause"]), refusal["message"]
     if cause is Cause.COMPILE_ERROR:
         message = shortened(with_detail(message, first_error_in(script_said.text)))
-    return Diagnosis(cause, message, layout=tuple(refusal.get("layout", ())))
+    layout, missing = tuple(refusal.get("layout", ())), tuple(refusal.get("missing", ()))
+    return Diagnosis(cause, message, missing=missing, layout=layout)
 
 
 def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagnosis:

@@ -35,9 +35,13 @@ _HOST_FILE_BYTES = 2**20
 class RefusalError(Exception):
     """The launch cannot begin. The cause and the message make its diagnosis."""
 
-    def __init__(self, cause: Cause, message: str, layout: Sequence[int] = ()) -> None:
+    def __init__(
+        self, cause: Cause, message: str, layout: Sequence[int] = (), missing: Sequence[str] = ()
+    ) -> None:
         super().__init__(message)
-        self.refusal = Refusal(cause=cause, message=message, layout=list(layout))
+        self.refusal = Refusal(
+            cause=cause, message=message, layout=list(layout), missing=list(missing)
+        )
         self.cause = cause
 
 
@@ -64,7 +68,7 @@ def read_launch(words: list[str], context: ScriptContext) -> LauncherLine:
     for section in line.sections:
         if not _find_program(section):
             failure = f"the launcher was given {section.program[0]}, and there is no such program"
-            raise RefusalError(Cause.COMPILE_ERROR, failure)
+            raise RefusalError(Cause.COMPILE_ERROR, failure, missing=section.program[:1])
     return line
 
 

@@ -39,6 +39,7 @@ class ScriptContext(TypedDict):
 class Refusal(TypedDict):
     cause: str  # a Cause
     message: str
+    missing: NotRequired[list[str]]  # as in Diagnosis
     layout: NotRequired[list[int]]  # as in Diagnosis
 
 

@@ -1,0 +1,2 @@
+mpicc crash.c -o crash
+mpirun -np 2 ./crash
