@@ -74,7 +74,7 @@ def test_emulated_nodes_that_start_too_slowly_are_our_fault(call, emulated, verd
     hang = Hang(Movement.MOVING, (RanksAt((0,), Place(call, "", "main.c:27"), 0),), "")
     ranks = {RankId(spawn=0, rank=0): running}
     ended = Launch(ranks, running, 80, 80, timed_out=True, hang=hang, emulated_nodes=emulated)
-    assert judge(ended, job["patterns"], job["checks"]).verdict == verdict
+    assert judge(ended, job["patterns"], job["checks"], job["library"]).verdict == verdict
 
 
 def test_the_scheduler_reserves_memory_for_qemu_itself():

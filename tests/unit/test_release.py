@@ -10,8 +10,9 @@ from tests.command import ROOT
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
-def test_the_changelog_begins_with_this_version():
-    assert re.search("^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == PROJECT["version"]
+def test_the_changelogs_newest_release_is_this_version():
+    newest = re.search("^## (?!Unreleased$)(.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)
+    assert newest[1] == PROJECT["version"]
 
 
 def test_the_wheel_is_tested_on_each_supported_python():
