@@ -9,7 +9,7 @@ from matrix.model.layout import Layout
 from matrix.mpi.family import NODE_SHELL
 from matrix.mpi.mpich import Mpich
 from matrix.mpi.transport import OFF_THE_NETWORK, OVER_TCP, lacking, verbs_variables
-from matrix.protocol.placement import MACHINES_IN_TURN
+from matrix.protocol.placement import BARE_HOSTS_IN_TURN
 
 
 class IntelMpi(Mpich):
@@ -26,7 +26,7 @@ class IntelMpi(Mpich):
     package_prefix = "impi-rt"
     version_file = None
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
-    hosts = MACHINES_IN_TURN
+    hosts = BARE_HOSTS_IN_TURN  # it takes a count after a name, and ignores it
 
     def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
         libraries = providers = f"{prefix}/lib"

@@ -28,8 +28,9 @@ LAUNCHER_NAMES = (
     *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
 )
 # Flags are named without their dashes. With each of these goes its `HostList.in_turn`.
-HOST_LISTS = {"host": None, "H": False, "hosts": True, "hostlist": True, "machine": True}
-HOST_FILES = {"hostfile": None, "machinefile": None, "default-hostfile": False, "f": True}
+HOST_LISTS = {"host": None, "H": False, "hosts": True, "hostlist": True}
+HOST_FILES = {"hostfile": None, "machinefile": None, "default-hostfile": False}
+HOST_FILES |= {"f": True, "machine": True}
 # These mean the same in every family that has them.
 _COUNT = ("n", "np", "c")
 _FOLDER = ("wdir", "wd")

@@ -13,7 +13,7 @@ from matrix.text import plural
 
 # Each stands, in a launcher's command, for the flags that place the ranks.
 HOSTS_WITH_SLOTS, HOST_OF_EACH_RANK = "{hosts-with-slots}", "{host-of-each-rank}"
-HOSTS_IN_TURN, MACHINES_IN_TURN = "{hosts-in-turn}", "{machines-in-turn}"
+HOSTS_IN_TURN, BARE_HOSTS_IN_TURN = "{hosts-in-turn}", "{bare-hosts-in-turn}"
 
 _THIS_HOST = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
 _COMMENT = re.compile(r"/\*.*?\*/|(?:#|//)[^\n]*", re.DOTALL)
@@ -141,8 +141,8 @@ def placed(start: list[str], hosts: Sequence[str]) -> list[str]:
     for word in start:
         if word in (HOSTS_WITH_SLOTS, HOST_OF_EACH_RANK):
             command += _by_slots(hosts, has_counts=word == HOSTS_WITH_SLOTS)
-        elif word in (HOSTS_IN_TURN, MACHINES_IN_TURN):
-            command += _in_turn(hosts, "-hosts" if word == HOSTS_IN_TURN else "-machine")
+        elif word in (HOSTS_IN_TURN, BARE_HOSTS_IN_TURN):
+            command += _in_turn(hosts, has_counts=word == HOSTS_IN_TURN)
         else:
             command.append(word)
     return command
@@ -160,13 +160,15 @@ def _by_slots(hosts: Sequence[str], has_counts: bool) -> list[str]:
     return ["--host", ",".join(hosts), "--map-by", "seq"]
 
 
-def _in_turn(hosts: Sequence[str], flag_with_counts: str) -> list[str]:
+def _in_turn(hosts: Sequence[str], has_counts: bool) -> list[str]:
     """Name each host once if that will do, since Hydra starts a proxy for every entry."""
     runs = [(name, len(list(run))) for name, run in itertools.groupby(hosts)]
     once = HostList(runs[: len(set(hosts))], in_turn=True)
     evenly = once.with_slots(runs[0][1])
     if evenly.deal(len(hosts))[: len(hosts)] == list(hosts):
         return ["-hosts", ",".join(name for name, _ in evenly.hosts), "-ppn", str(runs[0][1])]
+    if not has_counts:
+        return ["-hosts", ",".join(hosts), "-ppn", "1"]
     if once.deal(len(hosts)) == list(hosts):
         runs = once.hosts
-    return [flag_with_counts, ",".join(f"{name}:{count}" for name, count in runs)]
+    return ["-hosts", ",".join(f"{name}:{count}" for name, count in runs)]

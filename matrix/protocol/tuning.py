@@ -33,7 +33,7 @@ def review(variables: Mapping[str, str], tuning: Tuning, inventory: Callable[[],
     lines = set(inventory().split()) if own else set()
     unlisted = tuple(line.removesuffix("*") for line in lines if line.endswith("*"))
     for name in own:
-        if not lines:
+        if not lines or "*" in lines:
             found.warnings.append(f"this build does not say whether it knows {name}")
         elif name not in lines and not name.startswith(unlisted):
             found.unknown.append(name)

@@ -11,7 +11,7 @@ from matrix.protocol.archive import File
 from matrix.protocol.job import Claim, Library, Probe, Workload
 from matrix.run.workloads import Sources, WorkloadBuilder, our_file
 
-_PROBE_SECONDS = 120
+_PROBE_SECONDS, _SECONDS_A_NODE = 120, 10
 _PROBES = {Language.CXX: "probe.cpp", Language.FORTRAN: "probe.F90", Language.PYTHON: "probe.py"}
 _SWAPS_THE_LIBRARY = re.compile(r"LD_\w+|MPI4PY_\w+")
 
@@ -27,7 +27,8 @@ def probes_for(builder: WorkloadBuilder, surroundings: str) -> list[Probe]:
     def probe(
         sources: Sources, claims: list[Claim], cue: str | None = None, survey: Sequence[str] = ()
     ) -> Probe:
-        timeout = _PROBE_SECONDS * total.node_slowdown
+        further_nodes = len(builder.context.layout.node_names[2:])
+        timeout = (_PROBE_SECONDS + _SECONDS_A_NODE * further_nodes) * total.node_slowdown
         workload = Workload(groups=builder.groups(sources), data=[], timeout=timeout, cue=cue)
         key = digest(surroundings, workload, claims, survey)
         return Probe(key=key, workload=workload, claims=claims, survey=list(survey))

@@ -74,7 +74,11 @@ def test_a_layout_that_is_known_late_is_a_skip_whose_command_runs(run, command):
 
 @pytest.mark.parametrize(
     ("build", "layout", "hosts"),
-    [(OPENMPI, "1+2+1", 3), pytest.param(MPICH, "32x2", 32, marks=pytest.mark.slow)],
+    [
+        (OPENMPI, "1+2+1", 3),
+        pytest.param("intelmpi", "1+2", 2, marks=pytest.mark.slow),
+        pytest.param(MPICH, "32x2", 32, marks=pytest.mark.slow),
+    ],
 )
 def test_a_plain_program_sees_a_host_name_for_each_node(command, here, build, layout, hosts):
     (here / "where.c").write_text(WHERE)
@@ -95,10 +99,11 @@ def test_a_script_is_told_of_unknown_variables_and_skips_absent_components(run, 
         ),
         "flag": launch("", "--mca io romio321"),
         "export": launch("export OMPI_MCA_osc=pt2pt", ""),
+        "alone": "mpicc where.c -o where; OMPI_MCA_btl=openib ./where",
     }
     cells, _ = run(scripts, "--mpi", OPENMPI, "--var=OMPI_MCA_pml=ob1")
     verdicts = {name: cell["verdict"] for name, cell in cells.items()}
-    assert verdicts == {"typos": "pass", "right": "pass", "flag": "skip", "export": "skip"}
+    assert verdicts == dict.fromkeys(scripts, "skip") | {"typos": "pass", "right": "pass"}
     assert len(cells["typos"]["warnings"]) == 3
     assert cells["right"]["warnings"] == []
     assert "no component romio321" in cells["flag"]["reason"]

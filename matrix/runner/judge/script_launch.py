@@ -22,7 +22,7 @@ def judge_launch(
     ended: ScriptLaunch, script_said: Callable[[], Output], job: Job, compiles: Compiles
 ) -> Diagnosis:
     machine = job["script"]["machine"]
-    if ended.launch is None:
+    if ended.launch is None or "refusal" in ended.announcement:
         return replace(_never_began(ended, script_said()), launch=ended.number)
     if ended.announcement.get("is_alone"):
         diagnosis = _alone(ended.launch, script_said, job)

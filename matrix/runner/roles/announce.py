@@ -13,11 +13,13 @@ import sys
 import time
 from pathlib import Path
 
+from matrix.protocol.diagnosis import Cause
 from matrix.runner.launch import records
 from matrix.runner.launch.records import LAUNCHER, SPAWNED
 from matrix.runner.nodes import processes, stacks
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.caller import circumstances_of
+from matrix.runner.scripts.launch_line import review_of_own
 from matrix.runner.scripts.mailbox import Announcement, ScriptContext
 
 _RANK = "0"
@@ -52,6 +54,7 @@ def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_tr
     words = processes.words_of(pid)
     environment = processes.words_of(pid, "environ")
     typed, variables = shlex.join(words), dict(each.partition("=")[::2] for each in environment)
+    review = review_of_own(variables, context)
     keep, how = records.bytes_to_keep(1), context["on_crash"]
     records.write_command(kept, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True)
     if how == "core":
@@ -72,7 +75,9 @@ def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_tr
         caller=os.getpid(),
         circumstances=circumstances_of(pid, words, variables),
     )
-    mailbox.announce(kept, announcement | {"is_alone": True})
+    if review.lacking:  # it is too late to keep it from starting
+        announcement["refusal"] = {"cause": Cause.UNAVAILABLE, "message": review.lacking}
+    mailbox.announce(kept, announcement | {"is_alone": True, "notes": review.warnings})
 
 
 def _note_ending(kept: Path, pid: int, folder: Path) -> None:

@@ -1,10 +1,12 @@
 """Turns the line that a script gave to `mpiexec` into commands for the watchers."""
 
+import itertools
 import os
 import shlex
 import shutil
 import socket
-from collections.abc import Sequence
+import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Cause
@@ -18,9 +20,8 @@ from matrix.protocol.launcher_line import (
     place,
     read_line,
 )
-from matrix.protocol.messages import InventoryRequest
 from matrix.protocol.placement import LayoutError
-from matrix.protocol.tuning import review
+from matrix.protocol.tuning import Review, review
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads
@@ -100,32 +101,39 @@ def _read_host_file(name: str) -> bytes | None:
         return None
 
 
-def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
+def review_of_own(variables: Mapping[str, str], context: ScriptContext) -> Review:
     """Check the tuning variables that the script has set. The driver has checked the cell's."""
-    script = context["script"]
-    tuning, ours = script["tuning"], context["given"] | context["variables"]
+    ours = context["given"] | context["variables"]
+    own = {name: value for name, value in variables.items() if value != ours.get(name)}
+    return review(own, context["script"]["tuning"], lambda: _inventory(context))
+
+
+def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
+    starts = tuple(context["script"]["tuning"]["foreign"])
     for section in line.sections:
         given, of_the_ranks = line.given_to(section), _rank_variables(line, section, context)
-        own = {name: value for name, value in given.items() if value != ours.get(name)}
-        for name in sorted(own.keys() & of_the_ranks.keys()):
-            if own[name] != of_the_ranks[name] and name.startswith(tuple(tuning["foreign"])):
-                kept = f"{name}={of_the_ranks[name]}"
-                line.notes.append(f"the cell's {kept} outranks the script's {own.pop(name)}")
-        found = review(own, tuning, lambda: _inventory(context))
+        for name, value in of_the_ranks.items():
+            if name.startswith(starts) and given.get(name, value) != value:
+                line.notes.append(f"the cell's {name}={value} outranks the script's {given[name]}")
+        found = review_of_own(given | of_the_ranks | _set_by_env(section.program), context)
         if found.lacking:
             raise RefusalError(Cause.UNAVAILABLE, found.lacking)
         line.notes += found.warnings
 
 
+def _set_by_env(program: list[str]) -> dict[str, str]:
+    words = program[1:] if os.path.basename(program[0]) == "env" else []
+    return dict(word.split("=", 1) for word in itertools.takewhile(lambda w: "=" in w, words))
+
+
 def _inventory(context: ScriptContext) -> str:
     """Ask the build once for all the launches of a run."""
-    from matrix.runner.steps.inventory import inventory  # most launches need none
-
     kept = Path(f"{context['launches']}.inventory")
     if not kept.exists():
-        command, plain = context["script"]["tuning"]["inventory"], {"LD_PRELOAD": ""}
-        request = InventoryRequest(kind="inventory", command=command, environment=plain, path=[])
-        mailbox.write_whole(kept, inventory(request))
+        command = [with_tools(word) for word in context["script"]["tuning"]["inventory"]]
+        variables = {**os.environ, **context["given"], "LD_PRELOAD": ""}
+        ran = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
+        mailbox.write_whole(kept, ran.stdout.decode(errors="replace"))
     return kept.read_text()
 
 
