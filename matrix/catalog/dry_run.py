@@ -4,7 +4,9 @@ Every branch is taken. A launch that this misses or misreads is still placed rig
 when the script comes to it: all that rests on a dry run is the cell's defaults.
 """
 
+import getopt
 import itertools
+import operator
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -18,6 +20,12 @@ from matrix.protocol.launcher_line import LAUNCHER_NAMES
 UNKNOWN = "\0"  # marks a value that only a real run has
 _SHELLS = ("bash", "sh", "dash", "ksh", "zsh", "source", ".")
 _MOST_STEPS, _MOST_VALUES, _LONGEST_TEXT, _DEEPEST = 20_000, 4096, 2**16, 100
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda left, right: left // (right or 1),
+}
 _GIVEN = {"HOSTNAME": "localhost", "PWD": ".", "SLURM_SUBMIT_DIR": "."}
 
 
@@ -38,6 +46,8 @@ class DryRun:
     launches: list[ForeseenLaunch] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # the comments before a batch script's commands
     _written: dict[str, str] = field(default_factory=dict)
+    _functions: dict[str, Node] = field(default_factory=dict)
+    _input: str = ""  # of the command in hand
     _folder: str = ""
     _steps: int = 0
     _depth: int = 0
@@ -63,7 +73,17 @@ class DryRun:
                 self.variables |= self._assigned(node)
                 printed = ""
             case "for_statement":
-                printed = self._loop(node)
+                values = self._words(node.children_by_field_name("value"))
+                printed = self._loop(node, node.children_by_field_name("variable"), values)
+            case "c_style_for_statement":
+                printed = self._counted_loop(node)
+            case "function_definition":
+                self._functions[text_of(node.named_children[0])] = node.named_children[-1]
+                printed = ""
+            case "pipeline":
+                for stage in node.named_children:
+                    self._input = self._run(stage)
+                printed, self._input = self._input, ""
             case _:
                 printed = "".join(map(self._run, node.named_children))
         self._depth -= 1
@@ -75,13 +95,34 @@ class DryRun:
         before = self.variables.get(name, "") if node.children[1].type == "+=" else ""
         return {name: (before + value)[:_LONGEST_TEXT]}
 
-    def _loop(self, node: Node) -> str:
-        values = self._words(node.children_by_field_name("value")) or [UNKNOWN]
+    def _loop(self, node: Node, names: list[Node], values: list[str]) -> str:
         printed = ""
-        for value in values[:_MOST_VALUES]:
-            self.variables |= {text_of(n): value for n in node.children_by_field_name("variable")}
+        for value in values[:_MOST_VALUES] or [UNKNOWN]:
+            self.variables |= {text_of(name): value for name in names}
             printed += "".join(map(self._run, node.children_by_field_name("body")))
         return printed
+
+    def _counted_loop(self, node: Node) -> str:
+        """Only `for ((i = FIRST; i < LAST; i++))` has its values."""
+        start, test, step = map(node.child_by_field_name, ("initializer", "condition", "update"))
+        counts_up = step is not None and "++" in text_of(step)
+        if not (counts_up and start and start.children and test and test.child_count == 3):
+            return self._loop(node, [], [])
+        values = _numbers(self._number(start.children[-1]), self._number(test.children[2]))
+        is_short = test.children[1].type == "<"
+        return self._loop(node, start.children[:1], values[:-1] if is_short else values)
+
+    def _number(self, node: Node, depth: int = 0) -> str:
+        parts = node.named_children
+        if node.type in ("word", "variable_name"):
+            return self.variables.get(text_of(node), UNKNOWN)
+        if not node.type.endswith("_expression") or depth > _DEEPEST:
+            return self._value(node)
+        values = [self._number(part, depth + 1) for part in parts]
+        if node.type == "parenthesized_expression":
+            return values[0]
+        apply = _OPERATORS.get(node.children[1].type) if len(values) == 2 else None
+        return str(apply(*map(int, values))) if apply and _are_numbers(values) else UNKNOWN
 
     def _redirected(self, node: Node) -> str:
         bodies, printed = node.children_by_field_name("body"), ""
@@ -92,17 +133,21 @@ class DryRun:
         redirects = node.children_by_field_name("redirect")
         redirects += [each for one in redirects for each in one.children_by_field_name("redirect")]
         parts = [part for each in redirects for part in each.children]
+        documents = [self._spliced(part) for part in parts if part.type == "heredoc_body"]
+        self._input = "".join(documents) or self._input
         output = "".join(map(self._run, bodies))
-        for document in (part for part in parts if part.type == "heredoc_body"):
-            if bodies and text_of(bodies[0]) == "cat":
-                output = self._spliced(document)
-        for redirect in redirects:
-            operator, *targets = redirect.children
-            if operator.type in (">", ">>", ">|") and targets:
-                path = path_in(self._folder, self._value(targets[0]))
-                kept = self._content(path) if operator.type == ">>" else ""
-                self._written[path], output = (kept + output)[:_LONGEST_TEXT], ""
+        for pipeline in (part for part in parts if part.type == "pipeline"):  # `cat <<END | tee`
+            self._input = output
+            output = self._run(pipeline)
+        for arrow, *targets in (redirect.children for redirect in redirects):
+            if arrow.type in (">", ">>", ">|") and targets:
+                self._write(self._value(targets[0]), output, appends=arrow.type == ">>")
+                output = ""
         return printed + output
+
+    def _write(self, name: str, text: str, appends: bool) -> None:
+        path = path_in(self._folder, name)
+        self._written[path] = ((self._content(path) if appends else "") + text)[:_LONGEST_TEXT]
 
     def _command(self, node: Node) -> str:
         own: dict[str, str] = {}
@@ -118,9 +163,13 @@ class DryRun:
                 return " ".join(rest) + "\n"
             case ["printf", pattern, *rest]:
                 return _formatted(_unescaped(pattern), rest)
-            case ["seq", *rest] if len(rest) in (1, 2):
-                return "".join(f"{n}\n" for n in _numbers(*["1", *rest][-2:]))
-            case ["cat", *names] if names:
+            case ["seq", *rest]:
+                return _sequence(rest)
+            case ["cat"]:
+                return self._input
+            case ["tee", *flags, file]:
+                self._write(file, self._input, appends="-a" in flags)
+            case ["cat", *names]:
                 return "".join(self._content(path_in(self._folder, name)) for name in names)
             case ["hostname", *_]:
                 return "localhost\n"
@@ -142,6 +191,11 @@ class DryRun:
             given, variables = tuple(words[launcher + 1 :]), self.variables | dict(own)
             launch = ForeseenLaunch(given, variables, self._folder, dict(self._written))
             self.launches.append(launch)
+        elif words[0] in self._functions:
+            self._take_arguments(words, own)
+            return self._run(self._functions[words[0]])
+        elif names[0] in _SHELLS and words[1:2] == ["-c"]:
+            self.follow("".join(words[2:3]))
         elif names[0] in _SHELLS:
             self._call([word for word in words[1:] if not word.startswith("-")], own)
         elif "/" in words[0] and self._content(path_in(self._folder, words[0])).startswith("#!"):
@@ -150,9 +204,12 @@ class DryRun:
 
     def _call(self, words: list[str], own: Mapping[str, str]) -> None:
         if words:
-            self.variables |= dict(own) | {str(at): word for at, word in enumerate(words)}
-            self.variables |= dict.fromkeys("@*", " ".join(words[1:]))
+            self._take_arguments(words, own)
             self.follow(self._content(path_in(self._folder, words[0])))
+
+    def _take_arguments(self, words: list[str], own: Mapping[str, str]) -> None:
+        self.variables |= dict(own) | {str(at): word for at, word in enumerate(words)}
+        self.variables |= dict.fromkeys("@*", " ".join(words[1:]))
 
     def _content(self, path: str) -> str:
         return self._written[path] if path in self._written else self.read(path)
@@ -188,6 +245,8 @@ class DryRun:
                 return " ".join(self._words(node.named_children))
             case "command_substitution":
                 return self._run(node).rstrip("\n")
+            case "arithmetic_expansion":
+                return "".join(map(self._number, node.named_children))
             case "simple_expansion" | "expansion":
                 return self._expanded(node)
         return f"{UNKNOWN}{self._steps}"
@@ -217,8 +276,23 @@ def path_in(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, "/".join(known) or name))
 
 
+def _sequence(words: list[str]) -> str:
+    try:
+        options, bounds = getopt.getopt(words, "f:s:w")
+    except getopt.GetoptError:
+        return UNKNOWN
+    if len(bounds) not in (1, 2):
+        return UNKNOWN
+    pattern, between = dict(options).get("-f", "%g"), dict(options).get("-s", "\n")
+    return between.join(_formatted(pattern, [n]) for n in _numbers(*["1", *bounds][-2:])) + "\n"
+
+
+def _are_numbers(words: list[str]) -> bool:
+    return all(re.fullmatch("[0-9]{1,9}", word) for word in words)
+
+
 def _numbers(first: str, last: str) -> list[str]:
-    if not all(re.fullmatch("[0-9]{1,9}", each) for each in (first, last)):
+    if not _are_numbers([first, last]):
         return [UNKNOWN]
     return [str(number) for number in range(int(first), int(last) + 1)[:_MOST_VALUES]]
 
@@ -229,7 +303,7 @@ def _unescaped(text: str) -> str:
 
 def _formatted(pattern: str, values: list[str]) -> str:
     """As printf does, use the pattern again until the values are used up."""
-    first, *others = re.split("%[0-9]*[sd]", pattern)
+    first, *others = re.split("%[0-9]*[sdg]", pattern)
     if not others:
         return pattern
     rounds = (values[at : at + len(others)] for at in range(0, len(values) or 1, len(others)))

@@ -178,7 +178,7 @@ def _by_launches(cell: Cell) -> _Asked:
             _place(line, cell, 1, partial(_file_at, launch, cell.reproducer.files))
             # A lone rank with further hosts is there to spawn others.
             nodes = len(set(line.nodes[: line.ranks if line.ranks > 1 else None]))
-            if nodes > 1 or not has_count:
+            if nodes > 1 or (line.ranks > 1 and not has_count):
                 asked.append(_Asked(max(line.ranks, nodes), nodes))
     return max(asked, key=lambda each: (each.nodes, each.ranks))
 
