@@ -50,7 +50,7 @@ def test_a_bundle_shows_a_script_and_holds_no_hidden_file(command, here, bundle)
     write(here, FILES)
     command("run", "report.sh", "--mpi", MPICH, status=1)
     made = bundle("--report=report.md")
-    assert "  notes.txt\n" in made["all"] and "left out:\n  .env\n" in made["all"]
+    assert "  status\n" in made["all"] and "notes.txt" not in made["all"]
 
     def docker_run(*words):
         line = ["docker", "run", "--rm", made["image"], *words]
@@ -60,10 +60,10 @@ def test_a_bundle_shows_a_script_and_holds_no_hidden_file(command, here, bundle)
     status, said = docker_run()
     assert status == 1 and "verdict: wrong" in said
     status, said = docker_run("shell", "-c", "ls -A; echo 0 > status; run-cell")
-    assert said.startswith(".mpi-matrix\nnotes.txt\nreport.sh\nsrc\nstatus\n")
+    assert said.startswith(".mpi-matrix\nreport.sh\nsrc\nstatus\n")
     assert status == 0
     context = here / made["context"] / "cell"
     assert (context / "src/app.c").read_text() == PROGRAM and not (context / ".env").exists()
     report = (here / "report.md").read_text()
-    assert "$ mpicc src/app.c" in report and "atoi" in report
+    assert "mpicc src/app.c" in report and "atoi" in report
     assert "of no interest" not in report and str(here) not in report
