@@ -61,7 +61,8 @@ def failed(said, kind=Cause.EXIT_STATUS, **facts):
     [
         ("mpicc a.c # see b.c", "a.c a.h"),
         ('mpicc "$(dirname "$0")/b.c"', "b.c"),
-        ("for t in b; do mpicc $t.c; done", "a.c a.h b.c"),
+        ("for t in b; do mpicc $t.c; done", "b.c"),
+        ("D=sub\n./x $D/*", "sub/in"),
         ("for n in one; do ./x $n.dat; done", "one.dat"),
         ("./x *.dat", "one.dat two.dat"),
         ("./x {one,two}.dat", "one.dat two.dat"),
@@ -129,6 +130,7 @@ def test_an_archive_keeps_its_private_files_to_itself(load, here, files):
 
 def test_a_program_that_merely_speaks_of_private_files_passes_without_them(load):
     text = '// key.pem\nputs("put it in .env"); cfg\n.env = 1; puts("key.pem");'
+    text += 'int main() { const char *name = "key.pem"; getenv(".env"); puts(name); }'
     cell = load("a.c", {"a.c": text} | SECRETS)
     assert taken(cell) == {"a.c"} and explain_missing_file(PASSED, cell) == PASSED
 
@@ -163,6 +165,13 @@ def test_a_file_that_an_argument_names_makes_no_other_cell_stale(load):
     second = load("a.c", {}, args=("--deck=two",))
     assert (first.reproducer.data, second.reproducer.data) == (("one",), ("two",))
     assert first.reproducer.digest == second.reproducer.digest
+
+
+def test_an_argument_that_names_a_file_from_the_current_folder_costs_the_verdict(load):
+    cell = load("t/a.c", {"t/a.c": "", "mesh.dat": ""}, args=("mesh.dat",))
+    assert "mesh.dat is needed" in explain_missing_file(PASSED, cell).reason
+    cell = load("t/a.c", {}, args=("mesh.dat",), exclude=("mesh.dat",))
+    assert explain_missing_file(PASSED, cell) == PASSED
 
 
 def test_a_source_that_comes_along_is_not_compiled(load):

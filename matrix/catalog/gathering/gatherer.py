@@ -150,6 +150,15 @@ class Gatherer:
         for mentions in (*commands, mentions_in_arguments(words)):
             self._hear(mentions, _Speaker(self.home, is_the_user=True, names_data=True))
         self._settle()
+        # The user's shell is in another folder than the ranks will be.
+        for word in (
+            each.text for each in mentions_in_arguments(words).names if each.use is Use.READ
+        ):
+            is_a_path = re.search("[./]", word) and os.path.isfile(word)
+            if is_a_path and not os.path.lexists(self.home / word):
+                path = Path(os.path.normpath(self.home / word))
+                if not self._reach.is_excluded(path):
+                    self.walker.left[path], self._read_as[path] = Why.OUTSIDE, path.name
 
     def tree(self, mends: bool = False) -> Tree:
         """If it `mends`, each script is read as Linux can run it."""
@@ -304,7 +313,7 @@ class Gatherer:
         is_ours = self.home != self.home.parent and real_path(path).is_relative_to(self.home)
         if is_ours or use in (Use.INCLUDE, Use.CODE):
             self.walker.left[path] = Why.ABSOLUTE
-        if is_ours and use is Use.READ:
+        if is_ours and use is Use.READ and not self._reach.is_excluded(path):
             self._read_as[path] = path.name
 
     def _add_base(self, folder: Path) -> None:
@@ -386,8 +395,6 @@ class Gatherer:
 def _fits(text: str, name: str, words: frozenset[str]) -> bool:
     """Return whether what a name has for each unknown part is a number, or a word of the file."""
     if UNKNOWN not in text:
-        return True
-    if re.search(r"\0\.\w+$", text) and known_suffix(name):
         return True
     pattern = "".join({UNKNOWN: "([^/]*)", "*": ".*", "?": "."}.get(c, re.escape(c)) for c in text)
     found = re.fullmatch(pattern, name)

@@ -1,7 +1,9 @@
 """Finds the words of a file that may be the names of other files. Nothing is run or compiled."""
 
+import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -31,6 +33,11 @@ _WRAPPER = re.compile(
     r"|mpi(run|exec).*|srun"
 )
 _ONLY_PRINTS = ("echo", "printf", ":", "ls", "module", "which")
+_PROSE = re.compile(r"(README|LICENSE|\.git)[^.]*(\.txt)?|.*\.(md|rst|log|html)", re.IGNORECASE)
+_OPENS_NOTHING = re.compile(
+    r"\b(f?print|puts|perror|cout|cerr|write\s*\(|str(n?cmp|str|len)|getenv|environ|Info_set|sizeof)"
+    r"|(starts|ends)with|\(void\)"
+)
 _WORD = re.compile(r"[\w./+@~*?\0-]+")
 _IDENTIFIER = re.compile(r"\w+")
 _LITERAL = r"""(?P<quoted>"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+')"""
@@ -46,6 +53,7 @@ _INCLUDE = re.compile(
 _IMPORT = re.compile(r"\b(?:import|from)\b[^\n(]*(?:\([^)]*\))?")
 _FORMAT = re.compile(r"%[-+0-9.l]*[dius]|\{[^{}]*\}")
 _EXPANSION = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$?\{[^{}]*\}|\$[\w@*#?]\w*")
+_VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 _WRITES = re.compile(
     r"""["'][wax][b+t]{0,2}["']|MODE_(CREATE|WRONLY)|O_(CREAT|WRONLY)|ofstream|ios\w*::(out|trunc)"""
@@ -60,6 +68,8 @@ _HOLDER = re.compile(
     r"#\s*define\s+(\w+)\s*$|printf\s*\(\s*(\w+)|(\w+)\s*(?:\[\w*\])?\s*=\s*\w*\(?$"
 )
 _LAUNCH = re.compile(r"mpirun|mpiexec|srun|add_test", re.IGNORECASE)
+_MAIN = re.compile(r"\bmain\s*\(|^\s*program\b|\bmpi4py\b", re.IGNORECASE | re.MULTILINE)
+_MOST_USES = 8
 _MOST_BEFORE = 300  # characters of a statement, on each side of a literal
 
 
@@ -96,6 +106,10 @@ def mentions_in(name: str, content: bytes) -> Mentions:
         return Mentions()
     text = decode(content).replace("\r\n", "\n").replace("\r", "\n")
     language = language_of(name) or (Language.C if HEADER.fullmatch(name) else None)
+    if re.match(r"#!.*python", text):
+        language = Language.PYTHON
+    if _PROSE.fullmatch(name):
+        return Mentions()
     if BUILD_FILE.fullmatch(name):
         found = Mentions(tuple(_in_build_file(text)))
     elif language:
@@ -151,6 +165,8 @@ def _in_source(text: str, name: str, language: Language) -> Mentions:
             names += _in_literal(literal, _statement(rest, found, language))
             if is_python and re.fullmatch(r"[\w.]+", literal):
                 modules += literal.split(".")
+    if is_fortran:  # a unit that is never opened has a file all the same
+        names += [Mention(f"fort.{unit}") for unit in re.findall(r"(?i)\bread\s*\(\s*(\d+)", code)]
     for module in filter(None, modules):
         names += [Mention(module + end, Use.CODE) for end in (".py", "/__init__.py", "/")]
     return Mentions(
@@ -174,13 +190,16 @@ def _includes(code: str) -> Iterator[Mention]:
 
 
 def _statement(code: str, literal: re.Match[str], language: Language) -> str:
-    """Return the statement that a literal is used in, looking through one variable or macro."""
+    """Return the statement that a literal is used in, looking through one variable or macro.
+
+    Return nothing if that variable is only printed.
+    """
     ends = ";{}" if language in (Language.C, Language.CXX) else "\n;"
 
     def around(start: int, end: int) -> tuple[str, str]:
         before = code[max(0, start - _MOST_BEFORE) : start]
         after = code[end : end + _MOST_BEFORE]
-        before = re.split(rf"[{ends}](?<!,\n)(?<!\(\n)", before)[-1]
+        before = re.split(rf"[{ends}](?<!,\n)(?<!\(\n)(?<!\w{{)", before)[-1]
         stop = "\n" if before.rpartition("\n")[2].lstrip().startswith("#") else ends
         return before, re.split(rf"[{stop}](?<!,\n)", after)[0]
 
@@ -188,18 +207,22 @@ def _statement(code: str, literal: re.Match[str], language: Language) -> str:
     holder = _HOLDER.search(before)
     if holder and not _OPENS.search(before):
         use = re.compile(rf"\b{holder[holder.lastindex or 0]}\b")
-        for _, found in zip(range(8), use.finditer(code, literal.end()), strict=False):
-            later = " ".join(around(*found.span()))
-            if _OPENS.search(later) or _WRITES.search(later):
-                return later
+        found = itertools.islice(use.finditer(code, literal.end()), _MOST_USES)
+        later = [" ".join(around(*each.span())) for each in found]
+        for statement in later:
+            if _OPENS.search(statement) or _WRITES.search(statement):
+                return statement
+        # Another file may use what a header or a module defines.
+        if all(map(_OPENS_NOTHING.search, later)) and (later or _MAIN.search(code)):
+            return ""
     return f"{before} {after}"
 
 
 def _in_literal(literal: str, statement: str) -> Iterator[Mention]:
     whole = _FORMAT.sub(UNKNOWN, literal)
     use = Use.WRITE if _WRITES.search(statement) else Use.READ
-    if re.search(r"\b(f?print|puts|perror|cout|cerr|write\s*\(|str(n?cmp))", statement):
-        use = use if _OPENS.search(statement) else Use.WORD
+    if not statement or (_OPENS_NOTHING.search(statement) and not _OPENS.search(statement)):
+        use = Use.WORD
     if _IDENTIFIER.search(whole):
         yield Mention(whole, use, bool(_LISTS.search(statement)))
         yield from (Mention(word) for word in _plain_words(whole) if word != whole)
@@ -223,13 +246,20 @@ def _in_build_file(text: str) -> Iterator[Mention]:
 
 def _in_shell(text: str) -> Iterator[Mention]:
     kinds = ("word", "number", "string", "raw_string", "concatenation", "heredoc_body")
-    for node in shell.nodes_of(shell.parse(text), *kinds):
+    root = shell.parse(text)
+    if root.has_error:  # as in csh
+        yield from map(Mention, _plain_words(re.sub(r"(?m)(^|\s)#.*", "", text)))
+    constants = _constants(text)
+    for node in shell.nodes_of(root, *kinds):
         parent, written = node.parent, shell.text_of(node)
         if parent is None or parent.type in ("concatenation", "case_item"):
             continue
         name = parent.child_by_field_name("name") if parent.type == "command" else None
         command = shell.text_of(name) if name else ""
         before = shell.text_of(node.prev_sibling) if node.prev_sibling else ""
+        written = _VARIABLE.sub(
+            lambda found: constants.get(found[1] or found[2], found[0]), written
+        )
         defaults = re.findall(r"\$\{\w+:?[-=]([^{}$]+)\}", written)
         yield from (each for value in defaults for each in _in_word(value, Use.WORD, True))
         word = re.sub(r"""["']|\\(?=\W)""", "", _EXPANSION.sub(UNKNOWN, _HOME.sub("~", written)))
@@ -237,6 +267,9 @@ def _in_shell(text: str) -> Iterator[Mention]:
         if command == "rm" or (is_glob_alone and word != written):
             continue
         if node.type == "heredoc_body":
+            opening = shell.text_of(parent.parent or parent).partition("\n")[0].split()
+            for source in filter(language_of, opening):
+                yield from mentions_in(os.path.basename(source), written.encode()).names
             yield from (m for w in _plain_words(word) for m in _in_word(w, Use.WORD, False))
         elif (
             before in (">", ">|", "&>", "-o", "--output")
@@ -246,10 +279,19 @@ def _in_shell(text: str) -> Iterator[Mention]:
             yield Mention(word, Use.WRITE)
         elif command in _ONLY_PRINTS or command in ("mkdir", "touch") or before == ">>":
             yield from () if is_glob_alone else _in_word(word, Use.WORD, False)
+        elif parent.type == "variable_assignment" and word in constants.values():
+            yield from _in_word(word, Use.WORD, True)
         else:
             is_a_program = parent.type == "command_name" and "/" not in word
             use = Use.WORD if is_glob_alone or is_a_program else Use.READ
             yield from _in_word(word, use, not is_a_program)
+
+
+def _constants(text: str) -> dict[str, str]:
+    """Return the variables that a script sets just once, to a plain word."""
+    names = Counter(re.findall(r"(?:\b(?:for|read)\s+(?:-r\s+)?(?=\w)|\b(?=\w+\+?=))(\w+)", text))
+    plain = re.findall(r"""(?m)^\s*(?:export\s+)?(\w+)=["']?([\w./+-]+)["']?\s*$""", text)
+    return {name: value for name, value in plain if names[name] == 1}
 
 
 def _in_word(word: str, use: Use, takes_folder: bool) -> Iterator[Mention]:

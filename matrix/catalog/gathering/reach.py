@@ -105,9 +105,10 @@ class Reach:
         return None
 
     def is_excluded(self, path: Path) -> bool:
-        if not self._exclude or not path.is_relative_to(self.home):
+        if not self._exclude:
             return False
-        name = f"{path.relative_to(self.home)}{'/' if path.is_dir() else ''}"
+        name = str(path.relative_to(self.home)) if is_in(path, [self.home]) else path.name
+        name += "/" if path.is_dir() else ""
         matched = {text for text, spec in self._exclude.items() if spec.match_file(name)}
         self.unused_patterns -= matched
         return bool(matched)
