@@ -3,9 +3,6 @@
 import io
 import tarfile
 from collections.abc import Mapping
-from pathlib import PurePosixPath
-
-from matrix.protocol.archive import File, tar_entry
 
 USER_ID = 10001  # that of the cells' user, which `containers/layers/base.sh` makes
 
@@ -16,24 +13,6 @@ def of_files(files: Mapping[str, bytes]) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():
             add_file(archive, name.lstrip("/"), content)
-    return buffer.getvalue()
-
-
-def of_users_folder(folder: str, files: Mapping[str, File]) -> bytes:
-    """Return an archive of one folder that belongs, with all in it, to the cells' user."""
-    top = PurePosixPath(folder.lstrip("/"))
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        parents = {parent for path in files for parent in PurePosixPath(path).parents}
-        for parent in sorted(parents):
-            entry = tarfile.TarInfo(str(top / parent))
-            entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-            entry.uid = entry.gid = USER_ID
-            archive.addfile(entry)
-        for path, file in files.items():
-            entry = tar_entry(str(top / path), file)
-            entry.uid = entry.gid = USER_ID
-            archive.addfile(entry, io.BytesIO(file.content))
     return buffer.getvalue()
 
 

@@ -98,14 +98,12 @@ def output_of(daemon: Daemon, bundle: Bundle, script: str) -> str:
 def _commit(daemon: Daemon, bundle: Bundle) -> None:
     """Make the image in one step, where `docker build` would save a layer for each instruction."""
     tools = archive.of_files({name: file.content for name, file in bundle.tool_files.items()})
-    cell = archive.of_users_folder(BUNDLE_FOLDER, bundle.cell_files)
     changes = [*bundle.configuration, f'LABEL {RUN_LABEL}=""']
     with daemon_faults(f"making {bundle.tag}"):
         container = daemon.create_as_it_is(bundle.plan.installation.image, [], {})
         try:
             daemon.api.put_archive(container, TOOLS, tools)
             _put_tree(daemon, container, bundle.tree)
-            daemon.api.put_archive(container, "/", cell)
             daemon.api.commit(container, *bundle.tag.rsplit(":", 1), changes=changes)
         finally:
             daemon.remove(container)

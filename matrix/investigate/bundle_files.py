@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +16,7 @@ from matrix.images.executors.dockerfile import dockerfile_context
 from matrix.images.layers import Layer
 from matrix.model.digest import digest
 from matrix.model.result import Result
-from matrix.model.tree import Tree
+from matrix.model.tree import Entry, Tree, tree_of
 from matrix.mpi import FAMILIES
 from matrix.paths import CONTAINERS
 from matrix.protocol.archive import File, write_files
@@ -77,8 +77,12 @@ class Bundle:
 
     @property
     def tree(self) -> Tree:
-        """The user's files, which lie among the `cell_files` but may be too large for memory."""
-        return self.plan.cell.reproducer.files
+        """All of `/cell`. The `cell_files` hold parts of the user's files, and their input."""
+        cell = self.plan.cell
+        own = cell.reproducer.files
+        staged = tree_of({n: Entry(f.content, f.attributes) for n, f in self.cell_files.items()})
+        staged = staged.no_more_readable_than(own.mode & (cell.input.mode if cell.input else 0o666))
+        return own.with_files({name: staged.entries[name] for name in staged})
 
     @property
     def configuration(self) -> list[str]:
@@ -98,23 +102,16 @@ class Bundle:
         remove_tree(folder / "cell")  # one tag may have named another tree before
         (folder / "cell").mkdir(parents=True)
         self.tree.write_to(folder / "cell")
-        cell, files = self.plan.cell, self.context(layers)
-        # These are copies of the user's files too.
-        mode = self.tree.mode & (cell.input.mode if cell.input else 0o666) | 0o711
-        for name in (f"cell/{each}" for each in self.cell_files):
-            attributes = replace(files[name].attributes, mode=files[name].attributes.mode & mode)
-            files[name] = replace(files[name], attributes=attributes)
-        write_files(files, folder)
+        write_files(self.context(layers), folder)
 
     def context(self, layers: Sequence[Layer]) -> dict[str, File]:
-        """Return what `docker build` needs to make it all from the base image."""
+        """Return what `docker build` needs, besides the `tree`, to make it all anew."""
         copies = [f"COPY tools {TOOLS}/", f"COPY --chown={USER}:{USER} cell {BUNDLE_FOLDER}/"]
         base = distribution_of(self.result.build).image
         last = copies + self.configuration
         recipe = dockerfile_context(base, layers, self.result.id, self.tag, last)
         files = {name: File(content) for name, content in recipe.items()}
         files |= {f"tools/{name}": file for name, file in self.tool_files.items()}
-        files |= {f"cell/{name}": file for name, file in self.cell_files.items()}
         if self.container.peers:
             files[COMPOSE] = files[f"tools/{COMPOSE}"]
         return files

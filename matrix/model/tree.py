@@ -215,7 +215,8 @@ class Tree(Mapping[str, bytes]):
 
     def tar(self, below: str = "", owner: int = 0) -> Iterator[bytes]:
         """Yield a plain tar file in pieces. `TarFile` would keep every header in memory."""
-        for name, entry in self.entries.items():
+        top = {"": Entry(attributes=_FOLDER, is_folder=True)} if below else {}
+        for name, entry in (top | self.entries).items():
             header, attributes = tarfile.TarInfo(os.path.join(below, name)), entry.attributes
             header.mode, header.mtime, header.size = (
                 attributes.mode,

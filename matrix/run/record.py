@@ -53,7 +53,7 @@ class CellRecorder:
         earlier = result.runs[:-1] if is_first else result.runs
         self._number = self._number + 1 if self._number else next_number(earlier)
         stem = f"cells/{cell.id}/run-{self._number}"
-        kept_files, not_kept = store_kept(outcome.report.kept, stem, folder)
+        kept_files, not_kept = store_kept(outcome.report.kept, stem, folder, cell.reproducer.files)
         run = replace(
             _keep_run(outcome.report, stem, folder, with_contents=is_first),
             kept=kept_files,

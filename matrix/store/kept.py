@@ -6,14 +6,18 @@ from collections.abc import Mapping
 from matrix.errors import UsageError
 from matrix.files import write_atomically
 from matrix.model.result import KEPT
+from matrix.model.tree import Tree
 from matrix.protocol.archive import is_plain
 from matrix.store.folder import ResultsWriter
 
 
 def store_kept(
-    files: Mapping[str, str], stem: str, folder: ResultsWriter
+    files: Mapping[str, str], stem: str, folder: ResultsWriter, tree: Tree | None = None
 ) -> tuple[tuple[str, ...], list[str]]:
-    """Store a report's files. Return their names in the folder, and warnings about any others."""
+    """Store a report's files. Return their names in the folder, and warnings about any others.
+
+    One that came with the reproducer's `tree` stays as private as it was.
+    """
     top = f"{stem}{KEPT}"
     folder.clear_kept(top)
     stored: dict[int, str] = {}  # by inode
@@ -28,7 +32,8 @@ def store_kept(
             if path.exists() and path.stat().st_ino in stored:
                 warnings.append(f"{name} was not kept: this disk takes it for another kept file")
                 continue
-            write_atomically(path, base64.b64decode(content))
+            mode = tree.mode_of(name) if tree and name in tree else 0o666
+            write_atomically(path, base64.b64decode(content), mode)
             stored[path.stat().st_ino] = top + name
         except OSError as error:
             warnings.append(f"{name} was not kept: {error.strerror}")

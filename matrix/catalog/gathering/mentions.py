@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
 
+from tree_sitter import Node
+
 from matrix.catalog import shell
 from matrix.catalog.gathering.fortran import modules_of
 from matrix.catalog.projects.scripts import is_shell_text
@@ -279,12 +281,18 @@ def _in_shell(text: str) -> Iterator[Mention]:
             yield Mention(word, Use.WRITE)
         elif command in _ONLY_PRINTS or command in ("mkdir", "touch") or before == ">>":
             yield from () if is_glob_alone else _in_word(word, Use.WORD, False)
-        elif parent.type == "variable_assignment" and word in constants.values():
-            yield from _in_word(word, Use.WORD, True)
+        elif parent.type == "variable_assignment" and not _is_exported(parent):
+            yield from _in_word(word, Use.WORD if word in constants.values() else Use.READ, True)
         else:
             is_a_program = parent.type == "command_name" and "/" not in word
             use = Use.WORD if is_glob_alone or is_a_program else Use.READ
             yield from _in_word(word, use, not is_a_program)
+
+
+def _is_exported(assignment: Node) -> bool:
+    """Otherwise only its uses tell what the script does with the value."""
+    around = assignment.parent or assignment
+    return around.type == "command" or shell.text_of(around).startswith("export")
 
 
 def _constants(text: str) -> dict[str, str]:
