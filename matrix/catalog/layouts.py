@@ -129,7 +129,8 @@ def _asked(cell: Cell, any_ranks: bool = False) -> _Asked:
     if not cell.command:
         line = _own_line(cell, count=0 if any_ranks else cell.ranks)
         with contextlib.suppress(LayoutError) if any_ranks else contextlib.nullcontext():
-            _place(line, cell, 1, cell.reproducer.files.get)
+            nodes = len(ENVIRONMENTS[cell.environment].nodes)
+            _place(line, cell, nodes, cell.reproducer.files.get)
         return _Asked(line.ranks, len(set(line.nodes[: line.ranks])) if line.asks_for_nodes else 0)
     if batch := _batch_job(cell):
         return _Asked(batch.ranks, min(batch.nodes, cell.ranks))
@@ -220,6 +221,8 @@ def _batch_job(cell: Cell) -> BatchJob | None:
     try:
         return batch_job(_dry_run_of(cell).header) if cell.command else None
     except ValueError as error:
+        if LAYOUT in cell.settings:  # which outranks the lines
+            return None
         raise LayoutError(str(error), [2]) from error
 
 

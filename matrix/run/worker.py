@@ -25,6 +25,7 @@ from matrix.protocol.placement import LayoutError
 from matrix.protocol.report import Report
 from matrix.protocol.verdict import Verdict
 from matrix.run import inventory
+from matrix.run.availability import obstacle
 from matrix.run.build_cache import BuildCache, DiskShelf, MemoryShelf
 from matrix.run.command_lines import compile_line, launch_line
 from matrix.run.left_behind import explain_missing_file
@@ -113,7 +114,7 @@ class Worker:
                     plan = self._plan(cell)
                     warnings, unknown = self._prepare(plan)
                     continue
-                report = _with_an_environment(report, cell)
+                report = self._with_an_environment(report, cell)
                 _log.info("%s: %s %s", cell.id, report.verdict, report.reason)
                 said = (*warnings, *_warnings_of_rerun(superseded, report))
                 if report.verdict is Verdict.ERROR:
@@ -122,10 +123,10 @@ class Worker:
                 yield Outcome(cell, report, plan, facts, said, superseded, unknown)
         except HostLacksError as error:
             diagnosis = Diagnosis(Cause.HOST_LACKS, str(error), layout=on_one_node(cell))
-            report = _with_an_environment(Report(diagnosis), cell)
+            report = self._with_an_environment(Report(diagnosis), cell)
         except LayoutError as error:
             diagnosis = Diagnosis(Cause.LAYOUT, str(error), layout=error.instead)
-            report = _with_an_environment(Report(diagnosis), cell)
+            report = self._with_an_environment(Report(diagnosis), cell)
         except UnavailableError as error:
             report = Report(Diagnosis(Cause.UNAVAILABLE, str(error)))
         except Exception as error:
@@ -141,6 +142,17 @@ class Worker:
                 opened[1].close()
             except Exception:  # no reason to stop a grid: the engine clears up again at its end
                 _log.debug("the session did not close", exc_info=True)
+
+    def _with_an_environment(self, report: Report, cell: Cell) -> Report:
+        """Name an environment of this host for the layout that a skip suggests."""
+        layout = report.diagnosis.layout
+        if not layout:
+            return report
+        environment = environment_with(len(layout), preferred=cell.environment)
+        if obstacle(ENVIRONMENTS[environment], self._context.engine.host):
+            layout, environment = (sum(layout),), environment_with(1)
+        diagnosis = replace(report.diagnosis, layout=layout, environment=environment)
+        return replace(report, diagnosis=diagnosis)
 
     def _plan(self, cell: Cell) -> Plan:
         host = self._context.engine.host
@@ -238,14 +250,6 @@ class Worker:
             _log.debug("opening a session in %s", plan.session.image or "this machine")
             self._open = (plan.session, self._context.engine.open(plan.session))
         return self._open[1]
-
-
-def _with_an_environment(report: Report, cell: Cell) -> Report:
-    """Name the environment for the layout that a skip suggests."""
-    if not report.diagnosis.layout:
-        return report
-    environment = environment_with(len(report.diagnosis.layout), preferred=cell.environment)
-    return replace(report, diagnosis=replace(report.diagnosis, environment=environment))
 
 
 def _warnings_of_rerun(superseded: Report | None, report: Report) -> list[str]:

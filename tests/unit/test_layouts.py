@@ -209,6 +209,7 @@ def test_the_command_line_outranks_sbatch_lines_and_the_cell_says_so(
         ({"settings": {"layout": ("3x1",)}}, "many-node", [0, 1, 2]),
         ({"env": ("many-node",), "ranks": (3,)}, "many-node", [0, 1, 2]),
         ({"launcher_args": ("--host", "a:1,b:2")}, "two-node", [0, 1, 1]),
+        ({"launcher_args": ("-N", "2"), "env": ("two-node",)}, "two-node", [0, 0, 1, 1]),
         ({"launcher_args": ("-ppn", "2"), "ranks": (5,)}, "many-node", [0, 0, 1, 1, 2]),
         (
             {"launcher_args": ("--map-by", "node"), "env": ("lan",), "ranks": (4,)},
@@ -233,22 +234,27 @@ def test_a_host_file_in_launcher_args_is_read_at_once(here):
 
 
 @pytest.mark.parametrize(
-    ("words", "instead"),
+    ("words", "ranks"),
     [
-        (["job.sh", "--env=single"], "--env two-node -n 4 --set layout=2+2"),
-        (["a.c", "--launcher-args=--host a:1024,b:1024"], "--env single -n 4 --set layout=4"),
-        (["a.c", "--set=layout=1+2", "--env=single"], "--env two-node -n 3 --set layout=1+2"),
-        (["a.c", "--set=layout=1+2"], "--env single -n 3 --set layout=3"),
+        (["job.sh", "--env=single"], 4),
+        (["template.sh"], 2),
+        (["a.c", "--launcher-args=--host a:1024,b:1024"], 4),
+        (["a.c", "--set=layout=1+2", "--env=single"], 3),
+        (["a.c", "--set=layout=1+2"], 3),
     ],
 )
-def test_a_layout_that_cannot_be_given_is_a_skip_with_a_command(command, here, words, instead):
+def test_a_skip_prints_a_command_that_this_engine_can_run(command, here, words, ranks):
     (here / "job.sh").write_text("#SBATCH -N 16 -n 2048\nmpirun ./a")
+    (here / "template.sh").write_text("#SBATCH -N $NODES\nmpirun ./a")
     (here / "a.c").write_text("int main() {}")
-    _, out, _ = command.run(["run", *words, f"--mpi={MPICH}", "--engine=local"], None, "")
+    said = command("run", *words, f"--mpi={MPICH}", "--engine=local", status=3)
     (cell,) = command.cells()
-    assert cell["verdict"] == "skip"
-    assert instead in cell["reason"]
-    assert f"$ mpi-matrix run {words[0]} --mpi {MPICH} {instead}" in out
+    instead = f"--env single -n {ranks} --set layout={ranks}"
+    assert (cell["verdict"], cell["reason"].endswith(instead)) == ("skip", True)
+    assert f"$ mpi-matrix run {words[0]} --mpi {MPICH} {instead}" in said
+    axes = {"env": ("single",), "ranks": (ranks,), "settings": {"layout": (str(ranks),)}}
+    (smaller,) = expand([Grid((str(here / words[0]),), (MPICH,), **axes)], catalogue(), {})
+    assert a_plan(smaller).context.layout.nodes == [0] * ranks
 
 
 @pytest.mark.parametrize("value", ["", "0+1", "1;2", "65x1", "2x300", "²"])
