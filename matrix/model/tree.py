@@ -90,7 +90,7 @@ _WORDS = {
     Why.IGNORED: ("stayed behind, since git ignores it", ""),
     Why.PREBUILT: (
         "was built elsewhere, perhaps for another MPI",
-        "build it from its source in the script, in the command or with `build`",
+        "have the script, the command or `build` make it anew from the sources",
     ),
     Why.TOO_LARGE: ("is too large to take along", "use a smaller one, or let the run make it"),
     Why.LINK: ("lies behind a link that leads out of the folder", "put a copy in the link's place"),

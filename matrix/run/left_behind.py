@@ -23,9 +23,13 @@ _COMPLAINTS = [
         rf"(?:no such file or directory:|no rule to make target|no module named) {_NAME}",
         r"(?:can ?not|can't|could ?n[o']t|unable to|failed to|error) "
         rf"(?:open|find|read|stat|access|load)(?:ing)?(?: \w+)?? (?:file:? )?{_NAME}(?=[:,]|\s*$)",
-        r"no targets specified and no (makefile) found",
     )
 ]
+# These lack a file that they do not name.
+_IMPLIED = {
+    "makefile": re.compile(r"No rule to make target|No targets specified"),
+    "CMakeCache.txt": re.compile(r"could not load cache|not a CMake build directory"),
+}
 _COMPILE_ERROR = re.compile(r":\d+: error: |^Error: (?!Can)|undefined reference to", re.MULTILINE)
 _BEFORE_A_RUN = (Cause.COMPILE_ERROR, Cause.MISSING_MODULE)
 
@@ -61,6 +65,7 @@ def _asked_for(report: Report, cell: Cell, left: list[LeftBehind]) -> Iterator[L
         names.append(diagnosis.message.replace(".", "/") + ".py")
     for line in said.splitlines()[-5000:]:
         names += [found[1] for each in _COMPLAINTS if (found := each.search(line[:_LONGEST_LINE]))]
+    names += [name for name, complaint in _IMPLIED.items() if complaint.search(said)]
     if _COMPILE_ERROR.search(said):  # and so the program is missing, whatever we left
         left = [each for each in left if each.why is not Why.PREBUILT]
     # A source explains a missing object better than the object does.

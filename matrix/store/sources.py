@@ -55,7 +55,11 @@ def keep_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
     is_small = len(tree.entries) <= _MOST_PLAIN_FILES and tree.size <= _MOST_PLAIN_BYTES
     plain = [n for n in tree if not _HIDDEN_OR_UNPORTABLE.search(n)] if is_small else []
     for name in {reproducer.entry, *(each.source for each in reproducer.variants.values()), *plain}:
-        if name in tree and tree.entries[name].is_file and name not in tree.extras:
+        if (
+            name in tree
+            and tree.entries[name].is_file
+            and name not in (*tree.extras, *tree.private)
+        ):
             folder.write_shared(f"{copy}/{name}", tree.entries[name].pieces(), tree.mode_of(name))
     # The names of the files that merely lay beside it are nobody else's business.
     needed = tuple(each for each in tree.left_behind if each.read_as)

@@ -200,6 +200,21 @@ def test_what_a_build_left_stays_behind(load):
     assert taken(load(".", built | own, command="make check")) == set(own)
 
 
+@pytest.mark.parametrize(
+    ("command", "said", "name"),
+    [
+        ("make -C b check", "make: *** No rule to make target 'check'.  Stop.", "b/Makefile"),
+        ("cmake --build b", "Error: could not load cache", "b/CMakeCache.txt"),
+    ],
+)
+def test_a_command_that_needs_the_users_own_configuration_is_broken(load, command, said, name):
+    cell = load(
+        ".", {"b/Makefile": "# CMAKE generated file", "b/CMakeCache.txt": ""}, command=command
+    )
+    report = explain_missing_file(failed(said, Cause.FAILED_BEFORE_LAUNCH), cell)
+    assert report.reason.startswith(f"{name} is needed")
+
+
 def test_a_script_that_only_launches_a_prebuilt_program_is_broken(load):
     cell = load("go.sh", {"go.sh": "mpirun ./app", "app": BUILT})
     report = explain_missing_file(failed("", Cause.MISSING_PROGRAM, message="./app"), cell)
