@@ -89,7 +89,7 @@ class EndingReader:
         self._launch, self._patterns = launch, patterns
         records = launch.ranks.values()
         # The observer sees no call of an MPI that is linked statically.
-        self._observed = any(record.calls.started_mpi for record in records)
+        self._observed = any(each.calls.started_mpi or "helper" in each.events for each in records)
         self._abort_was_seen = any(record.calls.abort for record in records)
 
     def endings(self) -> list[Ending]:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 from matrix.protocol.comparison import Baseline
 from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.job import NO_CHECKS, NOISE, Job, Probe, Program, preloads_in, programs_in
+from matrix.protocol.job import (
+    NO_CHECKS,
+    NOISE,
+    Job,
+    Library,
+    Probe,
+    Program,
+    preloads_in,
+    programs_in,
+)
 from matrix.protocol.reason import reason_for
 from matrix.protocol.report import Learned, Report
 from matrix.protocol.verdict import Verdict
@@ -26,6 +35,7 @@ from matrix.runner.steps.project import made_among
 from matrix.runner.tools import variables_with
 
 _TRIES_TO_CLEAR_A_DOUBT = 4
+_ANY_LIBRARY = Library(name="", version="", folders=[])  # a probe's claims say which it must be
 
 
 def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
@@ -117,7 +127,7 @@ class JobRun:
         surveyed = proof.survey(probe["survey"], self._cluster)
         with self._cluster.ready_for_a_probe():
             ended = launch(self._job, probe["workload"], self._folders, self._cluster)
-        diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, self._job["library"])
+        diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, _ANY_LIBRARY)
         facts = proof.facts_of(ended)
         if surveyed:
             for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):
