@@ -83,7 +83,6 @@ class Cluster:
 
     def before_a_run(self) -> None:
         """Make the run's conditions the same, whatever ran before it."""
-        self._free_ports()  # of the probes
         self._low_water = LowWater(self.root)
         CLOCK.take_longest_stop()
 
