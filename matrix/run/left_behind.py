@@ -20,6 +20,7 @@ _COMPLAINTS = [
     for pattern in (
         rf"{_NAME}:? (?:no such file|(?:was |is |file )?not found|does not exist|is missing)",
         rf"{_NAME}: cannot open shared object",
+        rf"open (?:included|module) file {_NAME}",
         rf"(?:no such file or directory:|no rule to make target|no module named) {_NAME}",
         r"(?:can ?not|can't|could ?n[o']t|unable to|failed to|error) "
         rf"(?:open|find|read|stat|access|load)(?:ing)?(?: \w+)?? (?:file:? )?{_NAME}(?=[:,]|\s*$)",
@@ -30,7 +31,9 @@ _IMPLIED = {
     "makefile": re.compile(r"No rule to make target|No targets specified"),
     "CMakeCache.txt": re.compile(r"could not load cache|not a CMake build directory"),
 }
-_COMPILE_ERROR = re.compile(r":\d+: error: |^Error: (?!Can)|undefined reference to", re.MULTILINE)
+_COMPILE_ERROR = re.compile(
+    r":\d+: error: |^Error: .* at \(1\)|undefined reference to", re.MULTILINE
+)
 _BEFORE_A_RUN = (Cause.COMPILE_ERROR, Cause.MISSING_MODULE)
 
 
