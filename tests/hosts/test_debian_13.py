@@ -16,7 +16,9 @@ from tests.real.services import docker
 pytestmark = [pytest.mark.docker, pytest.mark.needs("mmdebstrap", "qemu-system-x86_64", "docker")]
 PLAIN = [HELLO, "--mpi", MPICH]
 PATIENT = "--timeout=40"
-UNDER_YAMA = 'assert open("/proc/sys/kernel/yama/ptrace_scope").read() == "1\\n"\n'
+UNDER_YAMA = """from mpi4py import MPI
+assert open("/proc/sys/kernel/yama/ptrace_scope").read() == "1\\n"
+"""
 
 
 @pytest.fixture(scope="module")

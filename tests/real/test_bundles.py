@@ -113,7 +113,7 @@ def test_a_bundle_has_the_source_as_it_ran_and_nothing_of_this_machine(command, 
 
 def test_a_failure_that_does_not_show_is_said_and_not_pushed(command, bundle):
     # Only a cell's root is read-only.
-    look = "import os\nassert not os.statvfs('/').f_flag & os.ST_RDONLY\n"
+    look = "import os\nfrom mpi4py import MPI\nassert not os.statvfs('/').f_flag & os.ST_RDONLY\n"
     (command.folder / "elusive.py").write_text(look)
     command("run", "elusive.py", "--mpi", MPICH, status=1)
     made = bundle(
@@ -125,7 +125,7 @@ def test_a_failure_that_does_not_show_is_said_and_not_pushed(command, bundle):
 
 
 def test_a_flaky_cells_bundle_repeats_until_it_fails(command, bundle):
-    coin = "import os\nassert os.urandom(1)[0] % 2\n"
+    coin = "import os\nfrom mpi4py import MPI\nassert os.urandom(1)[0] % 2\n"
     (command.folder / "coin.py").write_text(coin)
     command("run", "coin.py", "--mpi", MPICH, "-n1", "--repeat=20", status=1)
     status, said = shown_by(bundle()["image"])

@@ -74,7 +74,9 @@ def test_the_grid_under_slurm_with_apptainer(command, cluster):
 @pytest.mark.slow
 @pytest.mark.docker
 def test_a_cell_under_apptainer_has_shared_memory_of_its_own(command, here):
-    (here / "looks.py").write_text("import os, sys\nassert not os.path.exists(sys.argv[1])\n")
+    (here / "looks.py").write_text(
+        "import os, sys\nfrom mpi4py import MPI\nassert not os.path.exists(sys.argv[1])\n"
+    )
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as ours:
         command("run", "looks.py", "--mpi", MPICH, "--engine=apptainer", "--", ours.name)
     assert verdicts(command) == {"": "pass"}
@@ -94,7 +96,8 @@ def test_under_apptainer_a_cell_has_only_loopback_and_tcp_still_works(command, h
 
 @with_slurm
 def test_a_lost_job_leaves_broken_cells_that_resume_takes_up(command, here, cluster):
-    waits = f"import os, time\nwhile not os.path.exists({str(here / 'go')!r}):\n"
+    waits = f"import os, time\nfrom mpi4py import MPI\n"
+    waits += f"while not os.path.exists({str(here / 'go')!r}):\n"
     (here / "waits.py").write_text(f"{waits}    open({str(here / 'up')!r}, 'w'); time.sleep(0.1)\n")
     words = ["run", HELLO, "waits.py", "--mpi", MPICH, "--engine=local", "--slurm=1", "-j1"]
 

@@ -93,9 +93,10 @@ def test_ranks_that_are_each_smaller_than_the_driver_cost_one_cell(command, batc
 @pytest.mark.parametrize("engine", [pytest.param("docker", marks=pytest.mark.docker), "local"])
 def test_a_rank_has_the_one_core_limit_that_keeps_a_crash_from_a_piped_handler(here, engine):
     (here / "limit.c").write_text(
-        "#include <stdio.h>\n#include <sys/resource.h>\n"
+        "#include <mpi.h>\n#include <stdio.h>\n#include <sys/resource.h>\n"
         "int main(void) { struct rlimit core; getrlimit(RLIMIT_CORE, &core);\n"
-        '    printf("core limit <%lu>\\n", core.rlim_cur); }\n'
+        '    printf("core limit <%lu>\\n", core.rlim_cur);\n'
+        "    MPI_Init(0, 0); return MPI_Finalize(); }\n"
     )
     command = Command(here)
     command("run", "limit.c", "--mpi", MPICH, "--engine", engine)

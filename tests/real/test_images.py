@@ -42,7 +42,7 @@ def test_mpicc_and_mpiexec_work_by_hand(engine, mpi):
 
 def test_cells_have_no_privilege(command):
     (command.folder / "look.py").write_text(
-        "import os\n"
+        "import os\nfrom mpi4py import MPI\n"
         "assert os.getuid() != 0\n"
         "assert 'CapPrm:\\t0000000000000000' in open('/proc/self/status').read()\n"
         "assert not os.access('/opt/mpi-matrix/runner', os.W_OK)\n"
