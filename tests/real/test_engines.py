@@ -96,7 +96,7 @@ def test_under_apptainer_a_cell_has_only_loopback_and_tcp_still_works(command, h
 
 @with_slurm
 def test_a_lost_job_leaves_broken_cells_that_resume_takes_up(command, here, cluster):
-    waits = f"import os, time\nfrom mpi4py import MPI\n"
+    waits = "import os, time\nfrom mpi4py import MPI\n"
     waits += f"while not os.path.exists({str(here / 'go')!r}):\n"
     (here / "waits.py").write_text(f"{waits}    open({str(here / 'up')!r}, 'w'); time.sleep(0.1)\n")
     words = ["run", HELLO, "waits.py", "--mpi", MPICH, "--engine=local", "--slurm=1", "-j1"]
