@@ -18,16 +18,43 @@ static void prepare_for_exec(void)
     real_execvp = next_symbol("execvp");
 }
 
-static int note_unstarted(char *const words[])
+static void note_words(const char *kind, int number, const char *first, char *const words[])
 {
-    char line[4096] = "";
-    size_t length = 0;
-    if (!unstarted || (errno != ENOENT && errno != EACCES))
-        return -1;
+    char line[4096];
+    size_t length = snprintf(line, sizeof line, "%s", first);
     for (; *words && length < sizeof line; words++)
         length += snprintf(line + length, sizeof line - length, "%s ", *words);
-    append_note(unstarted, O_CREAT, "unstarted", errno, line);
+    append_note(unstarted, O_CREAT, kind, number, line);
+}
+
+static int note_unstarted(char *const words[])
+{
+    if (unstarted && (errno == ENOENT || errno == EACCES))
+        note_words("unstarted", errno, "", words);
     return -1;
+}
+
+static pid_t names_a_launcher;
+static char **own_words;
+
+/* A wrapper such as `timeout` may fail before it has started the launcher. */
+static void note_failure(int status, void *unused)
+{
+    char first[16];
+    if (status & 0xff && names_a_launcher == getpid()) {
+        snprintf(first, sizeof first, "%d ", status & 0xff);
+        note_words("failed", getpid(), first, own_words);
+    }
+}
+
+static void prepare_for_failure(char **words)
+{
+    own_words = words;
+    for (; unstarted && words && *words && !names_a_launcher; words++)
+        if (strstr(*words, "mpirun") || strstr(*words, "mpiexec")) {
+            names_a_launcher = getpid();
+            on_exit(note_failure, NULL);
+        }
 }
 
 enum { LONGEST_PRELOAD = 2 * PATH_MAX };

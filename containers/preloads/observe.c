@@ -68,7 +68,7 @@ static char *copy_of_variable(const char *name)
 #include "spawn.h"
 #include "usage.h"
 
-__attribute__((constructor)) static void begin(void)
+__attribute__((constructor)) static void begin(int count, char **words)
 {
     watcher = copy_of_variable("MPI_MATRIX_WATCHER");
     records = copy_of_variable("MPI_MATRIX_RECORDS");
@@ -76,6 +76,7 @@ __attribute__((constructor)) static void begin(void)
     rank_variables = copy_of_variable("MPI_MATRIX_RANK_VARIABLES");
     first_folder = getcwd(NULL, 0);
     prepare_for_exec();
+    prepare_for_failure(words);
     prepare_to_be_watched();
 }
 

@@ -14,11 +14,14 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+static void note_failure(int status, void *unused);
+
 static char *announcer;
 static const char *tracers_duties; /* see containers/helpers/tracer.h */
 static pid_t watched, in_mpi;
 static int has_a_rank;
 static void *in_the_library;
+static off_t printed_before[2];
 static pid_t (*real_wait4)(pid_t, int *, int, struct rusage *);
 static int (*real_kill)(pid_t, int), (*real_raise)(int);
 
@@ -35,15 +38,53 @@ static void note_event(pid_t process, int flags, const char *kind, int number, c
 }
 
 /* The caller tells whether the MPI ended the process, whatever was printed, and wherever to. */
-static void note_leaving(int status, void *unused)
+static void note_leaving(int status)
 {
     if (in_mpi == getpid())
         note("leaving", status & 0xff, status ? caller_of_abort(module_of(in_the_library)) : "");
 }
 
+/* No keeper sees output that a wrapper or a script has sent to a file. */
+static void note_complaint_in(int fd, off_t start)
+{
+    char path[32], line[512];
+    struct stat about;
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    FILE *file = fstat(fd, &about) || !S_ISREG(about.st_mode) ? NULL : fopen(path, "re");
+    if (!file)
+        return;
+    fseeko(file, start, SEEK_SET);
+    for (int begins_a_line = 1; fgets(line, sizeof line, file); begins_a_line = !!strchr(line, '\n'))
+        if (begins_a_line && !strncmp(line + strspn(line, " \t"), "WRONG:", 6)) {
+            note("complaint", 0, line);
+            break;
+        }
+    fclose(file);
+}
+
+static off_t size_of(int fd)
+{
+    struct stat about;
+    return fstat(fd, &about) ? 0 : about.st_size;
+}
+
+static void on_orderly_exit(int status, void *unused)
+{
+    if (in_mpi == getpid() && !status && !isatty(1)) {
+        void (*flush_fortran)(int *) = dlsym(RTLD_DEFAULT, "_gfortran_flush_i4");
+        if (flush_fortran)
+            flush_fortran(NULL);
+        fflush(stdout);
+        note_complaint_in(1, printed_before[0]);
+        note_complaint_in(2, printed_before[1]);
+    }
+    note_leaving(status);
+}
+
 void _exit(int status)
 {
-    note_leaving(status, NULL);
+    note_failure(status, NULL);
+    note_leaving(status);
     _Exit(status);
 }
 
@@ -226,5 +267,7 @@ static void have_myself_watched(void)
     in_mpi = getpid();
     in_the_library = next_symbol("PMPI_Abort");
     backtrace(&frame, 1); /* its first call loads a library, which a signal handler must not do */
-    on_exit(note_leaving, NULL);
+    printed_before[0] = size_of(1);
+    printed_before[1] = size_of(2);
+    on_exit(on_orderly_exit, NULL);
 }

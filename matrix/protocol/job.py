@@ -59,8 +59,9 @@ class Workload(TypedDict):
 class ShellFacts(TypedDict):
     """These come from the text of a script, which the runner cannot parse."""
 
-    # A line with a launch -> that launch's words, or none if it has the line to itself.
-    launch_lines: dict[str, list[str]]
+    # `script:line` of a launch -> globs for the commands, files and folders that it needs there
+    needs: dict[str, list[str]]
+    guarded_programs: list[str]  # globs for those that are launched only if they compile
     launches_in_the_background: bool
     has_an_endless_loop: bool  # around a launch
 

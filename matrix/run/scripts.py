@@ -1,18 +1,23 @@
 """Gives a script or a command its part of a job: its compilers, its Python and its launcher."""
 
+import itertools
+from functools import lru_cache
+
 from matrix.catalog.launches import shell_facts
 from matrix.catalog.projects.scripts import runnable
+from matrix.decoding import decode
 from matrix.model.architecture import Architecture
-from matrix.model.cell import Cell
 from matrix.model.preload import FOREIGN_PROGRAMS, OBSERVER
 from matrix.model.reproducer import Language
-from matrix.protocol.job import RankGroup, Script, Workload
+from matrix.model.tree import Tree
+from matrix.protocol.job import RankGroup, Script, ShellFacts, Workload
 from matrix.run.inventory import tuning_of
 from matrix.run.launcher_lines import default_variables, launcher_form
 from matrix.run.workloads import WorkloadBuilder
 
 _LEAST_SECONDS_IN_ALL = 3600
 _LAUNCHES_IN_ALL = 20
+_MOST_SCRIPTS_READ, _MOST_BYTES_READ = 200, 64 * 1024
 _WRAPPERS = {
     Language.C: ("mpicc",),
     Language.CXX: ("mpicxx", "mpic++", "mpiCC"),
@@ -44,7 +49,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
         preloads.append(FOREIGN_PROGRAMS)
     return Script(
         command=cell.command,
-        shell=shell_facts(_text_of(cell)),
+        shell=_shell_facts(cell.reproducer.files, cell.variant.source, cell.command),
         junit=cell.junit,
         timeout=cell.command_timeout
         or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
@@ -60,11 +65,14 @@ def script_of(builder: WorkloadBuilder) -> Script:
     )
 
 
-def _text_of(cell: Cell) -> str:
-    source = cell.variant.source
-    return (
-        runnable(cell.reproducer.files[source]).decode(errors="replace") if source else cell.command
-    )
+@lru_cache(maxsize=64)
+def _shell_facts(tree: Tree, source: str, command: str) -> ShellFacts:
+    names = itertools.islice((name for name in tree if name.endswith(".sh")), _MOST_SCRIPTS_READ)
+    heads = {name: tree.head(name, _MOST_BYTES_READ) or b"" for name in names}
+    others = {name: decode(head) for name, head in heads.items() if b"mpi" in head}
+    if source:
+        return shell_facts(source, decode(runnable(tree[source])), others)
+    return shell_facts("bash", command, others)
 
 
 def _variables(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, str]:

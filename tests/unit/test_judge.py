@@ -324,3 +324,12 @@ def test_a_claim_of_groups_needs_that_very_placement(nodes, holds):
 
 def test_a_missing_fact_refutes():
     assert "reported no size" in first_refuted([Claim(says="x", fact="size", match=[""])], [{}])
+
+
+@pytest.mark.parametrize(
+    ("count", "ending", "verdict"),
+    [(0, "OK", "broken"), (2, "OK (skipped=2)", "skip"), (2, "OK (skipped=1)", "pass")],
+)
+def test_a_run_of_unittest_passes_only_if_a_test_ran(count, ending, verdict):
+    rank = record(f"---\nRan {count} tests in 0.001s\n\n{ending}\n", exit=0)
+    assert judged(rank, launcher=record(exit=0)).verdict == verdict

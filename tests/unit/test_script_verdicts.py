@@ -19,7 +19,7 @@ from matrix.runner.judge.script import (
     may_be_expected,
 )
 from matrix.runner.launch.records import Event, Output, Record
-from matrix.runner.scripts.compiles import Compiles, logging_script
+from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.junit import JunitCase, JunitError, cases_in
 from matrix.runner.scripts.loops import Loops
 from tests.builders import a_cell, a_plan
@@ -120,7 +120,7 @@ def test_a_test_whose_program_ctest_cannot_find_has_failed(tmp_path):
     unbuilt = '<testcase name="a" status="notrun"><skipped message="{}"/></testcase>'
     (missing,) = judged_tests(tmp_path, unbuilt.format("Unable to find executable"))
     (skipped,) = judged_tests(tmp_path, unbuilt.format("SKIP_RETURN_CODE=77"))
-    assert (missing.diagnosis.verdict, skipped.diagnosis.verdict) == ("wrong", "skip")
+    assert (missing.diagnosis.verdict, skipped.diagnosis.verdict) == ("nobuild", "skip")
 
 
 @pytest.mark.parametrize("text", ["", "<testsuite><testcase", "<html/>"])
@@ -210,6 +210,7 @@ def test_a_loop_is_ended_soon_after_its_failure_and_a_suite_never():
     ("lines", "program", "left_over"),
     [
         (["true a.c -o a", "false b.c -o a"], "a", "a"),
+        (["true a.c -o a", "false b.c -o a"], "bin/a", "a"),
         (["true a.c", "false b.c"], "a.out", "a.out"),
         (["false b.c -o a", "true a.c -o./a"], "a", ""),
         (["true a.c -o a", "false conftest.c -o conftest", "false -E a.c"], "a", ""),
@@ -220,7 +221,7 @@ def test_a_loop_is_ended_soon_after_its_failure_and_a_suite_never():
 def test_a_program_is_left_over_if_a_latest_compile_of_it_failed(here, lines, program, left_over):
     (here / "log").mkdir()
     for compiler, *words in map(str.split, lines):
-        script = logging_script(f'{compiler} "$@"', here / "log")
+        script = f"{compiler}; status=$?; {Compiles(here / 'log').note('$status')}; exit $status"
         status = subprocess.run(["sh", "-c", script, "cc", *words]).returncode
         assert status == (compiler == "false")
     found = Compiles(here / "log").failed_part(str(here.resolve() / program), 0, math.inf)
@@ -240,7 +241,7 @@ def test_a_program_is_left_over_if_a_latest_compile_of_it_failed(here, lines, pr
     ],
 )
 def test_what_a_scripts_text_tells(script, in_the_background, is_endless):
-    facts = shell_facts(script)
+    facts = shell_facts("bash", script, {})
     assert facts["launches_in_the_background"] == in_the_background
     assert facts["has_an_endless_loop"] == is_endless
 
@@ -253,3 +254,22 @@ def test_no_prompt_makes_a_launch_look_like_output(prompt):
     pasted = f"$ make\nmpirun -n 1 ./echoed\n+ mpirun ./traced\n{prompt} mpirun -n 2 ./a\n"
     kept = [line for line in commands_of(pasted).splitlines() if not line.startswith("#")]
     assert kept == ["make", "mpirun -n 2 ./a"]
+
+
+def test_a_suite_does_not_skip_its_way_round_a_failed_launch(tmp_path):
+    tests = judged_tests(tmp_path, '<testcase name="a"><skipped/></testcase>', "wrong")
+    assert told(0, "wrong", tests).startswith("wrong")
+
+
+@pytest.mark.parametrize(
+    ("script", "guarded"),
+    [
+        ("mpicc $t.c -o bin/$t.x && mpiexec ./$t.x > log", ["*.x"]),
+        ("$CC a.c && cd run && mpirun ../a.out | tee log", ["a.out"]),
+        ("mpicc a.c && mpirun ./a.out || echo optional", []),
+        ("if mpicc a.c && mpirun ./a.out; then :; fi", []),
+        ("mpicc a.c; mpirun ./a.out && mpicc b.c", []),
+    ],
+)
+def test_a_compile_guards_a_launch_unless_the_script_expects_it_to_fail(script, guarded):
+    assert shell_facts("bash", script, {})["guarded_programs"] == guarded

@@ -1,7 +1,6 @@
 """Finds the first thing that went wrong among the processes of a job."""
 
 import os
-import re
 import signal
 from dataclasses import dataclass, replace
 
@@ -17,8 +16,6 @@ from matrix.runner.launch.records import Record, signal_name
 from matrix.runner.launch.running import RankId
 from matrix.runner.nodes.stacks import place_of
 from matrix.text import with_detail
-
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 @dataclass(frozen=True)
@@ -216,8 +213,8 @@ class EndingReader:
         exception = messages.last_exception(lines)
         if exception.startswith("mpi4py.MPI.Exception: "):
             return Diagnosis(Cause.MPI_ERROR, exception.removesuffix(", error stack:"))
-        if missing := _MISSING_MODULE.match(exception):
-            return Diagnosis(Cause.MISSING_MODULE, missing[1])
+        if module := messages.missing_module(lines):
+            return Diagnosis(Cause.MISSING_MODULE, module)
         return None
 
 

@@ -33,7 +33,7 @@ def judge(
 ) -> Diagnosis:
     diagnosis = _with_another_library(launch, library) or _diagnose(launch, patterns, checks)
     if diagnosis.verdict in (Verdict.PASS, Verdict.SKIP):
-        diagnosis = _wrong_line(launch) or diagnosis
+        diagnosis = _wrong_line(launch) or _with_no_test_run(launch) or diagnosis
     # A rank that the MPI ended looks like one that exited by itself, if the MPI's text is lost.
     if diagnosis.kind in (Cause.EXIT_STATUS, Cause.LAUNCHER_FAILED):
         said = launch.launcher.output.text
@@ -95,9 +95,19 @@ def _with_another_library(launch: Launch, library: Library) -> Diagnosis | None:
 
 def _wrong_line(launch: Launch) -> Diagnosis | None:
     for rank, record in launch.ranks.items():
-        if lines := messages.wrong_lines(record.output.text):
+        if lines := messages.wrong_lines(f"{record.output.text}\n{record.calls.complaint}"):
             return Diagnosis(Cause.FORBIDDEN_OUTPUT, lines[0], rank.rank, rank.spawn)
     return None
+
+
+def _with_no_test_run(launch: Launch) -> Diagnosis | None:
+    outputs = (record.output.text for record in launch.ranks.values())
+    counts = [each for output in outputs for each in messages.unittest_counts(output)]
+    if not counts or any(tests > skipped for tests, skipped in counts):
+        return None
+    if any(skipped for _, skipped in counts):
+        return Diagnosis(Cause.SUITE_SKIP, "every test was skipped")
+    return Diagnosis(Cause.SETUP, "unittest found no test, so nothing was tested")
 
 
 def _unwatched(launch: Launch) -> Diagnosis | None:

@@ -31,6 +31,11 @@ _MEANS_NO_ERROR = re.compile(
     re.IGNORECASE,
 )
 _RULE = re.compile(r"^-{20,}$", re.MULTILINE)
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+_UNITTESTS_SUMMARY = re.compile(
+    r"^Ran (\d{1,9}) tests? in [\d.]+s\n\n(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?",
+    re.MULTILINE,
+)
 _WARNS = re.compile(r"\s*WARNING")
 _WRONG = re.compile(r"^[ \t]{0,80}(WRONG:.{0,500})", re.MULTILINE)
 _TRACEBACK = "Traceback (most recent call last):"
@@ -79,6 +84,17 @@ def last_exception(lines: list[str]) -> str:
         elif in_traceback and not line.startswith(" "):
             exception, in_traceback = line, False
     return exception
+
+
+def missing_module(lines: list[str]) -> str:
+    found = _MISSING_MODULE.match(last_exception(lines))
+    return found[1] if found else ""
+
+
+def unittest_counts(output: str) -> list[tuple[int, int]]:
+    """Return how many tests each of unittest's summaries has, and how many it skipped."""
+    found = _UNITTESTS_SUMMARY.findall(without_colours(output)) if "Ran " in output else []
+    return [(int(tests), int(skipped or 0)) for tests, skipped in found]
 
 
 def crash_cause(lines: list[str]) -> str:

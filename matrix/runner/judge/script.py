@@ -17,7 +17,7 @@ from matrix.runner.judge.output_checks import check_output
 from matrix.runner.launch.records import Record
 from matrix.runner.scripts.junit import JunitCase
 from matrix.runner.scripts.mailbox import Starter
-from matrix.runner.steps.compiler_output import cause_in
+from matrix.runner.steps.compiler_output import cause_in, first_error_in
 
 _NAMES_A_LAUNCH = re.compile(r"mpi-matrix: launch (\d{1,9}): ")
 _OUR_LINE = re.compile(rf"{_NAMES_A_LAUNCH.pattern}.*")
@@ -38,6 +38,7 @@ class EndedScript:
     unfinished: Diagnosis | None = None  # why some of what was asked for did not run
     tested_nothing: bool = False  # its own programs were launched, and none called MPI_Init
     ranks_complaints: frozenset[str] = frozenset()  # their `WRONG:` lines, judged with their launch
+    last_compile_failed: bool = False
 
 
 def line_for_the_script(number: int, diagnosis: Diagnosis) -> str:
@@ -112,7 +113,7 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     if ended.junit_fault:
         return expected or Diagnosis(Cause.SETUP, ended.junit_fault)
     if ended.tests and all(test.diagnosis.verdict is Verdict.SKIP for test in ended.tests):
-        return Diagnosis(Cause.SUITE_SKIP, "every test was skipped")
+        return expected or Diagnosis(Cause.SUITE_SKIP, "every test was skipped")
     return _passed(ended, checks)
 
 
@@ -136,7 +137,7 @@ def _failure(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> D
 
 def _decides(launch: Diagnosis) -> bool:
     """A launch that exits 77 is one skipped test among others."""
-    return launch.kind not in (Cause.PASSED, Cause.SKIP_STATUS)
+    return launch.kind not in (Cause.PASSED, Cause.SKIP_STATUS, Cause.SUITE_SKIP)
 
 
 def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | None:
@@ -154,6 +155,10 @@ def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | 
     )
     if ended.launches and lack and _NO_SUCH_COMMAND.search("\n".join(lines[-2:])):
         return Diagnosis(Cause.SETUP, shortened(lack))
+    if ended.launches and (module := messages.missing_module(lines[-40:])):
+        return Diagnosis(Cause.MISSING_MODULE, module)
+    if ended.launches and ended.last_compile_failed and (error := first_error_in("\n".join(lines))):
+        return Diagnosis(Cause.COMPILE_ERROR, shortened(error))
     if ended.launches:
         return replace(failure, message=shortened(messages.complaint(lines)))
     message = (
@@ -182,6 +187,8 @@ def _judge_test(
     if case.outcome == "killed":
         hangs = (each for each in named if each.verdict is Verdict.HANG)
         return next(hangs, Diagnosis(Cause.TIMEOUT, timeout=round(case.seconds, 1)))
+    if case.outcome == "unstarted":
+        return Diagnosis(Cause.COMPILE_ERROR, shortened(case.message))
     if case.outcome == "skipped":
         return Diagnosis(Cause.SUITE_SKIP, shortened(case.message))
     # A failed assertion says more than the exit status that follows from it.

@@ -72,6 +72,7 @@ class Calls:
     library_ends_a_line: bool = False
     standard: str = ""
     library_file: str = ""
+    complaint: str = ""  # a `WRONG:` line in the file to which its output was sent
 
     @property
     def is_in_init(self) -> bool:
@@ -223,6 +224,7 @@ def read_calls(folder: Path, name: str, pid: int) -> Calls:
         library_ends_a_line="library" in first and bool(first["library"].number),
         standard=text("standard"),
         library_file=text("library-file"),
+        complaint=text("complaint"),
     )
 
 

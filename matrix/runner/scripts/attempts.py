@@ -1,9 +1,13 @@
 """Finds the launches that a script attempted, or may yet attempt, and that never reach us."""
 
+import functools
+import glob
+import itertools
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Cause, Diagnosis
@@ -11,65 +15,114 @@ from matrix.protocol.job import Script
 from matrix.protocol.launcher_line import is_a_launch, names_a_launcher
 from matrix.runner.launch import records
 from matrix.runner.scripts.compiles import Compiles
+from matrix.runner.steps.compiler_output import first_error_in
+from matrix.text import with_detail
 
 # bash executes nothing for a command that is not on PATH, so `exec.h` would not see it.
 _NOT_FOUND_HANDLER = """() {
-    printf '0 unstarted 2 %s\\n' "${*//$'\\n'/ }" >> "$MPI_MATRIX_UNSTARTED"
-    printf '%s: line %s: %s: command not found\\n' "$0" "$BASH_LINENO" "$1" >&2
+    printf '0 unstarted 2 %%s\\n' "${*//$'\\n'/ }" >> "$MPI_MATRIX_UNSTARTED"
+    printf '%%s: line %%s: %%s: command not found\\n' "$0" "$BASH_LINENO" "$1" >&2
+    case $1 in mpi*|*cc|*CC|*++|*fort*|ftn|i[cf]x|clang) shift; %s;; esac
     return 127
 }"""
-_SHELLS_COMPLAINT = re.compile(
-    r"^(?P<shell>\S{1,300}): (?:line )?(?P<line>\d{1,9}): (?P<said>(?:cannot (?:open|create) )?"
-    r"(?P<word>[^:\n]{1,300}): (?:(?:command )?not found|No such file.*|Permission denied"
-    r"|Directory nonexistent|ambiguous redirect))$",
+_COMPLAINT = re.compile(
+    r"^(?P<speaker>\S{1,300}?)(?:\[\d+\])?: (?:(?:line )?(?P<line>\d{1,9}): )?(?P<said>"
+    r"(?:cannot (?:open|create) )?(?P<word>(?:cd: )?[^:\n]{1,300}): (?:(?:command )?not found"
+    r"|No such file.*|Permission denied|Directory nonexistent|ambiguous redirect))$",
     re.MULTILINE,
 )
-_INTERPRETER = re.compile(r"(?:ba|da|k|z|t?c)?sh|python[\d.]*|perl")
+# What is left of `$MPIRUN -np 2` if the variable is empty. make takes the dash for its own.
+_RANK_FLAGS = ("-n", "-np", "n", "np")
+_SUBMITS_A_JOB = ("sbatch", "salloc", "qsub", "bsub")
+_WRAPPERS = re.compile(r"timeout|time|env|nice|nohup|stdbuf|taskset|numactl|perf|strace|flock|ssh")
+_SHELL = re.compile(r"(?:ba|da|k|z|t?c)?sh")
+_INTERPRETER = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl")
 _STARTS_COMMANDS = ("make", "gmake", "ninja", "ctest", "xargs")
 
 
-def variables_for_noting(log: Path) -> dict[str, str]:
-    return {
-        "MPI_MATRIX_UNSTARTED": str(log),
-        "BASH_FUNC_command_not_found_handle%%": _NOT_FOUND_HANDLER,
-    }
+class Attempts:
+    def __init__(
+        self,
+        script: Script,
+        log: Path,
+        compiles: Compiles,
+        mentions_a_launcher: Callable[[str], bool],
+    ) -> None:
+        """`log` is where the script's processes note what they could not start."""
+        self._script, self._log, self._compiles = script, log, compiles
+        self._mentions_a_launcher = functools.cache(mentions_a_launcher)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "MPI_MATRIX_UNSTARTED": str(self._log),
+            "BASH_FUNC_command_not_found_handle%%": _NOT_FOUND_HANDLER % self._compiles.note("127"),
+        }
+
+    def never_started(self, said: str, launching: Collection[int]) -> Diagnosis | None:
+        """`said` is the script's output, and `launching` the processes above its launches."""
+        guarded = self._script["shell"]["guarded_programs"]
+        if program := next(filter(None, map(self._compiles.failed_target, guarded)), ""):
+            return _did_not_compile(program, said)
+        for kind, note in records.read_notes(self._log):
+            name, *_ = words = note.text.split() or [""]
+            if kind == "failed":
+                if note.number not in launching and _would_have_launched(words[1:]):
+                    return _never_started(f"`{' '.join(words[1:])[:120]}`", f"status {name}")
+            elif self._compiles.failed_target(glob.escape(os.path.basename(name))):
+                return _did_not_compile(name, said)
+            elif name in _RANK_FLAGS:
+                return _never_started(f"`{note.text[:120]}`", "its launcher's name is empty")
+            elif self._is_a_job(words):
+                return _never_started(f"`{note.text[:120]}`", f"{name}: {os.strerror(note.number)}")
+        return next(filter(None, map(self._complained_of, _COMPLAINT.finditer(said))), None)
+
+    def may_launch(self, words: list[str]) -> bool:
+        """Say whether a process that was left in the background could still start a launch."""
+        (name, *arguments), script = words, self._script
+        if arguments == ["-c", script["command"]] or words == _words_of(script):  # a subshell
+            return script["shell"]["launches_in_the_background"]
+        if os.path.basename(name) in _STARTS_COMMANDS:
+            return True
+        if any(map(names_a_launcher, " ".join(words).replace(";", " ").split())):
+            return True
+        file = next((word for word in arguments if not word.startswith("-")), "")
+        is_interpreted = _INTERPRETER.fullmatch(os.path.basename(name))
+        return bool(is_interpreted) and self._mentions_a_launcher(file)
+
+    def _is_a_job(self, words: list[str]) -> bool:
+        name, *arguments = words
+        if name in _SUBMITS_A_JOB:
+            return any(not word.startswith("-") for word in arguments)
+        return is_a_launch(words) or (name.startswith("./") and self._mentions_a_launcher(name))
+
+    def _complained_of(self, found: re.Match[str]) -> Diagnosis | None:
+        """Read what a shell or make says by itself, as of a redirection that failed."""
+        speaker, word = os.path.basename(found["speaker"]), found["word"]
+        needs = self._script["shell"]["needs"].get(f"{speaker}:{found['line']}", [])
+        if any(fnmatchcase(word, each) for each in needs):
+            return _never_started(f"on line {found['line']} of {speaker}", found["said"])
+        is_a_launcher = names_a_launcher(word) or word in _RANK_FLAGS
+        # dash has no handler for a command that is not there.
+        if is_a_launcher and (
+            speaker in ("make", "gmake") or found["said"].endswith(": not found")
+        ):
+            return _never_started(f"in {speaker}", found["said"])
+        return None
 
 
-def launch_never_started(
-    script: Script, log: Path, said: str, compiles: Compiles
-) -> Diagnosis | None:
-    """`said` is the script's output, in which its shell tells of a failed redirection too."""
-    for _, note in records.read_notes(log):
-        words = note.text.split() or [""]
-        if compiles.has_failed(os.path.basename(words[0])):
-            return Diagnosis(Cause.COMPILE_ERROR, f"{words[0]} was started, but did not compile")
-        if is_a_launch(words) or words[0] in ("-n", "-np"):  # as after an unset $MPIRUN
-            why = f"{words[0]}: {os.strerror(note.number)}"
-            return _never_started(f"`{note.text[:120]}`", why)
-    entry = ["bash", *_words_of(script)[:3]]
-    for found in _SHELLS_COMPLAINT.finditer(said):
-        own = script["shell"]["launch_lines"].get(found["line"])
-        is_a_launchs = own is not None and (not own or found["word"] in own)
-        if found["shell"] not in entry:  # dash has no handler, and we do not know this file
-            is_a_launchs = names_a_launcher(found["word"]) and found["said"].endswith(": not found")
-        if is_a_launchs:
-            return _never_started(f"on line {found['line']}", found["said"])
-    return None
+def _would_have_launched(words: list[str]) -> bool:
+    """Say whether a process that failed was there only to start a launch."""
+    name, *arguments = words or [""]
+    if _SHELL.fullmatch(os.path.basename(name)) and arguments[:1] == ["-c"]:
+        command = list(itertools.dropwhile(lambda word: "=" in word, arguments[1:]))
+        return bool(command) and names_a_launcher(command[0]) and is_a_launch(command)
+    return bool(_WRAPPERS.fullmatch(os.path.basename(name))) and is_a_launch(words)
 
 
-def may_launch(
-    words: list[str], script: Script, mentions_a_launcher: Callable[[str], bool]
-) -> bool:
-    """Say whether a process that the script left in the background could still start a launch."""
-    name, *arguments = words
-    if arguments == ["-c", script["command"]] or words == _words_of(script):  # a subshell
-        return script["shell"]["launches_in_the_background"]
-    if os.path.basename(name) in _STARTS_COMMANDS:
-        return True
-    if any(map(names_a_launcher, " ".join(words).replace(";", " ").split())):
-        return True
-    file = next((word for word in arguments if not word.startswith("-")), "")
-    return bool(_INTERPRETER.fullmatch(os.path.basename(name))) and mentions_a_launcher(file)
+def _did_not_compile(program: str, said: str) -> Diagnosis:
+    failure = f"{os.path.basename(program)} was to be launched, but did not compile"
+    return Diagnosis(Cause.COMPILE_ERROR, with_detail(failure, first_error_in(said)))
 
 
 def _never_started(which: str, why: str) -> Diagnosis:

@@ -15,7 +15,9 @@ _OBEDIENT = re.compile(
     r"(?:ba|da|k|z|t?c)?sh|g?make|ninja|cmake|env|time|timeout|nohup|nice|stdbuf|xargs|flock"
     r"|setsid|taskset|numactl|strace|perf|tox|uv|poetry|conda"
 )
-_SUITE_RUNNERS = re.compile(r"ctest|meson|test-driver|tap-driver\.sh|bats-exec-test")
+_SUITE_RUNNERS = re.compile(
+    r"ctest|meson|test-driver|tap-driver\.sh|bats-exec-test|unittest|xmlrunner|nose2|run-?tests"
+)
 _RUNS_TESTS = re.compile(r"junit|\bpy\.?test\b|\bxmlrunner\b|gtest_output", re.IGNORECASE)
 _WORD = re.compile(r"[^\s;&|<>()'\"]+")
 
@@ -28,18 +30,25 @@ def circumstances_of(pid: int, words: Sequence[str], variables: Mapping[str, str
     programs = [file for file in files if _is_the_users_program(file)]
     line = [str(folder), *words]
     same = [line, sorted(variables.items()), [file.stat().st_mtime_ns for file in programs]]
+    ancestors, test = dict(_ancestors_of(pid)), _test_in(variables)
     return Circumstances(
-        starter=_starter_of(pid, " ".join(words), variables),
+        starter="test" if test else _starter_among(list(ancestors.values()), " ".join(words)),
+        test=test,
+        processes=[pid, *ancestors],
         runs_own_program=bool(programs) or any(re.fullmatch(r".*python[\d.]*", n) for n in names),
         identity=_checksum(same),
         likeness=_checksum([word for word in line if not word.isdecimal()]),
     )
 
 
-def _starter_of(pid: int, line: str, variables: Mapping[str, str]) -> Starter:
-    if "PYTEST_CURRENT_TEST" in variables:
-        return "test"
-    ancestors = list(_ancestors_of(pid))
+def _test_in(variables: Mapping[str, str]) -> str:
+    file, _, test = variables.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0].partition("::")
+    name, bracket, parameters = test.partition("[")
+    parts = [*file.removesuffix(".py").split("/"), *name.split("::")]
+    return ".".join(parts) + bracket + parameters if test else ""
+
+
+def _starter_among(ancestors: list[list[str]], line: str) -> Starter:
     if any(_SUITE_RUNNERS.fullmatch(name) for names in ancestors for name in names):
         return "suite"
     # A script with a #! line has its own name, and its shell's is the first word.
@@ -48,8 +57,8 @@ def _starter_of(pid: int, line: str, variables: Mapping[str, str]) -> Starter:
     return "program"
 
 
-def _ancestors_of(pid: int) -> Iterator[list[str]]:
-    """Yield the names in the first two words of each process between this one and the script."""
+def _ancestors_of(pid: int) -> Iterator[tuple[int, list[str]]]:
+    """Yield each process above this one, with the names of its program and of its script."""
     with contextlib.suppress(OSError):
         while True:
             pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1])
@@ -57,7 +66,7 @@ def _ancestors_of(pid: int) -> Iterator[list[str]]:
             words = words_of(pid)
             if name == KEEPER or words[1:3] == ["-I", "-S"]:  # the runner adopts orphans
                 return
-            yield [name, *map(os.path.basename, words[:2])]
+            yield pid, [name, *map(os.path.basename, words[: 3 if "-m" in words[:2] else 2])]
 
 
 def _is_the_users_program(file: Path) -> bool:

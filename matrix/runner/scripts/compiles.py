@@ -4,11 +4,14 @@ Only a launch asks, so a compile that a build system merely tries decides nothin
 """
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
+_A_BUILD_SYSTEMS_TRIAL = re.compile(r"/conftest|/CMakeFiles/|/meson-private/")
 _LINKED = (".o", ".a", ".so")
 _WRITES_NO_FILE = ("-E", "-S", "-M", "-MM", "-fsyntax-only")
 
@@ -20,23 +23,26 @@ class Compile:
     inputs: tuple[str, ...]  # the objects and libraries that it linked
 
 
-def logging_script(command: str, folder: Path) -> str:
-    """Return shell lines that run a compiler, and note in the folder what came of it."""
-    log = f"{shlex.quote(str(folder))}/$$"
-    return (
-        f"{command}\nstatus=$?\ncd -P . 2> /dev/null\n"
-        f'printf \'%s\\0\' $status "$(/bin/date +%s.%N)" "$PWD" $# "$@" >> {log}\nexit $status\n'
-    )
-
-
 class Compiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._of_target: dict[str, list[Compile]] = {}
 
+    def note(self, status: str) -> str:
+        """Return the shell command that notes a compile with the arguments "$@"."""
+        fields = f'{status} "$(/bin/date +%s.%N)" "$(pwd -P)" $# "$@"'
+        return f"printf '%s\\0' {fields} >> {shlex.quote(str(self._folder))}/$$"
+
     def failed_part(self, program: str, changed: float, started: float) -> str:
         """Return the program, or a file that it is linked from, if its latest compile failed."""
         self._read()
+        if program not in self._of_target:  # it may be a copy
+            name = os.path.basename(program)
+            namesakes = (each for each in self._of_target if os.path.basename(each) == name)
+            ended = {
+                each: last.ended for each in namesakes if (last := self._latest(each, started))
+            }
+            program, changed = max(ended, key=ended.__getitem__, default=program), 0
         latest = self._latest(program, started)
         if latest and latest.has_failed and changed > latest.ended:  # it was made in another way
             return ""
@@ -50,13 +56,17 @@ class Compiles:
                 seen.update(latest.inputs)
         return ""
 
-    def has_failed(self, name: str) -> bool:
-        """Say whether the latest compile of any file with this last name failed."""
+    def failed_target(self, glob: str) -> str:
+        """Return a file whose last name matches, and whose latest compile failed."""
         self._read()
-        return any(
-            os.path.basename(target) == name and compiles[-1].has_failed
-            for target, compiles in self._of_target.items()
-        )
+        failed = (target for target, each in self._of_target.items() if each[-1].has_failed)
+        own = (target for target in failed if not _A_BUILD_SYSTEMS_TRIAL.search(target))
+        return next((target for target in own if fnmatchcase(os.path.basename(target), glob)), "")
+
+    def last_has_failed(self) -> bool:
+        self._read()
+        latest = (compiles[-1] for compiles in self._of_target.values())
+        return max(latest, key=lambda each: each.ended, default=Compile(0, False, ())).has_failed
 
     def _latest(self, target: str, before: float) -> Compile | None:
         earlier = (

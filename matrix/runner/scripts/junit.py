@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
-Outcome = Literal["passed", "skipped", "failed", "killed"]
+Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]
 
 
 _MESON: dict[str, tuple[Outcome, str]] = {
@@ -85,7 +85,7 @@ def _outcome(element: ElementTree.Element) -> tuple[Outcome, str]:
         message = child.get("message") or child.text or ""
         # ctest counts a test whose program was not built as failed, but writes it as skipped.
         if element.get("status") == "notrun" and not message.startswith("SKIP_"):
-            return "failed", message
+            return "unstarted" if message.startswith("Unable to find") else "failed", message
         return "skipped", message
     if element.get("status") in ("fail", "failed", "timeout"):
         return "failed", ""

@@ -1,6 +1,7 @@
 """Judges a script's launches as they end, and keeps what its report needs of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -11,7 +12,7 @@ from matrix.protocol.report import LaunchReport, ProcessOutput, Report
 from matrix.protocol.verdict import Verdict
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import doubts_about_a_pass
-from matrix.runner.judge.script import may_be_expected
+from matrix.runner.judge.script import line_for_the_script, may_be_expected
 from matrix.runner.judge.script_launch import judge_launch, without_echo
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Output
@@ -89,18 +90,37 @@ class Ledger:
 
     def excused(self, cases: list[JunitCase]) -> frozenset[int]:
         """Return the numbers of the failed launches that a test answers for."""
+        starters = {n: e.announcement["circumstances"]["starter"] for n, e in self.launches.items()}
+        # A program that makes more launches than there are tests makes some of them outside tests.
+        if list(starters.values()).count("program") > len(cases):
+            starters = {n: "script" if each == "program" else each for n, each in starters.items()}
         return frozenset(
             number
             for number, each in self.launches.items()
             if cases
             and each.report.verdict.is_failure
-            and may_be_expected(
-                each.summary,
-                each.announcement["circumstances"]["starter"],
-                each.was_ended_by_its_caller,
-                cases,
-            )
+            and may_be_expected(each.summary, starters[number], each.was_ended_by_its_caller, cases)
         )
+
+    def with_their_launches(self, cases: list[JunitCase]) -> list[JunitCase]:
+        """Name its launches in each failed pytest test, which may have thrown their output away."""
+        lines: defaultdict[str, str] = defaultdict(str)
+        for number, each in sorted(self.launches.items()):
+            line = line_for_the_script(number, each.report.diagnosis)
+            lines[each.announcement["circumstances"]["test"]] += f"\n{line}"
+        return [
+            replace(case, text=case.text + lines[case.name])
+            if case.name and case.outcome == "failed"
+            else case
+            for case in cases
+        ]
+
+    @property
+    def launching_processes(self) -> set[int]:
+        each_ones = (
+            each.announcement["circumstances"]["processes"] for each in self.launches.values()
+        )
+        return {pid for processes in each_ones for pid in processes}
 
     def _report_of(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Report:
         job, checked = self._job, check_launch(self._job, launch, self._noise)

@@ -50,6 +50,8 @@ Starter = Literal["script", "program", "suite", "test"]
 
 class Circumstances(TypedDict):
     starter: Starter
+    test: str  # the pytest test that runs, as JUnit names it
+    processes: list[int]  # the launcher, and those above it
     runs_own_program: bool  # and not only the system's commands, such as `hostname`
     identity: int  # the same for the same line, folder, variables and programs
     likeness: int  # the same for lines that differ only in their numbers

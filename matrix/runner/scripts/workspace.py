@@ -16,12 +16,12 @@ from matrix.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
-from matrix.runner.scripts.compiles import logging_script
+from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.tools import TOOLS_HERE
 
 _SOURCE_NAMES = r".*\.\(c\|cc\|cpp\|cxx\|c\+\+\|h\|hh\|hpp\|inc\|f\|for\|f[0-9][0-9]\|py\)"
-ANNOUNCER, COMPILES = "announcer", "compiles"
+ANNOUNCER = "announcer"
 
 
 class Workspace:
@@ -75,10 +75,9 @@ class Workspace:
             raise SetupError(f"cannot use the working folder: {said.strip()[-300:]}", said)
 
 
-def write_commands(home: Path, context: ScriptContext, search: str) -> None:
+def write_commands(home: Path, context: ScriptContext, search: str, compiles: Compiles) -> None:
     """Fill `home` like an MPI's prefix. `search` is the PATH on which the real commands are."""
     (home / "bin").mkdir()
-    (home / COMPILES).mkdir()
     (home / "context.json").write_text(json.dumps(context))
     runner = [sys.executable, "-I", "-S", str(TOOLS_HERE / START_SCRIPT)]
     _write_command(home / ANNOUNCER, [*runner, "announce", str(home / "context.json")])
@@ -89,7 +88,8 @@ def write_commands(home: Path, context: ScriptContext, search: str) -> None:
         if real and "-g" in words:
             # MPICH's wrappers tell their version only if they are asked nothing else.
             version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n'
-            compile_ = logging_script(f'{shlex.join([real, *words])} "$@"', home / COMPILES)
+            compile_ = f'{shlex.join([real, *words])} "$@"\nstatus=$?\n'
+            compile_ += f"{compiles.note('$status')}\nexit $status\n"
             _write_script(home / "bin" / name, version + compile_)
         elif real:
             _write_command(home / "bin" / name, [real, *words])

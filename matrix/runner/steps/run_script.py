@@ -24,7 +24,7 @@ from matrix.runner.launch.preloading import libraries_of, with_preloads
 from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.start import write_input
 from matrix.runner.launch.usage import in_all
-from matrix.runner.scripts import attempts
+from matrix.runner.scripts.attempts import Attempts
 from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.following import COMMAND, Follower, Following, ScriptLaunch
 from matrix.runner.scripts.junit import (
@@ -39,7 +39,6 @@ from matrix.runner.scripts.loops import Loops
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.scripts.workspace import (
     ANNOUNCER,
-    COMPILES,
     Workspace,
     keep_packages_importable,
     write_commands,
@@ -61,8 +60,9 @@ class ScriptRun:
         self._kept = cluster.new_folder("records")
         self._home = cluster.new_folder("mpi")
         self.workspace = Workspace(cluster)
-        self._unstarted = self._kept / "unstarted"
-        self._compiles = Compiles(self._home / COMPILES)
+        self._compiles = Compiles(cluster.new_folder("compiles"))
+        log, mentions = self._kept / "unstarted", self.workspace.mentions_a_launcher
+        self._attempts = Attempts(self._script, log, self._compiles, mentions)
         said = functools.partial(records.read_output, self._kept, COMMAND)
         self._ledger = Ledger(job, self._compiles, noise, said)
         self._loops = Loops(self._script)
@@ -76,14 +76,13 @@ class ScriptRun:
         cluster.limit_reached()  # forget what happened before this run
         began = time.monotonic()
         self._start(context)
-        mentions = functools.cache(self.workspace.mentions_a_launcher)
         follower = Follower(
             Following(
                 self._job,
                 context,
                 cluster,
                 self._kept,
-                lambda words: attempts.may_launch(words, self._script, mentions),
+                self._attempts.may_launch,
                 self.workspace.source_names,
                 self._on_ended,
             )
@@ -126,7 +125,7 @@ class ScriptRun:
     def _start(self, context: ScriptContext) -> None:
         job, script, home = self._job, self._script, self._home
         variables = variables_with(job["environment"], job["path"])
-        write_commands(home, context, variables["PATH"])
+        write_commands(home, context, variables["PATH"], self._compiles)
         variables["PATH"] = f"{home}/bin:{variables['PATH']}:{TOOLS_HERE}"
         own = script["variables"] | {
             "MPI_HOME": str(home),  # where CMake looks first
@@ -135,7 +134,7 @@ class ScriptRun:
             "MPI_MATRIX_WATCHER": context["watcher"],
             "MPI_MATRIX_RANK_VARIABLES": ",".join(context["rank_variables"]),
         }
-        own |= attempts.variables_for_noting(self._unstarted)
+        own |= self._attempts.variables
         own |= keep_packages_importable(home, own.get("PYTHONPATH", ""))
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
@@ -172,12 +171,13 @@ class ScriptRun:
         ended = EndedScript(
             command,
             launches,
-            judge_tests(cases, launches, job["patterns"]),
+            judge_tests(ledger.with_their_launches(cases), launches, job["patterns"]),
             junit_fault,
             ledger.excused(cases),
             self._unfinished(command, follower, limit),
             ledger.tested_nothing,
             frozenset(ledger.complaints),
+            self._compiles.last_has_failed(),
         )
         diagnosis, checked = judge_script(ended, job["patterns"], job["checks"]), None
         if "checker" in job:
@@ -218,8 +218,7 @@ class ScriptRun:
             return Diagnosis(Cause.SETUP, f"{failure}; let the script wait for it, or end it")
         if follower.launches_begun > len(self._ledger.launches):
             return Diagnosis(Cause.SETUP, "a launch was ended before its launcher had started")
-        said = command.output.text
-        return attempts.launch_never_started(self._script, self._unstarted, said, self._compiles)
+        return self._attempts.never_started(command.output.text, self._ledger.launching_processes)
 
     def _cases(self) -> tuple[list[JunitCase], str]:
         """Return the JUnit cases, and the reason if some or all of them could not be read."""
@@ -249,7 +248,9 @@ class ScriptRun:
             remarks = [ended.junit_fault] if ended.junit_fault else []
             if ended.tests and diagnosis.launch and not diagnosis.test:
                 remarks.append(f"launch {diagnosis.launch} decides, since no test answers for it")
-            return [*remarks, reason_for(ended.unfinished)] if ended.unfinished else remarks
+            if ended.unfinished and ended.unfinished != diagnosis:
+                remarks.append(reason_for(ended.unfinished))
+            return remarks
         if diagnosis.verdict is not Verdict.PASS:
             return []
         launches = self._ledger.launches.values()
