@@ -26,7 +26,7 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "*": operator.mul,
     "/": lambda left, right: left // (right or 1),
 }
-_GIVEN = {"HOSTNAME": "localhost", "PWD": ".", "SLURM_SUBMIT_DIR": "."}
+_GIVEN = {"HOSTNAME": "localhost", "PWD": "."}
 
 
 @dataclass(frozen=True)

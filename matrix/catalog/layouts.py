@@ -12,7 +12,7 @@ from pathlib import Path
 
 from matrix.catalog import limits
 from matrix.catalog.dry_run import UNKNOWN, DryRun, ForeseenLaunch, path_in
-from matrix.catalog.sbatch import BatchJob, batch_job
+from matrix.catalog.sbatch import BatchJob, batch_job, batch_variables
 from matrix.decoding import decode
 from matrix.environments import ENVIRONMENTS, environment_with
 from matrix.errors import UnavailableError
@@ -35,6 +35,7 @@ from matrix.protocol.placement import (
     LayoutError,
     check_size,
     hosts_in_file,
+    in_blocks,
     other_nodes,
     ranks_on_each,
 )
@@ -83,7 +84,7 @@ def layout_of(cell: Cell) -> Layout:
 def layout_warnings(cell: Cell, layout: Layout) -> list[str]:
     if LAYOUT in cell.settings and not cell.command:
         line = _own_line(cell, cell.ranks)
-        is_outranked = line.asks_for_nodes or line.mapping
+        is_outranked = line.asks_for_nodes or line.mapping or line.rank_file
         return ["the layout outranks the placement in --launcher-args"] if is_outranked else []
     batch, nodes = _batch_job(cell), len(layout.node_names)
     if not batch or (layout.remote_ranks and batch.ranks == cell.ranks):
@@ -93,6 +94,17 @@ def layout_warnings(cell: Cell, layout: Layout) -> list[str]:
     theirs = f"{plural(batch.ranks, 'rank')} on {plural(batch.nodes, 'node')}"
     ours = f"{plural(cell.ranks, 'rank')} on {plural(nodes, 'node')}"
     return [f"the #SBATCH lines ask for {theirs}; -n, --env and layout outrank them, with {ours}"]
+
+
+def slurm_variables(cell: Cell, layout: Layout) -> dict[str, str]:
+    """Return what a script with #SBATCH lines would have from Slurm."""
+    nodes = layout.nodes
+    if layout.remote_ranks:
+        if "SLURM_JOB_ID" in os.environ:  # it has the real ones
+            return {}
+        batch = _batch_job(cell)
+        nodes = in_blocks(cell.ranks, batch.nodes if batch else 1)
+    return batch_variables(_dry_run_of(cell).header, cell.ranks, nodes)
 
 
 def on_one_node(cell: Cell) -> tuple[int, ...]:
@@ -169,7 +181,9 @@ def _own_line(cell: Cell, count: int) -> LauncherLine:
 def _by_launches(cell: Cell) -> _Asked:
     """Return the ranks and nodes of the launch with the most nodes, of those that we can give."""
     asked = [_Asked()]
-    for launch in _dry_run_of(cell).launches:
+    usual = in_blocks(min(cell.ranks, MAX_RANKS), len(ENVIRONMENTS[cell.environment].nodes))
+    of_slurm = batch_variables(_dry_run_of(cell).header, cell.ranks, usual)
+    for launch in _dry_run_of(cell, **of_slurm).launches:
         words = [*cell.launcher_args, *_without_unknown_counts(launch.words)]
         with contextlib.suppress(LineError, LayoutError):
             line = read_line(words, _form(cell, 1), lambda word: "/" in word, launch.variables)
@@ -226,8 +240,8 @@ def _batch_job(cell: Cell) -> BatchJob | None:
         raise LayoutError(str(error), [2]) from error
 
 
-def _dry_run_of(cell: Cell) -> DryRun:
-    variables = cell.variables | {"MPI_MATRIX_RANKS": str(cell.ranks)}
+def _dry_run_of(cell: Cell, **given: str) -> DryRun:
+    variables = given | cell.variables | {"MPI_MATRIX_RANKS": str(cell.ranks)}
     return _dry_run(cell.reproducer.files, cell.command, tuple(variables.items()))
 
 

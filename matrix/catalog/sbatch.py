@@ -1,13 +1,14 @@
-"""Reads the layout that a batch script's #SBATCH lines ask for."""
+"""Reads the layout that a batch script's #SBATCH lines ask for, and tells it of the one it got."""
 
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.protocol.placement import HostList, shares
+from matrix.protocol.placement import HostList, ranks_on_each, shares
 
 _SHORT = {"-N": "nodes", "-n": "ntasks", "-w": "nodelist", "-m": "distribution"}
+_SHORT |= {"-c": "cpus-per-task"}
 _LONG = {
     **{f"--{name}": name for name in _SHORT.values()},
     **dict.fromkeys(["--ntasks-per-node", "--tasks-per-node"], "ntasks-per-node"),
@@ -45,6 +46,20 @@ def batch_job(lines: Sequence[str]) -> BatchJob | None:
     ranks = ranks or nodes * (each_node or 1)
     is_cyclic = given.get("distribution", "").lower().startswith("cyclic")
     return BatchJob(ranks, min(nodes, ranks), each_node, is_cyclic)
+
+
+def batch_variables(lines: Sequence[str], ranks: int, nodes: Sequence[int]) -> dict[str, str]:
+    """`nodes` has each rank's. A job's id and its node list would make launchers look for Slurm."""
+    if not lines:
+        return {}
+    counts, cpus = ranks_on_each(nodes), _options(lines).get("cpus-per-task", "")
+    return {
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], str(ranks)),
+        **dict.fromkeys(["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], str(len(counts))),
+        "SLURM_NTASKS_PER_NODE": str(max(counts)),
+        "SLURM_CPUS_PER_TASK": cpus if cpus.isdecimal() else "1",
+        "SLURM_SUBMIT_DIR": ".",  # only the runner knows its full name
+    }
 
 
 def _options(lines: Sequence[str]) -> dict[str, str]:

@@ -213,6 +213,10 @@ class Result:
         return self.verdict is Verdict.SKIP or self.verdict in self.allowed
 
     @property
+    def could_not_run(self) -> bool:
+        return self.verdict is Verdict.SKIP and not any(run.passed_untested for run in self.runs)
+
+    @property
     def lacks_its_comparison(self) -> bool:
         return self.verdict is Verdict.PASS and all(run.not_compared for run in self.runs)
 

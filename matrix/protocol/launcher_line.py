@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -12,6 +12,7 @@ from matrix.protocol.placement import (
     check_size,
     hosts_in_file,
     hosts_in_list,
+    hosts_in_rank_file,
     in_blocks,
     numbered,
     other_nodes,
@@ -55,13 +56,21 @@ _CORES_A_RANK = re.compile(r"\bPE=|cpus-per-", re.IGNORECASE)
 _GIVEN = dict.fromkeys(["oversubscribe", "allow-run-as-root", "genvall", "envall"], 0)
 _GIVEN |= {"use-hwthread-cpus": 0, "genvlist": 1, "envlist": 1}
 # Launchers read these variables as if the line had the flag.
-PLACING_VARIABLES = {
+_PLACING_VARIABLES = {
     "HYDRA_HOST_FILE": "-f",
     "I_MPI_HYDRA_HOST_FILE": "-f",
     "I_MPI_PERHOST": "-ppn",
     "OMPI_MCA_orte_default_hostfile": "--default-hostfile",
     "PRTE_MCA_prte_default_hostfile": "--default-hostfile",
 }
+# These flags, parameters and variables choose how a launcher reaches other nodes.
+_REMOTE_SHELL = re.compile(
+    r"(?:launcher|bootstrap)(?:-exec)?"
+    r"|(?:(?:OMPI|PRTE)_MCA_)?(?:plm|pls|orte)_[rs]sh_(?:agent|args)"
+    r"|(?:I_MPI_)?HYDRA_(?:LAUNCHER|BOOTSTRAP)(?:_EXEC)?(?:_EXTRA_ARGS)?"
+)
+_RANK_FILE = re.compile(r"(?:rankfile|rf) (.+)|map-?by rankfile\S*:file=([^:]+).*", re.IGNORECASE)
+_NUMBERED_HOST = re.compile(r"(?:node|\+n)([0-9]{1,9})")
 
 ReadFile = Callable[[str], bytes | None]
 
@@ -128,15 +137,39 @@ class LauncherLine:
         return bool(self.each_node) or any(s.hosts.hosts or s.host_file for s in self.sections)
 
     @property
+    def rank_file(self) -> str:
+        return "".join(map(_rank_file_in, self.sections[0].flags))
+
+    @property
     def has_own_mapping(self) -> bool:
         flags = (flag[0].lstrip("-") for section in self.sections for flag in section.flags)
         given = {**self.variables, **self.parameters}
         names = [name for name, value in given.items() if value.lower() != ":oversubscribe"]
         return any(f in _OWN_MAPPINGS for f in flags) or any(map(_MAPPING_VARIABLE.search, names))
 
+    def drop_rank_file(self) -> None:
+        self.sections[0].flags = [f for f in self.sections[0].flags if not _rank_file_in(f)]
+
     def given_to(self, section: Section) -> dict[str, str]:
         """Return the variables that the user has set for a section's ranks, in any way."""
         return {**self.variables, **section.variables, **self.parameters}
+
+
+def _rank_file_in(flag: list[str]) -> str:
+    found = _RANK_FILE.fullmatch(" ".join(flag).lstrip("-"))
+    return found[1] or found[2] if found else ""
+
+
+def is_ours_to_say(variable: str) -> bool:
+    """On our own nodes, we name the hosts and the way to them."""
+    return variable in _PLACING_VARIABLES or bool(_REMOTE_SHELL.fullmatch(variable))
+
+
+def remote_shell_notes(names: Iterable[str]) -> list[str]:
+    chosen = (name for name in names if _REMOTE_SHELL.fullmatch(name.lstrip("-")))
+    return [
+        f"{name} was left out, since only our remote shell reaches our nodes" for name in chosen
+    ]
 
 
 def names_a_launcher(word: str) -> bool:
@@ -163,7 +196,7 @@ def read_line(
     """
     line = _Reader(list(words), form, is_a_program).read()
     line.variables = variables
-    for name, flag in PLACING_VARIABLES.items():
+    for name, flag in _PLACING_VARIABLES.items():
         value, first = variables.get(name, ""), line.sections[0]
         if flag == "-ppn":
             line.each_node = line.each_node or (int(value) if _is_a_count(value) else 0)
@@ -190,6 +223,7 @@ def place(
             for section, count in zip(line.sections, counts, strict=True):
                 section.count = count
         line.nodes = allocation
+        line.drop_rank_file()
         layout = spelled(ranks_on_each(allocation))
         line.notes.append(f"a launch ran with layout={layout} in place of its own, where {error}")
 
@@ -199,6 +233,8 @@ def _place(
 ) -> None:
     names = form["node_names"]
     available = max(len(names), 1)
+    if names and line.rank_file:
+        ranks = _ranks_in_file(line.rank_file, read, ranks, available, this_host)
     lists = [_hosts_of(section, read, ranks, available) for section in line.sections]
     common = next(filter(None, lists), None) or _implied_hosts(line, form)
     lists = [each or common for each in lists]
@@ -219,6 +255,22 @@ def _place(
     if max(used) >= available:
         raise other_nodes(ranks_on_each(used), available)
     line.nodes = [node for node in nodes if node < available]
+
+
+def _ranks_in_file(name: str, read: ReadFile, ranks: int, available: int, this_host: str) -> int:
+    """The launcher reads a rank file itself, so each host in it must be one of ours."""
+    content = read(name)
+    if content is None:
+        instead = shares(max(ranks, available), available)
+        raise LayoutError(f"the rank file {name} is not there", instead)
+    hosts = hosts_in_rank_file(content)
+    check_size(len(hosts), len(set(hosts)))
+    for host in hosts:
+        number = _NUMBERED_HOST.fullmatch(host)
+        if host not in ("localhost", this_host) and not (number and int(number[1]) < available):
+            fault = f"the rank file {name} names {host}, which is not one of the cell's nodes"
+            raise LayoutError(fault, list(Counter(hosts).values()))
+    return len(hosts) or ranks
 
 
 def _hosts_of(section: Section, read: ReadFile, ranks: int, available: int) -> HostList | None:
@@ -355,7 +407,7 @@ class _Reader:
             self._values(flag, _GIVEN[name])
         elif name in _SHORTHANDS:
             self._words[:0] = _SHORTHANDS[name]
-        elif self._read_placement(flag, section):
+        elif self._read_remote_shell(flag) or self._read_placement(flag, section):
             return
         elif name in self._form["own"]:
             values = self._values(flag, self._form["own"][name])
@@ -383,6 +435,16 @@ class _Reader:
         is_first = section is self._line.sections[0]
         is_for_all = kind == "genv" or (kind == "x" and is_first and reaches_all)
         (self._for_all if is_for_all else section.variables)[name] = value
+
+    def _read_remote_shell(self, flag: str) -> bool:
+        """Return whether the flag would replace our remote shell. It is then left out."""
+        is_parameter, nodes = flag.endswith("mca"), len(self._form["node_names"])
+        notes = remote_shell_notes(self._words[:1] if is_parameter else [flag])
+        if not notes or not nodes or (nodes == 1 and self._words[:1] == ["fork"]):
+            return False
+        self._values(flag, 2 if is_parameter else 1)
+        self._line.notes += notes
+        return True
 
     def _read_placement(self, flag: str, section: Section) -> bool:
         """Return whether the flag says only where ranks go. We then word that ourselves."""

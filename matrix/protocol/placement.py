@@ -20,6 +20,7 @@ _COMMENT = re.compile(r"/\*.*?\*/|(?:#|//)[^\n]*", re.DOTALL)
 _SLOTS_BY_KEY = re.compile(r"\s(?:slots|count|cpu)\s*=\s*([0-9]{1,9})")
 _MOST_SLOTS = re.compile(r"\s(?:max[-_]slots|slots[-_]max)\s*=\s*([0-9]{1,9})")
 _SLOTS_BY_PLACE = re.compile(r"[^\s:]+(?:\s*:\s*|\s+)([0-9]{1,9})\b")
+_RANKS_HOST = re.compile(r"^\s*rank\s+[0-9]+\s*=\s*(\S+)", re.MULTILINE)
 _A_SMALL_JOB = 4
 
 Host = tuple[str, int]  # a name, and its slots
@@ -80,6 +81,10 @@ def hosts_in_file(content: bytes) -> HostList:
     elif re.search(":[0-9]", text):
         in_turn = True
     return HostList(_hosts(text.splitlines()), in_turn)
+
+
+def hosts_in_rank_file(content: bytes) -> list[str]:
+    return [name for name, _ in _hosts(_RANKS_HOST.findall(content.decode("utf-8-sig", "replace")))]
 
 
 def _hosts(entries: Sequence[str]) -> list[Host]:

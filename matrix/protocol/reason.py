@@ -141,7 +141,7 @@ def _event(diagnosis: Diagnosis) -> str:
         case Cause.FOREIGN_FLAG:
             return f"the launcher's flag {message} is another family's, and has no equivalent here"
         case Cause.UNKNOWN_VARIABLE:
-            return f"it passed, but this build does not know {message}, so that was not tested"
+            return f"this build does not know {message}, so the program ran without its effect"
         case Cause.SKIP_STATUS:
             return with_detail(f"the program exited {SKIP_STATUS}", message)
         case Cause.SKIP_OUTPUT:

@@ -4,9 +4,16 @@ An inventory has a line `NAME` for each variable that the build knows, and `STAR
 list all that begin so. `NAME=` says that a variable selects components, and `NAME=ONE` names one.
 """
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
+
+_OF_OPEN_MPI = "OMPI_MCA_"
+_FILE_FLAGS = ("tune", "am")
+_PARAMETER = re.compile(
+    r"^[ \t]*(\w+)[ \t]*=(.*)|(?<!\S)--?mca[ \t]+(\w+)[ \t]+(\S+)", re.MULTILINE
+)
 
 
 class Tuning(TypedDict):
@@ -23,6 +30,25 @@ class Review:
     warnings: list[str] = field(default_factory=list)
 
 
+def no_effect(name: str) -> str:
+    return f"this build does not know {name}, so the variable has no effect"
+
+
+def parameters_in_files(
+    flags: Sequence[list[str]], variables: Mapping[str, str], read: Callable[[str], bytes | None]
+) -> dict[str, str]:
+    """Return, as variables, what Open MPI takes from files where `variables` do not outrank it."""
+    usual = f"{variables.get('HOME', '')}/.openmpi/mca-params.conf"
+    lists = [flag[-1] for flag in flags if flag[0].lstrip("-") in _FILE_FLAGS]
+    lists.append(variables.get(f"{_OF_OPEN_MPI}mca_base_param_files", usual))
+    found = {}
+    for file in reversed(re.split("[,:]", ",".join(lists))):  # the first outranks the others
+        text = re.sub("#.*", "", (read(file) or b"").decode("utf-8-sig", "replace"))
+        for parts in _PARAMETER.findall(text):
+            found[_OF_OPEN_MPI + (parts[0] or parts[2])] = (parts[1] or parts[3]).strip("\"' \t\r")
+    return {name: value for name, value in found.items() if name not in variables}
+
+
 def review(variables: Mapping[str, str], tuning: Tuning, inventory: Callable[[], str]) -> Review:
     """`inventory` is slow, and is called only if one of the variables is of the family."""
     found = Review()
@@ -37,7 +63,7 @@ def review(variables: Mapping[str, str], tuning: Tuning, inventory: Callable[[],
             found.warnings.append(f"this build does not say whether it knows {name}")
         elif name not in lines and not name.startswith(unlisted):
             found.unknown.append(name)
-            found.warnings.append(f"this build does not know {name}, so the variable has no effect")
+            found.warnings.append(no_effect(name))
         elif f"{name}=" in lines and "^" not in variables[name]:  # which leaves components out
             asked = filter(None, map(str.strip, variables[name].lower().split(",")))
             if absent := [each for each in asked if f"{name}={each}" not in lines]:

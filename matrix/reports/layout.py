@@ -85,15 +85,16 @@ def legend(results: list[Result]) -> str:
 def tally(results: list[Result]) -> str:
     if not results:
         return "no cells"
-    verdicts = [result.verdict for result in results]
     in_order = sorted(results, key=lambda result: list(Verdict).index(result.verdict))
     words = Counter(verdict_of(result.telling_run) for result in in_order)
     counts = ", ".join(f"{count} {word}" for word, count in words.items())
     unexpected = [result for result in results if not result.as_expected]
-    if set(verdicts) == {Verdict.SKIP}:
+    if all(result.could_not_run for result in results):
         ending = "nothing could run"
     elif unexpected:
         ending = f"{len(unexpected)} unexpected"
+    elif all(result.verdict is Verdict.SKIP for result in results):
+        ending = "nothing failed"
     else:
         ending = "all as expected"
     if uncompared := [result for result in results if result.lacks_its_comparison]:

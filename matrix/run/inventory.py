@@ -6,7 +6,8 @@ from matrix.errors import UnavailableError
 from matrix.model.cell import Cell
 from matrix.model.contribution import CellContext
 from matrix.mpi import FAMILIES
-from matrix.protocol.tuning import Review, Tuning, review
+from matrix.protocol.launcher_line import remote_shell_notes
+from matrix.protocol.tuning import Review, Tuning, parameters_in_files, review
 from matrix.run.launcher_lines import launcher_form, own_line
 from matrix.settings.setting import Inventory
 
@@ -34,10 +35,15 @@ def check_variables(context: CellContext, prefix: str, inventory: Inventory) -> 
     A script's launcher flags are reviewed with each launch, since they are a part of its line.
     """
     cell, variables = context.cell, context.cell.variables
+    notes = [] if context.layout.remote_ranks else remote_shell_notes(variables)
+    tuning, in_files = tuning_of(cell, prefix), {}
     if cell.launcher_args and not cell.command:
         line = own_line(context, launcher_form(context, prefix))
         variables = line.given_to(line.sections[0]) | variables
-    found = review(variables, tuning_of(cell, prefix), inventory)
-    if found.lacking:
-        raise UnavailableError(found.lacking)
+        in_files = parameters_in_files(line.sections[0].flags, variables, cell.reproducer.files.get)
+        notes += line.notes
+    found = review(variables, tuning, inventory)
+    if lacking := found.lacking or review(in_files, tuning, inventory).lacking:
+        raise UnavailableError(lacking)
+    found.warnings += notes
     return found

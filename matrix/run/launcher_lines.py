@@ -9,12 +9,12 @@ from matrix.mpi import FAMILIES, LAUNCHER_FLAGS
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.job import Job
 from matrix.protocol.launcher_line import (
-    PLACING_VARIABLES,
     ForeignFlagError,
     LauncherForm,
     LauncherLine,
     LineError,
     command_for,
+    is_ours_to_say,
     read_line,
 )
 from matrix.protocol.reason import reason_for
@@ -65,6 +65,8 @@ def own_line(context: CellContext, form: LauncherForm) -> LauncherLine:
     except LineError as error:
         raise BrokenError(f"cannot use --launcher-args: {error}") from error
     section.count = cell.ranks
+    if form["stands_in"]:
+        line.drop_rank_file()
     line.nodes = context.layout.nodes if form["node_names"] else []
     return line
 
@@ -79,8 +81,7 @@ def give_own_launcher(job: Job, context: CellContext, prefix: str) -> None:
     told = [
         f"{name}={value}"
         for name, value in cell.variables.items()
-        if re.fullmatch(reads, name)
-        and (context.layout.remote_ranks or name not in PLACING_VARIABLES)
+        if re.fullmatch(reads, name) and (context.layout.remote_ranks or not is_ours_to_say(name))
     ]
     if not cell.launcher_args and not told:
         return

@@ -16,6 +16,7 @@ from matrix.mpi import FAMILIES
 from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.reason import reason_for
 from matrix.protocol.report import LaunchReport, Report, SuiteTestReport
+from matrix.protocol.tuning import no_effect
 from matrix.protocol.verdict import Verdict
 from matrix.run.command_lines import compile_line, launch_line, script_of
 from matrix.run.fingerprint import Venue, fingerprint
@@ -124,7 +125,10 @@ def _skipped_if_untested(outcome: Outcome) -> Outcome:
     if not outcome.unknown_variables or outcome.report.verdict is not Verdict.PASS:
         return outcome
     diagnosis = Diagnosis(Cause.UNKNOWN_VARIABLE, " or ".join(outcome.unknown_variables))
-    return replace(outcome, report=replace(outcome.report, diagnosis=diagnosis, product=None))
+    in_the_reason = set(map(no_effect, outcome.unknown_variables))
+    warnings = tuple(each for each in outcome.warnings if each not in in_the_reason)
+    report = replace(outcome.report, diagnosis=diagnosis, product=None)
+    return replace(outcome, report=report, warnings=warnings)
 
 
 def _conditions(plan: Plan, venue: Venue) -> str:

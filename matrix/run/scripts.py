@@ -4,6 +4,7 @@ import itertools
 from functools import lru_cache
 
 from matrix.catalog.launches import shell_facts
+from matrix.catalog.layouts import slurm_variables
 from matrix.catalog.projects.scripts import runnable
 from matrix.decoding import decode
 from matrix.model.architecture import Architecture
@@ -53,7 +54,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
         junit=cell.junit,
         timeout=cell.command_timeout
         or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
-        variables=_variables(builder, foreign),
+        variables=slurm_variables(cell, context.layout) | _variables(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
         commands=_commands(builder, foreign),
         form=launcher_form(context, prefix),

@@ -6,7 +6,7 @@ import pytest
 
 from matrix.catalog.builds import catalogue
 from matrix.catalog.expand import expand
-from matrix.catalog.layouts import layout_of, layout_warnings, with_host_files_read
+from matrix.catalog.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
 from matrix.model.grid import Grid
 from matrix.protocol.launcher_line import command_for, place, read_line
 from matrix.protocol.placement import LayoutError
@@ -158,6 +158,7 @@ def cell_of(here, name, text, **axes):
         ("mpirun --host $(unknown) ./a", "single", 2),
         ("f() { f; f; }; f; . job.sh; if ((( ; then '", "single", 2),
         ("mpirun -n 1 --host a,b ./spawner", "two-node", 2),
+        ("#SBATCH -t 5\nmpirun -np $((SLURM_NTASKS * 3)) -ppn 2 ./a", "many-node", 6),
         ("mpirun -n 2048 -ppn 64 ./a", "single", 2),
         ("#!/bin/sh\n#SBATCH --nodes=2\n\n#SBATCH --ntasks 4 # four\nmpirun ./a", "two-node", 4),
         ("#SBATCH -N3 --tasks-per-node=2\r\n##SBATCH -n 9\r\nmpirun ./a", "many-node", 6),
@@ -261,3 +262,54 @@ def test_a_skip_prints_a_command_that_this_engine_can_run(command, here, words, 
 def test_a_bad_layout_is_refused(command, here, value):
     (here / "a.c").write_text("int main() {}")
     assert "layout" in command("list", "cells", "a.c", f"--set=layout={value}", status=2)
+
+
+def test_a_batch_script_finds_the_cells_layout_in_slurms_variables(here):
+    def of_slurm(script, **axes):
+        variables = a_plan(cell_of(here, "job.sh", script, **axes)).job["script"]["variables"]
+        return {k.removeprefix("SLURM_"): v for k, v in variables.items() if "SLURM" in k}
+
+    batch = "#SBATCH -N 2 -n 5 -c4\nmpirun ./a"
+    counts = {"NTASKS": "5", "NPROCS": "5", "NNODES": "2", "JOB_NUM_NODES": "2"}
+    others = {"NTASKS_PER_NODE": "3", "CPUS_PER_TASK": "4", "SUBMIT_DIR": "."}
+    assert of_slurm(batch) == counts | others
+    assert of_slurm(batch, ranks=(2,))["NTASKS"] == "2"
+    assert of_slurm("#SBATCH -t 5\nmpirun ./a")["NTASKS"] == "2"
+    assert of_slurm("mpirun ./a") == {}
+
+
+def test_a_real_job_keeps_slurms_variables_on_the_sites_nodes(here, monkeypatch):
+    cell = cell_of(here, "job.sh", "#SBATCH -n 3\nmpirun ./a", env=("site",))
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    assert slurm_variables(cell, layout_of(cell))["SLURM_NTASKS"] == "3"
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert slurm_variables(cell, layout_of(cell)) == {}
+
+
+@pytest.mark.parametrize("flag", ["--rankfile h", "-rf=h", "--map-by rankfile:file=h"])
+def test_a_rank_file_must_name_our_nodes_unless_a_layout_stands_in(flag):
+    rank_file = "rank 0={0} slot=0\r\n#rank 1=c\nrank 1 = {1} slot=0\nrank 2={1} slot=1".format
+    line, command = placed(f"{flag} ./a", nodes=2, file=rank_file("localhost", "+n1").encode())
+    assert line.ranks == 3 and "h -n 3" in command
+    theirs = rank_file("aa", "bb").encode()
+    with pytest.raises(LayoutError, match="names aa") as refused:
+        placed(f"{flag} ./a", nodes=2, file=theirs)
+    assert refused.value.instead == (1, 2)
+    line, _ = placed(f"{flag} ./a", nodes=2, file=theirs, allocation=[0, 1, 1], stands_in=True)
+    assert (line.ranks, line.sections[0].flags, len(line.notes)) == (3, [], 1)
+
+
+@pytest.mark.parametrize(
+    ("build", "flags"),
+    [
+        (OPEN_MPI, "--mca plm_rsh_agent mine"),
+        (OPEN_MPI, "-mca orte_rsh_agent mine"),
+        ("openmpi-5.0.11", "--prtemca plm_ssh_agent mine"),
+        (MPICH, "-launcher mine"),
+        (MPICH, "-bootstrap-exec=mine"),
+    ],
+)
+def test_our_remote_shell_stays_except_on_the_sites_nodes(build, flags):
+    line, command = placed(f"{flags} ./a", build)
+    assert "node-shell" in command and "mine" not in command and len(line.notes) == 1
+    assert "mine" in placed(f"{flags} ./a", build, node_names=[], start=["mpiexec"])[1]

@@ -4,12 +4,15 @@ import shlex
 
 import pytest
 
+from matrix.cli.executing import status_of
 from matrix.model.cell import Options
+from matrix.protocol.diagnosis import Cause, Diagnosis
 from matrix.protocol.launcher_line import command_for, place, read_line
-from matrix.protocol.tuning import review
+from matrix.protocol.tuning import parameters_in_files, review
+from matrix.reports.layout import tally
 from matrix.run.inventory import tuning_of
 from matrix.run.launcher_lines import launcher_form
-from tests.builders import a_cell, a_plan
+from tests.builders import a_cell, a_plan, a_result
 
 OLD, NEW, MPICH = "openmpi-4.1.6", "openmpi-5.0.11", "mpich-5.0.2"
 INVENTORY = "OMPI_MCA_btl OMPI_MCA_btl= OMPI_MCA_btl=self OMPI_MCA_btl=tcp PMIX_MCA_*"
@@ -73,3 +76,23 @@ def test_a_variable_reaches_the_sections_that_it_would_without_us(build, flag, e
     line = read_line(shlex.split(f"{flag} -n 1 ./a : -n 1 ./b"), form, lambda word: True, {})
     place(line, form, 2, lambda name: None)
     assert shlex.join(command_for(line, form, [["./a"], ["./b"]])).endswith(ending)
+
+
+def test_a_variable_for_the_remote_shell_does_not_reach_the_launcher():
+    assert "launcher" not in workload_with(MPICH, variables={"HYDRA_LAUNCHER_EXEC": "ssh"})
+
+
+def test_parameters_in_files_give_way_to_variables_and_to_earlier_files():
+    files = {
+        "/me/.openmpi/mca-params.conf": b"pml = yalla # fast\r\n#io = a\nbtl=b\nosc = c\n",
+        "tuned": b'-x A=1 --mca btl "self,tcp" -mca mtl d\n',
+    }
+    found = parameters_in_files(
+        [["-tune", "tuned"]], {"HOME": "/me", "OMPI_MCA_osc": ""}, files.get
+    )
+    assert found == {"OMPI_MCA_pml": "yalla", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_mtl": "d"}
+
+
+def test_a_skip_for_an_unknown_variable_counts_as_having_run():
+    results = [a_result(diagnosis=Diagnosis(Cause.UNKNOWN_VARIABLE, "OMPI_MCA_btll"))]
+    assert (status_of(results), tally(results)) == (0, "1 cell: 1 skip; nothing failed")

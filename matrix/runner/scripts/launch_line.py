@@ -7,21 +7,23 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from matrix.protocol.diagnosis import Cause
 from matrix.protocol.launcher_line import (
-    PLACING_VARIABLES,
     ForeignFlagError,
     LauncherLine,
     LineError,
     Section,
     command_for,
+    is_ours_to_say,
     place,
     read_line,
+    remote_shell_notes,
 )
 from matrix.protocol.placement import LayoutError
-from matrix.protocol.tuning import Review, review
+from matrix.protocol.tuning import Review, parameters_in_files, review
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads
@@ -30,7 +32,7 @@ from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.mailbox import Refusal, ScriptContext
 from matrix.runner.tools import with_tools
 
-_HOST_FILE_BYTES = 2**20
+_FILE_BYTES = 2**20
 
 
 class RefusalError(Exception):
@@ -51,8 +53,8 @@ def launcher_variables(context: ScriptContext) -> dict[str, str]:
     # The caller may itself be a rank, whose number the watcher must not take for a new rank's.
     for name in context["rank_variables"]:
         variables.pop(name, None)
-    if context["script"]["form"]["node_names"]:  # we then read the hosts, and name our own
-        variables = {k: v for k, v in variables.items() if k not in PLACING_VARIABLES}
+    if context["script"]["form"]["node_names"]:
+        variables = {k: v for k, v in variables.items() if not is_ours_to_say(k)}
     return variables
 
 
@@ -86,26 +88,37 @@ def _read(words: list[str], context: ScriptContext) -> LauncherLine:
     line = read_line([*script["launcher_args"], *words], form, _is_a_program, os.environ)
     if not all(section.program for section in line.sections):
         raise LineError("it names no program")
-    place(line, form, context["ranks"], _read_host_file, socket.gethostname().lower())
+    place(line, form, context["ranks"], _read_file, socket.gethostname().lower())
     hosts = hosts_of(line, context)
     if len(hosts) > 1 and len(set(hosts)) == 1:
         line.notes.append("a launch had all its ranks on one node, as its layout asks")
     return line
 
 
-def _read_host_file(name: str) -> bytes | None:
+def _read_file(name: str) -> bytes | None:
     try:
         with open(name, "rb") as file:
-            return file.read(_HOST_FILE_BYTES)
+            return file.read(_FILE_BYTES)
     except OSError:
         return None
 
 
-def review_of_own(variables: Mapping[str, str], context: ScriptContext) -> Review:
+def review_of_own(
+    variables: Mapping[str, str], context: ScriptContext, flags: Sequence[list[str]] = ()
+) -> Review:
     """Check the tuning variables that the script has set. The driver has checked the cell's."""
     ours = context["given"] | context["variables"]
     own = {name: value for name, value in variables.items() if value != ours.get(name)}
-    return review(own, context["script"]["tuning"], lambda: _inventory(context))
+    check = partial(
+        review, tuning=context["script"]["tuning"], inventory=partial(_inventory, context)
+    )
+    found = check(own)
+    found.lacking = (
+        found.lacking or check(parameters_in_files(flags, variables, _read_file)).lacking
+    )
+    if context["script"]["form"]["node_names"]:
+        found.warnings += remote_shell_notes(own)
+    return found
 
 
 def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
@@ -115,7 +128,8 @@ def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
         for name, value in of_the_ranks.items():
             if name.startswith(starts) and given.get(name, value) != value:
                 line.notes.append(f"the cell's {name}={value} outranks the script's {given[name]}")
-        found = review_of_own(given | of_the_ranks | _set_by_env(section.program), context)
+        variables = given | of_the_ranks | _set_by_env(section.program)
+        found = review_of_own(variables, context, line.sections[0].flags)
         if found.lacking:
             raise RefusalError(Cause.UNAVAILABLE, found.lacking)
         line.notes += found.warnings
