@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from matrix.catalog.gathering.gatherer import Gatherer
@@ -22,6 +22,10 @@ _TESTS_NOTHING = re.compile(
     r"print|flush|[bB]arrier|Get_\w+|Init|Init_thread|Finalize|rc|insert|append|seed|setdefault"
     r"|filterwarnings|simplefilter|basicConfig|getLogger|set_printoptions|exit|format|join|dirname"
     r"|abspath|resolve|Path|str|int|float|len|list|range|get|getenv|arange|zeros|ones|empty|array"
+)
+_RUNS_A_FILE = re.compile(
+    r"(?:\bpython[\d.]*(?: -[BEIOsu]+| -m mpi4py(?:\.run)?)*| -np? \d+)"
+    r" (?:'([^']+\.py)'|(\S+\.py)(?!\S))"
 )
 _MARKS_OF_A_TOP = ("pytest.ini", "pyproject.toml", "setup.py", "setup.cfg", "tox.ini", ".git")
 
@@ -52,15 +56,31 @@ def only_defines_tests(name: str, content: bytes) -> bool:
     return is_named_so or bool(imports_a_runner) or not _does_work(work)
 
 
-def never_called(name: str, content: bytes) -> str:
-    """Return one of a file's definitions, if running the file does nothing but make them."""
+def why_idle(name: str, content: bytes) -> str:
+    """Say why running a file would test nothing, if that is so."""
     defined, statements = _parts_of(name, content)
     if only_defines_tests(name, content):
-        return next(each for each, node in defined.items() if _is_test(node))
+        test = next(each for each, node in defined.items() if _is_test(node))
+        return f"{name} defines {test}, and never calls it"
     if _words_in(statements) & defined.keys() or _does_work(statements):
         return ""
     # A decorator may register a function, to be called at exit.
-    return "" if any(node.decorator_list for node in defined.values()) else next(iter(defined), "")
+    if any(node.decorator_list for node in defined.values()):
+        return ""
+    if any(isinstance(each, ast.If) and _is_never_true(each.test) for each in statements):
+        return f"{name} compares __name__ with something other than '__main__'"
+    return f"{name} defines {next(iter(defined))}, and never calls it" if defined else ""
+
+
+def why_launch_is_idle(line: str, files: Mapping[str, bytes]) -> str:
+    """Say why a launcher's line tests nothing, if it runs one of these files as a program."""
+    for found in _RUNS_A_FILE.finditer(line):
+        asked = os.path.basename(found[1] or found[2])
+        # Which folder the launch was made in is not known.
+        reasons = [why_idle(each, files[each]) for each in files if os.path.basename(each) == asked]
+        if reasons and all(reasons):
+            return reasons[0]
+    return ""
 
 
 def take_what_pytest_reads(source: Path, gatherer: Gatherer) -> None:
@@ -92,7 +112,23 @@ def _parts_of(
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}, []  # the cell's own Python will say what is wrong
     defined = {node.name: node for node in body if isinstance(node, _DEFINITIONS)}
-    return defined, [node for node in body if not isinstance(node, _DEFINITIONS)]
+    statements = [node for node in body if not isinstance(node, _DEFINITIONS)]
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.If) and _is_never_true(node.test):
+            node.body = []
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Name):
+            node.value = ast.Constant(None)  # `main` without brackets calls nothing
+    return defined, statements
+
+
+def _is_never_true(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(left=left, ops=[ast.Eq()], comparators=[right]):
+            sides = [left, right]
+            texts = [each.value for each in sides if isinstance(each, ast.Constant)]
+            is_about_it = "__name__" in texts or any(ast.unparse(e) == "__name__" for e in sides)
+            return is_about_it and texts not in ([], ["__main__"])
+    return False
 
 
 def _does_work(statements: Iterable[ast.stmt]) -> bool:

@@ -74,6 +74,7 @@ class Why(StrEnum):
     SPECIAL = "special"  # a socket, a pipe or a device
     UNNAMED = "unnamed"
     NOT_COMPILED = "not-compiled"
+    OUTPUT = "output"
 
     @property
     def explanation(self) -> str:
@@ -104,6 +105,7 @@ _WORDS = {
     ),
     Why.SPECIAL: ("is a socket, a pipe or a device", "put a plain file in its place"),
     Why.UNNAMED: ("was not taken along, since nothing spells out its name", ""),
+    Why.OUTPUT: ("stayed behind, since the source seems to write it before reading it", ""),
     Why.NOT_COMPILED: ("is not compiled", "name it in `sources` of a repro.toml"),
 }
 

@@ -103,7 +103,8 @@ def _means(asked: str, name: str) -> bool:
 
 def _message(left: LeftBehind, report: Report, cell: Cell) -> str:
     # A program's working folder gets its `data`, and such of its `files` as it names.
-    is_data = not (cell.command or left.read_as or report.diagnosis.kind in _BEFORE_A_RUN)
+    is_data = not (cell.command or report.diagnosis.kind in _BEFORE_A_RUN)
+    is_data = is_data and (not left.read_as or left.why is Why.OUTPUT)
     remedy = left.why.remedy("data" if is_data else "files")
     origin = cell.reproducer.origin
     if DESCRIPTION in remedy and os.path.isfile(origin.partition("::")[0]):
@@ -112,6 +113,8 @@ def _message(left: LeftBehind, report: Report, cell: Cell) -> str:
             remedy += f" with `source = {os.path.basename(source)!r}`, and run that folder"
         else:
             remedy += " that you write for these files, and run that folder"
-    if left.read_as:
+    if left.read_as and left.why in (Why.HIDDEN, Why.OWNER_ONLY, Why.OUTPUT):
+        remedy = f"if the run does not need it, say so with --exclude; otherwise {remedy}"
+    elif left.read_as:
         remedy += "; if the run does not need it, say so with --exclude"
     return f"{left.name} is needed, but it {left.why.explanation}; {remedy}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from matrix.catalog.layouts import layout_warnings, on_one_node
-from matrix.catalog.python_tests import never_called
+from matrix.catalog.python_tests import why_idle, why_launch_is_idle
 from matrix.engines.engine import Engine, Session
 from matrix.engines.tools import tools_digest
 from matrix.environments import ENVIRONMENTS, environment_with
@@ -183,10 +183,8 @@ class Worker:
             refusal = self._context.refusals[cell.environment]
             warnings = [*warnings, f"the cell ran in a slower way, because {refusal}"]
         source = cell.variant.source
-        if not cell.command and (idle := never_called(source, cell.reproducer.files[source])):
-            raise BrokenError(
-                f"nothing would be tested: {source} defines {idle}, and never calls it"
-            )
+        if not cell.command and (idle := why_idle(source, cell.reproducer.files[source])):
+            raise BrokenError(f"nothing would be tested: {idle}")
         return warnings, tuple(review.unknown)
 
     def _proved_facts(self, plan: Plan) -> dict[str, str]:
@@ -230,7 +228,7 @@ class Worker:
         if not reply.reusable:
             self.close_session()
         report = explain_missing_file(reply.report, plan.cell, not plan.context.host.isolates)
-        return report, reply.learned.failed_probe
+        return unless_idle(report, plan.cell), reply.learned.failed_probe
 
     def _inventory(self, plan: Plan, command: list[str] | None = None) -> str:
         cache, job = self._context.cache_for(plan), plan.job
@@ -250,6 +248,16 @@ class Worker:
             _log.debug("opening a session in %s", plan.session.image or "this machine")
             self._open = (plan.session, self._context.engine.open(plan.session))
         return self._open[1]
+
+
+def unless_idle(report: Report, cell: Cell) -> Report:
+    """Take the pass from a command that launched a Python file which does nothing."""
+    lines = (each.typed for each in report.launches if report.verdict is Verdict.PASS)
+    for line in dict.fromkeys(lines):
+        if idle := why_launch_is_idle(line, cell.reproducer.files):
+            diagnosis = Diagnosis(Cause.SETUP, f"a launch tested nothing: {idle}")
+            return replace(report, diagnosis=diagnosis, product=None, tests=())
+    return report
 
 
 def _warnings_of_rerun(superseded: Report | None, report: Report) -> list[str]:

@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.catalog.python_tests import never_called
+from matrix.catalog.python_tests import why_idle
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from matrix.catalog.python_tests import never_called
     ],
 )
 def test_a_file_that_only_defines_things_tests_nothing(source, is_idle):
-    assert bool(never_called("a.py", source.encode())) == is_idle
+    assert bool(why_idle("a.py", source.encode())) == is_idle

@@ -12,11 +12,11 @@ import pytest
 from matrix.errors import UsageError
 from matrix.investigate.bundle import without_private_files
 from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import ProcessOutput, Report
+from matrix.protocol.report import LaunchReport, ProcessOutput, Report
 from matrix.run.execution import Execution
 from matrix.run.left_behind import explain_missing_file
 from matrix.run.rerun import cell_as_it_ran
-from matrix.run.worker import Outcome
+from matrix.run.worker import Outcome, unless_idle
 from matrix.store.folder import ResultsFolder
 from tests.builders import a_plan
 from tests.command import MPICH, ROOT
@@ -319,3 +319,162 @@ def test_no_copy_is_more_readable_than_its_original_and_none_names_the_home(
         assert any(map(tarfile.is_tarfile, copies))
         assert {path.stat().st_mode & 0o777 for path in copies} == {0o600}
         assert "alice" not in Path(folder, "results.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.f90", "write(fn,'(A,I0,A)') 'in_', r, '.dat'\nopen(9,file=trim(fn))\nread(9,*) n"),
+        ("a.f90", """WRITE(FN,'("in_",I0,".dat")') r\nopen(9,file=fn,status='old')"""),
+        ("a.f90", "open(9,file='i'//'n_0.dat')\nread(9,*) n\nwrite(9,*) n"),
+        ("a.cpp", 'ofstream o("out_" + n + ".dat"); ifstream i("in_" + to_string(r) + ".dat");'),
+        ("a.cpp", 's << "in_" << r << ".dat"; ifstream i(s.str());'),
+        ("a.c", 'char p[9] = "in_0"; strcat(p, ".dat"); fopen(p, "r");'),
+        ("a.c", 'sprintf(p, "%s_%d.dat", "in", r); fopen(p, "r");'),
+        (
+            "a.c",
+            'sprintf(p, "out_%d.dat", r); printf("opening %s", p); fopen(p, "w");'
+            'sprintf(p, "in_%d.dat", r); fopen(p, "r");',
+        ),
+        (
+            "a.py",
+            'n = "out_" + str(r) + ".dat"\nopen(n, "w")\nn = "in_" + str(r) + ".dat"\nopen(n)',
+        ),
+        (
+            "a.py",
+            'def name(r):\n  return "out_" + r + ".dat"\nopen(name(0), "w")\nopen("in_0.dat")',
+        ),
+        (
+            "a.f90",
+            "write(fn,10) r\nopen(9,file=fn)\nwrite(9,*) n\nclose(9)\n"
+            "open(9,file='in_0.dat')\nread(9,*) n\n10 format('out_',I0,'.dat')",
+        ),
+    ],
+)
+def test_an_input_whose_name_is_put_together_comes_and_an_output_does_not(load, name, text):
+    others = dict.fromkeys(["in_0.dat", "out_0.dat", "in_x.dat", "mesh.dat", "0"], "")
+    cell = load(name, {name: text} | others | SECRETS)
+    assert taken(cell) == {name, "in_0.dat"}
+    assert explain_missing_file(PASSED, cell) == PASSED
+
+
+SAVE = 'void load(void);\nvoid save(void) { if (x) { fopen(F, "w"); } }\n'
+LOAD = 'void load(void) { fopen(F, "r"); }'
+IN_C = f'#define F "g.dat"\n{SAVE}{LOAD}'
+IN_PYTHON = 'def save(a):\n\n  np.save("g.dat", a)\ndef load(): return np.load("g.dat")\n'
+IN_FORTRAN = (
+    "subroutine put\nopen(9,file='g.dat',status='replace')\nend subroutine\n"
+    "SUBROUTINE get\nopen(9,file='g.dat',status='old')\nEND\nprogram p\n"
+)
+UPDATE = 'MPI_File_open(c, "g.dat", MPI_MODE_RDWR | MPI_MODE_CREATE, i, &fh);'
+
+
+@pytest.mark.parametrize("reads_first", [True, False])
+@pytest.mark.parametrize(
+    ("name", "start", "read", "write", "end"),
+    [
+        ("a.c", IN_C + "\nint main() {", "load();", "save();", "}"),
+        ("a.py", IN_PYTHON, "load()\n", "save(1)\n", ""),
+        ("a.f90", IN_FORTRAN, "call get\n", "CALL PUT\n", "end"),
+        ("a.f90", "open(unit=9,file='g.dat')\n", "read(9,*) n\n", "write(9,*) n\n", ""),
+        ("a.c", UPDATE, "MPI_File_read_at(fh, b);", "MPI_File_iwrite(fh, b);", ""),
+        ("a.c", UPDATE, "MPI_File_read(other, b);", "MPI_File_write(other, b);", ""),
+        ("a.c", 'f = fopen("g.dat", "a+"); fputs(s, log);', "fgets(s, 9, f);", "fputs(s, f);", ""),
+        ("a.c", 'int h = open("g.dat", O_RDWR | O_CREAT);', "read(h, b);", "pwrite(h, b);", ""),
+    ],
+)
+def test_a_file_is_an_input_if_a_run_reads_it_first(
+    load, name, start, read, write, end, reads_first
+):
+    text = start + (read + write if reads_first else write + read) + end
+    cell = load(name, {name: text, "g.dat": ""})
+    assert ("g.dat" in taken(cell)) == reads_first
+    assert explain_missing_file(PASSED, cell).verdict == ("pass" if reads_first else "broken")
+    assert explain_missing_file(replace(PASSED, made=("g.dat",)), cell).verdict == "pass"
+
+
+def test_an_output_that_the_source_deletes_is_not_awaited(load):
+    text = 'fopen("g.dat", "w"); fopen("g.dat", "r"); unlink("g.dat");'
+    cell = load("a.c", {"a.c": text, "g.dat": ""})
+    assert taken(cell) == {"a.c"} and explain_missing_file(PASSED, cell) == PASSED
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [
+        ("go.sh", 'for f in $(find . -name "*.in"); do ./x $f; done', "x.in t/u/y.in"),
+        ("go.sh", "find -maxdepth 1 -name '*.in' ! -name '*.txt'", "x.in"),
+        ("go.sh", r"find . -type f | grep -E '\.(in|deck)$'", "x.in t/u/y.in"),
+        ("go.sh", r"ls | grep '\.in$' | while read f; do ./x $f; done", "x.in"),
+        ("go.sh", r"ls t/u | grep '^y'", "t/u/y.in"),
+        ("go.sh", "ls | grep -v in; ls /usr | grep tax; find /usr -name '*.pem' -delete", ""),
+        ("a.py", 'for f in os.listdir("."):\n  if f.endswith(".in"): open(f)', "x.in"),
+        ("a.py", 'for f in Path().rglob("*.in"): open(f)', "x.in t/u/y.in"),
+        ("a.c", 'while (e = readdir(d)) if (strstr(e->d_name, ".in")) run(e);', "x.in"),
+        ("a.py", 'if sys.argv[1].endswith(".in"): pass', ""),
+        ("go.sh", "make --version; cmake --version; python3 -m pytest --version", ""),
+        ("go.sh", "make -v; python -m pip install pytest", ""),
+    ],
+)
+def test_cases_that_are_found_at_run_time_come_and_nothing_else(load, name, text, names):
+    others = dict.fromkeys(["x.in", "t/u/y.in", ".ssh/z.in", "tax.txt"], "")
+    assert taken(load(name, {name: text} | others | SECRETS)) == {name, *names.split()}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "a.out: a.in\n\tmpiexec ./x > $@",
+        "a.out: ; $(MPIRUN) ./x > $@",
+        "GO = $(L) -n 2\nL ?= srun\nR := a.out\n$(R): x\n\techo\n\n\t$(GO) ./x",
+        "%.out: %.in\r\n\t${LAUNCHER} ./x > $@",
+        "%.out: x\n\tmpirun ./x > $@",
+        "$(CASES:.in=.out): %.out: %.in\n\t./go.sh > $@",
+    ],
+)
+def test_what_make_got_from_a_launch_stays_behind(load, rule):
+    rules = f"{rule}\ncheck: a.out\n\tcmp a.out good.out\nb: a.in\n\tcp a.in b"
+    own = {"Makefile": rules, "a.in": "", "good.out": "", "b": "", "go.sh": "mpirun ./x"}
+    assert taken(load(".", own | {"a.out": ""}, command="make check")) == set(own)
+    assert "a.out" in taken(load(".", {"repro.toml": 'files = "a.out"\ncommand = "make"'}))
+
+
+def test_an_owner_only_script_comes_only_if_it_is_named_or_executable(load):
+    modes = {"secrets.sh": 0o600, "named.sh": 0o600, "tool.sh": 0o700}
+    lay_out(dict.fromkeys(modes, "#!/bin/sh"))
+    for name, mode in modes.items():
+        os.chmod(name, mode)
+    cell = load("go.sh", {"go.sh": "make", "Makefile": "all:\n\tsh named.sh"})
+    assert taken(cell) == {"go.sh", "Makefile", "named.sh", "tool.sh"}
+
+
+def test_a_hidden_folder_with_only_a_placeholder_comes_empty(load):
+    files = {"Makefile": "a: a.c | .deps .ssh", ".deps/.keep": ""}
+    entries = load(".", files | SECRETS, command="make").reproducer.files.entries
+    assert [name for name in entries if name.startswith(".")] == [".deps"]
+
+
+def test_the_first_remedy_for_a_private_file_is_to_exclude_it(load):
+    cell = load("go.sh", {"go.sh": "[ -f .env ] && source .env"} | SECRETS)
+    reason = explain_missing_file(PASSED, cell).reason
+    assert reason.index("--exclude") < reason.index("`files`")
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "verdict"),
+    [
+        ("def test_a(): assert 0", "python3 -u ./t.py", "broken"),
+        ("def test_a(): assert 0", "python -m mpi4py t.py", "broken"),
+        ("def test_a(): assert 0", "python -m pytest t.py", "pass"),
+        ("def test_a(): assert 0", "python driver.py t.py", "pass"),
+        ("def go(): assert 0\nif __name__ == 'main': go()", "./t.py", "broken"),
+        ("if __name__ == '_main_': comm.Bcast(x)", "python t.py", "broken"),
+        ("def go(): assert 0\nif __name__ == '__main__': go", "python t.py", "broken"),
+        ("def go(): assert 0\nif __name__ == '__main__': go()", "python t.py", "pass"),
+    ],
+)
+def test_a_script_that_launches_idle_python_does_not_pass(load, text, words, verdict):
+    line = f"mpiexec -n 2 {words}"
+    cell = load("go.sh", {"go.sh": line, "t.py": text})
+    report = replace(PASSED, launches=(LaunchReport(line, line, PASSED.diagnosis),))
+    assert unless_idle(report, cell).verdict == verdict

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from matrix.catalog import limits
 from matrix.catalog.attachments.names import MEMBER, archive_stem
-from matrix.catalog.gathering.mentions import Use, mentions_in
+from matrix.catalog.gathering.mentions import mentions_in
+from matrix.catalog.gathering.names import Use
 from matrix.catalog.gathering.reach import stays_in
 from matrix.catalog.projects.scripts import is_shell_script
 from matrix.catalog.text import find_file

@@ -8,25 +8,20 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from matrix.catalog import limits
 from matrix.catalog.gathering.compiler_flags import Role, values_of
 from matrix.catalog.gathering.fortran import modules_of
-from matrix.catalog.gathering.mentions import (
-    BUILD_FILE,
-    HEADER,
-    UNKNOWN,
-    Mention,
-    Mentions,
-    Use,
-    mentions_in,
-    mentions_in_arguments,
-)
+from matrix.catalog.gathering.makefiles import made_by_launches
+from matrix.catalog.gathering.mentions import BUILD_FILE, HEADER, mentions_in, mentions_in_arguments
+from matrix.catalog.gathering.names import UNKNOWN, Mention, Mentions, Use, put_together
 from matrix.catalog.gathering.reach import Reach, Route, is_in, real_path
 from matrix.catalog.gathering.walker import Walker
 from matrix.catalog.projects.scripts import is_shell_text
 from matrix.catalog.text import folded, read_bytes
+from matrix.decoding import decode
 from matrix.errors import UsageError
 from matrix.model.reproducer import SUFFIXES, Language, known_suffix, language_of
 from matrix.model.tree import Tree, Why
@@ -35,8 +30,10 @@ _LARGEST_DATA_TO_SEARCH = 256 * 1024
 _MOST_TO_SEARCH_IN_A_PROJECT = 1024 * 1024
 _MOST_LEFT = 100
 _GENERATED = re.compile(r"configure|ltmain\.sh|Makefile\.in|.*\.m4")
+_MAKEFILE = re.compile(r"(GNU)?makefile(\..*)?|.*\.mk", re.IGNORECASE)
 _USES_MPI = re.compile(rb"(?<![a-z])mpi|srun", re.IGNORECASE)
 _SUPPLIED_MODULES = re.compile(r"(p?mpi|iso_|ieee_|omp_lib).*")
+_OUTPUTS = (Use.WRITE, Use.READ_BACK)
 _PATTERN = re.compile(r"[\0*?]|\[.+\]")
 
 
@@ -77,6 +74,9 @@ class Gatherer:
         self._flag_paths: dict[str, list[Path]] = {}
         self._read_as: dict[Path, str] = {}
         self._written: set[Path] = set()
+        self._listed: set[Path] = set()  # by their own names, in `repro.toml`
+        self._results: set[Path] = set()  # with these in place, make would skip a launch
+        self._files_near = cache(self._find_files_near)
         self._before_options: set[Path] | None = None
 
     @property
@@ -137,6 +137,7 @@ class Gatherer:
             self._names = {path.name for path in (*walker.files, *walker.links, *walker.left)}
 
     def take_listed(self, patterns: Sequence[str]) -> list[Path]:
+        self._listed |= {self.home / pattern for pattern in patterns}
         return [path for pattern in patterns for path in self.walker.take_listed(pattern)]
 
     def hear(self, mentions: Mentions, names_data: bool = True) -> None:
@@ -164,7 +165,11 @@ class Gatherer:
         """If it `mends`, each script is read as Linux can run it."""
         root, walker = self.root, self.walker
         for path in self._written:
-            walker.left.pop(path, None)
+            if walker.left.get(path) is not Why.OUTPUT:
+                walker.left.pop(path, None)
+        for path in (self._results & walker.files.keys()) - self._listed:
+            walker.drop(path, Why.PREBUILT)
+            self.data.pop(path, None)
         read_as = {
             path: glob
             for path, glob in self._read_as.items()
@@ -172,7 +177,7 @@ class Gatherer:
         }
         tree = walker.tree(root, mends, read_as)
         before = self._before_options
-        if before is None or len(before) == len(walker.files) + len(walker.links):
+        if before is None or before.issuperset([*walker.files, *walker.links]):
             return tree
         own = {each for path in before for each in (path, *path.parents)}
         return replace(tree, extras=tuple(n for n in tree.entries if root / n not in own))
@@ -229,6 +234,11 @@ class Gatherer:
             if _GENERATED.fullmatch(name) or (self._room < 0 and not self._speaks_of_left(content)):
                 return
         mentions = mentions_in(name, content)
+        if mentions.pieces:
+            joined = self._joined(mentions, route.path.parent)
+            mentions = replace(mentions, names=(*joined, *mentions.names))
+        if _MAKEFILE.fullmatch(name):
+            self._results.update(made_by_launches(decode(content), route.path.parent, self.walker))
         speaker = _Speaker(
             route.path.parent,
             surely_runs=surely_runs and not is_build_file,
@@ -245,6 +255,16 @@ class Gatherer:
             names = (replace(m, use=Use.WORD) if m.use is Use.CODE else m for m in mentions.names)
             mentions = replace(mentions, names=tuple(names))
         self._hear(mentions, speaker)
+
+    def _joined(self, mentions: Mentions, folder: Path) -> list[Mention]:
+        """Return the files nearby whose names a source can put together."""
+        tops = dict.fromkeys([self.home, folder if is_in(folder, [self.home]) else self.home])
+        names = (name for top in tops for name in self._files_near(top, self._is_whole))
+        return [*filter(None, dict.fromkeys(put_together(n, mentions.pieces) for n in names))]
+
+    def _find_files_near(self, top: Path, only_left: bool) -> list[str]:
+        paths = (p for p in self._reach.nearby(top) if not (only_left and p in self.walker.files))
+        return [str(path.relative_to(top)) for path in paths if os.path.isfile(path)]
 
     def _speaks_of_left(self, content: bytes) -> bool:
         names = (path.name for path, why in self.walker.left.items() if why is not Why.PREBUILT)
@@ -308,7 +328,7 @@ class Gatherer:
         yield replace(mention, text=text)
 
     def _note_absolute(self, path: Path, use: Use) -> None:
-        if UNKNOWN in str(path) or use is Use.WRITE or not os.path.isfile(path):
+        if UNKNOWN in str(path) or use in _OUTPUTS or not os.path.isfile(path):
             return
         is_ours = self.home != self.home.parent and real_path(path).is_relative_to(self.home)
         if is_ours or use in (Use.INCLUDE, Use.CODE):
@@ -341,11 +361,13 @@ class Gatherer:
         for path in found:
             if _fits(mention.text, os.path.relpath(path, base), speaker.words):
                 self._take(path, mention, speaker, base)
-                if mention.use is Use.READ and path not in self.walker.files:
+                if mention.use in (Use.READ, Use.READ_BACK) and path not in self.walker.files:
                     route = self.walker.locate(path)
                     is_near = route.path.is_relative_to(self._reach.near) and self._reach.near.name
                     is_meant = is_near or route.path.is_relative_to(self.home)
-                    if is_meant and route.real.is_file() and route.path in self.walker.left:
+                    why = self.walker.left.get(route.path)
+                    is_missed = why and (mention.use is Use.READ or why is Why.OUTPUT)
+                    if is_meant and route.real.is_file() and is_missed:
                         self._read_as.setdefault(route.path, os.path.basename(glob))
 
     def _take(self, path: Path, mention: Mention, speaker: _Speaker, base: Path) -> None:
@@ -355,8 +377,16 @@ class Gatherer:
         route = Route(path, walker.files[path]) if path in walker.files else walker.locate(path)
         if not route.real.exists():
             return
-        if use is Use.WRITE:
+        if use in _OUTPUTS:
             self._written.add(route.path)
+            # Of a project's many sources, few may run.
+            is_awaited = use is Use.READ_BACK and speaker.surely_runs and not self._is_whole
+            if is_awaited and route.real.is_file() and not self._reach.is_excluded(route.path):
+                walker.left[route.path] = Why.OUTPUT
+            return
+        is_swept = "*" in mention.text
+        is_of_a_program = use is Use.READ and not (self._is_script or speaker.is_the_user)
+        if is_swept and is_of_a_program and route.path in self._written:
             return
         is_outright = not _PATTERN.search(mention.text) or mention.text.startswith(".")
         is_named = speaker.is_the_user and use is Use.READ and is_outright
@@ -367,9 +397,12 @@ class Gatherer:
                 is_named = is_named and route.path.name.startswith(".")
                 taken = [] if self._is_whole and not is_named else walker.sweep(route, is_named)
                 self.data |= dict.fromkeys(taken if speaker.names_data else ())
-            if not self._reach.objection(route):
+            why = self._reach.objection(route)
+            if why is Why.HIDDEN and is_outright and self._reach.is_placeholder(route.real):
+                walker.offer(route, is_named=True)
+            elif not why:
                 self._add_base(path)
-        elif walker.offer(route, is_named, is_swept="*" in mention.text):
+        elif walker.offer(route, is_named, is_swept):
             if use in (Use.INCLUDE, Use.CODE):
                 self._searched.add(base)
                 speaker = replace(speaker, names_data=False)

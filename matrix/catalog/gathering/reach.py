@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -32,6 +33,7 @@ _MOST_LOOKED_AT = 1000
 _OTHERS_MAY_READ = 0o044
 _CHECKSUMS = ".cargo-checksum.json"
 _FOR_CARGO = re.compile(r"(?:[^./][^/]*/)*\.cargo(?:/config(?:\.toml)?)?")
+_PLACEHOLDER = re.compile(r"\.(keep|gitkeep|gitignore|dirstamp|placeholder|empty)|.*\.(d|Po)")
 _RESULTS_FILE = "results.json"
 _START_OF_RESULTS = re.compile(rb'\{\s*"schema": \d+,\s*"(?:selection|cells)"')
 _WRITTEN_IN_RESULTS = {
@@ -87,7 +89,7 @@ class Reach:
                     current = target
         return Route(current, Path(os.path.realpath(current)), tuple(links))
 
-    def objection(self, route: Route, is_named: bool = False) -> Why | None:
+    def objection(self, route: Route, is_named: bool = False, is_swept: bool = False) -> Why | None:
         """Say why a file or a folder stays behind. One that the user names may be private."""
         real, is_folder = route.real, route.real.is_dir()
         if not is_folder and not real.is_file():
@@ -99,7 +101,7 @@ class Reach:
         if is_named:
             return None
         for path in dict.fromkeys([route.path, real, *(link for link, _ in route.links)]):
-            why = self._privacy(path, has_a_mode=path == real and not is_folder)
+            why = self._privacy(path, path == real and not is_folder, is_swept)
             if why and not self._is_tracked(path) and not self.is_cargos(path):
                 return why
         return None
@@ -118,6 +120,10 @@ class Reach:
         if ".cargo" in path.parts and _FOR_CARGO.fullmatch(os.path.relpath(path, self.home)):
             return True
         return path.name == _CHECKSUMS or path in self._checksummed_in(path.parent)
+
+    def is_placeholder(self, folder: Path) -> bool:
+        """Return whether a folder has nothing in it that a run could miss."""
+        return all(_PLACEHOLDER.fullmatch(path.name) for path in self.nearby(folder))
 
     def nearby(self, folder: Path) -> Iterator[Path]:
         """Yield some of what lies in a folder, nearest first. Hidden folders are not entered."""
@@ -185,7 +191,7 @@ class Reach:
             return None
         return Why.LINK if is_linked else Why.OUTSIDE
 
-    def _privacy(self, path: Path, has_a_mode: bool) -> Why | None:
+    def _privacy(self, path: Path, has_a_mode: bool, is_swept: bool) -> Why | None:
         inherited = self._folder_privacy(path.parent)
         if inherited is Why.HIDDEN or (path.name.startswith(".") and path != self.home):
             return Why.HIDDEN
@@ -193,10 +199,11 @@ class Reach:
             return None
         if not self._modes_tell:
             return None
-        head = b""
-        with suppress(OSError), path.open("rb") as file:
-            head = file.read(2)
-        return None if _is_code(path.name, head) else Why.OWNER_ONLY
+        if _is_code(path.name):
+            return None
+        # A script that nothing names or can run may be there only to set passwords.
+        is_used = not is_swept or path.stat().st_mode & stat.S_IXUSR
+        return None if is_used and _is_script(path) else Why.OWNER_ONLY
 
     def _privacy_of_folder(self, folder: Path) -> Why | None:
         """The folders that hold the reproducer's own do not count."""
@@ -304,10 +311,14 @@ def _is_source(name: str) -> bool:
     return bool(known_suffix(name) or HEADER.fullmatch(name))
 
 
-def _is_code(name: str, head: bytes) -> bool:
-    if _is_source(name) or BUILD_FILE.fullmatch(name):
-        return True
-    return name.endswith((".sh", ".bash", ".rs", ".cu")) or head == b"#!"
+def _is_code(name: str) -> bool:
+    return bool(_is_source(name) or BUILD_FILE.fullmatch(name) or name.endswith((".rs", ".cu")))
+
+
+def _is_script(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return path.suffix in (".sh", ".bash") or file.read(2) == b"#!"
+    return False
 
 
 def _spec_of(pattern: str) -> GitIgnoreSpec:

@@ -62,7 +62,7 @@ class Walker:
         if route.path not in self.files:
             if any(map(self.reach.is_excluded, [route.path, *(link for link, _ in route.links)])):
                 return False
-            why = self.reach.objection(route, is_named)
+            why = self.reach.objection(route, is_named, is_swept)
             if not why and not self._is_vendored(route) and prebuilt.is_build_product(route.real):
                 why = Why.PREBUILT
             if not why and not is_swept and self._size + _size(route) > limits.PROJECT_BYTES:
@@ -144,6 +144,11 @@ class Walker:
             )
         self._add(route)
 
+    def drop(self, path: Path, why: Why) -> None:
+        del self.files[path]
+        self._swept.discard(path)
+        self.left[path] = why
+
     def glob(self, folder: Path, pattern: str) -> Iterator[Path]:
         first, _, rest = pattern.partition("/")
         if not pattern:
@@ -165,12 +170,11 @@ class Walker:
     def tree(self, root: Path, mends: bool, read_as: dict[Path, str]) -> Tree:
         """Read all that was taken. `read_as` has the globs by which the reproducer reads files."""
         stems = {path.stem for path in self.files if known_suffix(path.name)}
-        for path in self._swept:
+        for path in list(self._swept):
             route = Route(path, self.files[path])
             is_stale = prebuilt.is_made_from(route.real, stems)
             if is_stale and not self._is_vendored(route):
-                del self.files[path]
-                self.left[path] = Why.PREBUILT
+                self.drop(path, Why.PREBUILT)
         snapshot, entries = Snapshot(), dict[Path, Entry]()
         holders = {path.parent for path in (*self.files, *self.links)}
         folders = {each for path in holders for each in (path, *path.parents)}
