@@ -70,6 +70,7 @@ class Family(ABC):
     abort_patterns: ClassVar[tuple[str, ...]]
     lost_peer_pattern: ClassVar[str]
     lost_message_patterns: ClassVar[tuple[str, ...]] = ()
+    too_few_cores_patterns: ClassVar[tuple[str, ...]] = ()
     fault_tolerance_pattern: ClassVar[str] = ""
     notice_patterns: ClassVar[tuple[str, ...]] = ()
     # For the observer, as C: the type of a handle, and the value of MPI_INFO_NULL.

@@ -88,6 +88,14 @@ class OpenMpi(Family):
     )
     lost_peer_pattern = "Socket closed|MPI_ERR_PROC_FAILED"
     lost_message_patterns = (r"ORTE_ERROR_LOG: .* in file \S*show_help\.c",)
+    too_few_cores_patterns = (
+        "binding more processes than cpus|binding processes to more cpus than are available",
+        "object level that has less cpus than requested|more cpus per process.rank. than there",
+        "not enough (?:CPUs|cpus are available)|insufficient number of CPUs|non-existent CPU",
+        "more processes on a node than available cpus|we found no available cpus",
+        "Mapper result: Out of resource .{0,400}Binding policy: (?!NONE)",
+        r"than the ppr for this topology can support.{0,400}PPR: \d+:(?!node)",
+    )
     fault_tolerance_pattern = (
         r"-with-ft[ =]\S*(?:ulfm|mpi)|-enable-recovery\b|mpi_ft_enable[ =](?:1|true)\b"
     )

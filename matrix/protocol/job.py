@@ -126,6 +126,7 @@ class ErrorPatterns(TypedDict):
     abort: list[str]
     lost_peer: str  # in an error that only follows from another rank's end
     lost_message: list[str]  # the launcher dropped what a rank told it
+    too_few_cores: list[str]  # in a launcher's refusal, once its lines are joined
     tolerates_deaths: str  # in a launcher's line, if the job may outlive a rank
     notices: list[str]  # text in a rank's output that is the MPI's, and not the program's
     python: bool  # the ranks run under mpi4py, so an exception may say why one ended

@@ -178,6 +178,7 @@ def _error_patterns(cell: Cell) -> ErrorPatterns:
         abort=list(family.abort_patterns),
         lost_peer=family.lost_peer_pattern,
         lost_message=list(family.lost_message_patterns),
+        too_few_cores=list(family.too_few_cores_patterns),
         tolerates_deaths=family.fault_tolerance_pattern,
         notices=[UCX_NOTICE, *family.notice_patterns],
         python=_may_be_python(cell),

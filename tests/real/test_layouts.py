@@ -108,3 +108,17 @@ def test_a_script_is_told_of_unknown_variables_and_skips_absent_components(run, 
     assert cells["right"]["warnings"] == []
     assert "no component romio321" in cells["flag"]["reason"]
     assert "OMPI_MCA_pml=ob1" in cells["right"]["runs"][0]["launches"][-1]["command"]
+
+
+def test_a_script_from_a_cluster_runs_or_is_told_what_it_cannot_have(run):
+    batch = 'cd /; cd "$SLURM_SUBMIT_DIR"\nmpirun -n $SLURM_NTASKS ./where | grep "^2 "'
+    scripts = {
+        "batch": f"#SBATCH -n 3\n{PRELUDE}{batch}",
+        "ssh": expecting(("--mca plm_ssh_agent ssh -H a,b,b", "0 1 1")),
+        "cores": expecting(("-n 2 --map-by package:PE=9999 --bind-to core", "0 0")),
+        "tuned": "echo 'pml = yalla' > mine\n" + expecting(("--tune mine -n 2", "0 0")),
+    }
+    cells, _ = run(scripts, "--mpi", OPENMPI)
+    verdicts = {name: cell["verdict"] for name, cell in cells.items()}
+    assert verdicts == {"batch": "pass", "ssh": "pass", "cores": "skip", "tuned": "skip"}
+    assert "more cores" in cells["cores"]["reason"]

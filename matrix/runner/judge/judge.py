@@ -70,7 +70,9 @@ def _diagnose(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> 
     if launch.limit:
         return Diagnosis(Cause.LIMIT, limit=launch.limit)
     found = _missing_program(launch) or _our_fault(launch)
-    return found or first_abnormal_ending(launch, patterns) or _with_no_rank_to_blame(launch)
+    return (
+        found or first_abnormal_ending(launch, patterns) or _with_no_rank_to_blame(launch, patterns)
+    )
 
 
 def _has_survived(launch: Launch) -> bool:
@@ -129,12 +131,17 @@ def _missing_program(launch: Launch) -> Diagnosis | None:
     return None
 
 
-def _with_no_rank_to_blame(launch: Launch) -> Diagnosis:
+def _with_no_rank_to_blame(launch: Launch, patterns: ErrorPatterns) -> Diagnosis:
     launcher = launch.launcher
     said = _LAUNCHERS_NOISE.sub(" ", launcher.output.text[:2000])
     world = [record for rank, record in launch.ranks.items() if not rank.spawn]
     missing = [record for record in world if "started" not in record.events]
     if missing:
+        if any(re.search(each, " ".join(said.split())) for each in patterns["too_few_cores"]):
+            lack = (
+                "the launch's binding or mapping needs more cores or sockets than a node has here"
+            )
+            return Diagnosis(Cause.UNAVAILABLE, f"{lack}; ask for fewer, or use a larger host")
         failure = f"the launcher did not start {len(missing)} of {len(world)} ranks"
         if launch.timed_out:
             failure += f" within {launch.start_limit:g} s"

@@ -139,6 +139,8 @@ class ScriptRun:
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
             own["PYTEST_ADDOPTS"] = f"{logging} {own.get('PYTEST_ADDOPTS', '')}"
+        if own.get("SLURM_SUBMIT_DIR") == ".":
+            own["SLURM_SUBMIT_DIR"] = str(self.workspace.folder)
         native = libraries_of(script["preloads"], self._folders)
         own = with_preloads(own, variables, native, context["foreign_preloads"])
         stdin = write_input(job["workload"], self._cluster)
