@@ -139,10 +139,10 @@ def _say_which_variables_stay_behind(cells: Sequence[Cell], progress: Progress) 
 def status_of(results: Sequence[Result]) -> Status:
     """Return the exit status for these results.
 
-    It is BROKEN too if no cell could run, or if a comparison could not be made.
+    It is BROKEN too if every cell was skipped, or if a comparison could not be made.
     """
-    nothing_ran = results and all(result.could_not_run for result in results)
-    if nothing_ran or any(result.verdict is Verdict.BROKEN for result in results):
+    verdicts = {result.verdict for result in results}
+    if Verdict.BROKEN in verdicts or verdicts == {Verdict.SKIP}:
         return Status.BROKEN
     if not all(result.as_expected for result in results):
         return Status.UNEXPECTED

@@ -94,7 +94,7 @@ def tally(results: list[Result]) -> str:
     elif unexpected:
         ending = f"{len(unexpected)} unexpected"
     elif all(result.verdict is Verdict.SKIP for result in results):
-        ending = "nothing failed"
+        ending = "nothing ran as asked"
     else:
         ending = "all as expected"
     if uncompared := [result for result in results if result.lacks_its_comparison]:

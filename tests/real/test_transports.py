@@ -51,12 +51,12 @@ def test_a_pass_with_a_parameter_that_the_build_does_not_know_is_a_skip(
     command, mpi, known, misspelt
 ):
     words = ["run", HELLO, "--mpi", mpi, f"--var={known}=8", f"--var={misspelt}=8", "--repeat=2"]
-    command(*words)
+    command(*words, status=3)
     (cell,) = command.cells()
     assert cell["warnings"] == []
     assert [run["verdict"] for run in cell["runs"]] == ["skip", "skip"]
     assert f"does not know {misspelt}," in cell["reason"]
-    command(*words, "--resume")
+    command(*words, "--resume", status=3)
     assert command.cells()[0]["runs"] == cell["runs"]
 
 

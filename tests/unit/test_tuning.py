@@ -93,6 +93,6 @@ def test_parameters_in_files_give_way_to_variables_and_to_earlier_files():
     assert found == {"OMPI_MCA_pml": "yalla", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_mtl": "d"}
 
 
-def test_a_skip_for_an_unknown_variable_counts_as_having_run():
+def test_a_grid_that_only_passed_with_an_unknown_variable_is_not_green():
     results = [a_result(diagnosis=Diagnosis(Cause.UNKNOWN_VARIABLE, "OMPI_MCA_btll"))]
-    assert (status_of(results), tally(results)) == (0, "1 cell: 1 skip; nothing failed")
+    assert (status_of(results), tally(results)) == (3, "1 cell: 1 skip; nothing ran as asked")
