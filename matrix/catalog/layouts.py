@@ -25,12 +25,11 @@ from matrix.protocol.launcher_line import (
     LauncherForm,
     LauncherLine,
     LineError,
-    ReadFile,
     Section,
-    place,
     read_line,
 )
 from matrix.protocol.limits import MAX_NODES, MAX_RANKS
+from matrix.protocol.line_layout import ReadFile, place
 from matrix.protocol.placement import (
     LayoutError,
     check_size,

@@ -5,9 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import AfterValidator, Field
 
 from matrix.catalog import limits, python_tests, testlist
 from matrix.catalog.attachments.contents import Contents
@@ -20,129 +17,30 @@ from matrix.catalog.attachments.names import (
     names_before_txt,
     without_txt,
 )
-from matrix.catalog.builds import catalogue
 from matrix.catalog.gathering.gatherer import Gatherer
 from matrix.catalog.gathering.mentions import mentions_in_arguments, mentions_in_shell
 from matrix.catalog.gathering.reach import real_path, stays_in
 from matrix.catalog.gathering.snapshot import executable
 from matrix.catalog.projects.options import Request
 from matrix.catalog.projects.scripts import command_for, is_shell_script, runnable
-from matrix.catalog.selectors import check_selector
-from matrix.catalog.settings import checked_settings, environment_names
+from matrix.catalog.repro_toml import ReproTable, VariantTable, reproducer_of
 from matrix.catalog.text import find_file, plain_name, read_bytes, reading
 from matrix.catalog.toml_file import (
-    AptName,
-    Command,
-    CondaSpec,
-    Gibibytes,
-    JUnitGlob,
-    KeptGlob,
-    Pattern,
-    PipRequirement,
-    Ranks,
-    Reason,
-    Seconds,
-    Some,
-    Table,
-    Text,
-    Tolerance,
-    VariableName,
-    Words,
     load_toml,
     toml_of,
 )
 from matrix.decoding import decode
-from matrix.errors import UsageError, known_name, unknown
+from matrix.errors import UsageError, unknown
 from matrix.model.reproducer import (
     DESCRIPTION,
-    VARIANT,
-    Expectation,
-    Libraries,
     Reproducer,
     Variant,
     known_suffix,
 )
 from matrix.model.tree import Entry, Tree
 from matrix.paths import SHIPPED
-from matrix.protocol.verdict import Verdict
 
 _AS_IT_IS = Request()
-_EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
-
-
-def _variant_name(name: str) -> str:
-    if name != plain_name(name):
-        raise ValueError("a variant's name may hold only letters, digits, '_', '.' and '-'")
-    return name
-
-
-class _VariantTable(Table):
-    """A variant table is one `[variant.NAME]` of the file."""
-
-    source: Text | None = None
-    command: Command = ""
-    args: Words | None = None
-    vars: dict[VariableName, Text] = {}
-    cflags: Words = []
-
-
-class _ExpectTable(Table):
-    """An expect table is one `[[expect]]` of the file."""
-
-    verdict: Some[str]
-    reason: Reason
-    mpi: Some[str] = []
-    env: Some[str] = []
-    ranks: Some[Ranks] = []
-    set: dict[str, Some[Text]] = {}
-
-
-# A leading "-" would make it an option of apt.
-_Package = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][^\x00-\x1f]*$")]
-
-
-class _LibrariesTable(Table):
-    """This table names the packages that the reproducer needs beside the MPI."""
-
-    conda: Some[_Package] = []
-    debian: Some[_Package] = []
-
-
-class _ReproTable(Table):
-    """This table is the whole of `repro.toml`."""
-
-    source: Text | None = None
-    command: Command = ""
-    junit: JUnitGlob = ""
-    exclude: Some[Text] = []
-    sources: Some[Text] = []
-    build: Text = ""
-    files: Some[Text] = []
-    data: Some[Text] = []
-    libraries: _LibrariesTable = _LibrariesTable()
-    pip: Some[PipRequirement] = []
-    conda: Some[CondaSpec] = []
-    apt: Some[AptName] = []
-    stdin: Text = ""
-    launcher_args: Words = []
-    keep: Some[KeptGlob] = []
-    title: str = ""
-    upstream: str = ""
-    ranks: Some[Ranks] = list(Reproducer.ranks)
-    args: Words = []
-    vars: dict[VariableName, Text] = {}
-    cflags: Words = []
-    timeout: Seconds = Reproducer.timeout
-    command_timeout: Seconds | None = None
-    memory: Gibibytes = Reproducer.memory
-    env: Some[str] = list(Reproducer.environments)
-    set: dict[str, Some[Text]] = {}
-    require: Some[Pattern] = []
-    forbid: Some[Pattern] = []
-    ignore: Some[Pattern] = []
-    tolerance: Tolerance | None = None
-    variant: dict[Annotated[str, AfterValidator(_variant_name)], _VariantTable] = {}
-    expect: list[_ExpectTable] = []
 
 
 def shipped_names() -> list[str]:
@@ -179,7 +77,7 @@ def _located(reference: str, folder: Path) -> str:
 class _Found:
     """A description, whether the user wrote it or we inferred it, and the folder that it is of."""
 
-    table: _ReproTable
+    table: ReproTable
     folder: Path
     entry: str  # the file that the user named, if any
     name: str
@@ -210,9 +108,9 @@ def _find(path: Path, request: Request) -> _Found:
     refuse_a_context(path)
     if path.is_dir():
         if description := find_file(path, DESCRIPTION):
-            return _Found(load_toml(description, _ReproTable), path, description.name, path.name)
+            return _Found(load_toml(description, ReproTable), path, description.name, path.name)
         if request.options.command:
-            return _Found(_ReproTable(), path, "", path.name)
+            return _Found(ReproTable(), path, "", path.name)
         raise UsageError(
             f"{path} has no {DESCRIPTION}; name a source file or testlist, or a script;"
             " or say what to run there with --command; or see `mpi-matrix new`"
@@ -221,7 +119,7 @@ def _find(path: Path, request: Request) -> _Found:
         raise UsageError(f"--command runs in a folder, and {path.name} is a file; name its folder")
     name = without_txt(path.name) if is_renamed_source(path.name) else path.name
     stem = Path(without_txt(name) or name).stem
-    return _Found(_ReproTable.model_construct(source=name), path.parent, path.name, stem, True)
+    return _Found(ReproTable.model_construct(source=name), path.parent, path.name, stem, True)
 
 
 def _in_archive(contents: Contents, member: str, request: Request) -> _Found:
@@ -232,7 +130,7 @@ def _in_archive(contents: Contents, member: str, request: Request) -> _Found:
         found = _find(chosen, request)
         return replace(found, is_bare=False) if is_shell_script(chosen) else found
     keys = contents.keys_for(chosen)
-    table = _ReproTable.model_construct(None, **keys)
+    table = ReproTable.model_construct(None, **keys)
     return _Found(table, contents.top, DESCRIPTION, "", inferred=toml_of(keys))
 
 
@@ -287,7 +185,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     tree, data = _with_data(tree, _names([*gatherer.data], root), beside)
     entry = first.source if found.is_bare else found.entry
     reproducer = replace(
-        _described(table, plain_name(found.name), origin, tree, variants),
+        reproducer_of(table, plain_name(found.name), origin, tree, variants),
         entry=entry,
         sources=tuple(
             n for n in _names(further, root) if all(v.source != n for v in variants.values())
@@ -318,7 +216,7 @@ def _renamed(found: _Found, home: Path) -> dict[Path, Path]:
 
 def _variants(found: _Found, home: Path, given_command: str) -> dict[str, Variant]:
     table = found.table
-    owns = table.variant or {"": _VariantTable()}
+    owns = table.variant or {"": VariantTable()}
     keys = table.model_fields_set.union(*(each.model_fields_set for each in owns.values()))
     if "source" in keys and "command" in keys:
         raise UsageError("`command` and `source` do not go together; keep one")
@@ -337,7 +235,7 @@ def _variants(found: _Found, home: Path, given_command: str) -> dict[str, Varian
     return variants
 
 
-def _is_script(table: _ReproTable, sources: list[Path]) -> bool:
+def _is_script(table: ReproTable, sources: list[Path]) -> bool:
     """Return whether the table describes scripts or commands. Refuse the keys of the other kind."""
     keys = table.model_fields_set.union(*(v.model_fields_set for v in table.variant.values()))
     scripts = [is_shell_script(source) for source in sources]
@@ -363,7 +261,7 @@ def _take_stdin(written: str, gatherer: Gatherer) -> str:
     return str(found[0].relative_to(gatherer.home))
 
 
-def _take_listed(table: _ReproTable, gatherer: Gatherer) -> list[Path]:
+def _take_listed(table: ReproTable, gatherer: Gatherer) -> list[Path]:
     """Take what `sources`, `files` and `data` name. Return the further sources."""
     further = gatherer.take_listed(table.sources)
     gatherer.take_listed(table.files)
@@ -460,39 +358,6 @@ def _as_tests(described: Reproducer, is_inferred: bool) -> Reproducer:
     )
 
 
-def _described(
-    table: _ReproTable, name: str, origin: str, tree: Tree, variants: dict[str, Variant]
-) -> Reproducer:
-    return Reproducer(
-        name=name,
-        origin=origin,
-        entry="",
-        files=tree,
-        variants=variants,
-        title=table.title,
-        upstream=table.upstream,
-        ranks=tuple(table.ranks),
-        environments=environment_names(table.env),
-        settings=_settings(table.set, table),
-        timeout=table.timeout,
-        command_timeout=table.command_timeout,
-        memory=table.memory,
-        require=tuple(table.require),
-        forbid=tuple(table.forbid),
-        ignore=tuple(table.ignore),
-        tolerance=table.tolerance,
-        expectations=tuple(_expectation(entry, table) for entry in table.expect),
-        build=table.build.replace("\r\n", "\n").strip(),
-        libraries=Libraries(tuple(table.libraries.conda), tuple(table.libraries.debian)),
-        pip=tuple(table.pip),
-        junit=table.junit,
-        conda=tuple(table.conda),
-        apt=tuple(table.apt),
-        launcher_args=tuple(table.launcher_args),
-        keep=tuple(table.keep),
-    )
-
-
 def _names(paths: Sequence[Path], root: Path) -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(path.relative_to(root)) for path in paths))
 
@@ -509,23 +374,3 @@ def _source_name(folder: Path, written: str) -> str:
     if found or not stays_in(folder, name):
         raise UsageError(f"the source {written!r} lies outside the reproducer's folder")
     raise unknown("source file", written, os.listdir(folder))
-
-
-def _settings(given: dict[str, list[str]], table: _ReproTable) -> dict[str, tuple[str, ...]]:
-    settings = checked_settings(given)
-    if VARIANT in settings:
-        settings[VARIANT] = tuple(known_name(VARIANT, v, table.variant) for v in settings[VARIANT])
-    return settings
-
-
-def _expectation(entry: _ExpectTable, table: _ReproTable) -> Expectation:
-    for selector in entry.mpi:
-        check_selector(selector, catalogue())
-    return Expectation(
-        verdicts=tuple(Verdict(known_name("verdict", v, _EXPECTABLE)) for v in entry.verdict),
-        reason=entry.reason,
-        mpi=tuple(entry.mpi),
-        environments=environment_names(entry.env),
-        ranks=tuple(entry.ranks),
-        settings=_settings(entry.set, table),
-    )

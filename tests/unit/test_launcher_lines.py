@@ -4,7 +4,8 @@ from dataclasses import replace
 import pytest
 
 from matrix.errors import BrokenError, UnavailableError
-from matrix.protocol.launcher_line import ForeignFlagError, LineError, command_for, place, read_line
+from matrix.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
+from matrix.protocol.line_layout import place
 from matrix.run.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan
 

@@ -8,7 +8,8 @@ from matrix.catalog.builds import catalogue
 from matrix.catalog.expand import expand
 from matrix.catalog.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
 from matrix.model.grid import Grid
-from matrix.protocol.launcher_line import command_for, place, read_line
+from matrix.protocol.launcher_line import command_for, read_line
+from matrix.protocol.line_layout import place
 from matrix.protocol.placement import LayoutError
 from matrix.run.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan

@@ -7,7 +7,8 @@ import pytest
 from matrix.cli.executing import status_of
 from matrix.model.cell import Options
 from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.launcher_line import command_for, place, read_line
+from matrix.protocol.launcher_line import command_for, read_line
+from matrix.protocol.line_layout import place
 from matrix.protocol.tuning import parameters_in_files, review
 from matrix.reports.layout import tally
 from matrix.run.inventory import tuning_of

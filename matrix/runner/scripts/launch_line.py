@@ -18,10 +18,10 @@ from matrix.protocol.launcher_line import (
     Section,
     command_for,
     is_ours_to_say,
-    place,
     read_line,
     remote_shell_notes,
 )
+from matrix.protocol.line_layout import place
 from matrix.protocol.placement import LayoutError
 from matrix.protocol.tuning import Review, parameters_in_files, review
 from matrix.runner.launch import records
