@@ -125,7 +125,7 @@ class EndingReader:
         times = []
         for rank in same:
             record = ranks[rank]
-            if record.ending and record.failed and "told" not in record.events:
+            if record.ending and record.failed and not record.may_have_been_ended:
                 times.append((record.ending.time, rank))
         return min(times)[1] if times else None
 

@@ -79,7 +79,7 @@ def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagn
     """No watcher holds such a process's output, so what the script printed meanwhile stands in."""
     record = launch.ranks[_THE_RANK]
     # Nothing but the script, or a suite in it, is there to end it from outside.
-    is_ended = record.has_an_unsigned_death or (record.failed and "told" in record.events)
+    is_ended = record.failed and record.may_have_been_ended
     if is_ended and not launch.limit:
         return Diagnosis(Cause.TIMEOUT, timeout=round(launch.seconds, 1))
     if not record.succeeded:

@@ -46,7 +46,7 @@ class Faults:
             fault, death = record.events.get("fault"), record.events.get("signal")
             if fault and self._was_fatal(rank, record):
                 found[rank] = Crash(fault.number, fault.time, self._samples.get(rank))
-            elif death and "emulates" in record.events and "told" not in record.events:
+            elif death and "emulates" in record.events and not record.may_have_been_ended:
                 sample = self._running.sample_core(self._running.rank(rank, record))
                 found[rank] = Crash(death.number, death.time, sample)
         return found

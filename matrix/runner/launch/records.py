@@ -123,6 +123,11 @@ class Record:
         """Whether it died of a signal that the launcher may have sent, though we saw no sender."""
         return "signal" in self.events and self.events["signal"].text == "unsigned"
 
+    @property
+    def may_have_been_ended(self) -> bool:
+        """Whether its ending may be the launcher's doing."""
+        return "told" in self.events or self.has_an_unsigned_death
+
     def as_output(self, name: str) -> ProcessOutput:
         started, output = "started" in self.events, self.output
         return ProcessOutput(name, started, self.status, self.signal, output.text, output.cut)
