@@ -1,6 +1,7 @@
 """A reproducer arrives as its author would have compiled it, or the cell says what it lacks."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -26,7 +27,8 @@ def outcomes(command, key="verdict"):
     """Return each reproducer's value, on which both families must agree."""
     found = {}
     for cell in command.cells():
-        found.setdefault(cell["repro"], []).append(cell[key])
+        of_any_rank = re.sub(r"^rank \d+", "a rank", cell[key])  # either may fail first
+        found.setdefault(cell["repro"], []).append(of_any_rank)
     assert all(len(both) == 2 and both[0] == both[1] for both in found.values()), found
     return {name: both[0] for name, both in found.items()}
 
