@@ -223,6 +223,7 @@ def test_our_own_failure_is_broken(ranks, launch):
             "ERROR STOP bad sum",
         ),
         ("\x1b[31mWRONG\x1b[0m: 3\nbye\n", "WRONG: 3"),
+        ("== FAILURES ==\nFAILED a.py::b - assert 0\n1 failed\n", "FAILED a.py::b - assert 0"),
         ("[node0:00041] mca_base_component_repository_open: error: no librdmacm (ignored)\n", ""),
         (f"sum is 5\n{'-' * 74}\nA failure of advice\n{'-' * 74}\n", "sum is 5"),
         ("[1700000000.1] [node0:41   :0]  mm_ep.c:9  UCX  ERROR no peer\nsum is 5\n", "sum is 5"),

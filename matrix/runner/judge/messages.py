@@ -16,8 +16,10 @@ _CRASH_CAUSE = re.compile(
     r"(?<=: )\S+:\d+: .*Assertion .* failed\.|what\(\): .*|terminate called .*|"
     r"^(?:free|malloc|double free|munmap_chunk|corrupted |\*\*\* stack smashing).*"
 )
-# A run-time library's own account of why it ended the program.
-_LAST_WORDS = re.compile(r"SUMMARY: \w+Sanitizer: .*|ERROR STOP.*|Fortran runtime error: .*")
+# A run-time library's own account of why it ended the program, or pytest's.
+_LAST_WORDS = re.compile(
+    r"SUMMARY: \w+Sanitizer: .*|ERROR STOP.*|Fortran runtime error: .*|^FAILED \S+::.*"
+)
 _COMPLAINT = re.compile(r"\b(?:wrong|fail|mismatch|expected|error)", re.IGNORECASE)
 _SPEAKS_OF_AN_ERROR = re.compile(
     r"\b(?:wrong|incorrect|mismatch(?:es)?|fail(?:s|ed|ures?)?|errors?|corrupt(?:ed)?)\b", re.I

@@ -34,7 +34,7 @@ def judge_launch(
             diagnosis = Diagnosis(Cause.SETUP, f"{failure}; the script must compile what it runs")
             break
         if part := _left_over(record, compiles):
-            failure = f"it ran what was left from before {os.path.basename(part)} failed to compile"
+            failure = f"it ran an old `{os.path.basename(part)}`, whose latest compile failed"
             failure = with_detail(failure, first_error_in(script_said().text))
             diagnosis = Diagnosis(Cause.COMPILE_ERROR, shortened(failure))
             break

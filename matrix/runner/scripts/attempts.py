@@ -121,7 +121,7 @@ def _would_have_launched(words: list[str]) -> bool:
 
 
 def _did_not_compile(program: str, said: str) -> Diagnosis:
-    failure = f"{os.path.basename(program)} was to be launched, but did not compile"
+    failure = f"`{os.path.basename(program)}` was to be launched, but did not compile"
     return Diagnosis(Cause.COMPILE_ERROR, with_detail(failure, first_error_in(said)))
 
 
