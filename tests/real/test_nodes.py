@@ -1,5 +1,6 @@
 """What our own nodes do to a job is never blamed on it."""
 
+import shutil
 import time
 import uuid
 
@@ -38,6 +39,18 @@ def test_a_run_finds_no_file_and_no_port_of_the_last(command):
     runs_cleanly_again(command, MPICH, "--env=single,two-node,nfs3")
     (on_nfs,) = (cell for cell in command.cells() if cell["env"] == "nfs3")
     assert {"rsize=1048576", "wsize=1048576"} <= set(on_nfs["provenance"]["mount"].split(","))
+
+
+def test_a_guest_still_answers_after_a_long_call(command):
+    """The call for a stack names every source."""
+    project = command.folder / "large"
+    project.mkdir()
+    shutil.copy(PROGRAMS / "endings/main.c", project)
+    for number in range(500):
+        (project / f"one_of_the_many_sources_{number}.c").write_text("int nothing;\n")
+    line = "mpicc main.c -o app && mpiexec -n 2 ./app segfault"
+    command("run", project, "--command", line, "--mpi", MPICH, "--env=nfs3", status=1)
+    assert "SIGSEGV at main.c:29" in command.cells()[0]["reason"]
 
 
 @pytest.mark.slow

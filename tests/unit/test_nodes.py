@@ -10,8 +10,9 @@ import pytest
 from matrix.runner.nodes import limits, ports
 from matrix.runner.nodes.backend import Machine
 from matrix.runner.nodes.clock import Clock
-from matrix.runner.nodes.link import exchange
+from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.qemu import Qemu
+from matrix.runner.roles.agent import answer
 
 MIB = 2**20
 
@@ -58,6 +59,18 @@ def test_a_link_waits_by_its_clock(readings):
                 exchange(ours, b"question\n", 60, clock)
         else:
             assert exchange(ours, b"question\n", 60, clock) == b"answer\n"
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 7, 100])
+def test_a_call_arrives_whole_in_pieces_of_any_size(piece_bytes):
+    ours, theirs = socket.socketpair()
+    with ours, theirs, theirs.makefile("rwb") as line:
+        agent = threading.Thread(target=answer, args=(SimpleNamespace(echo=str), line, line))
+        agent.start()
+        link = Link("node", lambda: ours, 10, piece_bytes=piece_bytes)
+        assert [link.call("echo", each) for each in ("a+ +\n", "")] == ["a+ +\n", ""]
+        ours.shutdown(socket.SHUT_WR)
+        agent.join()
 
 
 def test_a_link_carries_more_than_a_socket_holds():

@@ -16,6 +16,8 @@ from matrix.text import with_last_line
 
 _BOOT_SECONDS = 180
 _ANSWER_SECONDS = 120
+# A serial line of User-mode Linux goes deaf once its terminal's buffer of 4 KiB has been full.
+_PIECE_BYTES = 2048
 _CLOCK_READINGS = 8
 
 
@@ -27,7 +29,8 @@ class Guest(RemoteNode):
         self._backend, self._slowdown = backend, slowdown
         self._console = machine.folder / f"{self.name}.console"
         self._line, theirs = socket.socketpair()
-        super().__init__(Link(self.name, lambda: self._line, _ANSWER_SECONDS * slowdown))
+        patience = _ANSWER_SECONDS * slowdown
+        super().__init__(Link(self.name, lambda: self._line, patience, piece_bytes=_PIECE_BYTES))
         parameters = ["quiet", f"backend={backend.name}", f"slowdown={slowdown}"]
         parameters += [f"tools={TOOLS_HERE}", f"shared={machine.shared}", f"name={self.name}"]
         with self._console.open("wb") as console, theirs:

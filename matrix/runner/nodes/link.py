@@ -2,6 +2,7 @@
 
 import json
 import socket
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK
 
 AGENT_PORT = 7070
+CONTINUED = b"+"  # begins a line that holds a piece of a call, and is answered with an empty one
 
 
 class Link:
@@ -21,16 +23,21 @@ class Link:
         connect: Callable[[], socket.socket],
         timeout: float,
         clock: Callable[[], float] = CLOCK.now,
+        piece_bytes: int = sys.maxsize,
     ) -> None:
         self._name, self._connect, self._clock = name, connect, clock
-        self._timeout = timeout
+        self._timeout, self._piece_bytes = timeout, piece_bytes
         self._socket: socket.socket | None = None
 
     def call(self, method: str, *arguments: object) -> Any:
         try:
             self._socket = self._socket or self._connect()
-            request = json.dumps([method, *arguments]).encode() + b"\n"
-            answer = json.loads(exchange(self._socket, request, self._timeout, self._clock))
+            call, size = json.dumps([method, *arguments]).encode(), self._piece_bytes
+            for at in range(0, len(call), size):
+                line = CONTINUED if at + size < len(call) else b" "
+                line += call[at : at + size] + b"\n"
+                said = exchange(self._socket, line, self._timeout, self._clock)
+            answer = json.loads(said)
         except (OSError, ValueError) as error:
             raise SetupError(f"{self._name} does not answer") from error
         if "error" in answer:

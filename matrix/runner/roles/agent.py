@@ -9,20 +9,27 @@ from io import BufferedIOBase
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.nodes.limits import KernelLimits
-from matrix.runner.nodes.link import AGENT_PORT
+from matrix.runner.nodes.link import AGENT_PORT, CONTINUED
 from matrix.runner.nodes.local import LocalNode
 from matrix.runner.nodes.node import Node
 
 
 def answer(node: Node, requests: BufferedIOBase, replies: BufferedIOBase) -> None:
+    call = bytearray()
     while line := requests.readline():
-        method, *arguments = json.loads(line)
-        try:
-            reply = {"value": getattr(node, method)(*arguments)}
-        except (OSError, SetupError) as error:
-            reply = {"error": str(error)}
-        replies.write(json.dumps(reply).encode() + b"\n")
+        call += line[1:-1]
+        if not line.startswith(CONTINUED):
+            replies.write(json.dumps(_reply(node, *json.loads(call))).encode())
+            call.clear()
+        replies.write(b"\n")
         replies.flush()
+
+
+def _reply(node: Node, method: str, *arguments: object) -> dict[str, object]:
+    try:
+        return {"value": getattr(node, method)(*arguments)}
+    except (OSError, SetupError) as error:
+        return {"error": str(error)}
 
 
 def listen(node: Node) -> None:
