@@ -117,7 +117,7 @@ def test_a_lost_job_leaves_broken_cells_that_resume_takes_up(command, here, clus
     assert "ended before this cell did" in lost["reason"]
 
     (here / "go").touch()
-    command("run", "--resume", "--slurm=1", env=cluster)
+    command("run", "--resume", "--engine=local", "--slurm=1", env=cluster)
     assert command.cells()[0] == done
     assert command.cells()[1]["verdict"] == "pass"
 

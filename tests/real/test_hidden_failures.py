@@ -62,7 +62,7 @@ def test_what_did_not_run_is_no_pass(check):
         ),
         "guarded": (
             f"{FAILS_TO_COMPILE}mpicc bad.c && mpirun ./a.out\n{CONTROL}",
-            "nobuild: a.out",
+            "nobuild: `a.out`",
         ),
         "no-compiler": (f"mpiicc main.c -o app\n{CONTROL}", "nobuild"),
         "to-a-file": ("mpirun -n 1 sh -c './app wrong > log'", "wrong: .*WRONG: in a flood"),
