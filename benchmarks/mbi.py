@@ -18,10 +18,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from matrix.core.protocol.finding import Finding
 from matrix.images.network import download
 from matrix.images.packages.debian_index import mirror
-from matrix.protocol.finding import Finding
-from matrix.store.folder import ResultsFolder
+from matrix.results.folder import ResultsFolder
 
 # Debian 12's source of SimGrid has MBI's generators.
 ARCHIVE = "pool/main/s/simgrid/simgrid_3.32.orig.tar.xz"

@@ -7,13 +7,13 @@ import statistics
 import sys
 import time
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.expand import expand
+from matrix.core.model.grid import Grid
+from matrix.core.protocol.job import Job
 from matrix.engines.docker import DockerEngine
 from matrix.images import installer_for
-from matrix.model.grid import Grid
-from matrix.protocol.job import Job
-from matrix.run.planning import Plan, plan_cell
+from matrix.inputs.builds import catalogue
+from matrix.inputs.expand import expand
+from matrix.lab.planning import Plan, plan_cell
 
 BOOTS = 3
 FURTHER_CELLS = 3

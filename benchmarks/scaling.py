@@ -16,8 +16,8 @@ from benchmarks.contenders import (
     say,
     write_sources,
 )
-from matrix.model.result import Result
-from matrix.store.folder import ResultsFolder, writing
+from matrix.core.model.result import Result
+from matrix.results.folder import ResultsFolder, writing
 
 _MPICH = f"--mpi={NEWEST[1]}"
 _CELLS, _PARTS = 20_000, 4

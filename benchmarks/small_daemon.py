@@ -6,7 +6,7 @@ from unittest import mock
 from docker import APIClient
 
 from matrix.cli.main import main
-from matrix.model.host import GIB
+from matrix.core.model.host import GIB
 
 _true_info = APIClient.info
 

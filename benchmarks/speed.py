@@ -26,11 +26,11 @@ from benchmarks.contenders import (
     timed,
 )
 from benchmarks.scaling import large, scale
-from matrix.catalog.builds import catalogue
+from matrix.core.model.build import Conda
 from matrix.engines.daemon import Daemon
 from matrix.images import housekeeping
 from matrix.images.layers import REPOSITORY
-from matrix.model.build import Conda
+from matrix.inputs.builds import catalogue
 
 ROUNDS, PROGRAMS = 3, 12
 ROUNDS_OF_ONE_CELL = 7

@@ -8,7 +8,7 @@ import re
 from importlib.metadata import version
 from typing import Any
 
-from matrix.paths import CONTAINERS
+from matrix.core.paths import CONTAINERS
 
 TABLE = CONTAINERS / "checker/procedures.txt"
 HEADER = """\

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix.analysis.suites import scores_of
-from matrix.errors import MatrixError, Status
-from matrix.model.result import Result
-from matrix.store.folder import ResultsFolder
+from matrix.core.errors import MatrixError, Status
+from matrix.core.model.result import Result
+from matrix.results.folder import ResultsFolder
+from matrix.results.suites import scores_of
 
 __all__ = ["Cell", "MatrixError", "load", "run"]
 

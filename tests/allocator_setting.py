@@ -1,9 +1,9 @@
 """A setting that only the tests have. It brings a package, a flag, a variable and a claim."""
 
-from matrix.model.contribution import Contribution, ProbeStep
-from matrix.model.image import ImagePart
-from matrix.protocol.job import Claim
-from matrix.settings.setting import Setting
+from matrix.core.model.contribution import Contribution, ProbeStep
+from matrix.core.model.image import ImagePart
+from matrix.core.protocol.job import Claim
+from matrix.platforms.settings.setting import Setting
 
 ASKS_THE_ALLOCATOR = r"""
 #include <jemalloc/jemalloc.h>

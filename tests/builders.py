@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from matrix.catalog.builds import catalogue
+from matrix.core.model.cell import Cell, Options
+from matrix.core.model.host import GIB, Host
+from matrix.core.model.image import Installation, Toolchain
+from matrix.core.model.reproducer import Reproducer, Variant
+from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
+from matrix.core.model.tree import tree_of
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.finding import Blame, Checked, Finding, Severity
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.verdict import Verdict, overall
 from matrix.engines.docker import DockerEngine
-from matrix.model.cell import Cell, Options
-from matrix.model.host import GIB, Host
-from matrix.model.image import Installation, Toolchain
-from matrix.model.reproducer import Reproducer, Variant
-from matrix.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
-from matrix.model.tree import tree_of
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.finding import Blame, Checked, Finding, Severity
-from matrix.protocol.reason import reason_for
-from matrix.protocol.verdict import Verdict, overall
+from matrix.inputs.builds import catalogue
+from matrix.lab.planning import plan_cell
 from matrix.reports.evidence import Evidence
-from matrix.run.planning import plan_cell
 
 HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test", DockerEngine.abilities)
 INSTALLATION = Installation("key", "/opt/mpi", Toolchain(), ("mpich=5.0.2=h0",), "image:1")

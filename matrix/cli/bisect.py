@@ -3,9 +3,6 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog.comparing import check_references_are_named, reference_cell
-from matrix.catalog.expand import expand
-from matrix.catalog.text import split_option
 from matrix.cli.executing import RunOptions, executing, run_options
 from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
@@ -14,16 +11,19 @@ from matrix.cli.selection import (
     read_selection,
     selection_options,
 )
-from matrix.errors import Status, UsageError
-from matrix.files import cache_lock
+from matrix.core.errors import Status, UsageError
+from matrix.core.files import cache_lock
+from matrix.core.model.host import DEFAULT_ENGINE
+from matrix.core.model.reproducer import Expectation
+from matrix.core.text import one_line
+from matrix.inputs.comparing import check_references_are_named, reference_cell
+from matrix.inputs.expand import expand
+from matrix.inputs.text import split_option
 from matrix.investigate.bisect import judge_commit, search
 from matrix.investigate.checkout import Checkout, commit_named, copy_of
-from matrix.model.host import DEFAULT_ENGINE
-from matrix.model.reproducer import Expectation
-from matrix.mpi import DEFAULT_FAMILIES
-from matrix.run import rerun
-from matrix.store.folder import ResultsFolder
-from matrix.text import one_line
+from matrix.lab import rerun
+from matrix.platforms.families import DEFAULT_FAMILIES
+from matrix.results.folder import ResultsFolder
 
 
 @click.command("bisect", cls=WithProgramArguments)

@@ -7,13 +7,18 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from matrix.analysis.checks import CheckSummary
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import evidence_of, print_lines, write_file
 from matrix.cli.progress import Progress
+from matrix.core.errors import Status, UsageError
+from matrix.core.files import scratch_folder
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid
+from matrix.core.model.tree import Tree
+from matrix.core.protocol.staging import bundle_command
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import one_line, plural, printable
 from matrix.engines.docker import DockerEngine
-from matrix.errors import Status, UsageError
-from matrix.files import scratch_folder
 from matrix.images import transfer
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
@@ -27,22 +32,17 @@ from matrix.investigate.bundle import (
 )
 from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid
-from matrix.model.tree import Tree
-from matrix.mpi import FAMILIES
-from matrix.protocol.staging import bundle_command
-from matrix.protocol.verdict import Verdict
+from matrix.lab.execution import Execution
+from matrix.lab.permissions import with_remembered_privileges
+from matrix.lab.planning import plan_cell
+from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
+from matrix.lab.schedule import default_jobs
+from matrix.platforms.families import FAMILIES
 from matrix.reports import conclusion, upstream
 from matrix.reports.evidence import clipped
 from matrix.reports.markup import code
-from matrix.run.execution import Execution
-from matrix.run.permissions import with_remembered_privileges
-from matrix.run.planning import plan_cell
-from matrix.run.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
-from matrix.run.schedule import default_jobs
-from matrix.store.folder import ResultsFolder, writing
-from matrix.text import one_line, plural, printable
+from matrix.results.checks import CheckSummary
+from matrix.results.folder import ResultsFolder, writing
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_LISTED = 100

@@ -3,8 +3,6 @@ from dataclasses import replace
 import click
 from rich.console import Console
 
-from matrix.analysis.checks import CheckSummary, check_summaries
-from matrix.catalog.expand import expand
 from matrix.cli.executing import RunOptions, executing, run_options
 from matrix.cli.output import PAGE, print_conclusions, print_lines
 from matrix.cli.projects import announce_projects
@@ -14,16 +12,18 @@ from matrix.cli.selection import (
     read_selection,
     selection_options,
 )
-from matrix.errors import Status, UsageError
+from matrix.core.errors import Status, UsageError
+from matrix.core.model.result import Result
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import printable
+from matrix.inputs.expand import expand
 from matrix.investigate.check import run_checks
-from matrix.model.result import Result
-from matrix.protocol.diagnosis import Cause
-from matrix.protocol.verdict import Verdict
+from matrix.lab import rerun
+from matrix.platforms.settings.check import CHECK
 from matrix.reports import terminal
-from matrix.run import rerun
-from matrix.settings.check import CHECK
-from matrix.store.folder import ResultsFolder
-from matrix.text import printable
+from matrix.results.checks import CheckSummary, check_summaries
+from matrix.results.folder import ResultsFolder
 
 
 @click.command("check", cls=WithProgramArguments)

@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.removal import remove_tree
+from matrix.core.text import plural
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.daemon import Daemon
 from matrix.images import housekeeping
 from matrix.images.housekeeping import to_give_up
-from matrix.removal import remove_tree
-from matrix.text import plural
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 from click.shell_completion import CompletionItem
 
-from matrix.catalog.grids import load_matrix_file
-from matrix.catalog.reproducers import shipped_names
-from matrix.catalog.settings import all_settings
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import MatrixError
-from matrix.mpi import FAMILIES
+from matrix.core.errors import MatrixError
+from matrix.inputs.grids import load_matrix_file
+from matrix.inputs.reproducers import shipped_names
+from matrix.inputs.settings import all_settings
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.families import FAMILIES
 
 
 def builds(context: click.Context, option: click.Parameter, typed: str) -> list[str]:

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from matrix.analysis.changes import Change, ScoreChange, changes, score_changes
 from matrix.cli.output import print_lines
-from matrix.errors import Status
+from matrix.core.errors import Status
 from matrix.reports.changes import render_changes
-from matrix.store.document import FILE_NAME
-from matrix.store.folder import ResultsFolder
+from matrix.results.changes import Change, ScoreChange, changes, score_changes
+from matrix.results.document import FILE_NAME
+from matrix.results.folder import ResultsFolder
 
 
 @click.command("diff")

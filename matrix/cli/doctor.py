@@ -6,23 +6,23 @@ import textwrap
 import click
 from rich.filesize import decimal
 
-from matrix import paths
-from matrix.catalog.builds import catalogue
 from matrix.cli.executing import engine_option
 from matrix.cli.options import base_option
 from matrix.cli.progress import Progress
+from matrix.core import paths
+from matrix.core.errors import Status, UnavailableError, known_name
+from matrix.core.model.host import GIB
+from matrix.core.text import one_line, plural
 from matrix.engines import connect
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.docker import DockerEngine
 from matrix.engines.engine import Engine
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import Status, UnavailableError, known_name
 from matrix.images import housekeeping, installer_for, network
 from matrix.images.toolchain import platform_named
+from matrix.inputs.builds import catalogue
 from matrix.investigate.host_trials import HostTrial, TrialResult, run_trials, trials_for
-from matrix.model.host import GIB
-from matrix.run.availability import obstacle
-from matrix.text import one_line, plural
+from matrix.lab.availability import obstacle
+from matrix.platforms.environments import ENVIRONMENTS
 
 _NAME_WIDTH = 18
 

@@ -9,25 +9,25 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog.selectors import unknown_build
 from matrix.cli.options import base_option, option_group, results_option
 from matrix.cli.output import write_page
 from matrix.cli.progress import Progress
 from matrix.cli.selection import Selection
+from matrix.core.errors import Status
+from matrix.core.model.cell import Cell
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
 from matrix.engines import ENGINES, connect
 from matrix.engines.local import LocalEngine
-from matrix.errors import Status
 from matrix.images import installer_for
 from matrix.images.installers.installer import Installer
 from matrix.images.registry import VARIABLE, Registry
-from matrix.model.cell import Cell
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
-from matrix.run.execution import Execution
-from matrix.run.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
-from matrix.run.schedule import default_jobs
-from matrix.run.unpassed_variables import unpassed_variables
-from matrix.store.folder import ResultsFolder, writing
+from matrix.inputs.selectors import unknown_build
+from matrix.lab.execution import Execution
+from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
+from matrix.lab.schedule import default_jobs
+from matrix.lab.unpassed_variables import unpassed_variables
+from matrix.results.folder import ResultsFolder, writing
 
 log = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.text import find_file
 from matrix.cli.listing import json_option, print_rows
 from matrix.cli.options import with_verbose
-from matrix.distribution import distribution_of
-from matrix.environments import ENVIRONMENTS
-from matrix.model.build import Build, Debian
-from matrix.paths import GRID_FILE
+from matrix.core.model.build import Build, Debian
+from matrix.core.paths import GRID_FILE
+from matrix.inputs.builds import catalogue
+from matrix.inputs.text import find_file
+from matrix.platforms.distribution import distribution_of
+from matrix.platforms.environments import ENVIRONMENTS
 
 _ORIGINS = {
     "conda": "conda-forge",
@@ -71,7 +71,7 @@ def envs(as_json: bool) -> None:
 @json_option
 def repros(as_json: bool) -> None:
     """The shipped reproducers."""
-    from matrix.catalog.reproducers import load_reproducer, shipped_names
+    from matrix.inputs.reproducers import load_reproducer, shipped_names
 
     rows = [
         {
@@ -94,6 +94,6 @@ def _origin_of(build: Build) -> str:
 def _known_builds() -> tuple[Build, ...]:
     if find_file(Path.cwd(), GRID_FILE) is None:
         return catalogue()
-    from matrix.catalog.grids import load_matrix_file
+    from matrix.inputs.grids import load_matrix_file
 
     return load_matrix_file().builds

@@ -2,8 +2,6 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog import shards
-from matrix.catalog.expand import expand
 from matrix.cli.listing import json_option, print_rows
 from matrix.cli.options import results_option
 from matrix.cli.selection import (
@@ -13,9 +11,11 @@ from matrix.cli.selection import (
     selection_options,
     shard_option,
 )
-from matrix.model.grid import Shard
-from matrix.run.rerun import names_taken
-from matrix.store.folder import ResultsFolder
+from matrix.core.model.grid import Shard
+from matrix.inputs import shards
+from matrix.inputs.expand import expand
+from matrix.lab.rerun import names_taken
+from matrix.results.folder import ResultsFolder
 
 
 @click.command(cls=WithProgramArguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from matrix.text import printable
+from matrix.core.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
 

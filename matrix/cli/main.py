@@ -12,8 +12,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from matrix.cli.options import with_verbose
-from matrix.errors import MatrixError, Status, unknown
-from matrix.text import printable
+from matrix.core.errors import MatrixError, Status, unknown
+from matrix.core.text import printable
 
 # The summaries are kept here so that `--help` imports no command.
 COMMANDS = {
@@ -99,7 +99,7 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     status = execute(sys.argv[1:])
     if status == Status.INTERRUPTED:
-        from matrix import files  # imported late, so that `--help` stays quick
+        from matrix.core import files  # imported late, so that `--help` stays quick
 
         files.remove_lasting_scratch()
         sys.stdout.flush()

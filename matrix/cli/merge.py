@@ -3,16 +3,16 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog.naming import name_beside
-from matrix.catalog.projects.options import Request
-from matrix.catalog.reproducers import load_reproducer
 from matrix.cli.options import results_option
 from matrix.cli.output import print_grid, write_page
-from matrix.errors import UsageError
-from matrix.model.result import StoredSource
-from matrix.run.rerun import names_taken
-from matrix.store.folder import ResultsFolder, writing
-from matrix.store.merge import cells_of, check_overlap, check_parts, origin_in, take_in
+from matrix.core.errors import UsageError
+from matrix.core.model.result import StoredSource
+from matrix.inputs.naming import name_beside
+from matrix.inputs.projects.options import Request
+from matrix.inputs.reproducers import load_reproducer
+from matrix.lab.rerun import names_taken
+from matrix.results.folder import ResultsFolder, writing
+from matrix.results.merge import cells_of, check_overlap, check_parts, origin_in, take_in
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
-from matrix.errors import UsageError
-from matrix.text import printable
+from matrix.core.errors import UsageError
+from matrix.core.text import printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Language -> the file to make, and its template.

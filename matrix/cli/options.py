@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
-from matrix.errors import MatrixError, known_name
-from matrix.protocol.comparison import MEMORY, TIME
+from matrix.core.errors import MatrixError, known_name
+from matrix.core.protocol.comparison import MEMORY, TIME
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -31,7 +31,7 @@ base_option = click.option(
 
 
 def _complete_cells(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
-    from matrix.store.folder import ResultsFolder  # imported late, so that `--help` stays quick
+    from matrix.results.folder import ResultsFolder  # imported late, so that `--help` stays quick
 
     try:
         cells = ResultsFolder(context.params.get("results") or Path("results")).results

@@ -8,20 +8,20 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from matrix.analysis.checks import check_summaries, checker_of, worth_checking
-from matrix.errors import UsageError
-from matrix.model.host import DEFAULT_ENGINE
-from matrix.model.result import Result
-from matrix.model.stdin import PIPED
+from matrix.core.errors import UsageError
+from matrix.core.model.host import DEFAULT_ENGINE
+from matrix.core.model.result import Result
+from matrix.core.model.stdin import PIPED
+from matrix.core.text import printable
+from matrix.lab.workloads import compiled_name
 from matrix.reports import conclusion, html, terminal
 from matrix.reports.evidence import Evidence
 from matrix.reports.extras import Extras
 from matrix.reports.outputs import Outputs
 from matrix.reports.rerun import rerun_command
-from matrix.run.workloads import compiled_name
-from matrix.store.folder import ResultsFolder, ResultsWriter
-from matrix.store.source_text import SourceTexts
-from matrix.text import printable
+from matrix.results.checks import check_summaries, checker_of, worth_checking
+from matrix.results.folder import ResultsFolder, ResultsWriter
+from matrix.results.source_text import SourceTexts
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from typing import BinaryIO
 
 import click
 
-from matrix.catalog import limits
-from matrix.catalog.text import reading
-from matrix.errors import UsageError
-from matrix.model.stdin import PIPED
+from matrix.core.errors import UsageError
+from matrix.core.model.stdin import PIPED
+from matrix.inputs import limits
+from matrix.inputs.text import reading
 
 
 def read_stdin_option(text: str | None) -> tuple[str, str]:

@@ -3,9 +3,6 @@ import shlex
 
 import click
 
-from matrix.catalog.comparing import check_references_are_named
-from matrix.catalog.expand import expand
-from matrix.catalog.shards import by_build, split
 from matrix.cli.piped import can_be_read_once
 from matrix.cli.selection import (
     SelectionOptions,
@@ -13,9 +10,12 @@ from matrix.cli.selection import (
     read_selection,
     selection_options,
 )
-from matrix.errors import UsageError
-from matrix.paths import TEMPLATES
-from matrix.templating import render_template
+from matrix.core.errors import UsageError
+from matrix.core.paths import TEMPLATES
+from matrix.core.templating import render_template
+from matrix.inputs.comparing import check_references_are_named
+from matrix.inputs.expand import expand
+from matrix.inputs.shards import by_build, split
 
 _JOB_LIMITS = {"github": 256, "gitlab": 200}
 _MOST_BY_DEFAULT = 16

@@ -8,12 +8,12 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from matrix.model.cell import Cell
-from matrix.model.result import Result
+from matrix.core.model.cell import Cell
+from matrix.core.model.result import Result
+from matrix.core.text import one_line, with_detail
+from matrix.core.time_to_go import longest_countdown, to_go
 from matrix.reports.layout import mark_of
 from matrix.reports.terminal import style_of
-from matrix.text import one_line, with_detail
-from matrix.time_to_go import longest_countdown, to_go
 
 _REMIND_EVERY_SECONDS = 60
 # Before so many cells and seconds, the pace says too little.

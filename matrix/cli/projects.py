@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 from rich.filesize import decimal
 
-from matrix.errors import UsageError
-from matrix.model.cell import Cell
-from matrix.paths import SHIPPED
-from matrix.text import one_line, plural
+from matrix.core.errors import UsageError
+from matrix.core.model.cell import Cell
+from matrix.core.paths import SHIPPED
+from matrix.core.text import one_line, plural
 
 
 def announce_projects(cells: Sequence[Cell], results: Path) -> None:

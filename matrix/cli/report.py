@@ -4,9 +4,9 @@ import click
 
 from matrix.cli.options import results_option, show_option
 from matrix.cli.output import evidence_of, grid_lines, print_grid, write_file
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
 from matrix.reports import annotations, html, junit, markdown
-from matrix.store.folder import ResultsFolder
+from matrix.results.folder import ResultsFolder
 
 _RENDERERS = {
     "html": html.render,

@@ -4,10 +4,6 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog import limits, shards
-from matrix.catalog.comparing import check_references_are_named
-from matrix.catalog.expand import expand
-from matrix.catalog.text import split_option
 from matrix.cli.executing import RunOptions, executing, permits_the_host, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import PAGE, print_grid, results_flag, suggest_a_check, write_file
@@ -21,20 +17,24 @@ from matrix.cli.selection import (
     shard_option,
 )
 from matrix.cli.verbose import is_verbose
+from matrix.core.errors import Status, UsageError
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid, Shard
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural, printable
 from matrix.engines import ENGINES
 from matrix.engines.local import LocalEngine
-from matrix.errors import Status, UsageError
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid, Shard
-from matrix.protocol.diagnosis import Cause
-from matrix.protocol.verdict import Verdict
-from matrix.run import rerun
-from matrix.run.best_build import compare_with_the_best
-from matrix.run.noise_runs import learn_noise
-from matrix.run.permissions import with_remembered_privileges
-from matrix.run.slurm import recover_results, run_as_jobs
-from matrix.store.folder import ResultsFolder
-from matrix.text import plural, printable
+from matrix.inputs import limits, shards
+from matrix.inputs.comparing import check_references_are_named
+from matrix.inputs.expand import expand
+from matrix.inputs.text import split_option
+from matrix.lab import rerun
+from matrix.lab.best_build import compare_with_the_best
+from matrix.lab.noise_runs import learn_noise
+from matrix.lab.permissions import with_remembered_privileges
+from matrix.lab.slurm import recover_results, run_as_jobs
+from matrix.results.folder import ResultsFolder
 
 # Compute nodes seldom have a Docker daemon.
 _SLURM_ENGINE = "apptainer"

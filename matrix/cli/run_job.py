@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from matrix.cli.executing import RunOptions, executing, run_options, status_of
-from matrix.errors import Status
-from matrix.model.host import DEFAULT_ENGINE
-from matrix.run.cell_file import read_cells
-from matrix.run.noise_runs import learn_noise
+from matrix.core.errors import Status
+from matrix.core.model.host import DEFAULT_ENGINE
+from matrix.lab.cell_file import read_cells
+from matrix.lab.noise_runs import learn_noise
 
 
 @click.command("run-job", hidden=True)

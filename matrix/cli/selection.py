@@ -7,23 +7,23 @@ from pathlib import Path
 
 import click
 
-from matrix.catalog import limits
-from matrix.catalog.builds import catalogue
-from matrix.catalog.comparing import aspect_names
-from matrix.catalog.grids import MatrixFile, anchored, load_matrix_file
-from matrix.catalog.layouts import with_host_files_read
-from matrix.catalog.projects.options import junit_glob, shell_command
-from matrix.catalog.reproducers import locate
-from matrix.catalog.requirements import apt_name, conda_spec, pip_requirement
-from matrix.catalog.settings import checked_settings, environment_names
-from matrix.catalog.text import kept_glob, split_words, variable_name
-from matrix.catalog.toml_file import checked_pattern
 from matrix.cli import completers
 from matrix.cli.options import option_group
 from matrix.cli.piped import read_stdin_option
-from matrix.comparing.usage import DEFAULT_SLOWDOWN
-from matrix.errors import UsageError
-from matrix.model.grid import Grid, Shard
+from matrix.core.comparing.usage import DEFAULT_SLOWDOWN
+from matrix.core.errors import UsageError
+from matrix.core.model.grid import Grid, Shard
+from matrix.inputs import limits
+from matrix.inputs.builds import catalogue
+from matrix.inputs.comparing import aspect_names
+from matrix.inputs.grids import MatrixFile, anchored, load_matrix_file
+from matrix.inputs.layouts import with_host_files_read
+from matrix.inputs.projects.options import junit_glob, shell_command
+from matrix.inputs.reproducers import locate
+from matrix.inputs.requirements import apt_name, conda_spec, pip_requirement
+from matrix.inputs.settings import checked_settings, environment_names
+from matrix.inputs.text import kept_glob, split_words, variable_name
+from matrix.inputs.toml_file import checked_pattern
 
 
 class WithProgramArguments(click.Command):

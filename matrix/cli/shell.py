@@ -6,17 +6,17 @@ import click
 from matrix.cli.executing import engine_option
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.progress import Progress
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid
+from matrix.core.model.result import Result
+from matrix.core.text import printable
 from matrix.engines import ENGINES, connect
 from matrix.engines.local import LocalEngine
 from matrix.images import installer_for
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid
-from matrix.model.result import Result
-from matrix.run.permissions import refuse_unisolated, with_remembered_privileges
-from matrix.run.planning import plan_cell
-from matrix.run.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
-from matrix.store.folder import ResultsFolder
-from matrix.text import printable
+from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
+from matrix.lab.planning import plan_cell
+from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
+from matrix.results.folder import ResultsFolder
 
 
 @click.command("shell")

@@ -2,18 +2,18 @@ from pathlib import Path
 
 import click
 
-from matrix.analysis.cases import is_script
-from matrix.analysis.suites import scores_of
 from matrix.cli.options import cell_argument, results_option
 from matrix.cli.output import evidence_of, rerun
-from matrix.model.result import Result
+from matrix.core.model.result import Result
+from matrix.core.text import one_line, printable
 from matrix.reports.evidence import files_of_earlier_failures, titled_files
 from matrix.reports.facts import outcome_facts, provenance_facts
 from matrix.reports.findings import as_text
 from matrix.reports.launches import MOST_LISTED, failure_texts, launch_list
 from matrix.reports.suites import score_rate
-from matrix.store.folder import ResultsFolder
-from matrix.text import one_line, printable
+from matrix.results.cases import is_script
+from matrix.results.folder import ResultsFolder
+from matrix.results.suites import scores_of
 
 
 @click.command("show")

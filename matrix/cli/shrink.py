@@ -5,18 +5,26 @@ from pathlib import Path
 
 import click
 
-from matrix.analysis.cases import case_of
-from matrix.catalog.grids import load_matrix_file
-from matrix.catalog.selectors import select
-from matrix.catalog.source_builds import with_content
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import input_path
 from matrix.cli.progress import Progress
+from matrix.core.errors import Status, UsageError
+from matrix.core.files import write_atomically
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid
+from matrix.core.model.reproducer import VARIANT
+from matrix.core.model.result import Result
+from matrix.core.paths import SHIPPED
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural, printable
+from matrix.core.time_to_go import roughly
 from matrix.engines.docker import DockerEngine
-from matrix.errors import Status, UsageError
-from matrix.files import write_atomically
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
+from matrix.inputs.grids import load_matrix_file
+from matrix.inputs.selectors import select
+from matrix.inputs.source_builds import with_content
 from matrix.investigate.shrink import (
     Shrinker,
     can_reduce_source,
@@ -26,22 +34,14 @@ from matrix.investigate.shrink import (
     source_of,
 )
 from matrix.investigate.soundness import SoundnessGuard
-from matrix.model.build import Build
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid
-from matrix.model.reproducer import VARIANT
-from matrix.model.result import Result
-from matrix.mpi import DEFAULT_FAMILIES
-from matrix.paths import SHIPPED
-from matrix.protocol.verdict import Verdict
+from matrix.lab.availability import check_available
+from matrix.lab.permissions import with_remembered_privileges
+from matrix.lab.rerun import cell_as_it_ran
+from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.reports.findings import heading_of
 from matrix.reports.rerun import rerun_command
-from matrix.run.availability import check_available
-from matrix.run.permissions import with_remembered_privileges
-from matrix.run.rerun import cell_as_it_ran
-from matrix.store.folder import ResultsFolder
-from matrix.text import plural, printable
-from matrix.time_to_go import roughly
+from matrix.results.cases import case_of
+from matrix.results.folder import ResultsFolder
 
 
 @click.command("shrink")

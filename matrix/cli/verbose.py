@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from matrix.text import printable
+from matrix.core.text import printable
 
 
 class _StandardErrorHandler(logging.Handler):

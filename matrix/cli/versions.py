@@ -1,9 +1,6 @@
 import click
 from rich.text import Text
 
-from matrix.analysis.cases import case_of
-from matrix.analysis.releases import History
-from matrix.catalog.expand import expand
 from matrix.cli.executing import RunOptions, executing, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import print_grid, print_lines, suggest_a_check
@@ -15,14 +12,17 @@ from matrix.cli.selection import (
     read_selection,
     selection_options,
 )
-from matrix.errors import Status, UsageError
+from matrix.core.errors import Status, UsageError
+from matrix.core.text import one_line
+from matrix.inputs.expand import expand
 from matrix.investigate.versions import settle, with_every_release
+from matrix.lab import rerun
+from matrix.lab.best_build import compare_with_the_best
+from matrix.lab.noise_runs import learn_noise
 from matrix.reports.releases import describe
-from matrix.run import rerun
-from matrix.run.best_build import compare_with_the_best
-from matrix.run.noise_runs import learn_noise
-from matrix.store.folder import ResultsFolder
-from matrix.text import one_line
+from matrix.results.cases import case_of
+from matrix.results.folder import ResultsFolder
+from matrix.results.releases import History
 
 
 @click.command("versions", cls=WithProgramArguments)

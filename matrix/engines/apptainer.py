@@ -6,12 +6,12 @@ import socket
 import subprocess
 from pathlib import Path
 
-from matrix import cgroup, paths
+from matrix.core import cgroup, paths
+from matrix.core.errors import BrokenError
+from matrix.core.model.host import Ability, SessionSpec
+from matrix.core.protocol.container import START, TOOLS, WORK
 from matrix.engines.engine import Engine
 from matrix.engines.local import LocalEngine, LocalSession
-from matrix.errors import BrokenError
-from matrix.model.host import Ability, SessionSpec
-from matrix.protocol.container import START, TOOLS, WORK
 
 # How Apptainer tells that it got no user namespace, or one with no rights in it.
 _NO_NAMESPACE = re.compile(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
 
 _log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
 from docker.errors import DockerException
 
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
 
 FAULTS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 STDOUT = 1

@@ -12,10 +12,10 @@ from typing import Any
 
 from docker.errors import APIError, NotFound
 
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import release_of
 from matrix.engines import archive
 from matrix.engines.connection import FAULTS, connect_to_daemon
-from matrix.errors import BrokenError
-from matrix.model.build import release_of
 
 LABEL = "io.mpi-matrix"
 RUN_LABEL = f"{LABEL}.run"

@@ -9,15 +9,15 @@ import subprocess
 import sys
 from typing import Any
 
+from matrix.core.errors import BrokenError, HostLacksError, known_name
+from matrix.core.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
+from matrix.core.protocol.cluster import BACKEND_NAMES
+from matrix.core.protocol.container import HEAD, START, TOOLS, WORK
+from matrix.core.text import with_last_line
 from matrix.engines.connection import STDOUT, frames, hang_up, send
 from matrix.engines.daemon import Daemon, daemon_faults
 from matrix.engines.engine import Engine, Session, architecture_of
 from matrix.engines.tools import tools
-from matrix.errors import BrokenError, HostLacksError, known_name
-from matrix.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
-from matrix.protocol.cluster import BACKEND_NAMES
-from matrix.protocol.container import HEAD, START, TOOLS, WORK
-from matrix.text import with_last_line
 
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
 # Podman hands an added capability even to an ordinary user, where Docker only allows it.

@@ -7,13 +7,12 @@ import threading
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self, TypeVar
 
-from matrix.adapters import adapter_for
-from matrix.engines.children import Children
-from matrix.errors import BrokenError
-from matrix.model.host import Ability, Host, SessionSpec
-from matrix.model.tree import Tree
-from matrix.protocol.job import Job
-from matrix.protocol.messages import (
+from matrix.core.adapters import adapter_for
+from matrix.core.errors import BrokenError
+from matrix.core.model.host import Ability, Host, SessionSpec
+from matrix.core.model.tree import Tree
+from matrix.core.protocol.job import Job
+from matrix.core.protocol.messages import (
     HasProjectRequest,
     InventoryReply,
     InventoryRequest,
@@ -27,6 +26,7 @@ from matrix.protocol.messages import (
     StageReply,
     StageRequest,
 )
+from matrix.engines.children import Children
 
 _log = logging.getLogger(__name__)
 _ReplyT = TypeVar("_ReplyT")

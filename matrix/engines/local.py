@@ -9,16 +9,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from matrix import cgroup
+from matrix.core import cgroup
+from matrix.core.errors import BrokenError
+from matrix.core.model.host import Ability, Host, SessionSpec
+from matrix.core.protocol.archive import write_files
+from matrix.core.protocol.container import START_SCRIPT
+from matrix.core.removal import remove_tree
+from matrix.core.text import with_last_line
 from matrix.engines.children import Children, reap
 from matrix.engines.engine import Engine, Session, architecture_of
 from matrix.engines.tools import tools
-from matrix.errors import BrokenError
-from matrix.model.host import Ability, Host, SessionSpec
-from matrix.protocol.archive import write_files
-from matrix.protocol.container import START_SCRIPT
-from matrix.removal import remove_tree
-from matrix.text import with_last_line
 
 
 class LocalEngine(Engine):

@@ -2,8 +2,8 @@
 
 import contextlib
 
+from matrix.core.protocol.container import HEAD, ContainerSpec
 from matrix.engines.daemon import Daemon, daemon_faults
-from matrix.protocol.container import HEAD, ContainerSpec
 
 
 def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: ContainerSpec) -> str:

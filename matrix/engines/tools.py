@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from functools import cache
 
-from matrix.model.digest import digest
-from matrix.paths import CONTAINERS, PACKAGE
-from matrix.protocol.archive import File, FileAttributes
+from matrix.core.model.digest import digest
+from matrix.core.paths import CONTAINERS, PACKAGE
+from matrix.core.protocol.archive import File, FileAttributes
 
 # All that the runner imports. An import rule holds these to the standard library.
 _MODULES = (
     "__init__.py",
-    "cgroup.py",
-    "errors.py",
-    "globs.py",
-    "removal.py",
-    "text.py",
-    "comparing/*.py",
-    "protocol/**/*.py",
+    "core/__init__.py",
+    "core/cgroup.py",
+    "core/errors.py",
+    "core/globs.py",
+    "core/removal.py",
+    "core/text.py",
+    "core/comparing/*.py",
+    "core/protocol/**/*.py",
     "runner/**/*.py",
 )
 _EXECUTABLE = FileAttributes(mode=0o755)

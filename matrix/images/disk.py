@@ -1,8 +1,8 @@
 """Checks the cache's disk, for the engines that must unpack Linux files on the host."""
 
-from matrix import paths
-from matrix.errors import HostLacksError
-from matrix.files import scratch_folder
+from matrix.core import paths
+from matrix.core.errors import HostLacksError
+from matrix.core.files import scratch_folder
 
 
 def require_case_sensitive_cache() -> None:

@@ -11,10 +11,10 @@ from typing import Any
 
 from docker.errors import APIError
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.model.digest import digest
 from matrix.engines.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
-from matrix.model.digest import digest
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
 _CACHE_FOLDERS = (

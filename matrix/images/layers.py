@@ -9,16 +9,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 
-from matrix.distribution import Distribution
+from matrix.core.model.build import FromSource
+from matrix.core.model.digest import digest
+from matrix.core.model.image import ImagePart
+from matrix.core.paths import CONTAINERS
 from matrix.images.network import Download
 from matrix.images.packages import wheel_commands
 from matrix.images.packages.conda import CondaPackages
 from matrix.images.packages.wheels import WheelPackages
 from matrix.images.toolchain import Platform
-from matrix.model.build import FromSource
-from matrix.model.digest import digest
-from matrix.model.image import ImagePart
-from matrix.paths import CONTAINERS
+from matrix.platforms.distribution import Distribution
 
 REPOSITORY = "mpi-matrix"
 _SOURCED = re.compile(r"^ *\. /run/build/(\S+)$", re.MULTILINE)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import requests
 
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
 
 _log = logging.getLogger(__name__)
 

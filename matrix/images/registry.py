@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from docker.errors import APIError
 
+from matrix.core.errors import UsageError
 from matrix.engines.daemon import Daemon
-from matrix.errors import UsageError
 from matrix.images import transfer
 
 VARIABLE = "MPI_MATRIX_IMAGE_CACHE"

@@ -3,10 +3,10 @@
 import tomllib
 from dataclasses import dataclass
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
-from matrix.errors import HostLacksError
-from matrix.model.build import release_of
-from matrix.paths import CONTAINERS
+from matrix.core.errors import HostLacksError
+from matrix.core.model.build import release_of
+from matrix.core.paths import CONTAINERS
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 _DATA = tomllib.loads((CONTAINERS / "toolchain.toml").read_text("utf-8"))
 DEFAULT_BASE = DEFAULT_DISTRIBUTION.image

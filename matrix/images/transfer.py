@@ -13,10 +13,10 @@ from typing import IO, Any
 
 from docker.errors import APIError, DockerException
 
+from matrix.core.errors import BrokenError, UsageError
+from matrix.core.files import replacing, scratch_folder
 from matrix.engines.archive import add_file
 from matrix.engines.daemon import LABEL, Daemon, daemon_faults
-from matrix.errors import BrokenError, UsageError
-from matrix.files import replacing, scratch_folder
 
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"

@@ -9,18 +9,18 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from matrix.analysis.rates import failure_rate, runs_to_be_sure
-from matrix.analysis.releases import has_run
-from matrix.catalog.source_builds import release_in, source_build, with_content
-from matrix.errors import BrokenError, MatrixError, UsageError
+from matrix.core.errors import BrokenError, MatrixError, UsageError
+from matrix.core.model.build import FromSource
+from matrix.core.model.cell import Cell
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural
+from matrix.core.time_to_go import to_go
+from matrix.inputs.source_builds import release_in, source_build, with_content
 from matrix.investigate.checkout import Checkout
-from matrix.model.build import FromSource
-from matrix.model.cell import Cell
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
-from matrix.run.execution import Execution
-from matrix.text import plural
-from matrix.time_to_go import to_go
+from matrix.lab.execution import Execution
+from matrix.results.rates import failure_rate, runs_to_be_sure
+from matrix.results.releases import has_run
 
 SHORT = 10
 _RUNS_AT_THE_BAD_END = 5

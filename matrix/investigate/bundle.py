@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 
 from docker.errors import APIError
 
-from matrix.catalog.source_builds import with_content
+from matrix.core.errors import UsageError
+from matrix.core.files import scratch_folder
+from matrix.core.model.cell import Cell
+from matrix.core.model.result import Result
+from matrix.core.model.tree import Tree
+from matrix.core.protocol.container import TOOLS, ContainerSpec
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.staging import BUNDLE_FOLDER
+from matrix.core.protocol.verdict import Verdict
 from matrix.engines import archive
 from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
 from matrix.engines.run_bundle import run_bundle
-from matrix.errors import UsageError
-from matrix.files import scratch_folder
+from matrix.inputs.source_builds import with_content
 from matrix.investigate.bundle_files import Bundle
-from matrix.model.cell import Cell
-from matrix.model.result import Result
-from matrix.model.tree import Tree
-from matrix.protocol.container import TOOLS, ContainerSpec
-from matrix.protocol.diagnosis import Cause
-from matrix.protocol.staging import BUNDLE_FOLDER
-from matrix.protocol.verdict import Verdict
-from matrix.run.planning import Plan
+from matrix.lab.planning import Plan
 
 # Docker gives 64 MiB of shared memory, which more ranks than these can fill.
 _RANKS_IN_DEFAULT_SHARED_MEMORY = 8

@@ -8,25 +8,25 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
-from matrix.analysis.rates import failure_rate, runs_to_be_sure
-from matrix.distribution import distribution_of
+from matrix.core.model.digest import digest
+from matrix.core.model.result import Result
+from matrix.core.model.tree import Entry, Tree, tree_of
+from matrix.core.paths import CONTAINERS
+from matrix.core.protocol.archive import File, write_files
+from matrix.core.protocol.container import HEAD, START, TOOLS, USER, WORK, ContainerSpec
+from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.removal import remove_tree
+from matrix.core.templating import render_template
 from matrix.engines.daemon import LABEL
 from matrix.engines.tools import tools
 from matrix.images.executors.dockerfile import dockerfile_context
 from matrix.images.layers import Layer
-from matrix.model.digest import digest
-from matrix.model.result import Result
-from matrix.model.tree import Entry, Tree, tree_of
-from matrix.mpi import FAMILIES
-from matrix.paths import CONTAINERS
-from matrix.protocol.archive import File, write_files
-from matrix.protocol.container import HEAD, START, TOOLS, USER, WORK, ContainerSpec
-from matrix.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
-from matrix.protocol.verdict import Verdict
-from matrix.removal import remove_tree
-from matrix.run.command_lines import compile_line, launch_line
-from matrix.run.planning import Plan
-from matrix.templating import render_template
+from matrix.lab.command_lines import compile_line, launch_line
+from matrix.lab.planning import Plan
+from matrix.platforms.distribution import distribution_of
+from matrix.platforms.families import FAMILIES
+from matrix.results.rates import failure_rate, runs_to_be_sure
 
 # Apart from our other images, so that `clean` leaves bundles alone.
 _REPOSITORY = "mpi-matrix-bundle"

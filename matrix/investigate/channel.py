@@ -4,14 +4,14 @@ import contextlib
 import re
 from collections.abc import Callable, Sequence
 
-from matrix.catalog.builds import catalogue, in_order, uncatalogued
-from matrix.catalog.selectors import matcher, open_families
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import Build, Conda, release_of
 from matrix.engines.children import Children
-from matrix.errors import BrokenError
 from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.toolchain import platform_named
-from matrix.model.build import Build, Conda, release_of
+from matrix.inputs.builds import catalogue, in_order, uncatalogued
+from matrix.inputs.selectors import matcher, open_families
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 _FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
 

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from matrix.analysis.checks import unchecked_case, was_checked, with_doubts
-from matrix.catalog.builds import catalogue
-from matrix.catalog.layouts import with_asked_layout
-from matrix.catalog.selectors import select
-from matrix.model.cell import Cell
-from matrix.model.reproducer import VARIANT, Language
-from matrix.model.result import Result
-from matrix.mpi import DEFAULT_FAMILIES, FAMILIES
-from matrix.protocol.verdict import Verdict
-from matrix.run.execution import Execution
-from matrix.settings.check import CHECK
-from matrix.settings.layout import LAYOUT
+from matrix.core.model.cell import Cell
+from matrix.core.model.reproducer import VARIANT, Language
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.inputs.builds import catalogue
+from matrix.inputs.layouts import with_asked_layout
+from matrix.inputs.selectors import select
+from matrix.lab.execution import Execution
+from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
+from matrix.platforms.settings.check import CHECK
+from matrix.platforms.settings.layout import LAYOUT
+from matrix.results.checks import unchecked_case, was_checked, with_doubts
 
 # valgrind takes seconds to start each rank, and then slows it by a factor of twenty or more.
 _MOST_RANKS_UNDER_VALGRIND = 8

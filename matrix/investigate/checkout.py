@@ -5,11 +5,10 @@ import shutil
 import time
 from pathlib import Path
 
-from matrix import paths
-from matrix.errors import UsageError
-from matrix.git import git
-from matrix.model.digest import digest
-from matrix.source_tree import tree_files
+from matrix.core import paths
+from matrix.core.errors import UsageError
+from matrix.core.git import git, tree_files
+from matrix.core.model.digest import digest
 
 _NETWORK = ("https", "http", "ssh", "git")
 

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from matrix.catalog.expand import expand
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid
+from matrix.core.paths import CONTAINERS
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
 from matrix.engines.engine import Engine
-from matrix.environments import ENVIRONMENTS
 from matrix.images.installers.installer import Installer
-from matrix.model.build import Build
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid
-from matrix.paths import CONTAINERS
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.run.resources import ResourcePool
-from matrix.run.worker import Outcome, Worker, WorkerContext
+from matrix.inputs.expand import expand
+from matrix.lab.resources import ResourcePool
+from matrix.lab.worker import Outcome, Worker, WorkerContext
+from matrix.platforms.environments import ENVIRONMENTS
 
 _PROGRAM = Grid(repro=(str(CONTAINERS / "trials/trial.c"),), ranks=(2,), timeout=300)
 _CANNOT_INSTALL = (

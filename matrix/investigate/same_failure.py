@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from matrix.analysis.sameness import signature
-from matrix.model.build import Build
-from matrix.model.cell import Cell
-from matrix.protocol.report import Report
-from matrix.protocol.verdict import Verdict
-from matrix.run.worker import Worker
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell
+from matrix.core.protocol.report import Report
+from matrix.core.protocol.verdict import Verdict
+from matrix.lab.worker import Worker
+from matrix.results.sameness import signature
 
 
 @dataclass(frozen=True)

@@ -6,25 +6,25 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from matrix.analysis.rates import failure_rate, runs_to_be_sure
-from matrix.analysis.sameness import signature
-from matrix.errors import BrokenError, UsageError
+from matrix.core.errors import BrokenError, UsageError
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell
+from matrix.core.model.image import ImagePart, ImageRequest, Installation
+from matrix.core.model.reproducer import VARIANT, Language
+from matrix.core.model.result import Result
+from matrix.core.protocol.messages import ReduceRequest
+from matrix.core.protocol.verdict import Verdict
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import REDUCER
 from matrix.investigate.same_failure import Oracle, first_failure, run_once
 from matrix.investigate.soundness import SoundnessGuard
-from matrix.model.build import Build
-from matrix.model.cell import Cell
-from matrix.model.image import ImagePart, ImageRequest, Installation
-from matrix.model.reproducer import VARIANT, Language
-from matrix.model.result import Result
-from matrix.protocol.messages import ReduceRequest
-from matrix.protocol.verdict import Verdict
-from matrix.run.comparing_worker import ComparingWorker
-from matrix.run.planning import plan_cell
-from matrix.run.references import References
-from matrix.run.resources import ResourcePool
-from matrix.run.worker import Worker, WorkerContext
+from matrix.lab.comparing_worker import ComparingWorker
+from matrix.lab.planning import plan_cell
+from matrix.lab.references import References
+from matrix.lab.resources import ResourcePool
+from matrix.lab.worker import Worker, WorkerContext
+from matrix.results.rates import failure_rate, runs_to_be_sure
+from matrix.results.sameness import signature
 
 _MOST_RUNS = 20
 _REDUCER_GIB = 2

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell
+from matrix.core.protocol.finding import Checked, Finding
+from matrix.core.protocol.verdict import Verdict
 from matrix.investigate.check import plainly_placed, suits_valgrind, under
 from matrix.investigate.same_failure import run_once
-from matrix.model.build import Build
-from matrix.model.cell import Cell
-from matrix.protocol.finding import Checked, Finding
-from matrix.protocol.verdict import Verdict
-from matrix.run.worker import Worker, WorkerContext
-from matrix.settings.check import CHECKERS
+from matrix.lab.worker import Worker, WorkerContext
+from matrix.platforms.settings.check import CHECKERS
 
 # Lines move as a program shrinks, so a finding is known by its kind and its MPI call.
 _Objection = tuple[str, str]

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from matrix.analysis.rates import runs_to_be_sure
-from matrix.analysis.releases import History, histories
-from matrix.catalog.builds import in_order
-from matrix.catalog.selectors import matcher, own_path, select
+from matrix.core.model.build import Build, Conda, Wheels
+from matrix.core.model.cell import Cell
+from matrix.core.model.grid import Grid
+from matrix.inputs.builds import in_order
+from matrix.inputs.selectors import matcher, own_path, select
 from matrix.investigate.channel import releases_beyond_catalogue
-from matrix.model.build import Build, Conda, Wheels
-from matrix.model.cell import Cell
-from matrix.model.grid import Grid
-from matrix.mpi import DEFAULT_FAMILIES
-from matrix.run.execution import Execution
+from matrix.lab.execution import Execution
+from matrix.platforms.families import DEFAULT_FAMILIES
+from matrix.results.rates import runs_to_be_sure
+from matrix.results.releases import History, histories
 
 _RUNS_BESIDE_A_BOUNDARY = 4
 _MOST_RUNS = 50

@@ -1,12 +1,12 @@
 """Writes GitHub's workflow commands: an annotation for each distinct unexpected outcome."""
 
-from matrix.analysis.groups import CellGroup, group_cells
-from matrix.analysis.suites import Score, SuiteRow, suites, troubled_rows
+from matrix.core.text import plural, printable, with_detail
 from matrix.reports.evidence import Evidence
 from matrix.reports.layout import first_and_count, heading_of
 from matrix.reports.outputs import OUTPUTS_DIFFER, RowDifference
 from matrix.reports.suites import LONGEST_REASON, label_of, score_rate, shortened, where_it_fails
-from matrix.text import plural, printable, with_detail
+from matrix.results.groups import CellGroup, group_cells
+from matrix.results.suites import Score, SuiteRow, suites, troubled_rows
 
 # GitHub shows no more errors than this for one step.
 _MOST_ANNOTATIONS = 10

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from matrix.analysis.changes import Change, ChangeKind, ScoreChange
-from matrix.analysis.timeouts import only_ran_out_of_time
+from matrix.core.text import one_line, plural
 from matrix.reports.layout import OUT_OF_TIME, mark_of
 from matrix.reports.suites import LONGEST_REASON, ROWS_SHOWN, label_of, shortened
 from matrix.reports.terminal import score_text, style_of
-from matrix.text import one_line, plural
+from matrix.results.changes import Change, ChangeKind, ScoreChange
+from matrix.results.timeouts import only_ran_out_of_time
 
 
 def render_changes(

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from matrix.analysis.cases import case_of
-from matrix.analysis.releases import histories
-from matrix.model.result import Result, Run
+from matrix.core.model.result import Result, Run
+from matrix.core.text import in_bytes, in_seconds
 from matrix.reports.measures import compared_measures
-from matrix.text import in_bytes, in_seconds
+from matrix.results.cases import case_of
+from matrix.results.releases import histories
 
 _LEAST_RELEASES = 3
 _MOST_CHARTS = 20

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from matrix.analysis.checks import CheckSummary, checker_of, was_checked
-from matrix.model.result import Result
-from matrix.protocol.finding import Finding
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.finding import Finding
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import one_line, plural, with_detail
+from matrix.platforms.settings.check import CHECKERS
 from matrix.reports.evidence import clipped
 from matrix.reports.findings import MOST_FINDINGS, LineReader, as_text, heading_of, listing_of
 from matrix.reports.markup import code, fenced
-from matrix.settings.check import CHECKERS
-from matrix.text import one_line, plural, with_detail
+from matrix.results.checks import CheckSummary, checker_of, was_checked
 
 _COVERS = {
     "mpi": "the use of MPI",

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from matrix.model.result import Result, Run
+from matrix.core.model.result import Result, Run
+from matrix.core.text import printable
 from matrix.reports.findings import LineReader, as_text
 from matrix.reports.outputs import Outputs
-from matrix.text import printable
 
 
 @dataclass(frozen=True)

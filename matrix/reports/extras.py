@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from matrix.model.result import Result
+from matrix.core.model.result import Result
 from matrix.reports.measures import compared_measures, key_to, measures_of
 from matrix.reports.outputs import KEY, Outputs, no_outputs
 

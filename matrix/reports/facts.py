@@ -3,13 +3,11 @@
 import shlex
 from collections import Counter
 
-from matrix.analysis.cases import is_script
-from matrix.analysis.suites import scores_of
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.model.build import Build, FromSource
-from matrix.model.result import Result
-from matrix.mpi.configure import configure_line
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.build import Build, FromSource
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural, with_detail
+from matrix.platforms.families.configure import configure_line
 from matrix.reports.findings import check_facts
 from matrix.reports.layout import OUT_OF_TIME, rate_of
 from matrix.reports.measures import measure_facts
@@ -19,7 +17,9 @@ from matrix.reports.remarks import (
     standing_failure_note,
     superseded_note,
 )
-from matrix.text import plural, with_detail
+from matrix.results.cases import is_script
+from matrix.results.suites import scores_of
+from matrix.results.timeouts import only_ran_out_of_time
 
 _REPLACED_RUNS_LISTED = 3
 

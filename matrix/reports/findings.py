@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from matrix.model.result import Result
-from matrix.protocol.finding import Blame, Finding, Severity
-from matrix.protocol.reason import describe_ranks
-from matrix.text import one_line, plural, printable, with_detail
+from matrix.core.model.result import Result
+from matrix.core.protocol.finding import Blame, Finding, Severity
+from matrix.core.protocol.reason import describe_ranks
+from matrix.core.text import one_line, plural, printable, with_detail
 
 # It takes a `file:line`, and returns that line's text if the file is known.
 LineReader = Callable[[str], str]

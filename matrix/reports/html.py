@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Iterator
 
-from matrix.analysis.checks import check_summaries
-from matrix.analysis.suites import failing_on_one_mpi
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.comparing.output import ChangedLine, Spans
-from matrix.model.result import Result
-from matrix.paths import TEMPLATES
-from matrix.protocol.verdict import Verdict
+from matrix.core.comparing.output import ChangedLine, Spans
+from matrix.core.model.result import Result
+from matrix.core.paths import TEMPLATES
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.templating import render_template
+from matrix.core.text import printable
 from matrix.reports import suites
 from matrix.reports.charts import charts
 from matrix.reports.conclusion import headline
@@ -22,8 +21,9 @@ from matrix.reports.outputs import NO_LINE
 from matrix.reports.page_sources import PageSources
 from matrix.reports.page_suites import PageSuites
 from matrix.reports.remarks import remarks
-from matrix.templating import render_template
-from matrix.text import printable
+from matrix.results.checks import check_summaries
+from matrix.results.suites import failing_on_one_mpi
+from matrix.results.timeouts import only_ran_out_of_time
 
 # The cells share a budget of characters, and one that fails gets more than one that passes.
 _ALL_OUTPUT = 8_000_000

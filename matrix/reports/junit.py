@@ -7,16 +7,16 @@ from functools import cache
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from matrix.analysis.cases import in_grid_order
-from matrix.analysis.suites import Score, Suite, scores_of, suites
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import one_line, printable, with_detail
 from matrix.reports.evidence import Evidence, clipped
 from matrix.reports.facts import other_run_facts, outcome_facts
 from matrix.reports.launches import launch_facts
 from matrix.reports.layout import rate_of
 from matrix.reports.suites import ABSENT, LONGEST_REASON, score_rate, shortened
-from matrix.text import one_line, printable, with_detail
+from matrix.results.cases import in_grid_order
+from matrix.results.suites import Score, Suite, scores_of, suites
 
 # GitLab takes 30 MB a file, and escaping can make text five times as long.
 _ALL_OUTPUT = 4_000_000

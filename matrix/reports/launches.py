@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 
-from matrix.analysis.suites import Score, scores_of
-from matrix.model.result import LaunchResult, Result
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import LaunchResult, Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural, with_detail
 from matrix.reports.evidence import clipped
 from matrix.reports.layout import verdict_of
 from matrix.reports.suites import LONGEST_REASON, label_of, score_rate, shortened
-from matrix.text import plural, with_detail
+from matrix.results.suites import Score, scores_of
 
 MOST_LISTED = 20
 LONGEST_COMMAND = 2000

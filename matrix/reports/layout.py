@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from matrix.analysis.cases import Case, build_order, case_of, script_words
-from matrix.analysis.suites import Standing, Suite, failing_on_one_mpi, suites
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.environments import ENVIRONMENTS
-from matrix.model.build import Build, natural_order
-from matrix.model.result import LaunchResult, Result, Run
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.build import Build, natural_order
+from matrix.core.model.result import LaunchResult, Result, Run
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural
+from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports.suites import counted
-from matrix.text import plural
+from matrix.results.cases import Case, build_order, case_of, script_words
+from matrix.results.suites import Standing, Suite, failing_on_one_mpi, suites
+from matrix.results.timeouts import only_ran_out_of_time
 
 OUT_OF_TIME = "ran out of time, but was not seen to be stuck"
 

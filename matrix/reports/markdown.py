@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from matrix.analysis.checks import CheckSummary, check_summaries
-from matrix.analysis.groups import CellGroup, group_cells
-from matrix.analysis.suites import Score, Suite, SuiteRow, failing_on_one_mpi, suites
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural, with_detail
 from matrix.reports import conclusion
 from matrix.reports.evidence import Evidence, clipped
 from matrix.reports.extras import NO_EXTRAS, Extras
@@ -28,7 +26,9 @@ from matrix.reports.suites import (
     suite_tally,
     where_it_fails,
 )
-from matrix.text import plural, with_detail
+from matrix.results.checks import CheckSummary, check_summaries
+from matrix.results.groups import CellGroup, group_cells
+from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi, suites
 
 # GitHub takes 65,536 characters in an issue; the rest is for the reporter's own words.
 LIMIT = 60_000

@@ -2,7 +2,7 @@
 
 import re
 
-from matrix.text import one_line, printable
+from matrix.core.text import one_line, printable
 
 
 def code(text: str) -> str:

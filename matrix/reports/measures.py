@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from matrix.model.result import Result
-from matrix.protocol.comparison import MEMORY, TIME
-from matrix.text import in_bytes, in_seconds
+from matrix.core.model.result import Result
+from matrix.core.protocol.comparison import MEMORY, TIME
+from matrix.core.text import in_bytes, in_seconds
 
 MEASURES = (TIME, MEMORY)
 _KEYS = {

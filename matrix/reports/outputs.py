@@ -5,13 +5,13 @@ import string
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from matrix.analysis.outputs import OutputGroup, Read, Row, rows
-from matrix.comparing.baseline import TOO_UNSTEADY, UNSTEADY_FILES
-from matrix.comparing.output import ChangedLine
-from matrix.model.result import Result
-from matrix.protocol.comparison import Difference
-from matrix.protocol.reason import describe_changed_file
-from matrix.text import plural
+from matrix.core.comparing.baseline import TOO_UNSTEADY, UNSTEADY_FILES
+from matrix.core.comparing.output import ChangedLine
+from matrix.core.model.result import Result
+from matrix.core.protocol.comparison import Difference
+from matrix.core.protocol.reason import describe_changed_file
+from matrix.core.text import plural
+from matrix.results.outputs import OutputGroup, Read, Row, rows
 
 OUTPUTS_DIFFER = "outputs differ"
 KEY = "A, B: cells of a row with one letter printed the same"

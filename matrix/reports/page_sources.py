@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Callable, Iterator
 
-from matrix.model.reproducer import known_suffix
-from matrix.model.result import Result
-from matrix.protocol.reason import describe_ranks
+from matrix.core.model.reproducer import known_suffix
+from matrix.core.model.result import Result
+from matrix.core.protocol.reason import describe_ranks
+from matrix.core.text import one_line
 from matrix.reports.evidence import Evidence
-from matrix.text import one_line
 
 _ALL_SOURCE = 2_000_000  # characters
 _MOST_FILES = 4

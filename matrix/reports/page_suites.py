@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from matrix.analysis.suites import Score, Suite
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import printable
 from matrix.reports.evidence import Evidence, clipped
 from matrix.reports.launches import launch_facts
 from matrix.reports.suites import ABSENT, first_rows, label_of, score_mark, score_rate
-from matrix.text import printable
+from matrix.results.suites import Score, Suite
+from matrix.results.timeouts import only_ran_out_of_time
 
 # The failed tests share this many characters for their reasons, and as many for their stacks.
 _ALL_TEXT = 4_000_000

@@ -3,17 +3,17 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from matrix.analysis.rates import chance_of_a_miss
-from matrix.analysis.releases import Gap, History, histories_of_tests
-from matrix.analysis.sameness import distinct_failures
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.model.result import Result
-from matrix.mpi import FAMILIES
-from matrix.protocol.diagnosis import Cause
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import plural
+from matrix.platforms.families import FAMILIES
 from matrix.reports.layout import rate_of, verdict_of
 from matrix.reports.suites import FINDINGS_SHOWN, label_of
-from matrix.text import plural
+from matrix.results.rates import chance_of_a_miss
+from matrix.results.releases import Gap, History, histories_of_tests
+from matrix.results.sameness import distinct_failures
+from matrix.results.timeouts import only_ran_out_of_time
 
 _VERBS = {
     Verdict.WRONG: "gives wrong results",

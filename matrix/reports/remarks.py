@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from matrix.analysis.cases import in_grid_order
-from matrix.analysis.sameness import remark_key
-from matrix.model.result import EarlierFailure, Result, Run
+from matrix.core.model.result import EarlierFailure, Result, Run
+from matrix.core.text import plural, with_detail
 from matrix.reports.layout import verdict_of
-from matrix.text import plural, with_detail
+from matrix.results.cases import in_grid_order
+from matrix.results.sameness import remark_key
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 
-from matrix.model.build import Build, FromSource, OwnInstall
-from matrix.model.comparing import Comparing
-from matrix.model.reproducer import VARIANT
-from matrix.model.result import Result
-from matrix.model.stdin import PIPED
-from matrix.protocol.placement import spelled
-from matrix.settings.layout import LAYOUT
+from matrix.core.model.build import Build, FromSource, OwnInstall
+from matrix.core.model.comparing import Comparing
+from matrix.core.model.reproducer import VARIANT
+from matrix.core.model.result import Result
+from matrix.core.model.stdin import PIPED
+from matrix.core.protocol.placement import spelled
+from matrix.platforms.settings.layout import LAYOUT
 
 
 def rerun_command(

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from rich.cells import cell_len
 from rich.text import Text
 
-from matrix.comparing.output import ChangedLine, excerpts
+from matrix.core.comparing.output import ChangedLine, excerpts
+from matrix.core.text import one_line, plural, printable
 from matrix.reports.outputs import NO_LINE, OUTPUTS_DIFFER, Contrast, Outputs, RowDifference
-from matrix.text import one_line, plural, printable
 
 _ROWS_SHOWN, _GROUPS_SHOWN, _LINES_SHOWN, _FILES_SHOWN = 10, 3, 4, 3
 _NARROWEST_SIDE = 16

@@ -2,8 +2,8 @@
 
 import re
 
-from matrix.protocol.reason import describe_ranks
-from matrix.text import plural
+from matrix.core.protocol.reason import describe_ranks
+from matrix.core.text import plural
 
 _RANK = re.compile(r"^--- (.*)\n", re.MULTILINE)
 _THREAD = re.compile(r"^TID \d+:\n", re.MULTILINE)

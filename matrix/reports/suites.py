@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable
 
-from matrix.analysis.suites import Score, Standing, Suite, SuiteRow
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.mpi import FAMILIES
-from matrix.text import one_line, plural
+from matrix.core.text import one_line, plural
+from matrix.platforms.families import FAMILIES
+from matrix.results.suites import Score, Standing, Suite, SuiteRow
+from matrix.results.timeouts import only_ran_out_of_time
 
 ABSENT = "absent"
 ONE_MPI_ONLY = "Tests that fail on one MPI only"

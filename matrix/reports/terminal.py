@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from matrix.analysis.groups import CellGroup, group_cells
-from matrix.analysis.suites import Score, Suite, SuiteRow, failing_on_one_mpi
-from matrix.model.result import Result
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports.extras import NO_EXTRAS, Extras
 from matrix.reports.layout import (
     Panel,
@@ -39,7 +38,8 @@ from matrix.reports.suites import (
     suite_tally,
     where_it_fails,
 )
-from matrix.text import one_line, plural, printable, with_detail
+from matrix.results.groups import CellGroup, group_cells
+from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi
 
 _GAP = "  "
 _CELLS_LISTED = 8

@@ -5,24 +5,23 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from matrix.analysis.cases import case_of, is_script
-from matrix.analysis.checks import CheckSummary
-from matrix.analysis.releases import histories
-from matrix.analysis.timeouts import only_ran_out_of_time
-from matrix.catalog.layouts import layout_of
-from matrix.catalog.settings import settings_in_force
-from matrix.decoding import decode
-from matrix.distribution import distribution_of
-from matrix.environments import ENVIRONMENTS
-from matrix.model.build import Conda, Debian, FromSource
-from matrix.model.cell import Cell
-from matrix.model.reproducer import known_suffix, language_of
-from matrix.model.result import Result
-from matrix.mpi import FAMILIES
-from matrix.mpi.configure import configure_line
-from matrix.paths import TEMPLATES
-from matrix.protocol.diagnosis import Cause, Movement
-from matrix.protocol.verdict import Verdict
+from matrix.core.decoding import decode
+from matrix.core.model.build import Conda, Debian, FromSource
+from matrix.core.model.cell import Cell
+from matrix.core.model.reproducer import known_suffix, language_of
+from matrix.core.model.result import Result
+from matrix.core.paths import TEMPLATES
+from matrix.core.protocol.diagnosis import Cause, Movement
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.templating import render_template
+from matrix.core.text import plural
+from matrix.inputs.layouts import layout_of
+from matrix.inputs.settings import settings_in_force
+from matrix.platforms.distribution import distribution_of
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.families import FAMILIES
+from matrix.platforms.families.configure import configure_line
+from matrix.platforms.settings.transport import describe_transport
 from matrix.reports import conclusion, markdown
 from matrix.reports.evidence import Evidence, clipped
 from matrix.reports.facts import other_run_facts
@@ -31,9 +30,10 @@ from matrix.reports.layout import rate_of
 from matrix.reports.markup import code, fenced
 from matrix.reports.releases import describe
 from matrix.reports.stacks import condensed
-from matrix.settings.transport import describe_transport
-from matrix.templating import render_template
-from matrix.text import plural
+from matrix.results.cases import case_of, is_script
+from matrix.results.checks import CheckSummary
+from matrix.results.releases import histories
+from matrix.results.timeouts import only_ran_out_of_time
 
 _SHARES = {
     "output": 0.15,

@@ -6,7 +6,7 @@ import shutil
 import socket
 from pathlib import Path
 
-from matrix.protocol.container import HEAD, ContainerSpec
+from matrix.core.protocol.container import HEAD, ContainerSpec
 
 _CAPABILITY_BITS = {
     "CHOWN": 0,

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from matrix.protocol.job import TOOLS_FOLDER
+from matrix.core.protocol.job import TOOLS_FOLDER
 
 TOOLS_HERE = Path(__file__).parents[2]
 

@@ -6,8 +6,8 @@ import subprocess
 import uuid
 from dataclasses import dataclass
 
+from matrix.core.model.digest import digest
 from matrix.images import network
-from matrix.model.digest import digest
 from tests.command import ROOT
 from tests.real.services import docker
 

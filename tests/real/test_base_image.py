@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
 from matrix.engines import archive, connect
 from matrix.engines.daemon import LABEL
 from matrix.images import transfer
 from matrix.images.packages.debian_index import find_index
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 
 def test_the_shipped_keys_vouch_for_debians_index():

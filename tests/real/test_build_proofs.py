@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.selectors import select
-from matrix.run.planning import plan_cell
+from matrix.inputs.builds import catalogue
+from matrix.inputs.selectors import select
+from matrix.lab.planning import plan_cell
 from tests.builders import BUILDS, HOST
 from tests.command import MPICH, OPENMPI
 from tests.real.sabotage import launched_by, report_of

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.core.errors import UsageError
+from matrix.core.model.image import ImageRequest
 from matrix.engines import connect
-from matrix.errors import UsageError
 from matrix.images import installer_for
 from matrix.investigate.checkout import Checkout
-from matrix.model.image import ImageRequest
 from tests.builders import a_cell
 from tests.command import HELLO, OPENMPI
 from tests.real.caseless import caseless_folder

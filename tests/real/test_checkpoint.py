@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.environments.checkpoint import PRIVILEGES
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
+from matrix.platforms.environments.checkpoint import PRIVILEGES
 from tests.command import HELLO, MPICH, OPENMPI
 from tests.real.sabotage import reply_to, report_of
 

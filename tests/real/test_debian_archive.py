@@ -9,12 +9,12 @@ from dataclasses import replace
 import pytest
 import requests
 
+from matrix.core.errors import BrokenError
+from matrix.core.model.image import ImageRequest
 from matrix.engines import connect
-from matrix.errors import BrokenError
 from matrix.images import installer_for
 from matrix.images.executors.container import BuildContainer
 from matrix.images.layers import RunScript, script_step
-from matrix.model.image import ImageRequest
 from tests.builders import a_cell
 from tests.command import MPICH
 

@@ -1,7 +1,7 @@
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.model.build import FromSource
+from matrix.core.model.build import FromSource
+from matrix.inputs.builds import catalogue
 from tests.command import PROGRAMS
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]

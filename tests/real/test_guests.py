@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from matrix.model.contribution import Contribution
-from matrix.protocol.container import ContainerSpec
-from matrix.run import planning
+from matrix.core.model.contribution import Contribution
+from matrix.core.protocol.container import ContainerSpec
+from matrix.lab import planning
 from tests.command import HELLO, MPICH, PROGRAMS, InProcessCommand
 from tests.real.sabotage import report_of
 from tests.real.services import docker

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.core.errors import BrokenError
+from matrix.core.model.image import ImageRequest
 from matrix.engines import connect
-from matrix.errors import BrokenError
 from matrix.images import installer_for, network
 from matrix.images.executors.container import BuildContainer
 from matrix.images.layers import Layer, RunScript, script_step
-from matrix.model.image import ImageRequest
 from tests.builders import a_cell, a_plan
 from tests.command import HELLO, MPICH, OPENMPI
 

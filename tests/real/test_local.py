@@ -1,10 +1,10 @@
 from dataclasses import replace
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.model.build import Conda
+from matrix.core.model.image import ImageRequest
 from matrix.engines import connect
 from matrix.images import installer_for
-from matrix.model.build import Conda
-from matrix.model.image import ImageRequest
 from tests.builders import a_cell
 from tests.command import HELLO, MPICH, OPENMPI, PROGRAMS
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.distribution import DISTRIBUTIONS
-from matrix.model.cell import Options
+from matrix.core.model.cell import Options
+from matrix.platforms.distribution import DISTRIBUTIONS
 from tests.command import PROGRAMS, InProcessCommand
 from tests.real.sabotage import launched_by, report_of
 from tests.real.test_bundles import ENDINGS, assert_shows

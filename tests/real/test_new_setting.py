@@ -1,7 +1,7 @@
 import pytest
 
 from matrix.cli.main import execute
-from matrix.settings import SETTINGS
+from matrix.platforms.settings import SETTINGS
 from tests.allocator_setting import Allocator
 from tests.command import HELLO, MPICH
 

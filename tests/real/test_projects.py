@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from matrix.protocol.container import WORK
+from matrix.core.protocol.container import WORK
 from tests.command import MPICH
 from tests.unit.test_projects import write
 

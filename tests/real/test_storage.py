@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import a_cell, a_plan
 from tests.command import MPICH, PROGRAMS

@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from matrix.catalog import builds
-from matrix.paths import CONTAINERS
+from matrix.core.paths import CONTAINERS
+from matrix.inputs import builds
 from tests.command import HELLO, InProcessCommand
 from tests.real.services import docker
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from matrix.catalog.builds import catalogue
+from matrix.inputs.builds import catalogue
 from tests.command import MPICH, OPENMPI, PROGRAMS
 from tests.real.finalize_race import run_and_spare_the_race
 

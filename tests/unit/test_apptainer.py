@@ -1,7 +1,7 @@
 import pytest
 
+from matrix.core.errors import BrokenError
 from matrix.engines import apptainer
-from matrix.errors import BrokenError
 
 ON_UBUNTU = (
     "ERROR  : Could not write info to setgroups: Permission denied\n"

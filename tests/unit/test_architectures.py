@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.errors import UnavailableError
+from matrix.core.errors import UnavailableError
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import HOST, a_cell, a_plan
 

@@ -9,17 +9,17 @@ import zipfile
 
 import pytest
 
-from matrix import paths
-from matrix.catalog import limits
-from matrix.catalog.attachments import unpacking
-from matrix.catalog.projects.options import Request
-from matrix.catalog.reproducers import load_reproducer, locate
-from matrix.errors import UsageError
-from matrix.model.project import ProjectOptions
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run.execution import Execution
-from matrix.run.worker import Outcome
+from matrix.core import paths
+from matrix.core.errors import UsageError
+from matrix.core.model.project import ProjectOptions
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.inputs import limits
+from matrix.inputs.attachments import unpacking
+from matrix.inputs.projects.options import Request
+from matrix.inputs.reproducers import load_reproducer, locate
+from matrix.lab.execution import Execution
+from matrix.lab.worker import Outcome
 from tests.command import MPICH
 
 MAIN = "int main(void) { return 0; }\n"

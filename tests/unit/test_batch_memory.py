@@ -1,8 +1,8 @@
 import pytest
 
-from matrix import cgroup
+from matrix.core import cgroup
+from matrix.core.protocol.diagnosis import Limit
 from matrix.engines.local import LocalEngine
-from matrix.protocol.diagnosis import Limit
 from matrix.runner.nodes.limits import KernelLimits, SampledLimits
 
 V1, V2 = "5:cpu:/\n4:memory:/job_7/step\n0::/\n", "0::/job_7/step\n"

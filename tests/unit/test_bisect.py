@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
 from matrix.investigate.bisect import search
 from matrix.investigate.checkout import Checkout, commit_named
 from tests.builders import a_result

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from matrix.protocol.cluster import Impairment
+from matrix.core.protocol.cluster import Impairment
 from matrix.runner.clusters.cable import ImpairedCable, delays_for_a_frame
 
 LOSSY = Impairment(delay=0, lost=0.02, duplicated=0.02, late=0.05)

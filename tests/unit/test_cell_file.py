@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.catalog.expand import expand
-from matrix.catalog.grids import load_matrix_file
-from matrix.errors import UsageError
-from matrix.model.cell import Options
-from matrix.paths import SHIPPED
-from matrix.run.cell_file import read_cells, write_cells
+from matrix.core.errors import UsageError
+from matrix.core.model.cell import Options
+from matrix.core.paths import SHIPPED
+from matrix.inputs.expand import expand
+from matrix.inputs.grids import load_matrix_file
+from matrix.lab.cell_file import read_cells, write_cells
 from tests.builders import BUILDS, a_cell
 
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.selectors import select
+from matrix.core.model.build import Conda, Wheels
+from matrix.core.model.grid import Grid
+from matrix.inputs.builds import catalogue
+from matrix.inputs.selectors import select
 from matrix.investigate.versions import with_every_release
-from matrix.model.build import Conda, Wheels
-from matrix.model.grid import Grid
 from tests.channel import make_channel
 
 CATALOGUED = [

@@ -2,11 +2,11 @@
 
 import pytest
 
-from matrix.analysis.checks import CheckSummary, with_doubts, worth_checking
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.finding import Blame, Checked, Finding, Severity
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.finding import Blame, Checked, Finding, Severity
 from matrix.reports import conclusion
 from matrix.reports.stacks import condensed
+from matrix.results.checks import CheckSummary, with_doubts, worth_checking
 from matrix.runner.checkers.memory.blame import finding_for
 from matrix.runner.checkers.memory.fault import Frame, MemoryFault
 from matrix.runner.steps.check import in_the_light_of

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog.expand import expand
-from matrix.catalog.grids import load_matrix_file
-from matrix.model.cell import Options
-from matrix.model.grid import Grid
+from matrix.core.model.cell import Options
+from matrix.core.model.grid import Grid
+from matrix.inputs.expand import expand
+from matrix.inputs.grids import load_matrix_file
 from matrix.reports.rerun import rerun_command
 from tests.builders import BUILDS, a_plan, a_result
 

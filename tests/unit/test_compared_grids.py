@@ -7,11 +7,11 @@ from collections import Counter
 
 import pytest
 
-from matrix.errors import UnavailableError
-from matrix.protocol.comparison import Product, Usage
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run.worker import Outcome, Worker
+from matrix.core.errors import UnavailableError
+from matrix.core.protocol.comparison import Product, Usage
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.lab.worker import Outcome, Worker
 from tests.builders import HOSTILE
 from tests.command import MPICH, OPENMPI
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.comparing.alignment import aligned
-from matrix.comparing.files import changed_files, describe_file, unsteady_files
-from matrix.comparing.noise import Noise
-from matrix.comparing.output import ChangedLine, changed_lines, excerpts
-from matrix.comparing.usage import is_beyond_the_spread, leaks, seems_slower, steady_growth
-from matrix.protocol.comparison import BLOCK_BYTES, LEFT_OUT, Product, Usage
+from matrix.core.comparing.alignment import aligned
+from matrix.core.comparing.files import changed_files, describe_file, unsteady_files
+from matrix.core.comparing.noise import Noise
+from matrix.core.comparing.output import ChangedLine, changed_lines, excerpts
+from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower, steady_growth
+from matrix.core.protocol.comparison import BLOCK_BYTES, LEFT_OUT, Product, Usage
 from matrix.runner.launch.records import Calls
 from matrix.runner.steps.versions_in_output import without_versions
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.protocol.archive import pack
+from matrix.core.protocol.archive import pack
 from matrix.runner.steps.compile import CompileError, LimitError, build
 from matrix.runner.steps.compiler_output import cause_in, files_missed_in
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from matrix.store.folder import writing
+from matrix.results.folder import writing
 from tests.builders import a_result
 
 pytestmark = pytest.mark.needs("bash")

@@ -9,10 +9,10 @@ import threading
 import pysequoia
 import pytest
 
-from matrix.distribution import DISTRIBUTIONS
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
 from matrix.images.packages import debian_index
 from matrix.images.packages.debian_index import current_index, find_index
+from matrix.platforms.distribution import DISTRIBUTIONS
 
 KEY = pysequoia.Tsk.generate("the distribution")
 INDEX = "main/binary-amd64/Packages.xz"

@@ -6,21 +6,21 @@ from dataclasses import replace
 import pytest
 
 from ci.refresh_locks import PLATFORM
-from matrix.catalog.builds import catalogue
-from matrix.catalog.selectors import select
-from matrix.catalog.source_builds import source_build
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.core.errors import UnavailableError
+from matrix.core.model.build import FromSource
+from matrix.core.model.cell import Options
+from matrix.core.model.image import ImageRequest
+from matrix.core.paths import CONTAINERS
 from matrix.engines.children import Children
-from matrix.errors import UnavailableError
 from matrix.images.packages.conda import CondaForge
 from matrix.images.planning.planner import ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
-from matrix.model.build import FromSource
-from matrix.model.cell import Options
-from matrix.model.image import ImageRequest
-from matrix.paths import CONTAINERS
+from matrix.inputs.builds import catalogue
+from matrix.inputs.selectors import select
+from matrix.inputs.source_builds import source_build
+from matrix.lab.build_claims import contribution_of_build
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.facts import provenance_facts
-from matrix.run.build_claims import contribution_of_build
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import a_cell, a_plan, a_result
 from tests.unit.test_source_builds import defined

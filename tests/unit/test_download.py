@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
 from matrix.images import network
 
 

@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog.settings import all_settings
+from matrix.core.errors import UnavailableError
+from matrix.core.model.build import OwnInstall
+from matrix.core.model.cell import Options
+from matrix.core.protocol.archive import unpack
 from matrix.engines.local import LocalEngine
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import UnavailableError
-from matrix.model.build import OwnInstall
-from matrix.model.cell import Options
-from matrix.mpi import FAMILIES
-from matrix.protocol.archive import unpack
+from matrix.inputs.settings import all_settings
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.families import FAMILIES
 from tests.builders import HOST, a_cell, a_plan
 from tests.command import ROOT
 

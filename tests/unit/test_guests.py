@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.errors import HostLacksError, UnavailableError
-from matrix.model.cell import Options
-from matrix.model.result import Provenance
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.protocol.report import Report
-from matrix.run.execution import Execution
-from matrix.run.rerun import host_as_it_ran
-from matrix.run.resources import likely_memory
+from matrix.core.errors import HostLacksError, UnavailableError
+from matrix.core.model.cell import Options
+from matrix.core.model.result import Provenance
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
+from matrix.core.protocol.report import Report
+from matrix.lab.execution import Execution
+from matrix.lab.rerun import host_as_it_ran
+from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
 from matrix.runner.launch.hang import Hang
 from matrix.runner.launch.launch import Launch

@@ -1,9 +1,9 @@
 import pytest
 
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Place
+from matrix.core.protocol.report import Report
 from matrix.investigate.host_trials import conclude, trials_for
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit, Place
-from matrix.protocol.report import Report
-from matrix.run.worker import Outcome
+from matrix.lab.worker import Outcome
 from tests.builders import a_cell, a_plan
 
 TRIALS = {trial.name: trial for trial in trials_for(["checkpoint", "nfs3"])}

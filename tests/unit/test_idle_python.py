@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.catalog.python_tests import why_idle
+from matrix.inputs.python_tests import why_idle
 
 
 @pytest.mark.parametrize(

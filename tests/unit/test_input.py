@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.catalog.reproducers import load_reproducer, shipped_names
 from matrix.cli.main import execute
-from matrix.environments import ENVIRONMENTS
-from matrix.model.cell import Options
-from matrix.paths import SHIPPED
+from matrix.core.model.cell import Options
+from matrix.core.paths import SHIPPED
+from matrix.inputs.reproducers import load_reproducer, shipped_names
+from matrix.platforms.environments import ENVIRONMENTS
 from tests.builders import a_cell
 
 

@@ -2,10 +2,10 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import Claim
-from matrix.protocol.reason import reason_for
-from matrix.protocol.verdict import Verdict, overall
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import Claim
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.verdict import Verdict, overall
 from matrix.runner.judge import output_checks
 from matrix.runner.judge.judge import doubts_about_a_pass, judge
 from matrix.runner.launch.launch import Launch

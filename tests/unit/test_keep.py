@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run.execution import Execution
-from matrix.run.worker import Outcome
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.lab.execution import Execution
+from matrix.lab.worker import Outcome
 from matrix.runner.errors import SetupError
 from matrix.runner.steps import keep
 from tests.command import MPICH

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.errors import BrokenError, UnavailableError
-from matrix.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
-from matrix.protocol.line_layout import place
-from matrix.run.launcher_lines import launcher_form
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
+from matrix.core.protocol.line_layout import place
+from matrix.lab.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan
 
 OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"

@@ -11,7 +11,10 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.core.model.architecture import Architecture
+from matrix.core.model.build import Build, Debian, FromSource
+from matrix.core.model.image import ImagePart, ImageRequest
+from matrix.core.model.reproducer import Language
 from matrix.images import network
 from matrix.images.executors.dockerfile import dockerfile_context
 from matrix.images.layers import (
@@ -31,10 +34,7 @@ from matrix.images.packages.wheels import WheelPackages
 from matrix.images.planning.planner import ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
-from matrix.model.architecture import Architecture
-from matrix.model.build import Build, Debian, FromSource
-from matrix.model.image import ImagePart, ImageRequest
-from matrix.model.reproducer import Language
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 PLATFORM = platform_named("linux/amd64")
 CONDA = CondaPackages({"linux-64/mpi-1-0.conda": "sum"}, "linux-64")

@@ -4,14 +4,14 @@ import shlex
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.expand import expand
-from matrix.catalog.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
-from matrix.model.grid import Grid
-from matrix.protocol.launcher_line import command_for, read_line
-from matrix.protocol.line_layout import place
-from matrix.protocol.placement import LayoutError
-from matrix.run.launcher_lines import launcher_form
+from matrix.core.model.grid import Grid
+from matrix.core.protocol.launcher_line import command_for, read_line
+from matrix.core.protocol.line_layout import place
+from matrix.core.protocol.placement import LayoutError
+from matrix.inputs.builds import catalogue
+from matrix.inputs.expand import expand
+from matrix.inputs.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
+from matrix.lab.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan
 
 OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"

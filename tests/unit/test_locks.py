@@ -9,10 +9,11 @@ from dataclasses import replace
 import pytest
 
 from ci.refresh_locks import PLATFORM, wanted_locks, wanted_wheels
-from matrix.catalog.builds import catalogue
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import Build, Conda
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.reproducer import Language
 from matrix.engines.children import Children
-from matrix.errors import BrokenError
 from matrix.images.layers import tag_for
 from matrix.images.packages import locks
 from matrix.images.packages.conda import CondaForge, CondaPackages
@@ -20,9 +21,8 @@ from matrix.images.packages.locks import CondaLock, read_lock, wheel_checksums
 from matrix.images.packages.wheels import WheelPackages
 from matrix.images.planning.planner import ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
-from matrix.model.build import Build, Conda
-from matrix.model.image import ImageRequest
-from matrix.model.reproducer import Language
+from matrix.inputs.builds import catalogue
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from tests.channel import make_channel
 
 CHANNEL = "MPI_MATRIX_CONDA_CHANNEL"

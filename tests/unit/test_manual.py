@@ -5,9 +5,9 @@ import re
 import click
 import pytest
 
-from matrix.catalog.settings import all_settings
 from matrix.cli.main import COMMANDS, cli
-from matrix.environments import ENVIRONMENTS
+from matrix.inputs.settings import all_settings
+from matrix.platforms.environments import ENVIRONMENTS
 from tests.command import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -5,8 +5,8 @@ import runpy
 import pytest
 
 from benchmarks import mbi
-from matrix.paths import CONTAINERS
-from matrix.protocol.finding import Blame, Finding, Severity
+from matrix.core.paths import CONTAINERS
+from matrix.core.protocol.finding import Blame, Finding, Severity
 from matrix.runner.checkers import mpi
 from matrix.runner.checkers.mpi.signatures import Data, Misfit, basic, derived, misfit
 from tests.unit.mpi_logs import ANY, BYTE, FLOAT, INT, INT64, LONG, Job

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog.settings import checked_settings
-from matrix.environments import ENVIRONMENTS
-from matrix.environments.architectures import environments_of_architectures
-from matrix.errors import UsageError
-from matrix.paths import CONTAINERS
-from matrix.protocol.container import ContainerSpec
+from matrix.core.errors import UsageError
+from matrix.core.paths import CONTAINERS
+from matrix.core.protocol.container import ContainerSpec
+from matrix.inputs.settings import checked_settings
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments.architectures import environments_of_architectures
+from matrix.platforms.settings import SETTINGS
 from matrix.runner.steps.proof import first_refuted
-from matrix.settings import SETTINGS
 from tests.allocator_setting import Allocator
 from tests.builders import a_cell, a_plan
 

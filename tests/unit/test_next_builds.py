@@ -5,21 +5,21 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.selectors import matcher, select
-from matrix.distribution import DISTRIBUTIONS
+from matrix.core.errors import BrokenError, HostLacksError, UnavailableError, UsageError
+from matrix.core.model.build import upstream_version
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.result import Provenance
 from matrix.engines.children import Children
-from matrix.errors import BrokenError, HostLacksError, UnavailableError, UsageError
 from matrix.images.installers.installer import ImageInstaller
 from matrix.images.layers import tag_for
 from matrix.images.packages import debian_index, rolling
 from matrix.images.toolchain import DEFAULT_BASE, platform_named
+from matrix.inputs.builds import catalogue
+from matrix.inputs.selectors import matcher, select
 from matrix.investigate.bundle import check_same_release
-from matrix.model.build import upstream_version
-from matrix.model.image import ImageRequest
-from matrix.model.result import Provenance
-from matrix.run.fingerprint import Venue, fingerprint
-from matrix.run.planning import plan_cell
+from matrix.lab.fingerprint import Venue, fingerprint
+from matrix.lab.planning import plan_cell
+from matrix.platforms.distribution import DISTRIBUTIONS
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import BUILDS, HOST, INSTALLATION, a_cell, a_result
 

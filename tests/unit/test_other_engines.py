@@ -4,9 +4,9 @@ from unittest.mock import Mock, patch
 
 import pytest
 
+from matrix.core.errors import BrokenError
 from matrix.engines.daemon import RUN_LABEL, Daemon
 from matrix.engines.docker import DockerSession
-from matrix.errors import BrokenError
 from matrix.images.executors.container import BuildContainer
 from matrix.images.housekeeping import removable_names
 from tests.builders import a_cell, a_plan

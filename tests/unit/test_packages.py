@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from rattler import MatchSpec
 
-from matrix.distribution import DEFAULT_DISTRIBUTION
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import BrokenError, UnavailableError
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.model.cell import Options
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.reproducer import Language, Libraries
+from matrix.core.paths import CONTAINERS
 from matrix.images.layers import tag_for
 from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.packages.pypi import PackageIndex
@@ -19,10 +21,8 @@ from matrix.images.packages.wheel_commands import write_commands
 from matrix.images.planning.planner import ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
-from matrix.model.cell import Options
-from matrix.model.image import ImageRequest
-from matrix.model.reproducer import Language, Libraries
-from matrix.paths import CONTAINERS
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
+from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports.rerun import rerun_command
 from tests.builders import BUILDS, a_cell, a_plan, a_result
 

@@ -10,12 +10,12 @@ from dataclasses import replace
 import pytest
 
 from matrix.cli import executing, shell
+from matrix.core.errors import BrokenError
 from matrix.engines import ENGINES
 from matrix.engines.children import Children
-from matrix.errors import BrokenError
 from matrix.images.packages.pypi import PackageIndex
 from matrix.images.packages.wheels import WheelPackages
-from matrix.run.execution import Execution
+from matrix.lab.execution import Execution
 from tests.builders import HOST
 from tests.command import MPICH
 from tests.unit.test_reruns import WRONG, Scripted

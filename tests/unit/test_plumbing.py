@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from matrix.decoding import decode
-from matrix.git import GitError
-from matrix.git import git as guarded_git
-from matrix.globs import matches, selects
+from matrix.core.decoding import decode
+from matrix.core.git import GitError
+from matrix.core.git import git as guarded_git
+from matrix.core.globs import matches, selects
 from matrix.investigate.checkout import Checkout
 from matrix.runner.clusters.working_folder import WorkingFiles
 from tests.command import HELLO

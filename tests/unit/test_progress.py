@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix import time_to_go
 from matrix.cli import progress
-from matrix.time_to_go import counting_down, roughly
+from matrix.core import time_to_go
+from matrix.core.time_to_go import counting_down, roughly
 from tests.builders import a_cell, a_result
 from tests.command import eventually
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from matrix import paths
-from matrix.catalog import limits
-from matrix.catalog.builds import catalogue
-from matrix.catalog.expand import expand
-from matrix.catalog.projects import scripts
-from matrix.errors import UsageError
-from matrix.model.grid import Grid
+from matrix.core import paths
+from matrix.core.errors import UsageError
+from matrix.core.model.grid import Grid
+from matrix.inputs import limits
+from matrix.inputs.builds import catalogue
+from matrix.inputs.expand import expand
+from matrix.inputs.projects import scripts
 from tests.command import HELLO, MPICH
 
 

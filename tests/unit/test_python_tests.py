@@ -2,8 +2,8 @@
 
 import pytest
 
-from matrix.catalog.python_tests import PYTEST, only_defines_tests
-from matrix.catalog.reproducers import load_reproducer
+from matrix.inputs.python_tests import PYTEST, only_defines_tests
+from matrix.inputs.reproducers import load_reproducer
 from tests.unit.test_attachments import pack, project_files
 
 TEST = "def test_sum():\n  pass\n"

@@ -5,9 +5,9 @@ import math
 
 import pytest
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import LaunchReport, Report, SuiteTestReport
-from matrix.store.folder import ResultsFolder, writing
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import LaunchReport, Report, SuiteTestReport
+from matrix.results.folder import ResultsFolder, writing
 from tests.builders import HOSTILE, a_result
 from tests.unit import test_reruns
 

@@ -7,12 +7,12 @@ import shutil
 import pytest
 
 from matrix import api
-from matrix.analysis.releases import histories
-from matrix.model.result import Range
+from matrix.core.model.result import Range
+from matrix.lab import rerun
 from matrix.reports import upstream
 from matrix.reports.evidence import Evidence
-from matrix.run import rerun
-from matrix.store.folder import ResultsFolder, writing
+from matrix.results.folder import ResultsFolder, writing
+from matrix.results.releases import histories
 from tests.command import NO_DAEMON, ROOT
 
 RELEASED = ROOT / "tests/released/0.1.0"

@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.analysis.releases import histories
-from matrix.model.result import Provenance
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Provenance
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
+from matrix.core.protocol.verdict import Verdict
 from matrix.reports.releases import describe
-from matrix.store.folder import ResultsFolder, writing
+from matrix.results.folder import ResultsFolder, writing
+from matrix.results.releases import histories
 from tests.builders import BUILDS, a_result
 
 

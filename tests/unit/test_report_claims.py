@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix.cli.progress import Progress
-from matrix.model.result import Provenance, Run
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Provenance, Run
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
+from matrix.core.protocol.verdict import Verdict
 from matrix.reports import html, junit, markdown, terminal, upstream
 from matrix.reports.evidence import Evidence
 from matrix.reports.layout import legend, mark_of
-from matrix.store.folder import writing
+from matrix.results.folder import writing
 from tests.builders import a_cell, a_result
 
 

@@ -6,11 +6,11 @@ import junitparser
 import pytest
 from markdown_it import MarkdownIt
 
-from matrix.model.cell import Options
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.cell import Options
+from matrix.core.protocol.verdict import Verdict
 from matrix.reports import html, junit, markdown, upstream
 from matrix.reports.evidence import Evidence
-from matrix.store.folder import writing
+from matrix.results.folder import writing
 from tests.builders import BUILDS, HOSTILE, a_cell, a_result, hostile_evidence
 
 HANDOVER = upstream.Handover("docker run --rm tag", "docker run -it tag shell", "wrong", 1, "", [])

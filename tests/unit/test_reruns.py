@@ -9,14 +9,14 @@ from dataclasses import replace
 import pytest
 
 from matrix.cli import executing
-from matrix.errors import BrokenError, UnavailableError
-from matrix.model.cell import Options
-from matrix.model.host import GIB, Ability
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run import fingerprint, planning
-from matrix.run.resources import likely_memory
-from matrix.store.folder import ResultsFolder
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.model.cell import Options
+from matrix.core.model.host import GIB, Ability
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.lab import fingerprint, planning
+from matrix.lab.resources import likely_memory
+from matrix.results.folder import ResultsFolder
 from tests.builders import HOST, INSTALLATION, a_cell, a_plan
 from tests.command import MPICH
 from tests.unit.test_schedule import Fake

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from matrix.run.resources import ResourcePool
+from matrix.lab.resources import ResourcePool
 from tests.command import eventually
 
 

@@ -7,12 +7,12 @@ import subprocess
 import pytest
 
 from matrix.cli.main import execute
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run import slurm
-from matrix.run.execution import Execution
-from matrix.run.worker import Outcome
-from matrix.store.folder import ResultsFolder
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.lab import slurm
+from matrix.lab.execution import Execution
+from matrix.lab.worker import Outcome
+from matrix.results.folder import ResultsFolder
 from tests.command import MPICH
 
 BUILD = '[build.fix]\ninstall = "mpi"\n'

@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
+from matrix.core.errors import BrokenError
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.messages import RunReply
+from matrix.core.protocol.report import Learned, Report
 from matrix.engines.engine import Engine, Session
-from matrix.errors import BrokenError
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.messages import RunReply
-from matrix.protocol.report import Learned, Report
-from matrix.run.schedule import Backlog, run_cells
-from matrix.run.worker import broken
+from matrix.lab.schedule import Backlog, run_cells
+from matrix.lab.worker import broken
 from tests.builders import HOST, INSTALLATION, a_cell
 
 

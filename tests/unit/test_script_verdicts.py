@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from matrix.catalog.launches import shell_facts
-from matrix.catalog.projects.transcript import commands_of
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import NO_CHECKS
-from matrix.protocol.reason import reason_for
-from matrix.protocol.report import LaunchReport
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.job import NO_CHECKS
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.report import LaunchReport
+from matrix.inputs.launches import shell_facts
+from matrix.inputs.projects.transcript import commands_of
 from matrix.runner.judge.script import (
     EndedScript,
     judge_script,

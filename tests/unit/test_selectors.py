@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.selectors import select
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
+from matrix.inputs.builds import catalogue
+from matrix.inputs.selectors import select
 
 
 def ids(selector):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from matrix.core.errors import BrokenError
 from matrix.engines import engine
-from matrix.errors import BrokenError
 from matrix.runner.roles.serve import Server
 from matrix.runner.steps.project import archive_of, lay_out, take_from
 from tests.unit.test_projects import project_of, write

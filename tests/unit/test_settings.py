@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.expand import expand
-from matrix.catalog.settings import checked_settings
-from matrix.environments import ENVIRONMENTS
-from matrix.errors import UnavailableError, UsageError
-from matrix.model.grid import Grid
+from matrix.core.errors import UnavailableError, UsageError
+from matrix.core.model.grid import Grid
+from matrix.inputs.builds import catalogue
+from matrix.inputs.expand import expand
+from matrix.inputs.settings import checked_settings
+from matrix.platforms.environments import ENVIRONMENTS
 from matrix.runner.errors import UnsupportedError
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import HOST, a_cell, a_plan

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.catalog.shards import split
+from matrix.inputs.shards import split
 from matrix.reports import annotations
 from tests.builders import BUILDS, a_cell, hostile_evidence
 from tests.command import HELLO

@@ -4,15 +4,15 @@ import tempfile
 
 import pytest
 
-from matrix.catalog.builds import catalogue
-from matrix.catalog.grids import load_matrix_file
-from matrix.catalog.selectors import select
-from matrix.catalog.source_builds import with_content
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
+from matrix.core.model.build import Build, Conda
+from matrix.core.model.layout import Layout
 from matrix.images.packages.sources import write_inputs
-from matrix.model.build import Build, Conda
-from matrix.model.layout import Layout
-from matrix.mpi import FAMILIES
+from matrix.inputs.builds import catalogue
+from matrix.inputs.grids import load_matrix_file
+from matrix.inputs.selectors import select
+from matrix.inputs.source_builds import with_content
+from matrix.platforms.families import FAMILIES
 
 OPEN_MPI = "https://download.open-mpi.org/release/open-mpi"
 MPICH = "https://www.mpich.org/static/downloads"

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from matrix.catalog.gathering.compiler_flags import with_paths
-from matrix.catalog.gathering.fortran import in_compile_order
-from matrix.catalog.projects.options import Request
-from matrix.catalog.reproducers import load_reproducer
-from matrix.errors import UsageError
-from matrix.model.digest import digest
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run.cell_file import read_cells, write_cells
-from matrix.run.left_behind import explain_missing_file
-from matrix.store.folder import writing
-from matrix.store.sources import keep_source, stored_reproducer
+from matrix.core.errors import UsageError
+from matrix.core.model.digest import digest
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.inputs.gathering.compiler_flags import with_paths
+from matrix.inputs.gathering.fortran import in_compile_order
+from matrix.inputs.projects.options import Request
+from matrix.inputs.reproducers import load_reproducer
+from matrix.lab.cell_file import read_cells, write_cells
+from matrix.lab.left_behind import explain_missing_file
+from matrix.results.folder import writing
+from matrix.results.sources import keep_source, stored_reproducer
 from tests.builders import a_cell
 
 ELF = "\x7fELF\0"

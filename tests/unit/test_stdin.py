@@ -10,15 +10,15 @@ from dataclasses import replace
 import pytest
 
 from matrix.cli.piped import read_stdin_option
-from matrix.model.stdin import Input
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import Report
-from matrix.run import slurm
-from matrix.run.command_lines import launch_line
-from matrix.run.execution import Execution
-from matrix.run.rerun import cell_as_it_ran
-from matrix.run.worker import Outcome
-from matrix.store.folder import ResultsFolder
+from matrix.core.model.stdin import Input
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import Report
+from matrix.lab import slurm
+from matrix.lab.command_lines import launch_line
+from matrix.lab.execution import Execution
+from matrix.lab.rerun import cell_as_it_ran
+from matrix.lab.worker import Outcome
+from matrix.results.folder import ResultsFolder
 from tests.builders import a_cell, a_plan
 from tests.command import MPICH
 from tests.unit.test_resume import Cells

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.errors import UsageError
-from matrix.model.cell import Options
-from matrix.model.result import Run, StoredSource
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.store.folder import ResultsFolder, writing
-from matrix.store.merge import cells_of, check_parts, take_in
+from matrix.core.errors import UsageError
+from matrix.core.model.cell import Options
+from matrix.core.model.result import Run, StoredSource
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
+from matrix.results.folder import ResultsFolder, writing
+from matrix.results.merge import cells_of, check_parts, take_in
 from tests.builders import BUILDS, a_result
 
 

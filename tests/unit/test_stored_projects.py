@@ -12,15 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from matrix.model.tree import read_tar
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import LaunchReport, Report
-from matrix.run import slurm
-from matrix.run.execution import Execution
-from matrix.run.left_behind import explain_missing_file
-from matrix.run.rerun import cell_as_it_ran
-from matrix.run.worker import Outcome
-from matrix.store.folder import ResultsFolder
+from matrix.core.model.tree import read_tar
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import LaunchReport, Report
+from matrix.lab import slurm
+from matrix.lab.execution import Execution
+from matrix.lab.left_behind import explain_missing_file
+from matrix.lab.rerun import cell_as_it_ran
+from matrix.lab.worker import Outcome
+from matrix.results.folder import ResultsFolder
 from tests.command import MPICH, OPENMPI, ROOT
 from tests.unit.test_projects import cells_of, entries, output_of, write
 from tests.unit.test_resume import Cells

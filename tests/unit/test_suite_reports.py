@@ -6,16 +6,16 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix import api
-from matrix.analysis.groups import group_cells
-from matrix.analysis.releases import histories
-from matrix.analysis.sameness import distinct_failures, signature
-from matrix.analysis.suites import Standing, suites
-from matrix.model.result import Provenance
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.protocol.verdict import Verdict
+from matrix.core.model.result import Provenance
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
+from matrix.core.protocol.verdict import Verdict
 from matrix.reports import annotations, html, junit, markdown, terminal
 from matrix.reports.releases import describe
-from matrix.store.folder import writing
+from matrix.results.folder import writing
+from matrix.results.groups import group_cells
+from matrix.results.releases import histories
+from matrix.results.sameness import distinct_failures, signature
+from matrix.results.suites import Standing, suites
 from tests.builders import a_result, a_suite, hostile_suite
 from tests.unit.test_report_claims import evidence_of, for_upstream, in_terminal
 from tests.unit.test_reports import as_github_shows, tags_in

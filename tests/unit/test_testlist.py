@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from matrix.catalog.reproducers import load_reproducers, locate
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
+from matrix.inputs.reproducers import load_reproducers, locate
 from tests.command import PROGRAMS
 
 

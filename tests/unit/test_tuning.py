@@ -5,14 +5,14 @@ import shlex
 import pytest
 
 from matrix.cli.executing import status_of
-from matrix.model.cell import Options
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.launcher_line import command_for, read_line
-from matrix.protocol.line_layout import place
-from matrix.protocol.tuning import parameters_in_files, review
+from matrix.core.model.cell import Options
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.launcher_line import command_for, read_line
+from matrix.core.protocol.line_layout import place
+from matrix.core.protocol.tuning import parameters_in_files, review
+from matrix.lab.inventory import tuning_of
+from matrix.lab.launcher_lines import launcher_form
 from matrix.reports.layout import tally
-from matrix.run.inventory import tuning_of
-from matrix.run.launcher_lines import launcher_form
 from tests.builders import a_cell, a_plan, a_result
 
 OLD, NEW, MPICH = "openmpi-4.1.6", "openmpi-5.0.11", "mpich-5.0.2"

@@ -28,7 +28,7 @@ def test_it_is_taken_anywhere_and_logs_once_to_standard_error(here, capsys, line
     loud = capsys.readouterr()
     assert execute(["list", "cells", "bug.c"]) == 0
     assert capsys.readouterr() == (loud.out, "")
-    assert loud.err.count("matrix.catalog.expand: the selection has 2 cells\n") == 1
+    assert loud.err.count("matrix.inputs.expand: the selection has 2 cells\n") == 1
 
 
 def test_after_two_dashes_it_is_the_programs(here, capsys):

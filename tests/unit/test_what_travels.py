@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from matrix.errors import UsageError
+from matrix.core.errors import UsageError
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.report import LaunchReport, ProcessOutput, Report
 from matrix.investigate.bundle import without_private_files
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.report import LaunchReport, ProcessOutput, Report
-from matrix.run.execution import Execution
-from matrix.run.left_behind import explain_missing_file
-from matrix.run.rerun import cell_as_it_ran
-from matrix.run.worker import Outcome, unless_idle
-from matrix.store.folder import ResultsFolder
+from matrix.lab.execution import Execution
+from matrix.lab.left_behind import explain_missing_file
+from matrix.lab.rerun import cell_as_it_ran
+from matrix.lab.worker import Outcome, unless_idle
+from matrix.results.folder import ResultsFolder
 from tests.builders import a_plan
 from tests.command import MPICH, ROOT
 from tests.unit.test_projects import cells_of, git

@@ -9,12 +9,14 @@ from typing import Any, assert_never
 
 from docker.errors import NotFound
 
-from matrix import paths
-from matrix.distribution import Distribution
+from matrix.core import paths
+from matrix.core.errors import BrokenError
+from matrix.core.files import cache_lock, scratch_folder
+from matrix.core.model.digest import digest
+from matrix.core.text import with_detail
+from matrix.core.time_to_go import counting_down
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
-from matrix.errors import BrokenError
-from matrix.files import cache_lock, scratch_folder
 from matrix.images import transfer
 from matrix.images.executors.container import BuildContainer
 from matrix.images.housekeeping import note_use
@@ -35,9 +37,7 @@ from matrix.images.packages.sources import explain_failure, write_inputs
 from matrix.images.packages.wheels import WheelPackages
 from matrix.images.registry import Registry
 from matrix.images.toolchain import platform_named
-from matrix.model.digest import digest
-from matrix.text import with_detail
-from matrix.time_to_go import counting_down
+from matrix.platforms.distribution import Distribution
 
 # It is called with the name of what is being made, and the latest line of its output.
 Say = Callable[[str, str], None]

@@ -16,11 +16,11 @@ from typing import IO
 
 from docker.types import Mount
 
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.files import scratch_folder
 from matrix.engines import archive
 from matrix.engines.connection import frames, hang_up, send
 from matrix.engines.daemon import LABEL, RUN_LABEL, Daemon
-from matrix.errors import BrokenError, UnavailableError
-from matrix.files import scratch_folder
 from matrix.images import network
 from matrix.images.layers import RunScript, UnpackConda, UnpackWheels
 

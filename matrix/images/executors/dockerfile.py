@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Sequence
 from typing import assert_never
 
+from matrix.core.paths import CONTAINERS
+from matrix.core.templating import render_template
 from matrix.images.layers import (
     CompileMpi,
     Layer,
@@ -16,8 +18,6 @@ from matrix.images.layers import (
 )
 from matrix.images.packages.sources import write_inputs
 from matrix.images.toolchain import FETCHING_TOOLS
-from matrix.paths import CONTAINERS
-from matrix.templating import render_template
 
 
 def dockerfile_context(

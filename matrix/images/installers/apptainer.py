@@ -8,7 +8,12 @@ import threading
 from functools import cached_property
 from pathlib import Path
 
-from matrix.distribution import Distribution, distribution_of
+from matrix.core.errors import BrokenError, HostLacksError
+from matrix.core.files import cache_lock, scratch_folder
+from matrix.core.model.build import FromSource, OwnInstall
+from matrix.core.model.digest import digest
+from matrix.core.model.image import ImageRequest, Installation
+from matrix.core.text import with_last_line
 from matrix.engines.apptainer import (
     NO_NETWORK,
     ApptainerEngine,
@@ -19,8 +24,6 @@ from matrix.engines.apptainer import (
 )
 from matrix.engines.connection import UnreachableDaemonError
 from matrix.engines.docker import DockerEngine
-from matrix.errors import BrokenError, HostLacksError
-from matrix.files import cache_lock, scratch_folder
 from matrix.images import transfer
 from matrix.images.disk import require_case_sensitive_cache
 from matrix.images.executors.builder import Say
@@ -32,11 +35,8 @@ from matrix.images.installers.local import LocalInstaller
 from matrix.images.layers import official_base_identity, tag_for
 from matrix.images.planning.planner import ImageDesign
 from matrix.images.registry import Registry
-from matrix.model.build import FromSource, OwnInstall
-from matrix.model.digest import digest
-from matrix.model.image import ImageRequest, Installation
-from matrix.mpi import FAMILIES
-from matrix.text import with_last_line
+from matrix.platforms.distribution import Distribution, distribution_of
+from matrix.platforms.families import FAMILIES
 
 # As a variable, which a release before 1.4 ignores, where it would refuse the flag.
 _PACK_QUICKLY = "APPTAINER_MKSQUASHFS_ARGS=-comp gzip -Xcompression-level 1"

@@ -1,14 +1,14 @@
 """Installs builds as images of a Docker daemon."""
 
-from matrix.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
+from matrix.core.errors import BrokenError
+from matrix.core.model.image import ImageRequest, Installation
 from matrix.engines.daemon import daemon_faults
 from matrix.engines.docker import DockerEngine
-from matrix.errors import BrokenError
 from matrix.images.executors.builder import ImageBuilder, Say
 from matrix.images.executors.container import PACKAGES_LABEL
 from matrix.images.installers.installer import ImageInstaller
 from matrix.images.registry import Registry
-from matrix.model.image import ImageRequest, Installation
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 
 class DockerInstaller(ImageInstaller):

@@ -3,16 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from matrix.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
+from matrix.core.errors import HostLacksError, UnavailableError
+from matrix.core.model.build import Build, Conda
+from matrix.core.model.image import ImageRequest, Installation
 from matrix.engines.engine import Engine
-from matrix.errors import HostLacksError, UnavailableError
 from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.packages.rolling import as_of_today
 from matrix.images.planning.planner import ImageDesign, ImagePlanner
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
-from matrix.model.build import Build, Conda
-from matrix.model.image import ImageRequest, Installation
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 
 class Installer(ABC):

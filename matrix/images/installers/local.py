@@ -8,11 +8,15 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from matrix import paths
-from matrix.distribution import DEFAULT_DISTRIBUTION
+from matrix.core import paths
+from matrix.core.errors import BrokenError, HostLacksError
+from matrix.core.files import cache_lock
+from matrix.core.model.build import Conda, Debian, FromSource, OwnInstall, Wheels
+from matrix.core.model.digest import digest
+from matrix.core.model.image import ImageRequest, Installation, Toolchain
+from matrix.core.model.reproducer import Libraries
+from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine
-from matrix.errors import BrokenError, HostLacksError
-from matrix.files import cache_lock
 from matrix.images.disk import require_case_sensitive_cache
 from matrix.images.executors.builder import Say
 from matrix.images.housekeeping import note_use
@@ -35,12 +39,8 @@ from matrix.images.planning.conda_environment import (
     search_variables,
 )
 from matrix.images.planning.resolver import libraries_for
-from matrix.model.build import Conda, Debian, FromSource, OwnInstall, Wheels
-from matrix.model.digest import digest
-from matrix.model.image import ImageRequest, Installation, Toolchain
-from matrix.model.reproducer import Libraries
-from matrix.mpi import FAMILIES
-from matrix.text import with_last_line
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
+from matrix.platforms.families import FAMILIES
 
 _PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _log = logging.getLogger(__name__)

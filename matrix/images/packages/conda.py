@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.errors import BrokenError, HostLacksError
+from matrix.core.files import write_atomically
+from matrix.core.model.build import Build, Conda, release_of
+from matrix.core.model.digest import digest
 from matrix.engines.children import Children
-from matrix.errors import BrokenError, HostLacksError
-from matrix.files import write_atomically
 from matrix.images.packages.locks import read_lock
 from matrix.images.toolchain import RATTLER, Platform
-from matrix.model.build import Build, Conda, release_of
-from matrix.model.digest import digest
 
 _PINNED_SUBDIR = "linux-64"
 _NO_SOLUTION = 4  # conda_solver's; importing it would load rattler into the driver

@@ -13,10 +13,10 @@ from typing import IO, Any
 
 from debian import arfile, deb822
 
-from matrix.distribution import Distribution
 from matrix.engines.archive import add_file
 from matrix.images.network import download
 from matrix.images.packages.debian_index import find_index
+from matrix.platforms.distribution import Distribution
 
 _WANTED = ("apt", "mawk", "passwd", "usr-is-merged")
 _MERGED = ("bin", "sbin", "lib", "lib64")

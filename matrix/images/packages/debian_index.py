@@ -13,9 +13,9 @@ from email.utils import parsedate_to_datetime
 import pysequoia
 from debian import deb822
 
-from matrix.errors import BrokenError
+from matrix.core.errors import BrokenError
+from matrix.core.paths import CONTAINERS
 from matrix.images.network import NoSuchFileError, download
-from matrix.paths import CONTAINERS
 
 ARCHIVE = "https://archive.debian.org/debian"
 KEYS = CONTAINERS / "keys"

@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.paths import CONTAINERS
+from matrix.core.paths import CONTAINERS
 
 LOCKS = CONTAINERS / "locks"
 WHEEL_LOCK = LOCKS / "wheels.toml"

@@ -9,14 +9,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.errors import BrokenError
+from matrix.core.files import cache_lock, scratch_folder, write_atomically
+from matrix.core.model.digest import digest
+from matrix.core.text import one_line
 from matrix.engines.children import Children
-from matrix.errors import BrokenError
-from matrix.files import cache_lock, scratch_folder, write_atomically
 from matrix.images.packages.wheels import check_plain, run_pip, wheel_options
 from matrix.images.toolchain import python_pins
-from matrix.model.digest import digest
-from matrix.text import one_line
 
 _LONGEST_CAUSE = 400
 _log = logging.getLogger(__name__)

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from matrix.distribution import Distribution
-from matrix.errors import BrokenError
-from matrix.model.build import Build, Debian, upstream_version
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import Build, Debian, upstream_version
+from matrix.platforms.distribution import Distribution
 
 
 def as_of_today(

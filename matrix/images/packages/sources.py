@@ -5,11 +5,11 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
+from matrix.core.errors import BrokenError
+from matrix.core.git import tree_files
+from matrix.core.model.build import FromSource
 from matrix.engines import archive
-from matrix.errors import BrokenError
 from matrix.images import network
-from matrix.model.build import FromSource
-from matrix.source_tree import tree_files
 
 _ERROR_LINE = re.compile(r"^.*(?:\berror:|undefined reference|^E: ).*", re.MULTILINE | re.I)
 

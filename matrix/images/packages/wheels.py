@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from matrix import paths
+from matrix.core import paths
+from matrix.core.errors import BrokenError
+from matrix.core.files import cache_lock, scratch_folder
+from matrix.core.model.digest import digest
+from matrix.core.text import with_last_line
 from matrix.engines.children import Children
-from matrix.errors import BrokenError
-from matrix.files import cache_lock, scratch_folder
 from matrix.images.packages import wheel_unpacker
 from matrix.images.packages.locks import wheel_checksums
-from matrix.model.digest import digest
-from matrix.text import with_last_line
 
 _MANYLINUX = ("manylinux_2_28", "manylinux2014", *(f"manylinux_2_{n}" for n in (27, 26, 24, 17)))
 _UNPACKER = Path(wheel_unpacker.__file__)

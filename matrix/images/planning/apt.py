@@ -6,13 +6,13 @@ Only apt knows whether a package depends on an MPI, so the scripts decide that a
 from dataclasses import dataclass, replace
 from typing import Self
 
-from matrix.errors import BrokenError, UnavailableError
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.model.build import Debian
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.reproducer import ANY_FAMILY
+from matrix.core.paths import CONTAINERS
 from matrix.images.layers import Layer, RunScript, script_step
 from matrix.images.planning.resolver import libraries_for
-from matrix.model.build import Debian
-from matrix.model.image import ImageRequest
-from matrix.model.reproducer import ANY_FAMILY
-from matrix.paths import CONTAINERS
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from matrix import paths
-from matrix.distribution import DEFAULT_DISTRIBUTION
-from matrix.errors import BrokenError, UnavailableError
-from matrix.files import write_atomically
+from matrix.core import paths
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.files import write_atomically
+from matrix.core.model.build import Conda
+from matrix.core.model.digest import digest
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.reproducer import ANY_FAMILY
 from matrix.images.packages.conda import CondaPackages, NotOnCondaForgeError
 from matrix.images.planning.resolver import PackageResolver, libraries_for
-from matrix.model.build import Conda
-from matrix.model.digest import digest
-from matrix.model.image import ImageRequest
-from matrix.model.reproducer import ANY_FAMILY
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 _MPIS = {"mpich", "mpich2", "openmpi", "mvapich", "mvapich2", "impi_rt"}
 _NAMES_PYTHON = re.compile(r"python(?![\w.-])")

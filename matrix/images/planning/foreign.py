@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from matrix.distribution import Distribution
-from matrix.errors import UnavailableError
+from matrix.core.errors import UnavailableError
+from matrix.core.model.architecture import Architecture
+from matrix.core.model.build import Build, release_of
+from matrix.core.model.image import ImagePart, ImageRequest
+from matrix.core.model.reproducer import Language
 from matrix.images.layers import Layer, RunScript, helper_files, part_layer, script_step
 from matrix.images.network import Download
 from matrix.images.toolchain import (
@@ -13,11 +16,8 @@ from matrix.images.toolchain import (
     FOREIGN_MPI4PY_4,
     FOREIGN_PYTHON,
 )
-from matrix.model.architecture import Architecture
-from matrix.model.build import Build, release_of
-from matrix.model.image import ImagePart, ImageRequest
-from matrix.model.reproducer import Language
-from matrix.mpi import FAMILIES
+from matrix.platforms.distribution import Distribution
+from matrix.platforms.families import FAMILIES
 
 
 def check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:

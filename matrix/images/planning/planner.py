@@ -6,8 +6,11 @@ The MPI goes on top, so that the large layers below it are shared by all builds.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from matrix.distribution import Distribution
-from matrix.errors import HostLacksError, UnavailableError
+from matrix.core.errors import HostLacksError, UnavailableError
+from matrix.core.model.architecture import Architecture
+from matrix.core.model.build import Build, Conda, Debian, FromSource, OwnInstall, Wheels
+from matrix.core.model.image import ImagePart, ImageRequest, Toolchain
+from matrix.core.model.reproducer import Language
 from matrix.images.layers import (
     CompileMpi,
     Layer,
@@ -30,12 +33,9 @@ from matrix.images.planning.conda_environment import (
 from matrix.images.planning.foreign import ForeignSteps, check_foreign_packages
 from matrix.images.planning.resolver import PackageResolver
 from matrix.images.toolchain import DEBIAN_TOOLS, SOURCE_TOOLS
-from matrix.model.architecture import Architecture
-from matrix.model.build import Build, Conda, Debian, FromSource, OwnInstall, Wheels
-from matrix.model.image import ImagePart, ImageRequest, Toolchain
-from matrix.model.reproducer import Language
-from matrix.mpi import FAMILIES
-from matrix.mpi.configure import configure_arguments
+from matrix.platforms.distribution import Distribution
+from matrix.platforms.families import FAMILIES
+from matrix.platforms.families.configure import configure_arguments
 
 _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _CONDA = "/opt/conda"  # for conda packages that need no MPI

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.protocol.job import StackTools
+from matrix.core.protocol.job import StackTools
 from matrix.runner.launch.launch import Launch
 
 _LOOKUP_SECONDS = 60

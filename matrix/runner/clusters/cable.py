@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 
-from matrix.protocol.cluster import Impairment
+from matrix.core.protocol.cluster import Impairment
 
 _BUFFER = 4 * 2**20
 _LARGEST_FRAME = 65536

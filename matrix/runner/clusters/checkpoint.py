@@ -14,10 +14,10 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.protocol.cluster import ClusterSpec
-from matrix.protocol.container import USER
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.cluster import ClusterSpec
+from matrix.core.protocol.container import USER
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import HostRefusesError, SetupError
 from matrix.runner.launch import records

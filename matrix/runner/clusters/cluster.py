@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from matrix.protocol.cluster import ClusterSpec
-from matrix.protocol.container import WORK
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit, Movement
-from matrix.removal import remove_tree
+from matrix.core.protocol.cluster import ClusterSpec
+from matrix.core.protocol.container import WORK
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Movement
+from matrix.core.removal import remove_tree
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import leftovers
 from matrix.runner.nodes.clock import CLOCK, LONGEST_FREEZE_SECONDS

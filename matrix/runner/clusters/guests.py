@@ -10,8 +10,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from matrix.protocol.cluster import SHARE_BYTES, SHARE_FILES, BackendName, ClusterSpec, GuestSetup
-from matrix.protocol.diagnosis import Limit
+from matrix.core.protocol.cluster import (
+    SHARE_BYTES,
+    SHARE_FILES,
+    BackendName,
+    ClusterSpec,
+    GuestSetup,
+)
+from matrix.core.protocol.diagnosis import Limit
 from matrix.runner.clusters.cable import ImpairedCable, plain_cable
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from matrix.protocol.cluster import ClusterSpec
+from matrix.core.protocol.cluster import ClusterSpec
 from matrix.runner.clusters.cluster import Cluster
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
-from matrix.globs import matches
+from matrix.core.globs import matches
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 

@@ -4,10 +4,11 @@ import os
 import signal
 from dataclasses import dataclass, replace
 
-from matrix.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis
-from matrix.protocol.job import ErrorPatterns
-from matrix.protocol.limits import SKIP_STATUS
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis
+from matrix.core.protocol.job import ErrorPatterns
+from matrix.core.protocol.limits import SKIP_STATUS
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.mpi_reports import MpiReport, reports_in
 from matrix.runner.launch.crash import Crash
@@ -15,7 +16,6 @@ from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Record, signal_name
 from matrix.runner.launch.running import RankId
 from matrix.runner.nodes.stacks import place_of
-from matrix.text import with_detail
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from matrix.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.protocol.job import ErrorPatterns, Library, OutputChecks
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
+from matrix.core.protocol.job import ErrorPatterns, Library, OutputChecks
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import last_line, with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.endings import deaths_survived, first_abnormal_ending
 from matrix.runner.judge.output_checks import check_output
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Record
-from matrix.text import last_line, with_detail
 
 NOTHING_TESTED = Diagnosis(Cause.SETUP, "no rank was seen to call MPI_Init, so nothing was tested")
 _MESSAGE_LENGTH = 300

@@ -5,7 +5,7 @@ Every search here is over one line of bounded length, so the time is linear in t
 
 import re
 
-from matrix.protocol.job import ErrorPatterns
+from matrix.core.protocol.job import ErrorPatterns
 
 _LONGEST_LINE = 500
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")

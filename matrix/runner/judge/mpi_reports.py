@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from matrix.protocol.job import ErrorPatterns
+from matrix.core.protocol.job import ErrorPatterns
+from matrix.core.text import with_detail
 from matrix.runner.launch.records import Output
-from matrix.text import with_detail
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import signal
 from collections.abc import Iterator
 from typing import NoReturn
 
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.job import OutputChecks
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.job import OutputChecks
 from matrix.runner.launch.records import Record
 
 PATTERN_SECONDS = 5  # of processor time, for each pattern

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import ErrorPatterns, OutputChecks
-from matrix.protocol.limits import SKIP_STATUS
-from matrix.protocol.reason import reason_for
-from matrix.protocol.report import LaunchReport, SuiteTestReport
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.job import ErrorPatterns, OutputChecks
+from matrix.core.protocol.limits import SKIP_STATUS
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.report import LaunchReport, SuiteTestReport
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import NOTHING_TESTED, shortened
 from matrix.runner.judge.output_checks import check_output

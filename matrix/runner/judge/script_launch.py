@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import NO_CHECKS, Job
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.job import NO_CHECKS, Job
+from matrix.core.text import with_detail
 from matrix.runner.judge.judge import judge, shortened
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Output, Record
@@ -13,7 +14,6 @@ from matrix.runner.launch.running import RankId
 from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.scripts.following import ScriptLaunch
 from matrix.runner.steps.compiler_output import first_error_in
-from matrix.text import with_detail
 
 _THE_RANK = RankId(0, 0)
 

@@ -4,7 +4,7 @@ import signal
 import time
 from dataclasses import dataclass
 
-from matrix.protocol.diagnosis import Movement, Place, RanksAt
+from matrix.core.protocol.diagnosis import Movement, Place, RanksAt
 from matrix.runner.launch.movement import ThreadHistory, has_had_its_turn, movement_of
 from matrix.runner.launch.running import Rank, RankId, Running, send, stacks_as_text
 from matrix.runner.nodes.stacks import Sample, place_of

@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import Job, Workload
-from matrix.protocol.limits import SKIP_STATUS
-from matrix.protocol.report import ProcessOutput
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import Job, Workload
+from matrix.core.protocol.limits import SKIP_STATUS
+from matrix.core.protocol.report import ProcessOutput
 from matrix.runner.clusters.cluster import Cluster, Intervention
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import CHECK

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from matrix.protocol.diagnosis import Movement
+from matrix.core.protocol.diagnosis import Movement
 from matrix.runner.nodes.stacks import ThreadStack
 from matrix.runner.nodes.tracing import ThreadUsage
 

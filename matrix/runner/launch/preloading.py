@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matrix.protocol.job import BINARY, Program
+from matrix.core.protocol.job import BINARY, Program
 
 
 def libraries_of(preloads: Sequence[Program], folders: Mapping[str, Path]) -> list[str]:

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from matrix.protocol.job import Job, RankGroup, Workload, group_of_each_rank, programs_in
-from matrix.protocol.reason import describe_rank
+from matrix.core.protocol.job import Job, RankGroup, Workload, group_of_each_rank, programs_in
+from matrix.core.protocol.reason import describe_rank
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.launch import records
 from matrix.runner.launch.records import LAUNCHER, SPAWNED, Record

@@ -5,7 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
-from matrix.protocol.job import (
+from matrix.core.protocol.job import (
     BINARY,
     PROGRAM_FOLDER,
     Job,

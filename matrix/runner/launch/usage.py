@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from matrix.comparing.usage import steady_growth
-from matrix.protocol.comparison import Usage
+from matrix.core.comparing.usage import steady_growth
+from matrix.core.protocol.comparison import Usage
 from matrix.runner.launch.records import Record
 
 _KIB = 1024

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from matrix.protocol.cluster import BackendName
+from matrix.core.protocol.cluster import BackendName
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import TypedDict
 
-from matrix.protocol.cluster import SHARE_BYTES, SHARE_FILES
+from matrix.core.protocol.cluster import SHARE_BYTES, SHARE_FILES
 from matrix.runner.errors import SetupError
 
 _BLOCK_BYTES = 4096

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import time
 
+from matrix.core.text import with_last_line
 from matrix.runner.errors import HostRefusesError, SetupError
 from matrix.runner.nodes.backend import Backend, Machine
 from matrix.runner.nodes.clock import LONGEST_FREEZE_SECONDS
@@ -12,7 +13,6 @@ from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.remote import RemoteNode
 from matrix.runner.nodes.tracing import is_stopped
 from matrix.runner.tools import TOOLS_HERE
-from matrix.text import with_last_line
 
 _BOOT_SECONDS = 180
 _ANSWER_SECONDS = 120

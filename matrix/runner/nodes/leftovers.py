@@ -6,7 +6,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from matrix.removal import remove_tree
+from matrix.core.removal import remove_tree
 from matrix.runner.nodes import processes
 
 _SCRATCH = (Path("/dev/shm"), Path("/dev/mqueue"), Path("/tmp"), Path("/var/tmp"))

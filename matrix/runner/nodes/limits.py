@@ -6,9 +6,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from matrix import cgroup
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.limits import MAX_PROCESSES
+from matrix.core import cgroup
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.limits import MAX_PROCESSES
 from matrix.runner.nodes import processes
 
 _MOST_BYTES_A_LOOK = 512 * 2**20

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from typing import IO, Any
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import StackTools
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import StackTools
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import leftovers, ports, processes, stacks, tracing
 from matrix.runner.nodes.limits import KernelLimits, SampledLimits, is_full

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import StackTools
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import StackTools
 from matrix.runner.nodes.ports import Closed
 from matrix.runner.nodes.stacks import Sample
 from matrix.runner.nodes.tracing import ThreadUsage

@@ -3,8 +3,8 @@
 import zlib
 from dataclasses import dataclass
 
-from matrix.protocol.cluster import BackendName
-from matrix.protocol.container import MIB
+from matrix.core.protocol.cluster import BackendName
+from matrix.core.protocol.container import MIB
 from matrix.runner.nodes.backend import Machine
 
 _BOOT = "/opt/guest"  # see `containers/layers/qemu-kernel.sh`

@@ -1,7 +1,7 @@
 """A node elsewhere, reached through its agent."""
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import StackTools
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import StackTools
 from matrix.runner.nodes.link import Link
 from matrix.runner.nodes.ports import Closed
 from matrix.runner.nodes.stacks import Sample

@@ -6,8 +6,8 @@ import signal
 import subprocess
 from typing import Literal, TypedDict
 
-from matrix.protocol.diagnosis import Place
-from matrix.protocol.job import StackTools
+from matrix.core.protocol.diagnosis import Place
+from matrix.core.protocol.job import StackTools
 
 _SAMPLE_SECONDS = 30
 _OPTIONS = ("--source", "--module", "-n", "200")

@@ -2,8 +2,8 @@
 
 import re
 
-from matrix.protocol.cluster import BackendName
-from matrix.protocol.container import MIB
+from matrix.core.protocol.cluster import BackendName
+from matrix.core.protocol.container import MIB
 from matrix.runner.nodes.backend import Machine
 from matrix.runner.tools import TOOLS_HERE
 

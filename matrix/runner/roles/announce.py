@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause
+from matrix.core.protocol.diagnosis import Cause
 from matrix.runner.launch import records
 from matrix.runner.launch.records import LAUNCHER, SPAWNED
 from matrix.runner.nodes import processes, stacks

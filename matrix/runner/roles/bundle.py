@@ -12,8 +12,8 @@ import signal
 from pathlib import Path
 from typing import NoReturn
 
-from matrix.protocol.container import ContainerSpec
-from matrix.protocol.staging import (
+from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.staging import (
     ABOUT,
     BUNDLE_FOLDER,
     COMPOSE,
@@ -21,6 +21,7 @@ from matrix.protocol.staging import (
     bundle_command,
     load_staged,
 )
+from matrix.core.text import printable
 from matrix.runner.granted import (
     can_copy_between_processes,
     has_a_network,
@@ -31,7 +32,6 @@ from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.local import LocalNode
 from matrix.runner.roles import agent, replay
 from matrix.runner.tools import TOOLS_HERE
-from matrix.text import printable
 
 
 def main(arguments: list[str]) -> int:

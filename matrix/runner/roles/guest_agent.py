@@ -7,7 +7,7 @@ import os
 import time
 import tty
 
-from matrix.protocol.container import USER
+from matrix.core.protocol.container import USER
 from matrix.runner.nodes.disk import marks_of
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.local import LocalNode

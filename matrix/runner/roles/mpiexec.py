@@ -7,9 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Diagnosis
-from matrix.protocol.limits import SKIP_STATUS
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Diagnosis
+from matrix.core.protocol.limits import SKIP_STATUS
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.caller import circumstances_of

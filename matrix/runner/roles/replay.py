@@ -4,12 +4,13 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import noise_in
-from matrix.protocol.report import Report
-from matrix.protocol.staging import StagedJob, load_staged
-from matrix.protocol.verdict import Verdict
-from matrix.removal import remove_tree
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.job import noise_in
+from matrix.core.protocol.report import Report
+from matrix.core.protocol.staging import StagedJob, load_staged
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.removal import remove_tree
+from matrix.core.text import one_line, printable
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.kinds import open_cluster
 from matrix.runner.errors import SetupError
@@ -17,7 +18,6 @@ from matrix.runner.nodes import processes
 from matrix.runner.steps.keep import set_down
 from matrix.runner.steps.project import take_from
 from matrix.runner.steps.run_job import run_job
-from matrix.text import one_line, printable
 
 FAILED, USAGE, CANNOT_RUN, INTERRUPTED = 1, 2, 3, 130
 

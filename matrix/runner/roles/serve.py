@@ -14,10 +14,10 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from matrix.protocol.archive import write_files
-from matrix.protocol.cluster import ClusterSpec
-from matrix.protocol.job import Job
-from matrix.protocol.messages import (
+from matrix.core.protocol.archive import write_files
+from matrix.core.protocol.cluster import ClusterSpec
+from matrix.core.protocol.job import Job
+from matrix.core.protocol.messages import (
     InventoryReply,
     ProjectPieceRequest,
     ProjectReply,
@@ -26,8 +26,8 @@ from matrix.protocol.messages import (
     RunReply,
     StageReply,
 )
-from matrix.protocol.staging import staged_files
-from matrix.removal import remove_tree
+from matrix.core.protocol.staging import staged_files
+from matrix.core.removal import remove_tree
 from matrix.runner.clusters.kinds import open_cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.steps.inventory import inventory

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.job import Script
-from matrix.protocol.launcher_line import is_a_launch, names_a_launcher
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.job import Script
+from matrix.core.protocol.launcher_line import is_a_launch, names_a_launcher
+from matrix.core.text import with_detail
 from matrix.runner.launch import records
 from matrix.runner.scripts.compiles import Compiles
 from matrix.runner.steps.compiler_output import first_error_in
-from matrix.text import with_detail
 
 # bash executes nothing for a command that is not on PATH, so `exec.h` would not see it.
 _NOT_FOUND_HANDLER = """() {

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import Job, Workload
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import Job, Workload
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.launch import records
 from matrix.runner.launch.launch import Launch, Watch, conclude

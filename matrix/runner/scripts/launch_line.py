@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause
-from matrix.protocol.launcher_line import (
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.launcher_line import (
     ForeignFlagError,
     LauncherLine,
     LineError,
@@ -21,9 +21,9 @@ from matrix.protocol.launcher_line import (
     read_line,
     remote_shell_notes,
 )
-from matrix.protocol.line_layout import place
-from matrix.protocol.placement import LayoutError
-from matrix.protocol.tuning import Review, parameters_in_files, review
+from matrix.core.protocol.line_layout import place
+from matrix.core.protocol.placement import LayoutError
+from matrix.core.protocol.tuning import Review, parameters_in_files, review
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from matrix.protocol.diagnosis import Cause, Diagnosis
-from matrix.protocol.finding import Checked
-from matrix.protocol.job import Job
-from matrix.protocol.report import LaunchReport, ProcessOutput, Report
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.finding import Checked
+from matrix.core.protocol.job import Job
+from matrix.core.protocol.report import LaunchReport, ProcessOutput, Report
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import doubts_about_a_pass
 from matrix.runner.judge.script import line_for_the_script, may_be_expected

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from matrix.protocol.job import Script
+from matrix.core.protocol.job import Script
 from matrix.runner.scripts.mailbox import Circumstances
 
 # The very same launch may be a retry, and launches that differ in a number may be a sweep.

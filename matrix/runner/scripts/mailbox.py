@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
-from matrix.protocol.job import OnCrash, Script
+from matrix.core.protocol.job import OnCrash, Script
 
 # Every process of a launch inherits this, which tells it from those of other launches.
 MARK_VARIABLE = "MPI_MATRIX_LAUNCH"

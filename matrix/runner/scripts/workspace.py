@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from matrix.protocol.container import START_SCRIPT
-from matrix.protocol.launcher_line import LAUNCHER_NAMES
+from matrix.core.protocol.container import START_SCRIPT
+from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError

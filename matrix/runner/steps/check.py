@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from matrix.protocol.diagnosis import Cause, Diagnosis, Place
-from matrix.protocol.finding import Checked, Severity, merged
-from matrix.protocol.job import Job
-from matrix.protocol.limits import SANITIZER_STATUS
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Place
+from matrix.core.protocol.finding import Checked, Severity, merged
+from matrix.core.protocol.job import Job
+from matrix.core.protocol.limits import SANITIZER_STATUS
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.checkers.checked_launch import CheckedLaunch
 from matrix.runner.launch.launch import Launch
 

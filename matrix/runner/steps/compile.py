@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 from typing import BinaryIO
 
-from matrix.protocol.diagnosis import Limit
-from matrix.protocol.job import BINARY, Program
+from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.job import BINARY, Program
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from matrix.protocol.messages import InventoryRequest
+from matrix.core.protocol.messages import InventoryRequest
 from matrix.runner.tools import variables_with, with_tools
 
 _SECONDS = 120

@@ -5,9 +5,9 @@ import os
 import tempfile
 from pathlib import Path
 
-from matrix.globs import selects
-from matrix.protocol.limits import KEPT_BYTES, KEPT_FILES
-from matrix.removal import remove_tree
+from matrix.core.globs import selects
+from matrix.core.protocol.limits import KEPT_BYTES, KEPT_FILES
+from matrix.core.removal import remove_tree
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError

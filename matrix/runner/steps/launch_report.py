@@ -1,8 +1,8 @@
 """Puts a launch that has been judged into a report."""
 
-from matrix.protocol.diagnosis import Diagnosis, Limit, Movement
-from matrix.protocol.report import Report
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Diagnosis, Limit, Movement
+from matrix.core.protocol.report import Report
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.running import stacks_as_text
 from matrix.runner.launch.usage import usage_of

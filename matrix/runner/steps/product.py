@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.protocol.comparison import LEFT_OUT, Product, WrittenFile, written_files_from
-from matrix.protocol.container import START_SCRIPT
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.job import Job
-from matrix.protocol.report import Report
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.comparison import LEFT_OUT, Product, WrittenFile, written_files_from
+from matrix.core.protocol.container import START_SCRIPT
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.job import Job
+from matrix.core.protocol.report import Report
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.judge.messages import without_colours

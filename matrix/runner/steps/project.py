@@ -5,12 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
-from matrix.globs import matches
-from matrix.protocol.archive import unpack, write_files
-from matrix.protocol.job import Program
-from matrix.protocol.messages import ProjectPieceRequest
-from matrix.protocol.staging import OURS
-from matrix.removal import remove_tree
+from matrix.core.globs import matches
+from matrix.core.protocol.archive import unpack, write_files
+from matrix.core.protocol.job import Program
+from matrix.core.protocol.messages import ProjectPieceRequest
+from matrix.core.protocol.staging import OURS
+from matrix.core.removal import remove_tree
 from matrix.runner.clusters.cluster import PROJECTS, Cluster
 from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from matrix.protocol.job import Claim, Facts
+from matrix.core.protocol.job import Claim, Facts
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import UnsupportedError
 from matrix.runner.launch.launch import Launch

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from matrix.protocol.messages import ReduceReply, ReduceRequest
+from matrix.core.protocol.messages import ReduceReply, ReduceRequest
 from matrix.runner.errors import SetupError
 from matrix.runner.steps.project import lay_out_program
 from matrix.runner.tools import TOOLS_HERE

@@ -5,9 +5,9 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.protocol.comparison import Baseline
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.job import (
+from matrix.core.protocol.comparison import Baseline
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.job import (
     NO_CHECKS,
     NOISE,
     Job,
@@ -17,9 +17,9 @@ from matrix.protocol.job import (
     preloads_in,
     programs_in,
 )
-from matrix.protocol.reason import reason_for
-from matrix.protocol.report import Learned, Report
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.report import Learned, Report
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import HostRefusesError, SetupError, UnsupportedError
 from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge
@@ -45,7 +45,7 @@ def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
         if report.verdict.is_failure and (excuse := cluster.excuse(report.diagnosis)):
             report = replace(report, diagnosis=excuse)
         if "baseline" in job and report.verdict is Verdict.PASS:
-            from matrix.comparing.baseline import against
+            from matrix.core.comparing.baseline import against
 
             report = against(report, Baseline.from_json(job["baseline"]))
     except Exception as error:

@@ -6,11 +6,11 @@ import re
 import time
 from pathlib import Path
 
-from matrix.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.protocol.job import BINARY, Job
-from matrix.protocol.reason import reason_for
-from matrix.protocol.report import Report
-from matrix.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.job import BINARY, Job
+from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.report import Report
+from matrix.core.protocol.verdict import Verdict
 from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.judge.judge import doubts_about_output
 from matrix.runner.judge.script import (

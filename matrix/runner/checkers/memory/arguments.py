@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from matrix.protocol.finding import Blame, Finding, Severity
+from matrix.core.protocol.finding import Blame, Finding, Severity
 from matrix.runner.checkers.checked_launch import CheckedLaunch
 from matrix.runner.checkers.memory.fault import rank_of, start_of
 

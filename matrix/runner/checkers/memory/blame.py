@@ -1,6 +1,6 @@
 """Decides whose fault a memory checker's report is. The program is accused only when it is sure."""
 
-from matrix.protocol.finding import Blame, Finding, Severity, Site
+from matrix.core.protocol.finding import Blame, Finding, Severity, Site
 from matrix.runner.checkers.memory.fault import MemoryFault, Stack, split_at_the_program
 
 _FRAMES_KEPT = 12

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from matrix.protocol.finding import Blame, Checked, Finding, merged
+from matrix.core.protocol.finding import Blame, Checked, Finding, merged
 from matrix.runner.checkers.checked_launch import CheckedLaunch
 from matrix.runner.checkers.memory import arguments, sanitizers, valgrind
 from matrix.runner.checkers.memory.blame import finding_for, is_the_librarys_overrun

@@ -7,7 +7,7 @@ import time
 from functools import lru_cache
 from pathlib import Path
 
-from matrix.protocol.finding import Checked
+from matrix.core.protocol.finding import Checked
 from matrix.runner.checkers.checked_launch import CheckedLaunch
 from matrix.runner.checkers.mpi import coverage, rules
 from matrix.runner.checkers.mpi.events import MpiProcess

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from matrix.protocol.finding import Blame, Finding, Severity, Site, merged
+from matrix.core.protocol.finding import Blame, Finding, Severity, Site, merged
 from matrix.runner.checkers.mpi.faults import MENDS, CallSite, Fault
 
 _MOST_OF_A_KIND = 10

@@ -1,1 +1,0 @@
-"""Draws conclusions from results. `reports` words them, and `investigate` acts on them."""

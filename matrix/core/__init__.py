@@ -1,0 +1,1 @@
+"""Data and plumbing that every other package uses."""

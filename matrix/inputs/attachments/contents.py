@@ -1,0 +1,146 @@
+"""Finds what to run among the files of an unpacked archive."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from matrix.core.errors import UsageError, unknown
+from matrix.core.model.reproducer import DESCRIPTION, Language, language_of
+from matrix.inputs import limits
+from matrix.inputs.attachments.names import MEMBER, archive_stem
+from matrix.inputs.gathering.mentions import mentions_in
+from matrix.inputs.gathering.names import Use
+from matrix.inputs.gathering.reach import stays_in
+from matrix.inputs.projects.scripts import is_shell_script
+from matrix.inputs.text import find_file
+
+_C_MAIN = re.compile(rb"^[ \t]*(?:(?:int|void|auto)\s+)?main\s*\(", re.MULTILINE)
+_FORTRAN_MAIN = re.compile(rb"^[ \t]*program[ \t]+\w", re.MULTILINE | re.IGNORECASE)
+_INCLUDE = re.compile(rb"""^[ \t#]*include\s*["']([^"'\n]+)""", re.MULTILINE | re.IGNORECASE)
+_NEVER_THE_MAIN = ("setup.py", "conftest.py", "__init__.py")
+# Autotools leaves these in a source package.
+_NEVER_THE_SCRIPT = re.compile(
+    r"(configure|config\.\w+|install-sh|ltmain\.sh|autogen\.sh|depcomp|compile|missing|test-driver)"
+)
+_MOST_NAMED = 8
+
+
+class Contents:
+    """These are an archive's files, seen through any folder that holds all the others."""
+
+    def __init__(self, folder: Path, archive: Path) -> None:
+        self._root, self._archive, self.top = folder, archive, folder
+        while len(entries := list(self.top.iterdir())) == 1 and _is_folder(entries[0]):
+            self.top = entries[0]
+        if not entries:
+            raise UsageError(f"{archive} holds no file")
+        self._files = sorted(
+            path
+            for path in self.top.rglob("*")
+            if path.is_file() and not path.is_symlink() and "/." not in f"/{self._name(path)}"
+        )
+
+    def to_load(self, member: str, has_command: bool) -> Path:
+        """Return the folder or the file that is to run."""
+        if member:
+            chosen = self._chosen(member)
+        elif has_command or find_file(self.top, DESCRIPTION):
+            chosen = self.top
+        else:
+            chosen = self._only_choice()
+        return chosen.parent if chosen.name.lower() == DESCRIPTION else chosen
+
+    def is_among_others(self, chosen: Path) -> bool:
+        """Return whether it is a main source, which runs among the archive's other files."""
+        return chosen.is_file() and bool(language_of(chosen.name)) and self._files != [chosen]
+
+    def _chosen(self, member: str) -> Path:
+        for folder in (self.top, self._root):
+            if stays_in(folder, member) and (folder / member).exists():
+                path = (folder / member).resolve()
+                return path if path.is_relative_to(self.top) else self.top
+        names = [self._name(path) for path in self._files[:1000]]
+        raise UsageError(f"in {self._archive}: {unknown('file', member, names)}")
+
+    def _only_choice(self) -> Path:
+        files = self._files
+        if len(files) == 1 and not archive_stem(files[0].name):
+            return files[0]
+        found = [path for path in files if path.name.lower() == DESCRIPTION]
+        found = found or [path for path in files if path.parent == self.top and _is_script(path)]
+        found = found or self._mains()
+        if len(found) == 1:
+            return found[0]
+        what = "several things to run" if found else "no repro.toml, script or main program, but"
+        names = [self._name(path) for path in found or files]
+        listed = ", ".join(names[:_MOST_NAMED]) or "only hidden files and links"
+        if len(names) > _MOST_NAMED:
+            listed += f" and {len(names) - _MOST_NAMED:,} more"
+        example = shlex.quote(f"{self._archive.name}{MEMBER}{names[0] if found else 'FILE'}")
+        raise UsageError(
+            f"{self._archive} holds {what}: {listed}. Choose one, as in {example},"
+            " or say what to run there with --command"
+        )
+
+    def _mains(self) -> list[Path]:
+        sources = [path for path in self._files if language_of(path.name)]
+        if len(sources) == 1:
+            return sources
+        python = [path for path in sources if language_of(path.name) is Language.PYTHON]
+        imported = {
+            each.text
+            for path in python
+            for each in mentions_in(path.name, _read(path)).names
+            if each.use is Use.CODE and each.text != path.name
+        }
+        python = [p for p in python if p.name not in imported and p.name not in _NEVER_THE_MAIN]
+        # Beside a file that uses MPI, a Python file that does not is there to plot or make input.
+        mains = [*filter(_has_main, sources), *(p for p in python if b"mpi4py" in _read(p))]
+        return sorted(mains) or python
+
+    def keys_for(self, main: Path) -> dict[str, str | list[str]]:
+        """Return the keys of `repro.toml` that build a program, and run it among the files."""
+        keys: dict[str, str | list[str]] = {"source": self._name(main), "data": ["."]}
+        if language_of(main.name) is not Language.PYTHON:
+            if further := self._further_sources(main):
+                keys["sources"] = further
+            folders = {path.parent for path in self._files if path.parent.name == "include"}
+            if folders:
+                keys["cflags"] = [f"-I{self._name(folder)}" for folder in sorted(folders)]
+        return keys
+
+    def _further_sources(self, main: Path) -> list[str]:
+        """Return the sources that are neither programs themselves nor included by another."""
+        languages = {language_of(main.name), Language.C}
+        sources = [path for path in self._files if language_of(path.name) in languages]
+        included = {os.fsdecode(name) for p in sources for name in _INCLUDE.findall(_read(p))}
+        included = set(map(os.path.basename, included))
+        return [
+            self._name(path)
+            for path in sources
+            if path != main and path.name not in included and not _has_main(path)
+        ]
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self.top))
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _is_script(path: Path) -> bool:
+    return is_shell_script(path) and not _NEVER_THE_SCRIPT.fullmatch(path.name)
+
+
+def _has_main(path: Path) -> bool:
+    language = language_of(path.name)
+    if language is Language.PYTHON:
+        return False
+    return bool((_FORTRAN_MAIN if language is Language.FORTRAN else _C_MAIN).search(_read(path)))
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(limits.SOURCE_BYTES)

@@ -1,0 +1,170 @@
+"""Lists and reads what a zip file, a tar file or a single compressed file holds."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import stat
+import struct
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from pathlib import Path
+from typing import IO, cast
+
+from matrix.core.errors import UsageError
+from matrix.core.model.tree import PIECE_BYTES
+from matrix.inputs import limits
+from matrix.inputs.attachments.names import archive_stem
+
+_ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], object]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+_LISTING_BYTES = 2560 * limits.PROJECT_FILES
+_LONGEST_LINK = 4096
+DAMAGE = (
+    *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
+    *(EOFError, ValueError, OverflowError, NotImplementedError, RecursionError, struct.error),
+)
+
+
+class MemberKind(Enum):
+    """This is what a member becomes on the disk."""
+
+    FILE = auto()
+    FOLDER = auto()
+    LINK = auto()
+    COPY = auto()  # a hard link, to an earlier member
+
+
+@dataclass(frozen=True)
+class Member:
+    """A member is one entry of an archive, with its name as the archive spells it."""
+
+    name: str
+    kind: MemberKind
+    size: int = 0
+    mode: int = 0  # if the archive has one
+    modified: float = 0.0
+    target: str = ""  # of a link or a copy
+    open: Callable[[], IO[bytes] | None] = lambda: None
+
+
+class _Rationed:
+    """This stream refuses large reads, since the libraries take headers into memory whole."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
+        self._stream = stream
+        self.left: int | None = _LISTING_BYTES  # None once the listing is done
+
+    def read(self, size: int = -1) -> bytes:
+        if self.left is None:
+            return self._stream.read(size)
+        if size > self.left:
+            raise UsageError("its list of files is larger than any project's")
+        content = self._stream.read(self.left if size < 0 else size)
+        self.left -= len(content)
+        return content
+
+
+@contextlib.contextmanager
+def members_of(path: Path) -> Iterator[Iterator[Member]]:
+    """Yield the members, which can be opened once all are listed.
+
+    The content tells the format, since a browser may decompress a download and keep its name.
+    """
+    with path.open("rb") as file:
+        head = file.read(8)
+        file.seek(0)
+        if head.startswith(_ZIP_MARKS):
+            yield _zip_members(_Rationed(file))
+            return
+        marks = [mark for mark in _DECOMPRESSORS if head.startswith(mark)]
+        stream = cast(IO[bytes], _DECOMPRESSORS[marks[0]](file)) if marks else file
+        is_tar = _is_tar_header(stream.read(tarfile.BLOCKSIZE))
+        stream.seek(0)
+        if is_tar:
+            yield _tar_members(_Rationed(stream))
+        elif marks:
+            yield iter([_only_member(archive_stem(path.name), stream)])
+        else:
+            raise UsageError("it is no zip, tar, gzip, bzip2 or xz file; download it again")
+
+
+def _is_tar_header(block: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+def _only_member(name: str, stream: IO[bytes]) -> Member:
+    size = len(stream.read(limits.SOURCE_BYTES + 1))
+    if size > limits.SOURCE_BYTES:
+        raise UsageError(f"{name} is larger than the limit of {limits.SOURCE_BYTES // 2**20} MiB")
+    stream.seek(0)
+    return Member(name, MemberKind.FILE, size, open=lambda: stream)
+
+
+def _tar_members(stream: _Rationed) -> Iterator[Member]:
+    archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
+    for entry in archive:
+        if entry.isreg():
+            content = partial(archive.extractfile, entry)
+            yield Member(
+                entry.name, MemberKind.FILE, entry.size, entry.mode, entry.mtime, open=content
+            )
+        elif entry.isdir():
+            yield Member(entry.name, MemberKind.FOLDER)
+        elif entry.issym() or entry.islnk():
+            kind = MemberKind.LINK if entry.issym() else MemberKind.COPY
+            yield Member(entry.name, kind, target=entry.linkname)
+        else:
+            raise UsageError(f"{entry.name!r} is a pipe or a device")
+    # The library takes a damaged or missing header for the end. This also checks a checksum.
+    stream.seek(archive.offset)
+    end = stream.read(PIECE_BYTES)
+    if not end or any(end[: tarfile.BLOCKSIZE]):
+        raise EOFError("it ends too early")
+    stream.left = None
+
+
+def _zip_members(stream: _Rationed) -> Iterator[Member]:
+    archive = zipfile.ZipFile(cast(IO[bytes], stream))
+    stream.left = None
+    for entry in archive.infolist():
+        name, mode = _zip_name(entry), entry.external_attr >> 16
+        if entry.flag_bits & 1:
+            raise UsageError(f"{name!r} needs a password; unpack it yourself")
+        # The library puts no bound on what a piece of the other methods grows to.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise UsageError(f"{name!r} is compressed in an unusual way; unpack it yourself")
+        if name.endswith("/") or stat.S_ISDIR(mode):
+            yield Member(name, MemberKind.FOLDER)
+        elif stat.S_ISLNK(mode):
+            with archive.open(entry) as link:
+                target = link.read(_LONGEST_LINK).decode(errors="surrogateescape")
+            yield Member(name, MemberKind.LINK, target=target)
+        else:
+            modified = time.mktime((*entry.date_time, 0, 0, -1))
+            content = partial(archive.open, entry)
+            yield Member(name, MemberKind.FILE, entry.file_size, mode, modified, open=content)
+
+
+def _zip_name(entry: zipfile.ZipInfo) -> str:
+    name = entry.filename.replace("\\", "/")
+    # macOS writes UTF-8 without the flag that says so.
+    if not entry.flag_bits & 0x800:
+        with contextlib.suppress(UnicodeError):
+            return name.encode("cp437").decode()
+    return name

@@ -1,0 +1,186 @@
+"""Expands grids into cells."""
+
+import itertools
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from matrix.core.errors import UsageError, known_name
+from matrix.core.model.build import Build
+from matrix.core.model.cell import Cell, Options
+from matrix.core.model.comparing import Comparing
+from matrix.core.model.grid import Grid
+from matrix.core.model.reproducer import VARIANT, Expectation, Reproducer
+from matrix.core.model.stdin import Input
+from matrix.core.text import plural
+from matrix.inputs import limits
+from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
+from matrix.inputs.layouts import with_asked_layout
+from matrix.inputs.naming import Taken, with_distinct_names
+from matrix.inputs.projects.options import check_options, options_of, request_of
+from matrix.inputs.reproducers import load_reproducers
+from matrix.inputs.selectors import matcher, select
+from matrix.inputs.settings import applies
+from matrix.inputs.source_builds import with_content
+from matrix.inputs.stdin import input_name, input_of
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.settings.layout import LAYOUT
+
+log = logging.getLogger(__name__)
+
+
+def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list[Cell]:
+    """Return the cells of the grids, each once. `taken` has the results folder's names."""
+    naming: dict[str, list[Grid]] = {}
+    for grid in grids:
+        for origin in grid.repro:
+            naming.setdefault(origin, []).append(grid)
+    loaded = {origin: _load(origin, its_grids) for origin, its_grids in naming.items()}
+    reproducers = with_distinct_names(itertools.chain(*loaded.values()), taken)
+    for each in reproducers.values():
+        log.debug("loaded %s from %s: %s", each.name, each.origin, plural(len(each.files), "file"))
+    cells: dict[str, Cell] = {}
+    for grid in grids:
+        chosen = [reproducers[each.origin] for origin in grid.repro for each in loaded[origin]]
+        variants = [name for each in chosen for name in each.variants if name]
+        if VARIANT in grid.settings:
+            wanted = tuple(known_name(VARIANT, name, variants) for name in grid.settings[VARIANT])
+            grid = replace(grid, settings=grid.settings | {VARIANT: wanted})
+        named = [with_content(build) for selector in grid.mpi for build in select(selector, builds)]
+        stdin, comparing = input_of(grid), comparing_of(grid, builds)
+        for reproducer in chosen:
+            check_options(grid, reproducer)
+            for environment in grid.env or reproducer.environments:
+                defaults = ENVIRONMENTS[environment].default_builds
+                served = named or [b for name in defaults for b in select(name, builds)]
+                check_can_measure(comparing, environment)
+                own = _cells(grid, reproducer, environment, served, stdin, len(cells))
+                for cell in _with_references(own, comparing):
+                    cells[cell.id] = _joined(cells[cell.id], cell) if cell.id in cells else cell
+    used = {key for cell in cells.values() for key in cell.settings}
+    for key in {key for grid in grids for key in grid.settings} - used:
+        owners = ", ".join(name for name in ENVIRONMENTS if applies(key, name))
+        raise UsageError(f"the setting {key!r} means something only in: {owners}")
+    log.info("the selection has %s", plural(len(cells), "cell"))
+    return list(cells.values())
+
+
+def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Cell]:
+    """Yield each cell after its reference, which is a cell of the grid like any other."""
+    for cell in cells:
+        if comparing != cell.options.comparing:
+            cell = replace(cell, options=replace(cell.options, comparing=comparing))
+        if comparing.environment and ENVIRONMENTS[comparing.environment].is_privileged:
+            cell = replace(cell, environment_is_named=True)
+        if comparing.reference:
+            yield with_expectation(reference_cell(cell))
+        yield cell
+
+
+def _load(origin: str, grids: list[Grid]) -> list[Reproducer]:
+    return load_reproducers(origin, request_of(options_of(origin, grids), grids))
+
+
+def with_expectation(cell: Cell) -> Cell:
+    """Return the cell with the first of its reproducer's expectations that selects it."""
+    found = next((e for e in cell.reproducer.expectations if _selects(e, cell)), None)
+    return replace(cell, expectation=found) if found else cell
+
+
+def _joined(first: Cell, second: Cell) -> Cell:
+    """Return the cell that two grids name, with the most that either asks for."""
+    if first.build != second.build:
+        raise UsageError(f"two different builds are called {first.build.id}")
+    if first.input and second.input and first.input.content != second.input.content:
+        names = f"{first.input.origin} and {second.input.origin}"
+        raise UsageError(f"the inputs {names} would have one name in the grid; rename one")
+    asked = [each.options.comparing for each in (first, second)]
+    asked = [comparing for comparing in asked if comparing != Comparing()]
+    if asked and asked[0] != asked[-1]:
+        raise UsageError(f"two grids compare {first.id} in different ways")
+    options = replace(
+        first.options,
+        comparing=asked[0] if asked else Comparing(),
+        keep=tuple(dict.fromkeys(first.options.keep + second.options.keep)),
+        timeout=_larger(first.id, "timeout", first.options.timeout, second.options.timeout),
+        command_timeout=_larger(
+            first.id,
+            "command_timeout",
+            first.options.command_timeout,
+            second.options.command_timeout,
+        ),
+        memory=_larger(first.id, "memory", first.options.memory, second.options.memory),
+    )
+    return replace(
+        first,
+        options=options,
+        repeat=max(first.repeat, second.repeat),
+        environment_is_named=first.environment_is_named or second.environment_is_named,
+    )
+
+
+def _larger(cell: str, limit: str, first: float | None, second: float | None) -> float | None:
+    """Return the larger of two grids' limits. One that is stated goes before a default."""
+    if first == second:
+        return first
+    chosen = max(first or 0, second or 0)
+    log.warning("two grids give %s a different %s; it runs once, with %g", cell, limit, chosen)
+    return chosen
+
+
+def _cells(
+    grid: Grid,
+    reproducer: Reproducer,
+    environment: str,
+    builds: list[Build],
+    stdin: Input | None,
+    so_far: int,
+) -> Iterator[Cell]:
+    given = reproducer.settings | grid.settings
+    axes = {key: values for key, values in given.items() if applies(key, environment)}
+    wanted = axes.pop(VARIANT, reproducer.variants)
+    if "" not in reproducer.variants:
+        axes[VARIANT] = tuple(name for name in wanted if name in reproducer.variants)
+    counts = grid.ranks or reproducer.ranks
+    size = math.prod(map(len, [builds, counts, *axes.values(), *grid.variables.values()]))
+    if so_far + size > limits.CELLS:
+        raise UsageError(f"the selection passes the limit of {limits.CELLS:,} cells")
+    is_named = bool(grid.env) or not os.path.isabs(reproducer.origin)  # or it is a shipped case
+    name = input_name(stdin.origin, reproducer) if stdin else ""
+    for ranks, settings, variables, build in itertools.product(
+        counts, _combinations(axes), _combinations(grid.variables), builds
+    ):
+        options = Options(
+            variables,
+            grid.cflags,
+            grid.args,
+            grid.timeout,
+            grid.memory,
+            grid.pip,
+            grid.conda,
+            grid.apt,
+        )
+        options = replace(options, stdin=name, launcher_args=grid.launcher_args, keep=grid.keep)
+        options = replace(options, command=grid.command, junit=grid.junit)
+        if reproducer.command:
+            options = replace(options, command_timeout=grid.command_timeout)
+        cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
+        any_ranks = not grid.ranks and (LAYOUT in settings or counts == Reproducer.ranks)
+        any_environment = not grid.env and reproducer.environments == Reproducer.environments
+        cell = with_asked_layout(cell, any_ranks, any_environment)
+        yield with_expectation(replace(cell, input=stdin, environment_is_named=is_named))
+
+
+def _combinations(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _selects(entry: Expectation, cell: Cell) -> bool:
+    return (
+        (not entry.mpi or any(matcher(selector)(cell.build) for selector in entry.mpi))
+        and (not entry.environments or cell.environment in entry.environments)
+        and (not entry.ranks or cell.ranks in entry.ranks)
+        and all(cell.settings.get(key) in values for key, values in entry.settings.items())
+    )

@@ -1,0 +1,171 @@
+"""Runs a cell, and judges each run that passes against the cell's reference."""
+
+import itertools
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+
+from matrix.core.comparing.baseline import against, doubts, for_a_bundle
+from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower
+from matrix.core.model.cell import Cell
+from matrix.core.protocol.comparison import MEMORY, TIME, Difference, Usage
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.verdict import Verdict
+from matrix.core.text import in_bytes, in_seconds
+from matrix.inputs.comparing import reference_cell
+from matrix.lab.references import Reference, References
+from matrix.lab.worker import Outcome, Worker, WorkerContext
+
+RUNS_TO_LEARN_NOISE = 4
+_TIMED_RUNS, _TIMED_RUNS_OF_A_SUSPECT = 3, 5
+_PLAINEST_ENVIRONMENT = "single"
+
+
+class ComparingWorker(Worker):
+    """This worker has a second one for the references, so that neither changes its session."""
+
+    def __init__(self, context: WorkerContext, references: References) -> None:
+        super().__init__(context)
+        self._references, self._second = references, Worker(context)
+
+    def close(self) -> None:
+        self.close_session()
+        self._second.close_session()
+
+    def outcomes(self, cell: Cell) -> Iterator[Outcome]:
+        comparing, runs = cell.options.comparing, super().outcomes(cell)
+        is_reference = comparing.reference and reference_cell(cell).id == cell.id
+        if is_reference:
+            runs = itertools.chain(self._run_as_a_reference(cell), runs)
+        for outcome in runs:
+            if outcome.report.verdict is not Verdict.PASS:
+                yield outcome
+            elif is_reference:
+                warnings = (*outcome.warnings, *warnings_about_the_best(outcome.report.usage))
+                own = replace(outcome, compared_with=cell.id, warnings=warnings)
+                yield _with_usual_time(own, runs)
+            elif comparing.reference:
+                yield self._compared(outcome, runs)
+            else:
+                yield _with_usual_time(outcome, runs)
+
+    def _run_as_a_reference(self, cell: Cell) -> Iterator[Outcome]:
+        reference = self._references.of(cell)
+        if not reference.is_in_the_grid:
+            reference.is_in_the_grid = True
+            reference.have_runs(1, self)
+            yield replace(reference.outcomes[0], cell=cell)
+
+    def _reference_for(self, cell: Cell) -> Reference:
+        """Take the reference from one plain node if it cannot exist in the cell's environment."""
+        reference = self._references.of(reference_cell(cell))
+        reference.have_runs(1, self._second)
+        comparing, failure = cell.options.comparing, reference.failure
+        is_absent = failure and failure.report.diagnosis.kind is Cause.UNAVAILABLE
+        if is_absent and not comparing.environment and {TIME, MEMORY}.isdisjoint(comparing.judged):
+            reference = self._references.of(reference_cell(cell, _PLAINEST_ENVIRONMENT))
+            reference.have_runs(1, self._second)
+        return reference
+
+    def _compared(self, outcome: Outcome, runs: Iterator[Outcome]) -> Outcome:
+        cell, reference = outcome.cell, self._reference_for(outcome.cell)
+        while True:
+            count = len(reference.outcomes)
+            if reference.failure:
+                return _not_compared(outcome, reference.failure)
+            baseline = reference.baseline(cell)
+            report = against(outcome.report, baseline)
+            if report.verdict is Verdict.PASS or count >= RUNS_TO_LEARN_NOISE:
+                break
+            reference.have_runs(count + 1, self._second)
+        if report.diagnosis.kind is Cause.MEMORY_GROWS:  # it counts only if it does so twice
+            outcome = next(runs)
+            if outcome.report.verdict is not Verdict.PASS:
+                return outcome
+            report = against(outcome.report, baseline)
+        outcome = replace(outcome, report=report, compared_with=reference.cell.id)
+        if report.verdict is not Verdict.PASS:
+            return replace(outcome, baseline=for_a_bundle(baseline, report))
+        outcome = replace(outcome, warnings=(*outcome.warnings, *doubts(report, baseline)))
+        if TIME in cell.options.comparing.judged:
+            return self._timed_in_turn(outcome, runs, reference)
+        return outcome
+
+    def _timed_in_turn(
+        self, outcome: Outcome, runs: Iterator[Outcome], reference: Reference
+    ) -> Outcome:
+        """Let the builds take turns, so that a change in the machine's speed meets both."""
+        factor = outcome.cell.options.comparing.slowdown
+        own, theirs, their_runs = [outcome], [], self._second.outcomes(reference.cell)
+        while True:
+            theirs.append(next(their_runs))
+            if theirs[-1].report.verdict is not Verdict.PASS:
+                return _not_compared(outcome, theirs[-1])
+            seconds, expected = _times(own), _times(theirs)
+            if not (seconds and expected):
+                why = "no rank was seen to get from MPI_Init to MPI_Finalize"
+                return _undecided(outcome, f"time was not compared, since {why}")
+            is_suspect = seems_slower(seconds, expected, factor)
+            if len(own) >= (_TIMED_RUNS_OF_A_SUSPECT if is_suspect else _TIMED_RUNS):
+                break
+            own.append(next(runs))
+            if own[-1].report.verdict is not Verdict.PASS:
+                return own[-1]
+        outcome = _with_time(outcome, seconds)
+        if not is_suspect:
+            return outcome
+        name = reference.name_beside(outcome.cell)
+        spreads = f"{_spread(seconds)}, against {_spread(expected)} on {name}"
+        if not is_beyond_the_spread(seconds, expected):
+            return _undecided(outcome, f"the times are too unsteady to compare: {spreads}")
+        amounts = statistics.median(expected), statistics.median(seconds)
+        diagnosis = Diagnosis(Cause.SLOWER, difference=Difference(name, amounts=amounts))
+        notes = f"{len(seconds)} runs each, alone and in turn, took {spreads}."
+        return replace(outcome, report=replace(outcome.report, diagnosis=diagnosis, notes=notes))
+
+
+def warnings_about_the_best(usage: Usage) -> list[str]:
+    """Return a warning if the reference itself keeps growing, since that would hide a leak."""
+    if not leaks(usage, 0):
+        return []
+    return [
+        f"the reference's own memory kept growing, by {in_bytes(usage.steady_growth or 0)};"
+        " the program may cause that, or a leak that these builds share"
+    ]
+
+
+def _with_usual_time(outcome: Outcome, runs: Iterator[Outcome]) -> Outcome:
+    if TIME not in outcome.cell.options.comparing.aspects:
+        return outcome
+    timed = [outcome]
+    while len(timed) < _TIMED_RUNS:
+        timed.append(next(runs))
+        if timed[-1].report.verdict is not Verdict.PASS:
+            return timed[-1]
+    return _with_time(outcome, _times(timed))
+
+
+def _times(outcomes: list[Outcome]) -> list[float]:
+    seconds = (outcome.report.usage.mpi_seconds for outcome in outcomes)
+    return [each for each in seconds if each is not None]
+
+
+def _with_time(outcome: Outcome, seconds: list[float]) -> Outcome:
+    usual = statistics.median(seconds) if seconds else None
+    usage = replace(outcome.report.usage, mpi_seconds=usual)
+    return replace(outcome, report=replace(outcome.report, usage=usage))
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{in_seconds(min(seconds))} to {in_seconds(max(seconds))}"
+
+
+def _not_compared(outcome: Outcome, failure: Outcome) -> Outcome:
+    report = failure.report
+    why = f"the reference gave `{report.verdict}`: {failure.cell.id}: {report.reason}"
+    return _undecided(outcome, f"nothing was compared, since {why}")
+
+
+def _undecided(outcome: Outcome, warning: str) -> Outcome:
+    warnings = (*outcome.warnings, warning)
+    return replace(outcome, warnings=warnings, compared_with="", not_compared=True)

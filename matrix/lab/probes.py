@@ -1,0 +1,118 @@
+"""The probes of a cell: one in C for the set-up, and one for the cell's own language."""
+
+import re
+from collections.abc import Sequence
+
+from matrix.core.model.build import FromSource
+from matrix.core.model.contribution import CellContext, ProbeStep
+from matrix.core.model.digest import digest
+from matrix.core.model.reproducer import Language
+from matrix.core.protocol.archive import File
+from matrix.core.protocol.job import Claim, Library, Probe, Workload
+from matrix.lab.workloads import Sources, WorkloadBuilder, our_file
+
+_PROBE_SECONDS, _SECONDS_A_NODE = 120, 10
+_PROBES = {Language.CXX: "probe.cpp", Language.FORTRAN: "probe.F90", Language.PYTHON: "probe.py"}
+_SWAPS_THE_LIBRARY = re.compile(r"LD_\w+|MPI4PY_\w+")
+
+
+def probes_for(builder: WorkloadBuilder, surroundings: str) -> list[Probe]:
+    """`surroundings` is a digest of all, besides the probe itself, that a proof depends on."""
+    cell, total = builder.context.cell, builder.total
+    ranks = builder.context.layout.ranks
+    size = Claim(says=f"the world's size is {ranks}", fact="size", match=[f"^{ranks}$"])
+    pattern = builder.family.library_pattern(cell.build)
+    library = Claim(says=f"the library is {cell.build.id}", fact="library", match=[pattern])
+
+    def probe(
+        sources: Sources, claims: list[Claim], cue: str | None = None, survey: Sequence[str] = ()
+    ) -> Probe:
+        further_nodes = len(builder.context.layout.node_names[2:])
+        timeout = (_PROBE_SECONDS + _SECONDS_A_NODE * further_nodes) * total.node_slowdown
+        workload = Workload(groups=builder.groups(sources), data=[], timeout=timeout, cue=cue)
+        key = digest(surroundings, workload, claims, survey)
+        return Probe(key=key, workload=workload, claims=claims, survey=list(survey))
+
+    claims = [size, library, *_library_place(builder), *total.claims]
+    probes = [probe(_c_probe(builder), claims, total.probe_cue, total.survey)]
+    if _uses_python(builder.context):
+        claims = [size, library, *_library_place(builder)]
+        probes.append(probe(_language_probe(builder, Language.PYTHON), claims))
+    elif cell.language in _PROBES:
+        probes.append(probe(_language_probe(builder, cell.language), [size]))
+    return probes
+
+
+def library_of(builder: WorkloadBuilder) -> Library:
+    """Return what each launch must prove again, since the user's own build may link another MPI."""
+    build, architectures = builder.context.cell.build, builder.context.layout.architectures
+    folders = sorted({builder.prefix_for(each) for each in (None, *architectures)})
+    return Library(
+        name=build.id,
+        version=builder.family.library_pattern(build),
+        folders=folders if _library_place(builder) else [],
+    )
+
+
+def _uses_python(context: CellContext) -> bool:
+    """A script with packages may start Python ranks though its folder has no Python file."""
+    cell = context.cell
+    if Language.PYTHON not in cell.build.languages:
+        return False
+    if Language.PYTHON in cell.languages:
+        return True
+    has_packages = bool(cell.pip or cell.conda)
+    return cell.language is Language.SHELL and has_packages and not context.layout.foreign
+
+
+def _c_probe(builder: WorkloadBuilder) -> Sources:
+    total = builder.total
+    return Sources(
+        Language.C,
+        {"probe.c": our_file("probes/probe.c"), "steps.h": _steps_header(total.probe_steps)},
+        "probe.c",
+        cflags=(*total.cflags, "-ldl"),
+        variables=_variables(builder, total.variables),
+    )
+
+
+def _language_probe(builder: WorkloadBuilder, language: Language) -> Sources:
+    cell = builder.context.cell
+    name = _PROBES[language]
+    has_module = language is Language.FORTRAN and "mpi" in cell.build.fortran
+    # With Soft-RoCE or qemu, an MPI that is left to itself may pick a way on which it cannot start.
+    layout = builder.context.layout
+    needs_them = builder.total.checker or layout.verbs_device or layout.foreign
+    return Sources(
+        language,
+        {name: our_file(f"probes/{name}")},
+        name,
+        cflags=("-DUSE_MODULE",) if has_module else (),
+        variables=_variables(builder, builder.total.variables if needs_them else {}),
+    )
+
+
+def _variables(builder: WorkloadBuilder, contributed: dict[str, str]) -> dict[str, str]:
+    """Add those of the user's variables that change what is proved.
+
+    Their others stay out of a probe, since one of them may be the very thing that breaks the MPI.
+    """
+    variables = dict(contributed)
+    for name, value in builder.context.cell.variables.items():
+        proved = name in contributed or name in builder.family.proved_parameters
+        if proved or _SWAPS_THE_LIBRARY.fullmatch(name):
+            variables[name] = value
+    return variables
+
+
+def _steps_header(steps: tuple[ProbeStep, ...]) -> File:
+    calls = " ".join(f"report_{step.name}(rank, size);" for step in steps)
+    return File("\n".join([*(step.code for step in steps), f"#define STEPS {calls}\n"]).encode())
+
+
+def _library_place(builder: WorkloadBuilder) -> list[Claim]:
+    if isinstance(builder.context.cell.build.origin, FromSource):  # it may be linked statically
+        return []
+    folders = map(builder.prefix_for, builder.context.layout.architectures)
+    says = "the library is loaded from that build's folder"
+    return [Claim(says=says, fact="library_file", match=[f"^{re.escape(f)}/" for f in folders])]

@@ -1,0 +1,227 @@
+"""Turns stored results back into cells, for `--failed`, `--resume` and `shell`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from matrix.core.errors import UsageError, known_name
+from matrix.core.model.cell import Cell
+from matrix.core.model.comparing import Comparing
+from matrix.core.model.digest import digest
+from matrix.core.model.grid import Grid
+from matrix.core.model.host import DEFAULT_ENGINE, Host
+from matrix.core.model.reproducer import VARIANT, Reproducer
+from matrix.core.model.result import Result, StoredSource
+from matrix.core.model.stdin import PIPED, Input, StoredInput
+from matrix.core.paths import SHIPPED
+from matrix.core.protocol.comparison import Baseline
+from matrix.inputs.attachments.names import is_archive
+from matrix.inputs.expand import with_expectation
+from matrix.inputs.limits import RANKS, REPEAT
+from matrix.inputs.naming import Taken
+from matrix.inputs.projects.options import request_of
+from matrix.inputs.reproducers import load_reproducer
+from matrix.inputs.settings import all_settings
+from matrix.inputs.source_builds import with_content
+from matrix.inputs.stdin import read_input
+from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
+from matrix.results.inputs import stored_input
+from matrix.results.products import read_baseline
+from matrix.results.sources import stored_reproducer, stored_tree
+
+# A results folder has this file while a selection that was made with `--grid` is unfinished.
+_UNFINISHED = ".unfinished"
+
+
+def names_taken(folder: ResultsFolder) -> Taken:
+    """Return the names of the folder's reproducers, each with its origin and digest."""
+    sources = folder.current_sources()
+    return {name: (folder.live_origin(s.origin), s.digest) for name, s in sources.items()}
+
+
+def has_failed(cell: Cell, folder: ResultsFolder) -> bool:
+    return cell.id in folder.results and not folder.results[cell.id].latest.as_expected
+
+
+def mark_unfinished(folder: ResultsWriter, grid_file: Path) -> None:
+    """Note that the folder's selection was started with this grid file."""
+    folder.write(_UNFINISHED, _mark(folder, grid_file).encode())
+
+
+def clear_unfinished(folder: ResultsWriter) -> None:
+    folder.file(_UNFINISHED).unlink(missing_ok=True)
+
+
+def is_marked_unfinished(folder: ResultsFolder, grid_file: Path) -> bool:
+    """Return whether the folder's selection was started with this grid file and did not end."""
+    return folder.text(_UNFINISHED) == _mark(folder, grid_file)
+
+
+def _mark(folder: ResultsFolder, grid_file: Path) -> str:
+    # Paths are relative to the folder, so that the mark still holds when both have moved.
+    grids = [asdict(grid) for grid in with_origins(folder.selection, folder.stored_origin)]
+    return digest(folder.stored_origin(os.path.abspath(grid_file)), grids)
+
+
+def engine_of(cells: list[Cell], folder: ResultsFolder) -> str | None:
+    """Return the engine on which all these cells ran, unless it is the default one.
+
+    They run on it again, since they may need it to reach the user's own install.
+    """
+    engines = {folder.results[c.id].provenance.engine for c in cells if c.id in folder.results}
+    if len(engines) != 1:
+        return None
+    (engine,) = engines
+    return engine if engine and engine != DEFAULT_ENGINE else None
+
+
+def failed_cells(folder: ResultsFolder, limits: Grid, say: Callable[[str], None]) -> list[Cell]:
+    """Return the cells that were not as expected, with today's sources and any new limits."""
+    failed = [result for result in folder.results.values() if not result.latest.as_expected]
+    sources = folder.current_sources()
+    names = dict.fromkeys(result.repro for result in failed)
+    current = {name: _source_today(name, sources, folder, say) for name in names}
+    given = dict.fromkeys(result.input for result in failed)
+    inputs = {each: _input_today(each, folder, say) if each else None for each in given}
+    cells = [replace(_cell_of(r, current[r.repro]), input=inputs[r.input]) for r in failed]
+    return [
+        replace(
+            cell,
+            build=with_content(cell.build),
+            repeat=limits.repeat or cell.repeat,
+            options=replace(
+                cell.options,
+                timeout=limits.timeout or cell.options.timeout,
+                command_timeout=(limits.command_timeout or cell.options.command_timeout)
+                if cell.command
+                else None,
+                memory=limits.memory or cell.options.memory,
+                keep=limits.keep or cell.options.keep,
+                comparing=_comparing_today(cell.options.comparing, limits),
+            ),
+        )
+        for cell in cells
+    ]
+
+
+def _comparing_today(stored: Comparing, limits: Grid) -> Comparing:
+    return replace(
+        stored,
+        reference=with_content(stored.reference) if stored.reference else None,
+        tolerance=stored.tolerance if limits.tolerance is None else limits.tolerance,
+        ignore=limits.ignore or stored.ignore,
+        slowdown=limits.slowdown or stored.slowdown,
+    )
+
+
+def _input_today(stored: StoredInput, folder: ResultsFolder, say: Callable[[str], None]) -> Input:
+    origin = folder.live_origin(stored.origin)
+    if origin != PIPED:
+        if os.path.exists(origin):
+            return read_input(origin)
+        say(f"{origin} is gone; the input comes from the copy in {folder.path}.")
+    return stored_input(stored, folder)
+
+
+def _source_today(
+    name: str, sources: dict[str, StoredSource], folder: ResultsFolder, say: Callable[[str], None]
+) -> Reproducer:
+    """Return a reproducer from its origin, or the folder's copy if the origin no longer has it."""
+    source = sources[name]
+    origin = folder.live_origin(source.origin)
+    if source.loaded_with.command and _is_another(origin, source, folder):
+        say(f"{origin} is not the folder that it was; {name} runs from the copy in {folder.path}.")
+        return _stored(source, folder)
+    asked = [each.options for each in folder.results.values() if each.repro == name]
+    try:
+        live = load_reproducer(origin, request_of(source.loaded_with, asked))
+    except (UsageError, OSError):
+        stored = _stored(source, folder)
+        # With all its files there, it has a mistake that the user wants to hear of.
+        if _has_all_files(stored, origin):
+            raise
+        say(f"{origin}, or a file of it, is gone; {name} runs from the copy in {folder.path}.")
+        return stored
+    # After a merge, the file at this origin may be the source of another name.
+    twins = [each for each in sources.values() if each.origin == source.origin]
+    if len(twins) > 1 and live.digest != source.digest:
+        say(f"{origin} is another source now; {name} runs from the copy in {folder.path}.")
+        return _stored(source, folder)
+    return live
+
+
+def _is_another(origin: str, source: StoredSource, folder: ResultsFolder) -> bool:
+    """Return whether a command's folder lacks most of what it had.
+
+    Results that came from another machine always lie in some folder, which is not their project.
+    """
+    if not os.path.isdir(origin):
+        return False
+    try:
+        names = [n for n in stored_tree(source, folder, hashes=False).entries if "/" not in n]
+    except UsageError:
+        return False
+    return 2 * sum(os.path.lexists(os.path.join(origin, name)) for name in names) < len(names)
+
+
+def _stored(source: StoredSource, folder: ResultsFolder) -> Reproducer:
+    asked = [each.options for each in folder.results.values() if each.source == source]
+    load = partial(load_reproducer, request=request_of(source.loaded_with, asked))
+    return stored_reproducer(source, folder, load)
+
+
+def _has_all_files(stored: Reproducer, origin: str) -> bool:
+    place = SHIPPED / origin.partition("::")[0]
+    if is_archive(origin):
+        return True
+    if not stored.entry:
+        return place.is_dir()
+    entry = place / stored.entry if place.is_dir() else place
+    root = str(entry).removesuffix(stored.entry)
+    sources = [stored.entry, stored.stdin, *(each.source for each in stored.variants.values())]
+    names = sources if stored.command else stored.files
+    return all(os.path.lexists(os.path.join(root, name)) for name in names)
+
+
+def cell_as_it_ran(result: Result, folder: ResultsFolder) -> Cell:
+    """Return a result's cell, with the copy of the source that the folder keeps."""
+    cell = _cell_of(result, _stored(result.source, folder))
+    return replace(cell, input=stored_input(result.input, folder)) if result.input else cell
+
+
+def baseline_as_it_ran(result: Result, folder: ResultsFolder) -> Baseline | None:
+    """Return what the reference gave, if the cell differs from it."""
+    name = result.telling_run.baseline
+    return read_baseline(name, folder.text) if name else None
+
+
+def host_as_it_ran(result: Result, host: Host) -> Host:
+    """Return the host with the result's back end for guests, which a cell's id may not name."""
+    return replace(host, guests=result.provenance.guests or host.guests)
+
+
+def _cell_of(result: Result, reproducer: Reproducer) -> Cell:
+    if result.settings.get(VARIANT, "") not in reproducer.variants:
+        raise UsageError(f"{result.repro} no longer has the variant of {result.id}; run it by name")
+    if result.options.command and not reproducer.command:
+        raise UsageError(
+            f"{result.repro} no longer takes the command of {result.id}; run it by name"
+        )
+    for key in result.settings:
+        known_name("setting", key, all_settings())
+    if result.ranks > RANKS or result.repeat > REPEAT:
+        raise UsageError(f"{result.id} has more ranks or runs than a cell may have")
+    named = replace(reproducer, name=result.repro)
+    return with_expectation(
+        Cell(
+            named,
+            result.build,
+            result.env,
+            result.ranks,
+            result.settings,
+            result.options,
+            result.repeat,
+        )
+    )

@@ -1,0 +1,197 @@
+"""Sends a grid's shards out as a Slurm job array, and takes their results back."""
+
+import logging
+import math
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from matrix.core.errors import BrokenError, MatrixError, UsageError
+from matrix.core.model.cell import Cell
+from matrix.core.model.tree import read_tar
+from matrix.core.text import plural, with_last_line
+from matrix.inputs.shards import split
+from matrix.lab.cell_file import write_cells
+from matrix.lab.execution import Execution
+from matrix.results.folder import ResultsFolder, ResultsWriter, writing
+from matrix.results.merge import take_in
+from matrix.results.sources import keep_tree
+
+log = logging.getLogger(__name__)
+
+_FOLDER = "slurm"  # in the results folder
+_POLL_SECONDS = (1, 30)  # at first, and at most
+_MOST_SILENT_SECONDS = 600
+_CANCEL_TIMEOUT_SECONDS = 15
+
+
+def run_as_jobs(
+    cells: Sequence[Cell],
+    count: int,
+    job_flags: Sequence[str],
+    sbatch_flags: Sequence[str],
+    execution: Execution,
+) -> None:
+    """Run the cells as at most `count` jobs, each of which reads its cells from a file."""
+    if not cells:
+        return
+    _install_here(cells, execution)
+    shards = dict(enumerate(filter(None, split(cells, count)), 1))
+    whole = execution.folder
+    place = whole.path.absolute() / _FOLDER / uuid.uuid4().hex[:8]
+    for index, own in shards.items():
+        write_cells(place / str(index) / "cells.json", _with_stored_trees(own, whole))
+        _hand_over_runs(own, execution, place / str(index))
+    job, on_its_cluster = _submit(list(shards), job_flags, sbatch_flags, place)
+    try:
+        size = plural(len(shards), "shard")
+        execution.observer.note(f"Slurm job {job} has {size}; its logs are in {place}")
+        _wait_for(job, on_its_cluster)
+    except BaseException:
+        _slurm("scancel", *on_its_cluster, job)
+        # A cancelled job saves its last results before it ends.
+        _wait_for(job, on_its_cluster, timeout=_CANCEL_TIMEOUT_SECONDS)
+        raise
+    finally:
+        taken = {index: _take_results(place / str(index), whole) for index in shards}
+    for index, own in shards.items():
+        output = ResultsFolder(place).text(f"{index}.log")
+        message = with_last_line(f"Slurm job {job}_{index} ended before this cell did", output)
+        for cell in own:
+            if cell.id not in (taken[index] or ()):
+                execution.record_broken(cell, message, output)
+    # A job's folder is removed only when all that it holds is safely in ours.
+    whole.save()
+    for index in shards:
+        if taken[index] is not None:
+            shutil.rmtree(place / str(index), ignore_errors=True)
+
+
+def recover_results(cells: Sequence[Cell], execution: Execution) -> None:
+    """Take in the runs that jobs made after their driver had gone."""
+    whole = execution.folder
+
+    def runs_in(folder: ResultsFolder, cell: Cell) -> set[object]:
+        result = folder.results.get(cell.id)
+        runs = execution.runs_that_count(result, cell) if result else ()
+        return {run.identity for run in runs}
+
+    def is_ahead(part: ResultsFolder, cell: Cell) -> bool:
+        return cell.id in part.results and not runs_in(part, cell) <= runs_in(whole, cell)
+
+    for path in sorted(whole.path.glob(f"{_FOLDER}/*/*/")):
+        try:
+            part = ResultsFolder(path)
+            ahead = [part.results[cell.id] for cell in cells if is_ahead(part, cell)]
+            take_in(part, whole, ahead)
+        except (MatrixError, OSError) as error:
+            log.info("cannot recover the results in %s: %s", path, error)
+            continue
+        log.info("recovered %s from %s", plural(len(ahead), "cell"), path)
+
+
+def _with_stored_trees(cells: Sequence[Cell], folder: ResultsWriter) -> list[Cell]:
+    """Jobs read the files from the results folder, since they may not see this machine's cache."""
+    stored = {}
+    for name, reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.items():
+        entries = read_tar(folder.file(keep_tree(reproducer.files, folder)).absolute()).entries
+        stored[name] = replace(reproducer, files=replace(reproducer.files, entries=entries))
+    return [replace(cell, reproducer=stored[cell.reproducer.name]) for cell in cells]
+
+
+def _hand_over_runs(cells: Sequence[Cell], execution: Execution, path: Path) -> None:
+    """Put the runs that a job is to go on from into its folder."""
+    whole = execution.folder
+    begun = [whole.results[cell.id] for cell in cells if cell.id in execution.continued]
+    if begun:
+        with writing(path) as part:
+            take_in(whole, part, [replace(result, failed_attempt=None) for result in begun])
+
+
+def _take_results(path: Path, whole: ResultsWriter) -> set[str] | None:
+    """Copy a job's results into ours and return the ids of the cells that it ended.
+
+    Return None if they cannot be read.
+    """
+    try:
+        part = ResultsFolder(path)
+        take_in(part, whole, list(part.results.values()))
+    except (UsageError, OSError) as error:
+        # One damaged folder must not cost the results of the other jobs.
+        with path.with_suffix(".log").open("a", encoding="utf-8", errors="replace") as output:
+            print(f"mpi-matrix: cannot take in the job's results: {error}", file=output)
+        return None
+    log.info("took %s from %s", plural(len(part.results), "cell"), path)
+    return {name for name, result in part.results.items() if not result.latest.is_partial}
+
+
+def _install_here(cells: Sequence[Cell], execution: Execution) -> None:
+    """Install the builds before the jobs start, since compute nodes often have no network."""
+    for cell in cells:
+        try:
+            execution.install(cell)
+        except MatrixError as error:
+            # The job tries again, and records the cause with the cell.
+            log.info("nothing was installed for %s: %s", cell.id, error)
+    execution.observer.running(None)
+
+
+def _submit(
+    indices: list[int], job_flags: Sequence[str], sbatch_flags: Sequence[str], place: Path
+) -> tuple[str, list[str]]:
+    """Submit the job array. Return its id, and the flags that name the cluster that has it."""
+    start = shlex.join([sys.executable, "-P", "-m", "matrix", "run-job", *job_flags])
+    folder = f'{shlex.quote(str(place))}/"$SLURM_ARRAY_TASK_ID"'
+    script = f"exec {start} --results={folder} {folder}/cells.json"
+    done = _slurm(
+        "sbatch",
+        "--job-name=mpi-matrix",
+        *sbatch_flags,
+        "--parsable",
+        f"--array={','.join(map(str, indices))}",
+        f"--output={str(place).replace('%', '%%')}/%a.log",
+        f"--wrap={script}",
+    )
+    if done.returncode:
+        raise BrokenError(f"sbatch refused the job: {done.stderr.strip()}")
+    # A site's sbatch may print a banner too.
+    found = re.findall(r"^(\d+)(?:;(\S+))?$", done.stdout, re.MULTILINE)
+    if not found:
+        raise BrokenError(with_last_line("sbatch printed no job id", done.stdout))
+    job, cluster = found[-1]
+    return job, [f"--clusters={cluster}"] if cluster else []
+
+
+def _wait_for(job: str, on_its_cluster: list[str], timeout: float = math.inf) -> None:
+    """Return when the job has left the queue, or after `timeout` seconds."""
+    began = answered = time.monotonic()
+    while time.monotonic() - began < timeout:
+        asked = _slurm("squeue", *on_its_cluster, "--noheader", "--format=%T", f"--jobs={job}")
+        states = re.sub(r"(?m)^CLUSTER: .*", "", asked.stdout).strip()
+        # squeue no longer knows a job that ended a while ago.
+        if "Invalid job id" in asked.stderr or not (asked.returncode or states):
+            return
+        if not asked.returncode:
+            answered = time.monotonic()
+        elif time.monotonic() - answered > _MOST_SILENT_SECONDS:
+            raise BrokenError(with_last_line("squeue no longer answers", asked.stderr))
+        least, most = _POLL_SECONDS
+        time.sleep(min(least + (time.monotonic() - began) / 30, most))
+
+
+def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
+    # The user's defaults for squeue could hide the job.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    log.debug("running %s", shlex.join(command))
+    try:
+        return subprocess.run(command, env=variables, capture_output=True, text=True)
+    except FileNotFoundError:
+        raise UsageError(f"--slurm needs `{command[0]}`, which is not on PATH") from None

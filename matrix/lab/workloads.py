@@ -1,0 +1,296 @@
+"""Turns sources into a workload: how each rank's program is compiled and started."""
+
+import base64
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import PurePosixPath
+
+from matrix.core.model.architecture import Architecture
+from matrix.core.model.contribution import CellContext, Contribution
+from matrix.core.model.digest import digest
+from matrix.core.model.image import Installation
+from matrix.core.model.preload import Preload
+from matrix.core.model.reproducer import Language, known_suffix
+from matrix.core.model.tree import Tree
+from matrix.core.paths import CONTAINERS
+from matrix.core.protocol.archive import File, pack
+from matrix.core.protocol.job import BINARY, PROGRAM_FOLDER, OnCrash, Program, RankGroup, Workload
+from matrix.inputs.gathering.compiler_flags import Role, values_of, with_paths
+from matrix.inputs.gathering.fortran import in_compile_order
+from matrix.inputs.text import plain_name
+from matrix.platforms.families import FAMILIES
+from matrix.platforms.families.family import Family
+
+# Emulation slows MPI_Init far more than other code, since each library is loaded and translated.
+_MPI_START_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Sources are the files of a reproducer or a probe, with how to build and start them."""
+
+    language: Language
+    files: dict[str, File]
+    main: str
+    cflags: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    further: tuple[str, ...] = ()  # compiled with the main file
+    build: str = ""  # a shell command, in place of our compile line
+    tree: Tree = field(default_factory=Tree)  # the reproducer's, over which `files` are laid
+
+
+@dataclass(frozen=True)
+class WorkloadBuilder:
+    """A workload builder knows a cell's layout, its installation and all that was contributed."""
+
+    context: CellContext
+    total: Contribution
+    installation: Installation
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.context.cell.build.family]
+
+    @property
+    def timeout(self) -> float:
+        cell = self.context.cell
+        timeout = cell.options.timeout or cell.timeout * self.total.slowdown
+        if self.total.node_slowdown > 1:
+            timeout += _MPI_START_SECONDS
+        return timeout * self.total.node_slowdown
+
+    def reproducer(self) -> Workload:
+        cell = self.context.cell
+        tree, main = cell.reproducer.files, cell.variant.source
+        if cell.reproducer.build:
+            names = {name for name in tree if tree.entries[name].is_file} - {*cell.reproducer.data}
+            files = {n: _runnable(tree.file(n)) for n in sorted(names) if tree.head(n, 2) == b"#!"}
+        else:
+            main = compiled_name(main)
+            files = {} if main == cell.variant.source else {main: tree.file(cell.variant.source)}
+        sources = Sources(
+            cell.language,
+            files,
+            main,
+            cflags=self.total.cflags + with_paths(cell.cflags, cell.reproducer.flag_paths),
+            args=cell.args,
+            variables=self.total.variables | cell.variables,
+            further=cell.reproducer.sources,
+            build=cell.reproducer.build,
+            tree=tree,
+        )
+        return self.workload(self.groups(sources))
+
+    def workload(self, groups: list[RankGroup]) -> Workload:
+        cell, data = self.context.cell, list(self.context.cell.reproducer.data)
+        workload = Workload(groups=groups, data=data, timeout=self.timeout, cue=self.total.cue)
+        if cell.stdin:
+            content = cell.input.content if cell.input else cell.reproducer.files[cell.stdin]
+            workload["stdin"], workload["input"] = cell.stdin, base64.b64encode(content).decode()
+        return workload
+
+    def watcher(self) -> Program:
+        names = ("watch.c", "tracer.h", "memory.h", "output.h")
+        files = {name: our_file(f"helpers/{name}") for name in names}
+        return self.program(
+            files, "watch.c", [self._plain_compiler(None), "-O", "watch.c", "-o", BINARY]
+        )
+
+    def groups(self, sources: Sources) -> list[RankGroup]:
+        runs = itertools.groupby(self.context.layout.architectures)
+        return [self._group(sources, architecture, len(list(run))) for architecture, run in runs]
+
+    def prefix_for(self, architecture: Architecture | None) -> str:
+        return architecture.root if architecture else self.installation.prefix
+
+    def _group(self, sources: Sources, architecture: Architecture | None, count: int) -> RankGroup:
+        start = [f"{PROGRAM_FOLDER}/{BINARY}"]
+        variables: dict[str, str] = {}
+        if sources.language is Language.PYTHON:
+            check = [self.installation.toolchain.python, "-I", "-m", "py_compile", sources.main]
+            program = self.program(sources.files, sources.main, check, sources.tree)
+            python, variables = self.interpreter(architecture)
+            start = [python, "-m", "mpi4py", f"{PROGRAM_FOLDER}/{sources.main}"]
+        elif sources.build:
+            command = self._build_command(sources, architecture)
+            # It may leave more than the one file that we would keep.
+            program = self.program(sources.files, sources.main, command, sources.tree, False)
+        else:
+            command = self._compile_command(sources, architecture)
+            program = self.program(sources.files, sources.main, command, sources.tree)
+        if architecture:
+            start.insert(0, architecture.starter)
+        variables |= self.family.variables_for(architecture, self.context.layout)
+        return RankGroup(
+            count=count,
+            program=program,
+            start=[*self.total.rank_prefix, *start, *sources.args],
+            variables=variables | sources.variables,
+            on_crash=self.on_crash(architecture),
+            preloads=[self.preload(each, architecture) for each in self.total.preloads],
+            starter=architecture.starter if architecture else "",
+        )
+
+    def on_crash(self, architecture: Architecture | None) -> OnCrash:
+        if self.total.hides_stacks:
+            return "nothing"
+        return "core" if architecture and architecture.emulated else "trace"
+
+    def _plain_compiler(self, architecture: Architecture | None) -> str:
+        if architecture:
+            return f"{architecture.triple}-gcc"
+        return self.installation.toolchain.cc or f"{self.installation.prefix}/bin/mpicc"
+
+    def preload(self, preload: Preload, architecture: Architecture | None) -> Program:
+        if preload.folder:
+            return self._preload_for_this_mpi(preload)
+        names = (preload.source, "next.h", *preload.headers)
+        files = {name: our_file(f"preloads/{name}") for name in names}
+        # An own install has no compiler but its wrapper, which would link the MPI in.
+        command = [self._plain_compiler(architecture), "-O", "-shared", "-fPIC", "-Wl,--as-needed"]
+        command += [preload.source, *preload.cflags, "-ldl", "-o", BINARY]
+        if preload.uses_mpi:
+            prefix = self.prefix_for(architecture)
+            command[0] = f"{prefix}/bin/{self.family.wrapper(Language.C)}"
+            command += self.family.link_flags(self.context.cell.build, prefix)
+        return self.program(files, preload.source, command)
+
+    def _preload_for_this_mpi(self, preload: Preload) -> Program:
+        paths = sorted(each for each in (CONTAINERS / preload.folder).iterdir() if each.is_file())
+        files = {each.name: our_file(f"{preload.folder}/{each.name}") for each in paths}
+        wrapper = f"{self.installation.prefix}/bin/{self.family.wrapper(Language.C)}"
+        command = [self.installation.toolchain.python, "-I", "build.py", BINARY, wrapper]
+        return self.program(files, preload.source, command)
+
+    def _compile_command(self, sources: Sources, architecture: Architecture | None) -> list[str]:
+        prefix = self.prefix_for(architecture)
+        command = [f"{prefix}/bin/{self.family.wrapper(sources.language)}", "-g"]
+        # The linker wants libraries last.
+        command += [*_inputs_and_flags(sources), "-o", BINARY]
+        command += self.family.link_flags(self.context.cell.build, prefix)
+        command += self.installation.toolchain.flags
+        if sources.language is Language.C:
+            command.append("-lm")
+        return command
+
+    def _build_command(self, sources: Sources, architecture: Architecture | None) -> list[str]:
+        prefix, script = self.prefix_for(architecture), sources.build
+        languages = {"MPICC": Language.C, "MPICXX": Language.CXX, "MPIFC": Language.FORTRAN}
+        given = {k: f"{prefix}/bin/{self.family.wrapper(each)}" for k, each in languages.items()}
+        given |= dict.fromkeys(
+            ["CFLAGS", "CXXFLAGS", "FFLAGS"],
+            shlex.join(["-g", *sources.cflags, *self.installation.toolchain.flags]),
+        )
+        given["LDFLAGS"] = shlex.join(
+            [
+                *self.family.link_flags(self.context.cell.build, prefix),
+                *self.installation.toolchain.flags,
+            ]
+        )
+        if architecture:
+            script = f'PATH={prefix}/bin:"$PATH"; {script}'
+        return ["env", *(f"{k}={v}" for k, v in given.items()), "sh", "-ec", script]
+
+    def interpreter(self, architecture: Architecture | None) -> tuple[str, dict[str, str]]:
+        """Return the Python that ranks of this architecture run, and its variables."""
+        # numpy would start a thread for each core in every rank.
+        variables = {"OPENBLAS_NUM_THREADS": "1"}
+        if architecture:
+            variables["PYTHONPATH"] = f"{architecture.root}/python"
+            return f"{architecture.root}/usr/bin/python3", variables
+        variables["PYTHONPATH"] = self.installation.toolchain.python_packages
+        variables["LD_LIBRARY_PATH"] = f"{self.installation.prefix}/lib"
+        return self.installation.toolchain.python, variables
+
+    def program(
+        self,
+        files: dict[str, File],
+        main: str,
+        command: list[str],
+        tree: Tree | None = None,
+        reusable: bool = True,
+    ) -> Program:
+        content = {n: (f.content, f.attributes.mode, f.attributes.link) for n, f in files.items()}
+        beneath = [tree.digest] if tree else []
+        program = Program(
+            key=digest(
+                self.installation.key, self.installation.variables, content, command, *beneath
+            ),
+            source=main,
+            archive=pack(files),
+            names=list(dict.fromkeys([*(tree or ()), *files])),
+            compile=command,
+            reusable=reusable,
+        )
+        if tree:
+            program["tree"] = tree.digest
+        return program
+
+
+@cache
+def our_file(name: str) -> File:
+    return File((CONTAINERS / name).read_bytes())
+
+
+def compiled_name(source: str) -> str:
+    """Return a plain name for the file, since MPI's wrappers are scripts that mangle odd ones."""
+    path = PurePosixPath(source)
+    return str(path.with_name(plain_name(path.stem) + (known_suffix(path.name) or "")))
+
+
+def _runnable(file: File) -> File:
+    """Return a script as Linux can run it, whatever Windows or an archive did to it."""
+    content = file.content
+    if content.partition(b"\n")[0].endswith(b"\r"):
+        content = content.replace(b"\r\n", b"\n")
+    return File(content, replace(file.attributes, mode=0o755))
+
+
+def _inputs_and_flags(sources: Sources) -> list[str]:
+    names, flags = [*sources.further, sources.main], list(sources.cflags)
+    contents = (
+        sources.tree.with_files({name: f.content for name, f in sources.files.items()})
+        if sources.files
+        else sources.tree
+    )
+    if sources.language is Language.FORTRAN:
+        inputs = values_of(flags, Role.INPUT)
+        named = [
+            each for each in inputs if known_suffix(each) and os.path.normpath(each) in contents
+        ]
+        flags = [flag for flag in flags if flag not in named]
+        names = in_compile_order(
+            list(dict.fromkeys([*map(os.path.normpath, named), *names])), contents
+        )
+    return [*_in_own_languages(names, sources.language), *_with_run_path(flags, contents)]
+
+
+def _with_run_path(flags: list[str], files: Tree) -> list[str]:
+    """Return flags with which the binary finds the shared libraries that came along with it."""
+    libraries = [name for name in files if re.search(r"\.so[.\d]*$", name)]
+    words = []
+    for flag in flags:
+        if os.path.normpath(flag) in libraries:
+            # Named by its path, it would be looked for from the working folder.
+            words += [f"-L./{os.path.dirname(flag)}", f"-l:{os.path.basename(flag)}"]
+        else:
+            words.append(flag)
+    folders = dict.fromkeys(map(os.path.dirname, libraries))
+    return [*words, *(f"-Wl,-rpath,$ORIGIN/{folder}" for folder in folders)]
+
+
+def _in_own_languages(sources: Sequence[str], language: Language) -> list[str]:
+    """Return the names with the flags that keep g++ from taking C for C++."""
+    words: list[str] = []
+    for source in sources:
+        if language is Language.CXX and source.endswith(".c"):
+            words += ["-x", "c", source, "-x", "none"]
+        else:
+            words.append(source)
+    return words

@@ -1,0 +1,1 @@
+"""What a cell runs on: MPI families, environments and settings."""

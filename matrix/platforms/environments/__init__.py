@@ -1,0 +1,33 @@
+"""What surrounds the ranks, and its proof: one file each."""
+
+from matrix.platforms.environments.architectures import ARCHITECTURES
+from matrix.platforms.environments.checkpoint import Checkpointed
+from matrix.platforms.environments.environment import Environment
+from matrix.platforms.environments.glusterfs import GlusterFs
+from matrix.platforms.environments.lan import Lan
+from matrix.platforms.environments.nfs import NFS
+from matrix.platforms.environments.own_site import OwnSite
+from matrix.platforms.environments.roce import Roce
+from matrix.platforms.environments.single import Single
+from matrix.platforms.environments.two_node import ManyNode, TwoNode
+
+_ALL = (
+    Single(),
+    TwoNode(),
+    ManyNode(),
+    Lan(),
+    Roce(),
+    *NFS,
+    GlusterFs(),
+    *ARCHITECTURES,
+    Checkpointed(),
+    OwnSite(),
+)
+ENVIRONMENTS: dict[str, Environment] = {each.name: each for each in _ALL}
+
+
+def environment_with(nodes: int, preferred: str = "") -> str:
+    """Return the preferred environment if it has so many nodes, and else the plainest that has."""
+    if preferred in ENVIRONMENTS and len(ENVIRONMENTS[preferred].nodes) == nodes:
+        return preferred
+    return {1: Single.name, 2: TwoNode.name}.get(nodes, ManyNode.name)

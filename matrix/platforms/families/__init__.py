@@ -1,0 +1,17 @@
+"""One file an MPI family: how it compiles, launches and tells of an error."""
+
+from matrix.platforms.families.family import Family
+from matrix.platforms.families.intelmpi import IntelMpi
+from matrix.platforms.families.lam import Lam
+from matrix.platforms.families.mpich import Mpich
+from matrix.platforms.families.mvapich import Mvapich
+from matrix.platforms.families.openmpi import OpenMpi
+
+FAMILIES: dict[str, Family] = {
+    family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi(), Lam())
+}
+LAUNCHER_FLAGS = {
+    flag: values for each in FAMILIES.values() for flag, values in each.launcher_flags.items()
+}
+# Where the user names no build.
+DEFAULT_FAMILIES = (OpenMpi.name, Mpich.name)

@@ -1,0 +1,204 @@
+"""What every MPI family can do."""
+
+import re
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from matrix.core.errors import UnavailableError
+from matrix.core.model.architecture import Architecture
+from matrix.core.model.build import Build
+from matrix.core.model.contribution import CellContext, Contribution, fold
+from matrix.core.model.image import Toolchain
+from matrix.core.model.layout import Layout
+from matrix.core.model.preload import YIELD, observer
+from matrix.core.model.reproducer import Language
+from matrix.core.protocol.job import TOOLS_FOLDER
+from matrix.core.protocol.placement import placed
+from matrix.platforms.families.transport import OVER_TCP, lacking
+
+NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
+# UCX, in any family, puts the time, the host and the process before what it logs.
+UCX_NOTICE = r"\[\d+\.\d+\] \[[\w.-]+:\d+ *:.*"
+FABRIC_NOTICE = r"^(?:librdmacm|libibverbs|hwloc(?:/\w+)?): .*"
+# ROMIO, in any family, ends the job with a plain MPI_Abort.
+ROMIO_LOCK_FAILED = (
+    r"(?P<what>File locking failed in \w+)\((?:[\s\S]{0,2000}?^ADIOI_\w+:: (?P<detail>.*))?"
+)
+
+
+def flags_taking(*by_count: str) -> dict[str, int]:
+    """Return a table from the names of the flags that take no value, one value and two."""
+    return {name: count for count, names in enumerate(by_count) for name in names.split()}
+
+
+class Family(ABC):
+    """A family is one implementation of MPI: how it compiles, launches and tells of errors."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    descends_from: ClassVar[str] = ""  # the family with which it shares its code, and so its bugs
+    # What comes before the version in MPI_Get_library_version.
+    library_name: ClassVar[str]
+    # Finds the version in an install's mpi.h.
+    header_version: ClassVar[str]
+    # The variables that choose the wrappers' C, C++ and Fortran compilers.
+    compiler_variables: ClassVar[tuple[str, str, str]]
+    # The variables in which its launchers give a rank its number.
+    rank_variables: ClassVar[tuple[str, ...]]
+    # How the names begin of its tuning variables, of its files in /dev/shm, and of its package.
+    transports_beyond_loopback: ClassVar[tuple[str, ...]] = ()  # these need another interface
+    parameter_prefixes: ClassVar[tuple[str, ...]] = ()
+    segment_prefixes: ClassVar[tuple[str, ...]] = ()
+    package_prefix: ClassVar[str] = ""  # if that is not the family's name
+    # The tuning variables that change something which a probe reports.
+    proved_parameters: ClassVar[tuple[str, ...]] = ()
+    # See `protocol.launcher_line.LauncherForm`.
+    launcher_flags: ClassVar[dict[str, int]] = {}
+    export_flag: ClassVar[tuple[str, ...]] = ()
+    label_flag: ClassVar[str] = ""
+    parameter_flags: ClassVar[dict[str, str]] = {}
+    displaced_flags: ClassVar[dict[str, list[str]]] = {}
+    takes_hosts_in_turn: ClassVar[bool] = False
+    # A pattern for the names of the variables that its launcher reads.
+    launcher_reads: ClassVar[str] = ""
+    # Whether its launcher starts daemons that are not the launcher's descendants.
+    has_daemons: ClassVar[bool] = False
+    # The command whose output its maintainers want in a bug report.
+    launcher_info: ClassVar[str] = ""
+    # See `protocol.job.ErrorPatterns`.
+    error_patterns: ClassVar[tuple[str, ...]]
+    abort_patterns: ClassVar[tuple[str, ...]]
+    lost_peer_pattern: ClassVar[str]
+    lost_message_patterns: ClassVar[tuple[str, ...]] = ()
+    too_few_cores_patterns: ClassVar[tuple[str, ...]] = ()
+    fault_tolerance_pattern: ClassVar[str] = ""
+    notice_patterns: ClassVar[tuple[str, ...]] = ()
+    # For the observer, as C: the type of a handle, and the value of MPI_INFO_NULL.
+    handle_type: ClassVar[str] = "void*"
+    info_null: ClassVar[str] = "0"
+    sessions_since: ClassVar[tuple[int, ...] | None] = None
+    # Makes a compiler wrapper print its command.
+    show_flag: ClassVar[str]
+    # For a family that we build from source: the file with a tree's version, and its pattern.
+    version_file: ClassVar[tuple[str, str] | None] = None
+    cross_configure: ClassVar[tuple[str, ...]] = ()
+    # What turns on its symbols and its own checks, and a pattern for the probe's fact about those.
+    debug_configure: ClassVar[tuple[str, ...]] = ()
+    debug_fact: ClassVar[tuple[str, str]] = ("", "")
+    # The first releases that need no leniency from the compilers of C and of Fortran.
+    strict_c_since: ClassVar[tuple[int, ...]] = ()
+    strict_fortran_since: ClassVar[tuple[int, ...]] = ()
+    parallel_make_since: ClassVar[tuple[int, ...]] = ()
+    # Whether its issue template asks for the submodules of a git checkout.
+    asks_for_submodules: ClassVar[bool] = False
+
+    def certain_notices(self) -> tuple[str, ...]:
+        """Return patterns for the notices that no program would print as its result."""
+        return self.notice_patterns
+
+    def wrapper(self, language: Language) -> str:
+        return {Language.C: "mpicc", Language.CXX: "mpicxx", Language.FORTRAN: "mpif90"}[language]
+
+    def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
+        """Return what the wrappers and the launcher need, in a cell or by hand."""
+        compilers = (toolchain.cc, toolchain.cxx, toolchain.fc)
+        chosen = zip(self.compiler_variables, compilers, strict=True)
+        return {name: compiler for name, compiler in chosen if compiler}
+
+    def link_flags(self, build: Build, prefix: str) -> list[str]:
+        return []
+
+    def contribute(self, context: CellContext) -> Contribution:
+        build = context.cell.build
+        interface = [f"-DHANDLE={self.handle_type}", f"-DINFO_NULL={self.info_null}"]
+        if self.sessions_since and build.release >= self.sessions_since:
+            interface.append("-DHAS_SESSIONS")
+        observing = Contribution(preloads=(observer(tuple(interface)),))
+        return fold([observing, self.yielding(build)]) if context.is_crowded else observing
+
+    def yielding(self, build: Build) -> Contribution:
+        """Return what makes a waiting rank leave its core to others."""
+        return Contribution(preloads=(YIELD,))
+
+    def without_cross_memory(self, build: Build) -> dict[str, str]:
+        """Return variables that keep it from process_vm_readv, which an older Docker forbids."""
+        return {}
+
+    def without_a_network(self) -> dict[str, str]:
+        """Return variables with which it runs on a node that cannot look up its own name."""
+        return {}
+
+    def on_loopback(self, build: Build) -> dict[str, str]:
+        """Return variables with which it uses TCP on a node that has no other interface."""
+        return {}
+
+    def variables_by_hand(self, build: Build) -> dict[str, str]:
+        """Return what else makes a plain `mpiexec -n 4` work in the image."""
+        return {}
+
+    @abstractmethod
+    def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
+        """Return the launcher with our flags, in a form that suits any number of ranks."""
+
+    def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
+        """Return the flags that this build's launcher takes, and the one that labels output."""
+        return self.launcher_flags, self.label_flag
+
+    def export_reaches_all(self, build: Build) -> bool:
+        return False
+
+    def launcher(self, build: Build, prefix: str, layout: Layout) -> list[str]:
+        """Return the command that comes before the program's."""
+        start = placed(self.launcher_start(build, prefix, layout), layout.hosts)
+        return [*start, "-n", str(layout.ranks)]
+
+    def variables_for(self, architecture: Architecture | None, layout: Layout) -> dict[str, str]:
+        """Return what a rank of this architecture needs. None is the host's own."""
+        return {}
+
+    def download_address(self, version: str) -> str:
+        raise NotImplementedError
+
+    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
+        """Return the options of `configure` that leave out parts which no longer build or run."""
+        return ()
+
+    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the packages that Debian's source is compiled on, and options that pick them."""
+        return (), ()
+
+    def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        """Raise UnavailableError for a transport that the build is known not to have."""
+        if transport != "tcp":
+            raise lacking(build, transport)
+        return Contribution(claims=(OVER_TCP,))
+
+    def usual_verbs(self, build: Build) -> str:
+        """Return the transport by which the build reaches a verbs device, unless one is named."""
+        return "ucx"
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        """Do as `select_transport` does, for the layout's verbs device."""
+        raise UnavailableError(f"{self.title} cannot use verbs")
+
+    def inventory_command(self, prefix: str) -> list[str]:
+        """Return the command, if there is one, that prints what `protocol.tuning` reads."""
+        return []
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return True
+
+    def io_variables(self, build: Build, component: str) -> dict[str, str]:
+        if component != "romio":
+            raise UnavailableError(f"{self.title} has ROMIO alone, and no {component.upper()}")
+        return {}
+
+    def library_pattern(self, build: Build) -> str:
+        if build.rolls:
+            return rf"{self.library_name}\d"
+        version = re.escape(build.version.removesuffix(".0"))
+        return rf"{self.library_name}{version}(\.0)?(?![.\d])"
+
+    def version_in(self, header: str) -> str | None:
+        found = re.search(self.header_version, header, re.DOTALL)
+        return ".".join(found.groups()) if found else None

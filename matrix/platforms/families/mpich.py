@@ -1,0 +1,214 @@
+"""MPICH."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from matrix.core.errors import UnavailableError
+from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, release_of
+from matrix.core.model.contribution import CellContext, Contribution
+from matrix.core.model.image import Toolchain
+from matrix.core.model.layout import Layout
+from matrix.core.model.preload import YIELD
+from matrix.core.protocol.job import TOOLS_FOLDER, Claim
+from matrix.core.protocol.placement import HOSTS_IN_TURN
+from matrix.platforms.families.family import NODE_SHELL, Family, flags_taking
+from matrix.platforms.families.transport import (
+    EACH_RANK_APART,
+    OFF_THE_NETWORK,
+    OVER_TCP,
+    RANKS_TOGETHER,
+    lacking,
+    through,
+    verbs_variables,
+)
+
+_GFORKER = "--with-pm=gforker"
+
+
+class Mpich(Family):
+    """MPICH is launched by Hydra or gforker, and is the base of several other families."""
+
+    name = "mpich"
+    title = "MPICH"
+    library_name = r"MPICH Version:\s*"
+    header_version = r'define MPICH2?_VERSION "([^"]+)"'
+    compiler_variables = ("MPICH_CC", "MPICH_CXX", "MPICH_FC")
+    rank_variables = ("PMI_RANK", "PMIX_RANK", "PMI_ID")
+    parameter_prefixes: ClassVar[tuple[str, ...]] = (
+        "MPIR_CVAR_",
+        "MPIR_PARAM_",
+        "MPICH_",
+        "HYDRA_",
+    )
+    segment_prefixes: ClassVar[tuple[str, ...]] = ("mpich_", "ucx_shm")
+    launcher_info = "mpiexec -info"
+    launcher_flags = flags_taking(
+        "print-all-exitcodes disable-auto-cleanup genvnone envnone enable-x disable-x pmi-port"
+        " disable-hostname-propagation enable-hostname-propagation ordered-output print-rank-map"
+        " skip-launch-node profile verbose v",
+        "bind-to map-by membind binding topolib iface launcher launcher-exec bootstrap"
+        " bootstrap-exec rmk demux nameserver usize outfile-pattern errfile-pattern"
+        " prepend-pattern outfile errfile localhost pmi gpus-per-proc memory-alloc-kinds",
+    )
+    export_flag = ("-env", "{name}", "{value}")
+    label_flag = "-prepend-rank"
+    takes_hosts_in_turn = True
+    launcher_reads = (
+        r"(?:HYDRA|HWLOC|I_MPI|MVP|MV2|MPIEXEC(?!_TIMEOUT))_\w+"
+        r"|MPI(?:CH|R_CVAR)_\w*(?:PORT_?RANGE|NETWORK_IFACE)"
+    )
+    error_patterns = (
+        # The last line of an error stack names the cause.
+        r"(?P<what>Fatal error in (?:internal_|P?MPIX?_)\w+: .*?)(?:, error stack:)?$"
+        r"(?:(?:\n\w+\(\d+\)\.*: .*)*\n\w+\(\d+\)\.*: (?P<detail>.*))?",
+        r"(?P<what>Assertion failed in file (?=\S{0,300}"
+        r"(?:src/(?:mpi|mpid|mpi_t|mpl|pmi|binding|util/mpi|include/mpi)|adio/|mpi-io/))"
+        r"\S+ at line \d+: .*)",
+        r"(?P<what>Attempting to use an MPI routine .*)",
+        r"(?P<what>Conversion of types whose size is not the same .*)",
+        r"(?P<what>Abort\(\d+\)(?: on node \d+)?(?: \(rank .{0,80}?\))?: "
+        r"(?!Fatal error in|application called).*)",
+        r"(?P<what>internal ABORT - process \d+)",
+    )
+    abort_patterns = (
+        r"application called MPI_Abort\(.{0,200}, (?P<code>-?\d+)\) - process (?P<rank>\d+)",
+    )
+    lost_peer_pattern = (
+        "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
+        "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
+    )
+    fault_tolerance_pattern = r"-disable-auto-cleanup\b"
+    notice_patterns = (
+        r"Abort\(-?\d+\)(?: on node |: ).*",
+        r"application called MPI_Abort\(.*",
+        r"^\[(?:cli_\d+|unset|WARNING)\]:? (?:aborting job|write_line|yaksa).*",
+        r"^libfabric:\d+:.*",
+    )
+    handle_type = "int"
+    info_null = "0x1c000000"
+    sessions_since = (4,)
+    show_flag = "-show"
+    version_file: ClassVar[tuple[str, str] | None] = (
+        "maint/version.m4",
+        r"MPICH_VERSION_m4\],\s*\[([\w.]+)\]",
+    )
+    cross_configure = ("--disable-fortran",)
+    debug_configure = ("--enable-g=most", "--enable-fast=O0", "--disable-static")
+    debug_fact = ("library", "configure:.* --enable-g=(?!no)")
+    strict_c_since = (3, 4)
+    strict_fortran_since = (4, 1)
+    parallel_make_since = (1, 5)
+    cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
+    throttles_since: ClassVar[tuple[int, ...] | None] = (5,)
+    remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
+    hosts: ClassVar[str] = HOSTS_IN_TURN
+
+    def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
+        # The wrappers of 5.0.2 add no run path. This serves those who compile by hand.
+        return super().variables(build, prefix, toolchain) | {"LD_RUN_PATH": f"{prefix}/lib"}
+
+    def link_flags(self, build: Build, prefix: str) -> list[str]:
+        # conda-forge's compilers add a run path of their own, which turns LD_RUN_PATH off.
+        return [f"-Wl,-rpath,{prefix}/lib"] if isinstance(build.origin, Conda) else []
+
+    def contribute(self, context: CellContext) -> Contribution:
+        build = context.cell.build
+        if context.layout.has_several_nodes and _has_gforker(build):
+            raise UnavailableError(f"{build.id} has the launcher gforker, which uses one node only")
+        return super().contribute(context)
+
+    def yielding(self, build: Build) -> Contribution:
+        if build.device.startswith("ch4:ofi"):
+            return Contribution(preloads=(replace(YIELD, cflags=("-DPOLLS_UNDER_A_MUTEX",)),))
+        if not self.throttles_since or build.release < self.throttles_since:
+            return super().yielding(build)
+        throttle = "MPIR_CVAR_CH4_PROGRESS_THROTTLE"
+        return Contribution({throttle: "1", f"{throttle}_NO_PROGRESS_COUNT": "1"})
+
+    def without_cross_memory(self, build: Build) -> dict[str, str]:
+        return {"MPIR_CVAR_CH4_CMA_ENABLE": "0"} if build.release >= self.cross_memory_since else {}
+
+    def without_a_network(self) -> dict[str, str]:
+        return {"HYDRA_IFACE": "lo"}
+
+    def variables_by_hand(self, build: Build) -> dict[str, str]:
+        flags = [f"-genv {k} {v}" for k, v in self.without_cross_memory(build).items()]
+        return {"MPIEXEC_BY_HAND": " ".join(flags)} if flags else {}
+
+    def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        is_old = build.family == "mpich" and build.release < (3, 3)
+        apart = "MPIR_CVAR_CH3_NOLOCAL" if is_old else "MPIR_CVAR_NOLOCAL"
+        if transport == "shm":
+            return Contribution(
+                {apart: "0"},
+                claims=(
+                    RANKS_TOGETHER,
+                    OFF_THE_NETWORK,
+                ),
+            )
+        # Each rank then counts as a node, and so uses the network module, whichever that is.
+        variables = {apart: "1", "FI_PROVIDER": "tcp"}
+        if transport == "tcp":
+            return Contribution(variables | {"UCX_TLS": "tcp,self"}, claims=(OVER_TCP,))
+        variables["MPIR_CVAR_CH4_NETMOD"] = transport
+        return Contribution(variables, claims=(EACH_RANK_APART, _through(transport)))
+
+    def usual_verbs(self, build: Build) -> str:
+        return "ofi" if build.device == "ch4:ofi" else "ucx"
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if build.device.startswith("ch3"):
+            raise UnavailableError(f"{build.id} has the device {build.device}, with no verbs")
+        if transport == "openib":
+            raise lacking(build, transport)
+        variables = verbs_variables(transport, layout) | {"MPIR_CVAR_CH4_NETMOD": transport}
+        return Contribution(variables, claims=(_through(transport),))
+
+    def inventory_command(self, prefix: str) -> list[str]:
+        return [f"{TOOLS_FOLDER}/mpich-inventory", prefix]
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return transport in ("shm", "tcp") or f"MPIR_CVAR_CH4_NETMOD={transport}" in inventory
+
+    def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
+        if _has_gforker(build):
+            return flags_taking("exitinfo genvnone envnone", "usize maxtime"), "-l"
+        return super().flags_of_launcher(build)
+
+    def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
+        command = [f"{prefix}/bin/mpiexec"]
+        if layout.has_several_nodes:
+            command += [*self.remote_shell, self.hosts]
+        return command
+
+    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
+        # Its launcher would be MPD, which needs Python 2 and daemons.
+        return (_GFORKER,) if build.release < (1, 3) else ()
+
+    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        return (("libucx-dev",), ()) if "ucx" in build.device else ((), ())
+
+    def download_address(self, version: str) -> str:
+        release = release_of(version)
+        # A series' first release has its ".0" from 4.2 on.
+        name = version if release >= (4, 2) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
+        project = "mpich2" if release < (3,) else "mpich"
+        return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"
+
+
+def _has_gforker(build: Build) -> bool:
+    match build.origin:
+        case FromSource(lenient=lenient, configure=configure):
+            # The last such option counts, and the first launcher in it becomes `mpiexec`.
+            options = [each for each in (*lenient, *configure) if each.startswith("--with-pm=")]
+            return bool(options) and options[-1].startswith(_GFORKER)
+        case OwnInstall(prefix=prefix):
+            return Path(prefix, "bin/mpiexec").resolve().name == "mpiexec.gforker"
+    return False
+
+
+def _through(transport: str) -> Claim:
+    """A build that has both modules uses libfabric exactly when it does not use UCX."""
+    return through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")

@@ -1,0 +1,1 @@
+"""Keeps the results folder, and draws conclusions from it as data."""

@@ -1,0 +1,165 @@
+"""Draws one conclusion from the cells that ran a program under checkers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from matrix.core.model.result import Result
+from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.finding import Blame, Finding, Severity, merged
+from matrix.core.protocol.verdict import Verdict
+from matrix.platforms.families import FAMILIES
+from matrix.platforms.settings.check import CHECK, CHECKERS
+from matrix.results.cases import Case, case_of, in_grid_order
+from matrix.results.suites import scores_of
+
+
+@dataclass(frozen=True)
+class CheckSummary:
+    """A check summary holds the cells in which one reproducer was checked."""
+
+    results: list[Result]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """Return each finding once. Where several checkers object to a line, the first speaks."""
+        found = [(finding, result) for result in self.results for finding in result.findings]
+        found.sort(key=lambda pair: (not pair[0].accuses_the_program, _place_of(pair[1])))
+        speakers: dict[str, Result] = {}
+        kept = []
+        for finding, result in found:
+            speaker = speakers.get(finding.location)
+            # The mpi checker's rules are distinct, but a memory checker may say one thing twice.
+            if speaker is None or checker_of(speaker) == checker_of(result) == "mpi":
+                kept.append(finding)
+            if finding.accuses_the_program and finding.location:
+                speakers.setdefault(finding.location, result)
+        return merged(kept)
+
+    @property
+    def errors(self) -> list[Finding]:
+        """Return the errors of the program."""
+        return [each for each in self.findings if each.accuses_the_program]
+
+    @property
+    def checked(self) -> list[Result]:
+        """Return the cells whose checker really saw the ranks."""
+        return [each for each in self.results if was_checked(each)]
+
+    @property
+    def failed(self) -> list[Result]:
+        """Return the cells in which the program failed by itself, and so was checked that far."""
+        failures = [each for each in self.checked if each.verdict.is_failure]
+        return [r for r in failures if not (r.diagnosis and r.diagnosis.kind is Cause.FINDING)]
+
+    @property
+    def telling(self) -> Result:
+        """Return the cell that has the gravest finding, or else the first."""
+        gravest = [(each.kind, each.location) for each in self.findings[:1]]
+        has_it = (r for r in self.results for f in r.findings if (f.kind, f.location) in gravest)
+        return next(has_it, self.results[0])
+
+    def builds_with(self, finding: Finding) -> list[str]:
+        wanted = (finding.kind, finding.location)
+        drew = [r for r in self.results if any((f.kind, f.location) == wanted for f in r.findings)]
+        return list(dict.fromkeys(result.mpi for result in drew))
+
+
+def checker_of(result: Result) -> str:
+    return result.settings.get(CHECK, "")
+
+
+def was_checked(result: Result) -> bool:
+    checked = result.telling_run.checked
+    return result.verdict.is_judged and checked is not None and not checked.inactive
+
+
+def check_summaries(results: Iterable[Result]) -> list[CheckSummary]:
+    by_name: dict[str, list[Result]] = {}
+    for result in in_grid_order(r for r in results if checker_of(r) and not r.stale):
+        by_name.setdefault(result.repro, []).append(result)
+    return [CheckSummary(each) for each in by_name.values()]
+
+
+def unchecked_case(result: Result) -> tuple[Case, str]:
+    """Return what is equal for the cells that differ only in their build and their checker."""
+    settings = {key: value for key, value in result.settings.items() if key != CHECK}
+    return case_of(replace(result, settings=settings)), result.env
+
+
+def with_doubts(result: Result, others: Sequence[Result]) -> Result:
+    """Turn a memory error into a warning if the same checker passed the program on another MPI.
+
+    A wrong index or count may be a wrong result of the MPI, which the program only used.
+    """
+    if checker_of(result) == "mpi" or not result.verdict.is_failure:
+        return result
+    passes = [
+        other
+        for other in others
+        if other.verdict is Verdict.PASS
+        and checker_of(other) == checker_of(result)
+        and unchecked_case(other) == unchecked_case(result)
+    ]
+    findings = []
+    for finding in result.findings:
+        clean = [p for p in passes if all(f.location != finding.location for f in p.findings)]
+        if finding.accuses_the_program and clean:
+            message = (
+                f"{finding.message}. That does not happen on {clean[0].mpi}, so a wrong value from"
+                " the MPI may have led to it"
+            )
+            doubted = replace(finding, severity=Severity.WARNING, blame=Blame.UNKNOWN)
+            findings.append(replace(doubted, message=message))
+        else:
+            findings.append(finding)
+    return replace(result, findings=merged(findings))
+
+
+def worth_checking(results: Iterable[Result]) -> tuple[Result, list[str]] | None:
+    """Return a failure that no checker has seen, and the unrelated families that all fail so.
+
+    The families are given by their titles, and there are none if any build does otherwise.
+    """
+    rows: dict[tuple[Case, str], list[Result]] = {}
+    for result in in_grid_order(results):
+        if result.verdict.is_judged and not checker_of(result):
+            rows.setdefault(unchecked_case(result), []).append(result)
+    found = []
+    for row in rows.values():
+        failures = [r for r in row if _is_a_surprise_at_run_time(r)]
+        if failures:
+            found.append((failures[0], _unrelated_families(row) if _fail_alike(row) else []))
+    return max(found, key=lambda pair: len(pair[1]), default=None)
+
+
+def _fail_alike(row: list[Result]) -> bool:
+    """Return whether all the cells have one verdict, and a failed test or launch in common."""
+    if len({result.verdict for result in row}) > 1:
+        return False
+    return bool(set.intersection(*map(_failed_steps, row)))
+
+
+def _failed_steps(result: Result) -> set[object]:
+    scores = scores_of(result).items()
+    if tests := {(name, score.verdict) for name, score in scores if score.verdict.is_failure}:
+        return set(tests)
+    # One line may launch many programs, as in a loop, so its number counts too.
+    launches = enumerate(result.telling_run.launches, 1)
+    failed = {(n, each.typed, each.verdict) for n, each in launches if each.verdict.is_failure}
+    return set(failed) or {"the whole"}
+
+
+def _is_a_surprise_at_run_time(result: Result) -> bool:
+    is_at_run_time = result.verdict.is_failure and result.verdict is not Verdict.NOBUILD
+    return is_at_run_time and not result.as_expected
+
+
+def _unrelated_families(results: list[Result]) -> list[str]:
+    families = [FAMILIES[name] for name in dict.fromkeys(each.build.family for each in results)]
+    if len({family.descends_from or family.name for family in families}) < 2:
+        return []
+    return [family.title for family in families]
+
+
+def _place_of(result: Result) -> int:
+    return [*CHECKERS, checker_of(result)].index(checker_of(result))

@@ -1,0 +1,33 @@
+"""Says how often a cell fails, and how many passes it takes to trust that it does not."""
+
+import math
+
+from matrix.core.model.result import Result
+from matrix.core.protocol.verdict import Verdict
+
+_CHANCE_OF_A_MISS = 0.01
+
+
+def failure_rate(*results: Result) -> float:
+    """Return the share of these cells' runs that failed."""
+    runs = [run for result in results for run in result.runs]
+    failures = [run for run in runs if run.verdict.is_failure]
+    return len(failures) / len(runs)
+
+
+def is_flaky(result: Result) -> bool:
+    """Return whether the cell failed in some runs and passed in others."""
+    return result.verdict.is_failure and any(run.verdict is Verdict.PASS for run in result.runs)
+
+
+def chance_of_a_miss(rate: float, runs: int) -> float:
+    """Return the chance that a failure with this rate shows in none of so many runs."""
+    return (1 - rate) ** runs
+
+
+def runs_to_be_sure(rate: float, least: int, most: int) -> int:
+    """Return how many runs bring the chance of missing a failure with this rate under 1%."""
+    enough = 1
+    if rate < 1:
+        enough = math.ceil(math.log(_CHANCE_OF_A_MISS) / math.log(1 - rate))
+    return max(least, min(enough, most))

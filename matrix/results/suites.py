@@ -1,0 +1,179 @@
+"""Finds how each test of a suite did in a cell, and which tests tell builds apart."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from matrix.core.model.result import LaunchResult, Result, Run, SuiteTest
+from matrix.core.protocol.verdict import Verdict, overall
+from matrix.results.cases import Case, build_order, case_of
+
+
+@dataclass(frozen=True)
+class Score:
+    """A score is how one test did over all the runs of one cell."""
+
+    cell: Result
+    run: Run  # the first in which the test had its verdict
+    test: SuiteTest  # as that run has it
+    count: int  # of the runs in which it had that verdict
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.test.verdict
+
+    @property
+    def launch(self) -> LaunchResult | None:
+        """Return the launch that explains the verdict, if one does."""
+        if 1 <= self.test.launch <= len(self.run.launches):
+            return self.run.launches[self.test.launch - 1]
+        return None
+
+    @property
+    def stacks(self) -> str | None:
+        return self.launch.stacks if self.launch else None
+
+    @property
+    def is_trouble(self) -> bool:
+        """Return whether the test failed, or we could not judge it."""
+        return self.verdict not in (Verdict.PASS, Verdict.SKIP)
+
+    @property
+    def as_expected(self) -> bool:
+        """Return whether it is no surprise. A cell that is expected to fail covers its tests."""
+        if self.verdict.is_failure:
+            return self.cell.verdict.is_failure and self.cell.as_expected
+        return self.verdict is not Verdict.BROKEN
+
+
+class Standing(IntEnum):
+    """A test's standing sums up its row. The lower it is, the sooner a reader should see it."""
+
+    FAILS_ON_ONE_MPI = 0  # on one build, or in one family while it passes in another
+    FAILS_ON_SOME = 1
+    NEVER_PASSES = 2
+    BROKEN = 3  # we could not judge it somewhere
+    DIFFERS = 4  # it never fails, but is sometimes skipped or absent
+    SKIPPED = 5
+    PASSES = 6
+
+
+@dataclass(frozen=True)
+class SuiteRow:
+    """A suite row is one test on every build."""
+
+    name: str
+    scores: list[Score]  # in the compared cells that have the test
+    standing: Standing
+
+    @property
+    def troubles(self) -> list[Score]:
+        return [score for score in self.scores if score.is_trouble]
+
+    @property
+    def is_notable(self) -> bool:
+        """Return whether the test fails or differs."""
+        return self.standing <= Standing.DIFFERS
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A suite holds the tests of one case in one environment, on every build."""
+
+    cells: list[Result]
+
+    def score(self, cell: Result, name: str) -> Score | None:
+        """Return how a test did in one of the cells, or None if it is absent there."""
+        return self._scores[cell.id].get(name)
+
+    @cached_property
+    def compared(self) -> list[Result]:
+        """Return the cells that have tests. A stale one counts only if no other has any."""
+        with_tests = [cell for cell in self.cells if self._scores[cell.id]]
+        return [cell for cell in with_tests if not cell.stale] or with_tests
+
+    @cached_property
+    def rows(self) -> list[SuiteRow]:
+        """Return the most telling tests first, and otherwise keep the suite's own order."""
+        by_name: dict[str, list[Score]] = {}
+        for cell in self.compared:
+            for name, score in self._scores[cell.id].items():
+                by_name.setdefault(name, []).append(score)
+        rows = [
+            SuiteRow(name, scores, _standing(scores, len(self.compared)))
+            for name, scores in by_name.items()
+        ]
+        return sorted(rows, key=_importance)
+
+    @cached_property
+    def _scores(self) -> dict[str, dict[str, Score]]:
+        return {cell.id: scores_of(cell) for cell in self.cells}
+
+
+def scores_of(result: Result) -> dict[str, Score]:
+    """Return a cell's tests by name. A test's verdict follows from its runs as a cell's does."""
+    tries: dict[str, list[tuple[Run, SuiteTest]]] = {}
+    for run in result.runs:
+        for test in run.tests:
+            tries.setdefault(test.name, []).append((run, test))
+    scores = {}
+    for name, found in tries.items():
+        verdict = overall([test.verdict for _, test in found])
+        telling = [(run, test) for run, test in found if test.verdict is verdict]
+        scores[name] = Score(result, *telling[0], count=len({id(run) for run, _ in telling}))
+    return scores
+
+
+def failed_tests(result: Result) -> frozenset[str]:
+    """Return the names of the tests that failed in any of a cell's runs."""
+    return frozenset(t.name for run in result.runs for t in run.tests if t.verdict.is_failure)
+
+
+def suites(results: Sequence[Result]) -> dict[tuple[str, Case], Suite]:
+    """Return a suite for each environment and case that has tests."""
+    with_tests = {result.repro for result in results for run in result.runs if run.tests}
+    groups: dict[tuple[str, Case], list[Result]] = {}
+    for result in results:
+        if result.repro in with_tests:
+            groups.setdefault((result.env, case_of(result)), []).append(result)
+    return {
+        key: Suite(sorted(cells, key=lambda cell: build_order(cell.build)))
+        for key, cells in groups.items()
+        if any(run.tests for cell in cells for run in cell.runs)
+    }
+
+
+def troubled_rows(found: Iterable[Suite]) -> list[SuiteRow]:
+    """Return the tests that went wrong in cells that are not stale, the most telling first."""
+    current = [suite for suite in found if not suite.compared[0].stale]
+    return sorted((row for suite in current for row in suite.rows if row.troubles), key=_importance)
+
+
+def failing_on_one_mpi(found: Iterable[Suite]) -> list[SuiteRow]:
+    return [row for row in troubled_rows(found) if row.standing is Standing.FAILS_ON_ONE_MPI]
+
+
+def _importance(row: SuiteRow) -> tuple[Standing, int]:
+    return row.standing, len(row.troubles)
+
+
+def _standing(scores: list[Score], cells: int) -> Standing:
+    failing = [score.cell.build for score in scores if score.verdict.is_failure]
+    passing = [score.cell.build for score in scores if score.verdict is Verdict.PASS]
+    if failing and passing:
+        families = {build.family for build in failing}
+        passes_in_another = any(build.family not in families for build in passing)
+        if len(failing) == 1 or (len(families) == 1 and passes_in_another):
+            return Standing.FAILS_ON_ONE_MPI
+        return Standing.FAILS_ON_SOME
+    if failing:
+        return Standing.NEVER_PASSES
+    if any(score.verdict is Verdict.BROKEN for score in scores):
+        return Standing.BROKEN
+    if len(scores) == cells and all(score.count == len(score.cell.runs) for score in scores):
+        if len(passing) == cells:
+            return Standing.PASSES
+        if all(score.verdict is Verdict.SKIP for score in scores):
+            return Standing.SKIPPED
+    return Standing.DIFFERS

@@ -1,1 +1,0 @@
-"""Keeps the results folder, which holds all that reports and reruns read."""
