@@ -13,7 +13,7 @@ from matrix.engines.docker import DockerEngine
 from matrix.images import installer_for
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.lab.planning import Plan, plan_cell
+from matrix.lab.plan import Plan, plan_cell
 
 BOOTS = 3
 FURTHER_CELLS = 3

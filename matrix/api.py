@@ -56,7 +56,7 @@ def _cell_of(result: Result, folder: ResultsFolder) -> Cell:
         reason=result.reason,
         as_expected=result.as_expected,
         stale=result.stale,
-        log=folder.file(result.telling_run.log).absolute(),
+        log=folder.file(result.representative_run.log).absolute(),
         tests={name: score.verdict.value for name, score in scores_of(result).items()},
     )
 

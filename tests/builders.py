@@ -14,7 +14,7 @@ from matrix.core.protocol.reason import reason_for
 from matrix.core.protocol.verdict import Verdict, overall
 from matrix.engines.docker import DockerEngine
 from matrix.inputs.builds import catalogue
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from matrix.reports.evidence import Evidence
 
 HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test", DockerEngine.abilities)

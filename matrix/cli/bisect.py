@@ -19,8 +19,7 @@ from matrix.core.text import one_line
 from matrix.inputs.comparing import check_references_are_named, reference_cell
 from matrix.inputs.expand import expand
 from matrix.inputs.text import split_option
-from matrix.investigate.bisect import judge_commit, search
-from matrix.investigate.checkout import Checkout, commit_named, copy_of
+from matrix.investigate.bisect import Checkout, commit_named, copy_of, judge_commit, search
 from matrix.lab import rerun
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.results.folder import ResultsFolder
@@ -73,9 +72,9 @@ def command(
     announce_projects(cells, options.results)
     template = replace(cells[0], expectation=Expectation())
     options = replace(options, engine=options.engine or DEFAULT_ENGINE)
-    with cache_lock(copy_of(source).name), executing(options, cells, selection) as execution:
-        checkout, note = Checkout(source), execution.observer.note
-        judge = judge_commit(checkout, template, flags, execution)
+    with cache_lock(copy_of(source).name), executing(options, cells, selection) as lab:
+        checkout, note = Checkout(source), lab.observer.note
+        judge = judge_commit(checkout, template, flags, lab)
         try:
             answer = search(checkout, *ends, judge, template.repeat, note)
         except KeyboardInterrupt:

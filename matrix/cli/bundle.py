@@ -32,9 +32,9 @@ from matrix.investigate.bundle import (
 )
 from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.permissions import with_remembered_privileges
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.lab.schedule import default_jobs
 from matrix.platforms.families import FAMILIES
@@ -142,8 +142,8 @@ def _check(cell: Cell, installer: DockerInstaller, progress: Progress) -> CheckS
     progress.note("Checking whether the program is at fault")
     jobs = default_jobs(installer.engine.host)
     with scratch_folder() as scratch, writing(scratch) as folder:
-        execution = Execution(installer.engine, installer, folder, jobs, progress)
-        return CheckSummary(run_checks(cells_to_clear(cell), execution))
+        lab = Lab(installer.engine, installer, folder, jobs, progress)
+        return CheckSummary(run_checks(cells_to_clear(cell), lab))
 
 
 def _list_files(published: Tree, stored: Tree, archive: Path) -> None:

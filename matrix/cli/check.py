@@ -44,11 +44,11 @@ def command(strict: bool, selected: SelectionOptions, options: RunOptions) -> St
     builds, grid = selection.matrix_file.builds, selection.asked
     cells = expand([grid], builds, rerun.names_taken(ResultsFolder(options.results)))
     announce_projects(cells, options.results)
-    with executing(options, cells, selection) as execution:
+    with executing(options, cells, selection) as lab:
         checkers = grid.settings.get(CHECK, ("mpi", "asan"))
-        execution.folder.select((replace(grid, settings=grid.settings | {CHECK: checkers}),))
-        results = run_checks(cells, execution)
-    folder = execution.folder
+        lab.folder.select((replace(grid, settings=grid.settings | {CHECK: checkers}),))
+        results = run_checks(cells, lab)
+    folder = lab.folder
     print_lines(terminal.tables(results, Console().width))
     click.echo(f"The grid as a page: {printable(str(folder.path / PAGE))}\n", err=True)
     print_conclusions(results, folder)

@@ -20,8 +20,8 @@ from matrix.engines.engine import Engine
 from matrix.images import housekeeping, installer_for, network
 from matrix.images.toolchain import platform_named
 from matrix.inputs.builds import catalogue
-from matrix.investigate.host_trials import HostTrial, TrialResult, run_trials, trials_for
-from matrix.lab.availability import obstacle
+from matrix.investigate.doctor import HostTrial, TrialResult, run_trials, trials_for
+from matrix.lab.plan import obstacle
 from matrix.platforms.environments import ENVIRONMENTS
 
 _NAME_WIDTH = 18

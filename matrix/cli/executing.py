@@ -23,10 +23,10 @@ from matrix.images import installer_for
 from matrix.images.installers.installer import Installer
 from matrix.images.registry import VARIABLE, Registry
 from matrix.inputs.selectors import unknown_build
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
 from matrix.lab.schedule import default_jobs
-from matrix.lab.unpassed_variables import unpassed_variables
+from matrix.lab.tuning import unpassed_variables
 from matrix.results.folder import ResultsFolder, writing
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,7 @@ run_options = option_group(
 @contextlib.contextmanager
 def executing(
     options: RunOptions, cells: Sequence[Cell], selection: Selection | None
-) -> Iterator[Execution]:
+) -> Iterator[Lab]:
     """Connect to the engine and lock the results folder. At the end, write the grid's page.
 
     A Slurm job has no selection: the command that sent it has checked its cells.
@@ -98,7 +98,7 @@ def executing(
             jobs = options.jobs or default_jobs(engine.host)
             log.info("running on %s, %d at once, into %s", engine.host.engine, jobs, folder.path)
             try:
-                yield Execution(
+                yield Lab(
                     engine,
                     installer,
                     folder,

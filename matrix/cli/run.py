@@ -29,9 +29,8 @@ from matrix.inputs import limits, shards
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
 from matrix.inputs.text import split_option
+from matrix.investigate.compare import compare_with_the_best, learn_noise
 from matrix.lab import rerun
-from matrix.lab.best_build import compare_with_the_best
-from matrix.lab.noise_runs import learn_noise
 from matrix.lab.permissions import with_remembered_privileges
 from matrix.lab.slurm import recover_results, run_as_jobs
 from matrix.results.folder import ResultsFolder
@@ -102,8 +101,8 @@ def command(
         options = replace(options, engine=_SLURM_ENGINE)
     build_flags = _build_flags(selection, options)
 
-    with executing(options, cells, selection) as execution:
-        folder = execution.folder
+    with executing(options, cells, selection) as lab:
+        folder = lab.folder
         folder.select(grids, shard)
         folder.save()
         # A run of the file's own grids needs no mark: `--resume --grid` reads them again.
@@ -114,26 +113,26 @@ def command(
         try:
             pending = cells
             if resume:
-                recover_results(cells, execution)
-                pending = execution.unfinished(cells)
+                recover_results(cells, lab)
+                pending = lab.unfinished(cells)
             if slurm:
-                run_as_jobs(pending, slurm, _job_flags(options), sbatch_flags, execution)
+                run_as_jobs(pending, slurm, _job_flags(options), sbatch_flags, lab)
             else:
-                execution.run(pending)
-                compare_with_the_best(cells, execution)
-                learn_noise(cells, execution, is_a_shard=bool(shard and shard.count > 1))
+                lab.run(pending)
+                compare_with_the_best(cells, lab)
+                learn_noise(cells, lab, is_a_shard=bool(shard and shard.count > 1))
         except KeyboardInterrupt:
             flags = [*build_flags, "--strict"] if strict else build_flags
-            if not execution.engine.host.isolates:
-                options = replace(options, engine=execution.engine.host.engine)
+            if not lab.engine.host.isolates:
+                options = replace(options, engine=lab.engine.host.engine)
             go_on = _resume_command(options, flags, slurm, sbatch, folder)
-            if execution.engine.host.isolates and permits_the_host(selection):
+            if lab.engine.host.isolates and permits_the_host(selection):
                 go_on += f" {shlex.join(selected.words())}"
-            execution.observer.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
+            lab.observer.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
         rerun.clear_unfinished(folder)
 
-    shown = execution.results_of(cells)
+    shown = lab.results_of(cells)
     print_grid(shown, folder, build_flags, measures=show)
     suggest_a_check(shown, folder)
     click.echo(f"The grid as a page: {printable(str(folder.path / PAGE))}", err=True)

@@ -8,8 +8,8 @@ import click
 from matrix.cli.executing import RunOptions, executing, run_options, status_of
 from matrix.core.errors import Status
 from matrix.core.model.host import DEFAULT_ENGINE
-from matrix.lab.cell_file import read_cells
-from matrix.lab.noise_runs import learn_noise
+from matrix.investigate.compare import learn_noise
+from matrix.lab.slurm import read_cells
 
 
 @click.command("run-job", hidden=True)
@@ -19,8 +19,8 @@ def command(file: Path, options: RunOptions) -> Status:
     """Run exactly the cells of FILE, which `run --slurm` wrote."""
     cells = read_cells(file)
     options = replace(options, engine=options.engine or DEFAULT_ENGINE)
-    with executing(options, cells, selection=None) as execution:
+    with executing(options, cells, selection=None) as lab:
         # Slurm starts a job again if its node fails, and the job then finds its earlier results.
-        results = execution.resume(cells)
-        learn_noise(cells, execution, is_a_shard=True)
+        results = lab.resume(cells)
+        learn_noise(cells, lab, is_a_shard=True)
     return status_of(results)

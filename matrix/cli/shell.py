@@ -14,7 +14,7 @@ from matrix.engines import ENGINES, connect
 from matrix.engines.local import LocalEngine
 from matrix.images import installer_for
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.results.folder import ResultsFolder
 

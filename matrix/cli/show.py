@@ -27,7 +27,7 @@ def command(cell: str, all_tests: bool, results: Path) -> None:
     """
     folder = ResultsFolder.existing(results)
     result = folder.find(cell)
-    run = result.telling_run
+    run = result.representative_run
     facts = {
         "cell": result.id,
         **outcome_facts(result),
@@ -71,5 +71,5 @@ def _show_script(result: Result, folder: ResultsFolder, all_tests: bool) -> None
     for title, text in texts.items():
         if text:
             click.echo(printable(f"\n--- {title}\n{text.rstrip()}"))
-    if not all_tests and (scores or len(result.telling_run.launches) > MOST_LISTED):
+    if not all_tests and (scores or len(result.representative_run.launches) > MOST_LISTED):
         click.echo("\n--all-tests lists every test and every launch.")

@@ -27,15 +27,15 @@ from matrix.inputs.selectors import select
 from matrix.inputs.source_builds import with_content
 from matrix.investigate.shrink import (
     Shrinker,
+    SoundnessGuard,
     can_reduce_source,
     context_for,
     flattened,
     oracle_for,
     source_of,
 )
-from matrix.investigate.soundness import SoundnessGuard
-from matrix.lab.availability import check_available
 from matrix.lab.permissions import with_remembered_privileges
+from matrix.lab.plan import check_available
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.reports.findings import heading_of

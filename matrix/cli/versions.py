@@ -15,10 +15,9 @@ from matrix.cli.selection import (
 from matrix.core.errors import Status, UsageError
 from matrix.core.text import one_line
 from matrix.inputs.expand import expand
+from matrix.investigate.compare import compare_with_the_best, learn_noise
 from matrix.investigate.versions import settle, with_every_release
 from matrix.lab import rerun
-from matrix.lab.best_build import compare_with_the_best
-from matrix.lab.noise_runs import learn_noise
 from matrix.reports.releases import describe
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsFolder
@@ -44,14 +43,14 @@ def command(
     grids = (with_every_release(selection.asked, builds, Progress().note),)
     cells = expand(grids, builds, rerun.names_taken(earlier))
     announce_projects(cells, options.results)
-    with executing(options, cells, selection) as execution:
-        execution.folder.select(grids)
-        execution.run(execution.unfinished(cells) if resume else cells)
-        found = settle(compare_with_the_best(cells, execution), execution)
-        learn_noise(cells, execution)
-    shown = execution.results_of(cells)
-    print_grid(shown, execution.folder, measures=show)
-    suggest_a_check(shown, execution.folder)
+    with executing(options, cells, selection) as lab:
+        lab.folder.select(grids)
+        lab.run(lab.unfinished(cells) if resume else cells)
+        found = settle(compare_with_the_best(cells, lab), lab)
+        learn_noise(cells, lab)
+    shown = lab.results_of(cells)
+    print_grid(shown, lab.folder, measures=show)
+    suggest_a_check(shown, lab.folder)
     print_lines(_conclusions(found))
     return status_of(shown)
 

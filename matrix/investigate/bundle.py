@@ -20,7 +20,7 @@ from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
 from matrix.engines.run_bundle import run_bundle
 from matrix.inputs.source_builds import with_content
 from matrix.investigate.bundle_files import Bundle
-from matrix.lab.planning import Plan
+from matrix.lab.plan import Plan
 
 # Docker gives 64 MiB of shared memory, which more ranks than these can fill.
 _RANKS_IN_DEFAULT_SHARED_MEMORY = 8

@@ -23,7 +23,7 @@ from matrix.engines.tools import tools
 from matrix.images.executors.dockerfile import dockerfile_context
 from matrix.images.layers import Layer
 from matrix.lab.command_lines import compile_line, launch_line
-from matrix.lab.planning import Plan
+from matrix.lab.plan import Plan
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.families import FAMILIES
 from matrix.results.rates import failure_rate, runs_to_be_sure

@@ -10,7 +10,7 @@ from matrix.core.protocol.verdict import Verdict
 from matrix.inputs.builds import catalogue
 from matrix.inputs.layouts import with_asked_layout
 from matrix.inputs.selectors import select
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
 from matrix.platforms.settings.check import CHECK
 from matrix.platforms.settings.layout import LAYOUT
@@ -27,19 +27,19 @@ def under(checker: str, cell: Cell) -> Cell:
     return replace(cell, settings=cell.settings | {CHECK: checker})
 
 
-def run_checks(cells: Sequence[Cell], execution: Execution) -> list[Result]:
+def run_checks(cells: Sequence[Cell], lab: Lab) -> list[Result]:
     """Run the cells that name a checker as they are, and the others under those that suit them."""
     plain = [cell for cell in cells if CHECK not in cell.settings]
     named = [cell for cell in cells if CHECK in cell.settings]
-    results = execution.run([*(under("mpi", cell) for cell in plain), *named])
+    results = lab.run([*(under("mpi", cell) for cell in plain), *named])
     rows: dict[object, list[tuple[Cell, Result]]] = {}
     for cell, result in zip(plain, results, strict=False):
         rows.setdefault(unchecked_case(result), []).append((cell, result))
-    results += execution.run([cell for row in rows.values() for cell in _memory_checks(row)])
+    results += lab.run([cell for row in rows.values() for cell in _memory_checks(row)])
     settled = [with_doubts(result, results) for result in results]
     for before, after in zip(results, settled, strict=True):
         if after != before:
-            execution.folder.add(after)
+            lab.folder.add(after)
     return settled
 
 
@@ -80,7 +80,7 @@ def _memory_checks(row: list[tuple[Cell, Result]]) -> list[Cell]:
     if usable:
         # Where the MPI works, what valgrind finds in the program is not of the MPI's making.
         cell, result = max(reversed(usable), key=lambda pair: _trust_in(pair[1]))
-        if suits_valgrind(cell, result.telling_run.seconds):
+        if suits_valgrind(cell, result.representative_run.seconds):
             cells.insert(0, under("valgrind", cell))
     return cells
 

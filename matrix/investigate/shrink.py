@@ -3,8 +3,8 @@
 import base64
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from matrix.core.errors import BrokenError, UsageError
 from matrix.core.model.build import Build
@@ -12,19 +12,116 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.image import ImagePart, ImageRequest, Installation
 from matrix.core.model.reproducer import VARIANT, Language
 from matrix.core.model.result import Result
+from matrix.core.protocol.finding import Checked, Finding
 from matrix.core.protocol.messages import ReduceRequest
+from matrix.core.protocol.report import Report
 from matrix.core.protocol.verdict import Verdict
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import REDUCER
-from matrix.investigate.same_failure import Oracle, first_failure, run_once
-from matrix.investigate.soundness import SoundnessGuard
-from matrix.lab.comparing_worker import ComparingWorker
-from matrix.lab.planning import plan_cell
-from matrix.lab.references import References
+from matrix.investigate.check import plainly_placed, suits_valgrind, under
+from matrix.lab.comparing import ComparingWorker, References
+from matrix.lab.plan import plan_cell
 from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Worker, WorkerContext
+from matrix.platforms.settings.check import CHECKERS
 from matrix.results.rates import failure_rate, runs_to_be_sure
-from matrix.results.sameness import signature
+from matrix.results.signature import signature
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """The oracle accepts a cell that fails in the wanted way, and passes on a good build."""
+
+    wanted: Hashable  # a signature
+    good: Build
+    runs: int  # for a failure that does not always come
+    on_bad: Worker
+    on_good: Worker
+
+    def accepts(self, cell: Cell) -> bool:
+        return self.fails(cell) and self.passes(cell)
+
+    def fails(self, cell: Cell) -> bool:
+        failure = first_failure(self.on_bad, cell, self.runs)
+        return failure is not None and signature(failure.diagnosis) == self.wanted
+
+    def passes(self, cell: Cell) -> bool:
+        return first_failure(self.on_good, replace(cell, build=self.good), self.runs) is None
+
+
+def first_failure(worker: Worker, cell: Cell, runs: int) -> Report | None:
+    """Return the first of so many runs that is not a pass."""
+    for _ in range(runs):
+        report = run_once(worker, cell)
+        if report.verdict is not Verdict.PASS:
+            return report
+    return None
+
+
+def run_once(worker: Worker, cell: Cell) -> Report:
+    return next(worker.outcomes(cell)).report
+
+
+# Lines move as a program shrinks, so a finding is known by its kind and its MPI call.
+_Objection = tuple[str, str]
+# A leak harms nothing, and freeing handles is most of what can go from a small program.
+_HARMLESS = "leak"
+
+
+@dataclass(frozen=True)
+class _Witness:
+    """A witness is a checker that could follow the original, with what it said of that."""
+
+    checker: str
+    worker: Worker
+    verdict: Verdict
+    objections: frozenset[_Objection]
+
+
+class SoundnessGuard:
+    """The guard runs checkers on a good build, where no finding comes from the bug itself."""
+
+    def __init__(self, original: Cell, good: Build, context: WorkerContext) -> None:
+        self._good, self._timeout = good, original.options.timeout
+        self._witnesses: list[_Witness] = []
+        self.errors: list[Finding] = []  # of the original
+        seconds = 0.0
+        for checker in CHECKERS:
+            if checker == "valgrind" and not suits_valgrind(original, seconds):
+                continue
+            worker = Worker(context)
+            report = run_once(worker, self._checked(original, checker))
+            seconds = seconds or report.seconds
+            if report.verdict.is_judged and report.checked and not report.checked.inactive:
+                objections = _objections(report.checked)
+                self._witnesses.append(_Witness(checker, worker, report.verdict, objections))
+                self.errors += [f for f in report.checked.findings if f.accuses_the_program]
+
+    @property
+    def checkers(self) -> list[str]:
+        return [witness.checker for witness in self._witnesses]
+
+    def accepts(self, cell: Cell) -> bool:
+        """A warning counts too. Refusing a sound step costs only a longer reproducer."""
+        for witness in self._witnesses:
+            report = run_once(witness.worker, self._checked(cell, witness.checker))
+            if report.verdict not in (Verdict.PASS, witness.verdict):
+                return False
+            if not report.checked or report.checked.inactive:
+                return False
+            if not _objections(report.checked) <= witness.objections:
+                return False
+        return True
+
+    def _checked(self, cell: Cell, checker: str) -> Cell:
+        # The short time limit of a candidate would not do under a checker.
+        options = replace(cell.options, timeout=self._timeout)
+        return under(checker, plainly_placed(replace(cell, build=self._good, options=options)))
+
+
+def _objections(checked: Checked) -> frozenset[_Objection]:
+    return frozenset((each.kind, each.call) for each in checked.findings if each.kind != _HARMLESS)
+
 
 _MOST_RUNS = 20
 _REDUCER_GIB = 2
@@ -57,7 +154,7 @@ def oracle_for(
     gone = UsageError(
         f"{result.id} no longer fails as it did; if it is a race, run it with --repeat"
     )
-    diagnosis = result.telling_run.diagnosis
+    diagnosis = result.representative_run.diagnosis
     if diagnosis is None:  # the first release stored none
         failure = first_failure(on_bad, cell, runs)
         if failure is None or failure.verdict is not result.verdict:
@@ -65,7 +162,7 @@ def oracle_for(
         diagnosis = failure.diagnosis
     oracle = Oracle(signature(diagnosis), build, runs, on_bad, on_good)
     if result.verdict is not Verdict.HANG:
-        seconds = max(seconds, result.telling_run.seconds)
+        seconds = max(seconds, result.representative_run.seconds)
     limit = min(cell.timeout, _LEAST_SECONDS + _TIMES_THE_ORIGINAL * seconds)
     for each in (replace(cell, options=replace(cell.options, timeout=limit)), cell):
         if oracle.fails(each):

@@ -1,15 +1,21 @@
 """Runs every release. Fixes are back-ported and bugs return, so a binary search would mislead."""
 
+import contextlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from matrix.core.model.build import Build, Conda, Wheels
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import Build, Conda, Wheels, release_of
 from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid
-from matrix.inputs.builds import in_order
-from matrix.inputs.selectors import matcher, own_path, select
-from matrix.investigate.channel import releases_beyond_catalogue
-from matrix.lab.execution import Execution
+from matrix.engines.children import Children
+from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
+from matrix.images.toolchain import platform_named
+from matrix.inputs.builds import catalogue, in_order, uncatalogued
+from matrix.inputs.selectors import matcher, open_families, own_path, select
+from matrix.lab.lab import Lab
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.results.rates import runs_to_be_sure
 from matrix.results.releases import History, histories
@@ -39,19 +45,19 @@ def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str]
     return replace(grid, mpi=tuple(selectors))
 
 
-def settle(cells: list[Cell], execution: Execution) -> list[History]:
+def settle(cells: list[Cell], lab: Lab) -> list[History]:
     """Repeat the cells beside each boundary until no boundary moves, and store the ranges."""
-    by_id, results = {cell.id: cell for cell in cells}, execution.folder.results
+    by_id, results = {cell.id: cell for cell in cells}, lab.folder.results
     asked = {cell.id: len(results[cell.id].runs) for cell in cells}
     while True:
-        found = histories(execution.results_of(cells))
+        found = histories(lab.results_of(cells))
         wanted = {n: runs for each in found for n, runs in _runs_wanted(each).items()}
         more = {name: runs for name, runs in wanted.items() if runs > asked[name]}
         if not more:
             break
         asked |= more
-        execution.resume([replace(by_id[name], repeat=runs) for name, runs in more.items()])
-    execution.folder.set_ranges([each for history in found for each in history.ranges], set(by_id))
+        lab.resume([replace(by_id[name], repeat=runs) for name, runs in more.items()])
+    lab.folder.set_ranges([each for history in found for each in history.ranges], set(by_id))
     return found
 
 
@@ -65,3 +71,50 @@ def _runs_wanted(history: History) -> dict[str, int]:
         cell.id: _RUNS_BESIDE_A_BOUNDARY if cell.verdict.is_failure else to_be_sure
         for cell in history.beside_boundaries
     }
+
+
+_FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
+
+
+def releases_beyond_catalogue(
+    selectors: Sequence[str], note: Callable[[str], None]
+) -> tuple[Build, ...]:
+    """Return those that the selectors match and that can be installed, or none if offline."""
+    matchers = [matcher(selector) for selector in selectors if open_families(selector)]
+    families = {family for selector in selectors for family in open_families(selector)}
+    with contextlib.closing(Children()) as children:
+        # The catalogue's platform. On another one, a release that is missing there is a `skip`.
+        conda = CondaForge(platform_named("linux/amd64"), DEFAULT_DISTRIBUTION.glibc, children)
+        try:
+            listed = [build for name in sorted(families) for build in _uncatalogued(name, conda)]
+            wanted = in_order(b for b in listed if any(matches(b) for matches in matchers))
+            usable = tuple(build for build in wanted if _can_be_installed(build, conda))
+        except BrokenError as error:
+            note(f"conda-forge does not answer, so only the catalogue's releases run ({error}).")
+            return ()
+    if usable:
+        note(f"These releases are not in the catalogue, and run unpinned: {_ids(usable)}.")
+    if unusable := [build for build in wanted if build not in usable]:
+        note(f"conda-forge lists {_ids(unusable)} too, but lacks what that depends on.")
+    return usable
+
+
+def _uncatalogued(family: str, conda: CondaForge) -> list[Build]:
+    known = {b.release for b in catalogue() if b.family == family and isinstance(b.origin, Conda)}
+    if not known:
+        return []
+    versions = filter(_FINAL_VERSION.fullmatch, conda.releases(family))
+    new = {release_of(version): version for version in versions if release_of(version) not in known}
+    return [build for version in new.values() if (build := uncatalogued(family, version))]
+
+
+def _can_be_installed(build: Build, conda: CondaForge) -> bool:
+    try:
+        conda.resolve_build(build, Conda())
+    except NotOnCondaForgeError:
+        return False
+    return True
+
+
+def _ids(builds: Sequence[Build]) -> str:
+    return ", ".join(build.id for build in builds)

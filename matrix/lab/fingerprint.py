@@ -26,8 +26,8 @@ _SET_BY_SLURM = re.compile("slurm|bootstrap|launcher_extra_args", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Venue:
-    """A venue is where a command runs its cells."""
+class RunTarget:
+    """A target is where a command runs its cells."""
 
     engine: str
     platform: str
@@ -45,7 +45,7 @@ class Venue:
         return Ability.IMAGES in engine.abilities
 
 
-def fingerprint(cell: Cell, venue: Venue, installation: Installation | None) -> str:
+def fingerprint(cell: Cell, target: RunTarget, installation: Installation | None) -> str:
     """Return a digest of all that can change what a run of the cell gives.
 
     A new field of a cell counts unless it is blanked here.
@@ -63,11 +63,11 @@ def fingerprint(cell: Cell, venue: Venue, installation: Installation | None) -> 
     bare = replace(bare, environment_is_named=False)
     if cell.input:
         bare = replace(bare, input=replace(cell.input, origin="", mode=0))
-    parts: list[object] = [asdict(bare), asdict(venue), tools_digest()]
+    parts: list[object] = [asdict(bare), asdict(target), tools_digest()]
     parts += [cell.reproducer.digest, cell.reproducer.files.digest]
-    if installation and not venue.pins_the_installation(cell):
+    if installation and not target.pins_the_installation(cell):
         parts.append(installation.key)
-    if not venue.hides_the_host(cell):
+    if not target.hides_the_host(cell):
         parts.append(list(_states_of_named_files(cell)))
     if isinstance(cell.build.origin, OwnInstall):
         parts.append(_inherited_variables(cell))

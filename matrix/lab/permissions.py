@@ -20,7 +20,7 @@ from matrix.inputs.builds import catalogue, uncatalogued
 from matrix.inputs.comparing import reference_cell
 from matrix.inputs.reproducers import load_reproducer, shipped_names
 from matrix.inputs.selectors import own_path, select
-from matrix.lab.availability import obstacle
+from matrix.lab.plan import obstacle
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 

@@ -1,15 +1,20 @@
-"""The probes of a cell: one in C for the set-up, and one for the cell's own language."""
+"""The probes of a cell, and what they must prove of its build."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from matrix.core.model.build import FromSource
-from matrix.core.model.contribution import CellContext, ProbeStep
+from matrix.core.errors import BrokenError
+from matrix.core.model.build import Build, Debian, FromSource, upstream_version
+from matrix.core.model.contribution import CellContext, Contribution, ProbeStep, fold
 from matrix.core.model.digest import digest
+from matrix.core.model.image import Installation
 from matrix.core.model.reproducer import Language
 from matrix.core.protocol.archive import File
 from matrix.core.protocol.job import Claim, Library, Probe, Workload
 from matrix.lab.workloads import Sources, WorkloadBuilder, our_file
+from matrix.platforms.distribution import distribution_of
+from matrix.platforms.families import FAMILIES
 
 _PROBE_SECONDS, _SECONDS_A_NODE = 120, 10
 _PROBES = {Language.CXX: "probe.cpp", Language.FORTRAN: "probe.F90", Language.PYTHON: "probe.py"}
@@ -116,3 +121,49 @@ def _library_place(builder: WorkloadBuilder) -> list[Claim]:
     folders = map(builder.prefix_for, builder.context.layout.architectures)
     says = "the library is loaded from that build's folder"
     return [Claim(says=says, fact="library_file", match=[f"^{re.escape(f)}/" for f in folders])]
+
+
+def contribution_of_build(build: Build) -> Contribution:
+    return fold([_of_distribution(build), _of_debugging(build)])
+
+
+def contribution_of_installation(build: Build, installation: Installation) -> Contribution:
+    """Return the claim that names a rolling build's release, which only its image knows."""
+    if not build.rolls:
+        return Contribution()
+    version = _installed_version(build, installation)
+    today = replace(build, version=upstream_version(version))
+    pattern = FAMILIES[build.family].library_pattern(today)
+    says = f"the library is that of {distribution_of(build).title}'s package {version}"
+    return Contribution(claims=(Claim(says=says, fact="library", match=[pattern]),))
+
+
+def _installed_version(build: Build, installation: Installation) -> str:
+    assert isinstance(build.origin, Debian)
+    wanted = build.origin.packages[0]
+    for package in installation.packages:
+        name, _, version = package.partition("=")
+        if name == wanted:
+            return version
+    raise BrokenError(f"the image of {build.id} does not say which {wanted} it has")
+
+
+def _of_distribution(build: Build) -> Contribution:
+    distribution = distribution_of(build)
+    if not build.distribution or distribution.rolls:
+        return Contribution()
+    says = f"the ranks have the C library of {distribution.title}"
+    claim = Claim(says=says, fact="glibc", match=[f"^{re.escape(distribution.glibc)}$"])
+    return Contribution(probe_steps=(ProbeStep.shipped("distribution"),), claims=(claim,))
+
+
+def _of_debugging(build: Build) -> Contribution:
+    if not isinstance(build.origin, FromSource) or not build.origin.debug:
+        return Contribution()
+    fact, pattern = FAMILIES[build.family].debug_fact
+    says = "a debugger finds the library's source lines"
+    claims = (
+        Claim(says=says, fact="library_source", match=["^/"]),
+        Claim(says="the library's own checks are on", fact=fact, match=[pattern]),
+    )
+    return Contribution(probe_steps=(ProbeStep.shipped("debug"),), claims=claims)

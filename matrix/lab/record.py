@@ -19,8 +19,8 @@ from matrix.core.protocol.tuning import no_effect
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import with_detail
 from matrix.lab.command_lines import compile_line, launch_line, script_of
-from matrix.lab.fingerprint import Venue, fingerprint
-from matrix.lab.planning import Plan
+from matrix.lab.fingerprint import RunTarget, fingerprint
+from matrix.lab.plan import Plan
 from matrix.lab.worker import Outcome
 from matrix.platforms.families import FAMILIES
 from matrix.results.folder import FAILED_ATTEMPT, ResultsWriter
@@ -35,10 +35,10 @@ class CellRecorder:
     """A cell recorder stores one cell's runs as they finish, so an interrupt loses none."""
 
     def __init__(
-        self, folder: ResultsWriter, host: Host, venue: Venue, earlier: Result | None
+        self, folder: ResultsWriter, host: Host, target: RunTarget, earlier: Result | None
     ) -> None:
         """`earlier` holds stored runs of the cell, which the new ones join."""
-        self._folder, self._host, self._venue = folder, host, venue
+        self._folder, self._host, self._target = folder, host, target
         self._result = earlier
         self._number = 0  # of the latest run that it stored
 
@@ -85,7 +85,7 @@ class CellRecorder:
         attempt = _unstored_run(report)
         # The runs that this one was to join always stay.
         options = self._result.options if self._result else cell.options
-        if stored is None or not stored.outlasts(attempt, cell.reproducer.digest, options):
+        if stored is None or not stored.should_keep_over(attempt, cell.reproducer.digest, options):
             return None
         attempt = _keep_run(report, f"cells/{cell.id}/{FAILED_ATTEMPT}", folder)
         kept = replace(stored, failed_attempt=attempt, stale=False)
@@ -113,8 +113,8 @@ class CellRecorder:
             timeout=plan.job["workload"]["timeout"] if plan else cell.timeout,
             provenance=_provenance(plan, outcome.facts, self._host, self._folder),
             warnings=tuple(outcome.report.warnings),  # later runs would add near copies
-            fingerprint=fingerprint(cell, self._venue, plan.installation if plan else None),
-            conditions=_conditions(plan, self._venue) if plan else "",
+            fingerprint=fingerprint(cell, self._target, plan.installation if plan else None),
+            conditions=_conditions(plan, self._target) if plan else "",
             input=keep_input(cell.input, self._folder) if cell.input else None,
             tolerance=cell.tolerance,
         )
@@ -131,7 +131,7 @@ def _skipped_if_untested(outcome: Outcome) -> Outcome:
     return replace(outcome, report=report, warnings=warnings)
 
 
-def _conditions(plan: Plan, venue: Venue) -> str:
+def _conditions(plan: Plan, target: RunTarget) -> str:
     """Return the fingerprint of the cell with the limits that apply, whoever set them."""
     cell, script = plan.cell, plan.job.get("script")
     options = replace(
@@ -141,7 +141,7 @@ def _conditions(plan: Plan, venue: Venue) -> str:
         timeout=float(plan.job["workload"]["timeout"]),
         command_timeout=float(script["timeout"]) if script else None,
     )
-    return fingerprint(replace(cell, options=options), venue, plan.installation)
+    return fingerprint(replace(cell, options=options), target, plan.installation)
 
 
 def _unstored_run(report: Report) -> Run:

@@ -193,7 +193,7 @@ def cell_as_it_ran(result: Result, folder: ResultsFolder) -> Cell:
 
 def baseline_as_it_ran(result: Result, folder: ResultsFolder) -> Baseline | None:
     """Return what the reference gave, if the cell differs from it."""
-    name = result.telling_run.baseline
+    name = result.representative_run.baseline
     return read_baseline(name, folder.text) if name else None
 
 

@@ -10,8 +10,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.host import Host
 from matrix.engines.engine import Engine
 from matrix.images.installers.installer import Installer
-from matrix.lab.comparing_worker import ComparingWorker
-from matrix.lab.references import References
+from matrix.lab.comparing import ComparingWorker, References
 from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Outcome, WorkerContext
 from matrix.platforms.environments import ENVIRONMENTS

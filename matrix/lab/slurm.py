@@ -1,5 +1,7 @@
 """Sends a grid's shards out as a Slurm job array, and takes their results back."""
 
+import base64
+import json
 import logging
 import math
 import os
@@ -14,13 +16,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from matrix.core.adapters import adapter_for
 from matrix.core.errors import BrokenError, MatrixError, UsageError
+from matrix.core.files import write_atomically
 from matrix.core.model.cell import Cell
+from matrix.core.model.reproducer import Reproducer
+from matrix.core.model.stdin import Input
 from matrix.core.model.tree import read_tar
 from matrix.core.text import plural, with_last_line
 from matrix.inputs.shards import split
-from matrix.lab.cell_file import write_cells
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.results.folder import ResultsFolder, ResultsWriter, writing
 from matrix.results.merge import take_in
 from matrix.results.sources import keep_tree
@@ -38,22 +43,22 @@ def run_as_jobs(
     count: int,
     job_flags: Sequence[str],
     sbatch_flags: Sequence[str],
-    execution: Execution,
+    lab: Lab,
 ) -> None:
     """Run the cells as at most `count` jobs, each of which reads its cells from a file."""
     if not cells:
         return
-    _install_here(cells, execution)
+    _install_here(cells, lab)
     shards = dict(enumerate(filter(None, split(cells, count)), 1))
-    whole = execution.folder
+    whole = lab.folder
     place = whole.path.absolute() / _FOLDER / uuid.uuid4().hex[:8]
     for index, own in shards.items():
         write_cells(place / str(index) / "cells.json", _with_stored_trees(own, whole))
-        _hand_over_runs(own, execution, place / str(index))
+        _hand_over_runs(own, lab, place / str(index))
     job, on_its_cluster = _submit(list(shards), job_flags, sbatch_flags, place)
     try:
         size = plural(len(shards), "shard")
-        execution.observer.note(f"Slurm job {job} has {size}; its logs are in {place}")
+        lab.observer.note(f"Slurm job {job} has {size}; its logs are in {place}")
         _wait_for(job, on_its_cluster)
     except BaseException:
         _slurm("scancel", *on_its_cluster, job)
@@ -67,7 +72,7 @@ def run_as_jobs(
         message = with_last_line(f"Slurm job {job}_{index} ended before this cell did", output)
         for cell in own:
             if cell.id not in (taken[index] or ()):
-                execution.record_broken(cell, message, output)
+                lab.record_broken(cell, message, output)
     # A job's folder is removed only when all that it holds is safely in ours.
     whole.save()
     for index in shards:
@@ -75,13 +80,13 @@ def run_as_jobs(
             shutil.rmtree(place / str(index), ignore_errors=True)
 
 
-def recover_results(cells: Sequence[Cell], execution: Execution) -> None:
+def recover_results(cells: Sequence[Cell], lab: Lab) -> None:
     """Take in the runs that jobs made after their driver had gone."""
-    whole = execution.folder
+    whole = lab.folder
 
     def runs_in(folder: ResultsFolder, cell: Cell) -> set[object]:
         result = folder.results.get(cell.id)
-        runs = execution.runs_that_count(result, cell) if result else ()
+        runs = lab.runs_that_count(result, cell) if result else ()
         return {run.identity for run in runs}
 
     def is_ahead(part: ResultsFolder, cell: Cell) -> bool:
@@ -107,10 +112,10 @@ def _with_stored_trees(cells: Sequence[Cell], folder: ResultsWriter) -> list[Cel
     return [replace(cell, reproducer=stored[cell.reproducer.name]) for cell in cells]
 
 
-def _hand_over_runs(cells: Sequence[Cell], execution: Execution, path: Path) -> None:
+def _hand_over_runs(cells: Sequence[Cell], lab: Lab, path: Path) -> None:
     """Put the runs that a job is to go on from into its folder."""
-    whole = execution.folder
-    begun = [whole.results[cell.id] for cell in cells if cell.id in execution.continued]
+    whole = lab.folder
+    begun = [whole.results[cell.id] for cell in cells if cell.id in lab.continued]
     if begun:
         with writing(path) as part:
             take_in(whole, part, [replace(result, failed_attempt=None) for result in begun])
@@ -133,15 +138,15 @@ def _take_results(path: Path, whole: ResultsWriter) -> set[str] | None:
     return {name for name, result in part.results.items() if not result.latest.is_partial}
 
 
-def _install_here(cells: Sequence[Cell], execution: Execution) -> None:
+def _install_here(cells: Sequence[Cell], lab: Lab) -> None:
     """Install the builds before the jobs start, since compute nodes often have no network."""
     for cell in cells:
         try:
-            execution.install(cell)
+            lab.install(cell)
         except MatrixError as error:
             # The job tries again, and records the cause with the cell.
             log.info("nothing was installed for %s: %s", cell.id, error)
-    execution.observer.running(None)
+    lab.observer.running(None)
 
 
 def _submit(
@@ -195,3 +200,52 @@ def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, env=variables, capture_output=True, text=True)
     except FileNotFoundError:
         raise UsageError(f"--slurm needs `{command[0]}`, which is not on PATH") from None
+
+
+# Bytes are stored as an object with this key, which no file or variable can have as its name.
+_BYTES = "\0base64"
+
+
+def write_cells(path: Path, cells: Sequence[Cell]) -> None:
+    """Write the cells, with each input once, and each reproducer, which its name identifies."""
+    reproducers = {cell.reproducer.name: cell.reproducer for cell in cells}
+    inputs = list(dict.fromkeys(cell.input for cell in cells))
+    document = {
+        "inputs": adapter_for(list[Input | None]).dump_python(inputs),
+        "reproducers": adapter_for(dict[str, Reproducer]).dump_python(reproducers),
+        "cells": [
+            adapter_for(Cell).dump_python(cell, exclude={"reproducer", "input"})
+            | {"reproducer": cell.reproducer.name, "input": inputs.index(cell.input)}
+            for cell in cells
+        ],
+    }
+    # Unlike pydantic's own JSON, this keeps names and arguments that are not valid UTF-8.
+    write_atomically(path, json.dumps(document, default=_encode).encode(), 0o600)
+
+
+def read_cells(path: Path) -> list[Cell]:
+    try:
+        document = json.loads(path.read_bytes(), object_hook=_decode_bytes)
+        reproducers = adapter_for(dict[str, Reproducer]).validate_python(document["reproducers"])
+        inputs = adapter_for(list[Input | None]).validate_python(document["inputs"])
+        return [
+            adapter_for(Cell).validate_python(
+                cell
+                | {"reproducer": reproducers[cell["reproducer"]], "input": inputs[cell["input"]]}
+            )
+            for cell in document["cells"]
+        ]
+    except OSError as error:
+        raise UsageError(f"cannot read the cells in {path}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError):
+        raise UsageError(f"{path} is not a file of cells that this release wrote") from None
+
+
+def _encode(value: bytes) -> object:
+    return {_BYTES: base64.b64encode(value).decode()}
+
+
+def _decode_bytes(table: dict[str, str]) -> object:
+    if _BYTES in table:
+        return base64.b64decode(table[_BYTES])
+    return table

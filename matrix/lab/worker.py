@@ -22,13 +22,12 @@ from matrix.engines.tools import tools_digest
 from matrix.images.installers.installer import Installer
 from matrix.inputs.layouts import layout_warnings, on_one_node
 from matrix.inputs.python_tests import why_idle, why_launch_is_idle
-from matrix.lab import inventory
-from matrix.lab.availability import obstacle
-from matrix.lab.build_cache import BuildCache, DiskShelf, MemoryShelf
+from matrix.lab.cache import BuildCache, DiskBackend, MemoryBackend
 from matrix.lab.command_lines import compile_line, launch_line
 from matrix.lab.left_behind import explain_missing_file
-from matrix.lab.planning import Plan, plan_cell
+from matrix.lab.plan import Plan, obstacle, plan_cell
 from matrix.lab.resources import ResourcePool, likely_memory
+from matrix.lab.tuning import check_settings, check_variables
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings.transport import advice_on_transport
@@ -64,8 +63,8 @@ class WorkerContext:
     ) -> None:
         """Unless it `remembers`, it uses no proof or binary of an earlier command."""
         self.engine, self.pool, self._installer = engine, pool, installer
-        self._passing_cache = BuildCache(MemoryShelf())
-        self._lasting_cache = BuildCache(DiskShelf()) if remembers else self._passing_cache
+        self._passing_cache = BuildCache(MemoryBackend())
+        self._lasting_cache = BuildCache(DiskBackend()) if remembers else self._passing_cache
         self.failed_proofs: dict[str, Report] = {}
         self.refusals: dict[str, str] = {}  # why an environment falls back, by its name
         self._installed: dict[str, Installation | BrokenError] = {}
@@ -176,8 +175,8 @@ class Worker:
         _log.info("%s: compile: %s", cell.id, compile_line(plan.job))
         _log.info("%s: launch: %s", cell.id, launch_line(plan.job))
         ask = partial(self._inventory, plan)
-        inventory.check_settings(cell, ask)
-        review = inventory.check_variables(plan.context, plan.installation.prefix, ask)
+        check_settings(cell, ask)
+        review = check_variables(plan.context, plan.installation.prefix, ask)
         warnings = [*review.warnings, *layout_warnings(cell, plan.context.layout)]
         if plan.context.host != self._context.engine.host:
             refusal = self._context.refusals[cell.environment]

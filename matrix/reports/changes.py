@@ -34,7 +34,7 @@ def render_changes(
             yield Text()
     shown = [side for change in found for side in (change.old, change.new) if side]
     launches = [s.launch for change in tests for s in (change.old, change.new) if s and s.launch]
-    runs = [side.telling_run for side in shown]
+    runs = [side.representative_run for side in shown]
     if any(map(only_ran_out_of_time, runs)) or any(map(only_ran_out_of_time, launches)):
         yield Text(f"~ {OUT_OF_TIME}", "dim")
         yield Text()

@@ -40,7 +40,9 @@ def charts(results: Iterable[Result]) -> list[Chart]:
     """Return a chart for each case and environment. Its families share one scale."""
     by_title: dict[str, list[Result]] = {}
     for history in histories(results):
-        measured = [cell for cell in history.cells if cell.telling_run.mpi_seconds is not None]
+        measured = [
+            cell for cell in history.cells if cell.representative_run.mpi_seconds is not None
+        ]
         if len(measured) >= _LEAST_RELEASES or compared_measures(measured):
             title = f"{' '.join(case_of(measured[0]))}, {measured[0].env}"
             by_title.setdefault(title, []).extend(measured)
@@ -56,7 +58,7 @@ def charts(results: Iterable[Result]) -> list[Chart]:
 def _bars(
     cells: list[Result], measure: Callable[[Run], float | None], word: Callable[[float], str]
 ) -> Iterator[Bar]:
-    values = [measure(cell.telling_run) for cell in cells]
+    values = [measure(cell.representative_run) for cell in cells]
     largest = max(value or 0 for value in values)
     for value in values:
         if value is None:

@@ -51,7 +51,7 @@ def coverage(summary: CheckSummary) -> dict[str, list[str]]:
             unchecked.append(f"{_COVERS[checker]}; --set check={checker} does that")
     reasons: dict[tuple[str, str], list[Result]] = {}
     for result in summary.results:
-        account = result.telling_run.checked
+        account = result.representative_run.checked
         if not was_checked(result):
             reasons.setdefault((checker_of(result), _why_unchecked(result)), []).append(result)
         elif account:
@@ -144,7 +144,7 @@ def _wrapped(text: str, width: int, first: str, later: str, style: str = "") -> 
 
 
 def _why_unchecked(result: Result) -> str:
-    account = result.telling_run.checked
+    account = result.representative_run.checked
     if account and account.inactive and result.verdict.is_judged:
         return with_detail(f"{account.inactive}. The run gave `{result.verdict}`", result.reason)
     if result.verdict is Verdict.NOBUILD:

@@ -38,10 +38,10 @@ class Evidence:
         return Outputs(self.results, self.read)
 
     def output(self, result: Result, limit: int) -> str:
-        return clipped(self.read(result.telling_run.log), limit)
+        return clipped(self.read(result.representative_run.log), limit)
 
     def stacks(self, result: Result, limit: int) -> str:
-        name = result.telling_run.stacks
+        name = result.representative_run.stacks
         return clipped(self.read(name), limit) if name else ""
 
     def of_other_runs(self, result: Result, limit: int) -> dict[str, str]:

@@ -25,10 +25,10 @@ _REPLACED_RUNS_LISTED = 3
 
 
 def outcome_facts(result: Result) -> dict[str, str]:
-    verdict, seconds = rate_of(result), result.telling_run.seconds
+    verdict, seconds = rate_of(result), result.representative_run.seconds
     if seconds:
         verdict = f"{verdict}, after {seconds:g} s"
-    if only_ran_out_of_time(result.telling_run):
+    if only_ran_out_of_time(result.representative_run):
         verdict = f"{verdict}; it {OUT_OF_TIME}"
     expected = " or ".join(result.allowed)
     return _known(

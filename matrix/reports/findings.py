@@ -66,7 +66,7 @@ def as_text(
 
 def check_facts(result: Result) -> dict[str, str]:
     """Return what the cell's checker did, apart from its findings."""
-    checked = result.telling_run.checked
+    checked = result.representative_run.checked
     if checked is None:
         return {}
     said = plural(len(result.findings), "finding")

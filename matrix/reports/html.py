@@ -66,7 +66,7 @@ def render(evidence: Evidence) -> str:
         details[printable(result.id)] = list(map(numbered, parts))
     page_sources = PageSources(evidence, number_of)
     # Cells with marks come first, in case the room for sources runs out.
-    by_interest = sorted(results, key=lambda r: not (r.findings or r.telling_run.stacks))
+    by_interest = sorted(results, key=lambda r: not (r.findings or r.representative_run.stacks))
     sources = {printable(result.id): page_sources.of(result) for result in by_interest}
     found = panels(results)
     tests = PageSuites(suites_in(found), evidence, numbered)
@@ -135,7 +135,7 @@ def _classes(result: Result) -> str:
         classes.append("failure")
     if not result.as_expected:
         classes.append("unexpected")
-    if only_ran_out_of_time(result.telling_run):
+    if only_ran_out_of_time(result.representative_run):
         classes.append("slow")
     if result.warnings or result.findings:
         classes.append("warned")

@@ -17,7 +17,7 @@ LONGEST_COMMAND = 2000
 
 def launch_list(result: Result, most: int | None = MOST_LISTED) -> str:
     """List the telling run's launches in order. If they are too many, the passes go first."""
-    numbered = list(enumerate(result.telling_run.launches, 1))
+    numbered = list(enumerate(result.representative_run.launches, 1))
     failures_first = sorted(numbered, key=lambda pair: pair[1].verdict is Verdict.PASS)
     listed = failures_first[:most]
     lines = []
@@ -46,7 +46,7 @@ def failure_texts(
 
     They share `limit`. A cell that is no script has at most its own stacks, under "Stacks".
     """
-    run, diagnosis = result.telling_run, result.diagnosis
+    run, diagnosis = result.representative_run, result.diagnosis
     deciding = diagnosis.test if diagnosis else ""
     troubles = [score for score in scores_of(result).values() if score.is_trouble]
     troubles.sort(key=lambda score: score.test.name != deciding)

@@ -52,7 +52,7 @@ def verdict_of(run: Run | LaunchResult) -> str:
 
 
 def rate_of(result: Result) -> str:
-    return verdict_of(result.telling_run) + result.rate.removeprefix(result.verdict)
+    return verdict_of(result.representative_run) + result.rate.removeprefix(result.verdict)
 
 
 def mark_of(result: Result) -> str:
@@ -76,7 +76,10 @@ def legend(results: list[Result]) -> str:
     if any(result.stale for result in results):
         meanings.append("? from an older source")
     launches = [each for r in results for run in r.runs if run.tests for each in run.launches]
-    marked: list[Run | LaunchResult] = [*(result.telling_run for result in results), *launches]
+    marked: list[Run | LaunchResult] = [
+        *(result.representative_run for result in results),
+        *launches,
+    ]
     if any(map(only_ran_out_of_time, marked)):
         meanings.append(f"~ {OUT_OF_TIME}")
     return "   ".join(meanings)
@@ -86,7 +89,7 @@ def tally(results: list[Result]) -> str:
     if not results:
         return "no cells"
     in_order = sorted(results, key=lambda result: list(Verdict).index(result.verdict))
-    words = Counter(verdict_of(result.telling_run) for result in in_order)
+    words = Counter(verdict_of(result.representative_run) for result in in_order)
     counts = ", ".join(f"{count} {word}" for word, count in words.items())
     unexpected = [result for result in results if not result.as_expected]
     if all(result.could_not_run for result in results):
@@ -109,7 +112,7 @@ def tally(results: list[Result]) -> str:
 
 def heading_of(result: Result) -> str:
     """Return a cell's verdict, and how it stands to what was expected."""
-    verdict = verdict_of(result.telling_run)
+    verdict = verdict_of(result.representative_run)
     if not result.verdict.is_judged:
         return verdict
     if result.as_expected:

@@ -19,7 +19,7 @@ def compared_measures(results: Iterable[Result]) -> tuple[str, ...]:
 
 
 def measures_of(result: Result, wanted: Iterable[str] = MEASURES) -> str:
-    run, parts = result.telling_run, []
+    run, parts = result.representative_run, []
     if TIME in wanted and run.mpi_seconds is not None:
         parts.append(in_seconds(run.mpi_seconds))
     if MEMORY in wanted and run.peak_memory is not None:
@@ -34,7 +34,7 @@ def key_to(wanted: Iterable[str]) -> list[str]:
 
 
 def measure_facts(result: Result) -> dict[str, str]:
-    run, facts = result.telling_run, {}
+    run, facts = result.representative_run, {}
     if run.mpi_seconds is not None:
         facts["time"] = f"{in_seconds(run.mpi_seconds)} from MPI_Init to MPI_Finalize"
     if run.peak_memory is not None:

@@ -60,7 +60,7 @@ class PageSources:
             for site in finding.sites:
                 if site.location != finding.location:
                     yield site.location, "site", f"{finding.kind}: {site.what}"
-        stacks = result.telling_run.stacks
+        stacks = result.representative_run.stacks
         _, *parts = _RANK.split(self._evidence.read(stacks) if stacks else "")
         ranks_at: dict[str, list[int]] = {}
         for rank, text in zip(parts[::2], parts[1::2], strict=True):

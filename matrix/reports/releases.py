@@ -12,7 +12,7 @@ from matrix.reports.layout import rate_of, verdict_of
 from matrix.reports.suites import FINDINGS_SHOWN, label_of
 from matrix.results.rates import chance_of_a_miss
 from matrix.results.releases import Gap, History, histories_of_tests
-from matrix.results.sameness import distinct_failures
+from matrix.results.signature import distinct_failures
 from matrix.results.timeouts import only_ran_out_of_time
 
 _VERBS = {
@@ -83,7 +83,7 @@ def _verb(failures: list[Result]) -> str:
         return "fails"
     verbs = set()
     for cell in failures:
-        slow = only_ran_out_of_time(cell.telling_run)
+        slow = only_ran_out_of_time(cell.representative_run)
         verb = _VERBS_OF_CAUSES.get(cell.diagnosis.kind) if cell.diagnosis else None
         verbs.add("runs out of time" if slow else verb or _VERBS[cell.verdict])
     return " or ".join(sorted(verbs))
@@ -154,7 +154,7 @@ def _reservations(history: History) -> Iterator[str]:
             between = f"Between {_version(before)} and {_version(after)}"
             change = f"{old or 'unknown'} to {new or 'unknown'}"
             yield f"{between}, the device changes from {change}, which may be the cause"
-    if slow := [cell for cell in history.failures if only_ran_out_of_time(cell.telling_run)]:
+    if slow := [cell for cell in history.failures if only_ran_out_of_time(cell.representative_run)]:
         yield f"Not seen to be stuck, so it may only be slow: {_versions(slow)}"
     kinds = distinct_failures(history.failures)
     if len(kinds) > 1:
@@ -189,7 +189,7 @@ def _chance_of_luck(passing: Result, rate: float) -> str:
 
 
 def _verdicts(cells: list[Result]) -> str:
-    return " or ".join(sorted({verdict_of(cell.telling_run) for cell in cells}))
+    return " or ".join(sorted({verdict_of(cell.representative_run) for cell in cells}))
 
 
 def _version(cell: Result) -> str:

@@ -7,7 +7,7 @@ from matrix.core.model.result import EarlierFailure, Result, Run
 from matrix.core.text import plural, with_detail
 from matrix.reports.layout import verdict_of
 from matrix.results.cases import in_grid_order
-from matrix.results.sameness import remark_key
+from matrix.results.signature import remark_key
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _remarks_on(result: Result) -> Iterator[tuple[str, str]]:
         if (failure.run.verdict, failure.run.reason) != (result.verdict, result.reason):
             yield "note", earlier_failure_note(failure)
     for run in result.superseded:
-        if verdict_of(run) != verdict_of(result.telling_run):
+        if verdict_of(run) != verdict_of(result.representative_run):
             yield "note", superseded_note(run)
     if result.failed_attempt:
         yield "note", failed_attempt_note(result.failed_attempt)

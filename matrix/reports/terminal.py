@@ -242,7 +242,7 @@ def _group(group: CellGroup, width: int, rerun: Callable[[Result], str]) -> Iter
     said = with_detail(heading_of(example), example.reason)
     first, *rest = textwrap.wrap(one_line(said), width, subsequent_indent="    ")
     heading = Text(first)
-    heading.stylize(style_of(example), 0, len(verdict_of(example.telling_run)))
+    heading.stylize(style_of(example), 0, len(verdict_of(example.representative_run)))
     yield heading
     yield from map(Text, rest)
     if example.verdict is Verdict.SKIP:

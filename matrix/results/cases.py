@@ -18,7 +18,7 @@ _OF_COMMANDS = (Cause.FAILED_BEFORE_LAUNCH, Cause.COMMAND_FAILED, Cause.NOTHING_
 
 def is_script(result: Result) -> bool:
     """Return whether the cell ran a script or a command, which makes its own launches."""
-    run = result.telling_run
+    run = result.representative_run
     if result.source.project or run.launches or run.tests:
         return True
     return run.diagnosis is not None and run.diagnosis.kind in _OF_COMMANDS

@@ -69,7 +69,7 @@ def checker_of(result: Result) -> str:
 
 
 def was_checked(result: Result) -> bool:
-    checked = result.telling_run.checked
+    checked = result.representative_run.checked
     return result.verdict.is_judged and checked is not None and not checked.inactive
 
 
@@ -144,7 +144,7 @@ def _failed_steps(result: Result) -> set[object]:
     if tests := {(name, score.verdict) for name, score in scores if score.verdict.is_failure}:
         return set(tests)
     # One line may launch many programs, as in a loop, so its number counts too.
-    launches = enumerate(result.telling_run.launches, 1)
+    launches = enumerate(result.representative_run.launches, 1)
     failed = {(n, each.typed, each.verdict) for n, each in launches if each.verdict.is_failure}
     return set(failed) or {"the whole"}
 

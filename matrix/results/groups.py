@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matrix.core.model.result import Result
 from matrix.core.protocol.verdict import Verdict
 from matrix.results.cases import in_grid_order
-from matrix.results.sameness import group_key
+from matrix.results.signature import group_key
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def take_in(
         cell, stored = ids[result.id], whole.results.get(ids[result.id])
         if stored and result.stale and not stored.stale:
             continue
-        if stored and stored.outlasts(result.runs[0], result.source.digest, result.options):
+        if stored and stored.should_keep_over(result.runs[0], result.source.digest, result.options):
             attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
             whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
             continue

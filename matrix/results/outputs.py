@@ -54,7 +54,7 @@ class Row:
             return []
         groups: list[OutputGroup] = []
         for results in alike:
-            product = self.product_of(results[0].telling_run)
+            product = self.product_of(results[0].representative_run)
             if product is None:
                 continue
             own = OutputGroup(product, self._noise.without_it(product))
@@ -107,7 +107,7 @@ def rows(results: Iterable[Result], read: Read) -> list[Row]:
     """Return the rows that can be compared. A suite is left out, since its tests decide."""
     found: dict[Hashable, list[Result]] = {}
     for result in results:
-        run, comparing = result.telling_run, result.options.comparing
+        run, comparing = result.representative_run, result.options.comparing
         if (
             result.verdict is Verdict.PASS
             and run.product_digest
@@ -131,11 +131,11 @@ def _in_order(results: list[Result]) -> list[Result]:
 
 def _known_to_agree(results: list[Result]) -> list[list[Result]]:
     """Join the cells whose products are equal, or that passed a comparison with one reference."""
-    digests = {result.id: result.telling_run.product_digest for result in results}
+    digests = {result.id: result.representative_run.product_digest for result in results}
     alike: dict[str, list[Result]] = {}
     for result in results:
         key, comparing = digests[result.id], result.options.comparing
-        reference = result.telling_run.compared_with
+        reference = result.representative_run.compared_with
         if reference and OUTPUT in comparing.judged:
             key = digests.get(reference, reference)
         alike.setdefault(key, []).append(result)

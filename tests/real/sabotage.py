@@ -2,7 +2,7 @@
 
 from matrix.engines import connect
 from matrix.images import installer_for
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from tests.builders import a_cell
 from tests.command import HELLO
 

@@ -6,7 +6,7 @@ import pytest
 
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import select
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from tests.builders import BUILDS, HOST
 from tests.command import MPICH, OPENMPI
 from tests.real.sabotage import launched_by, report_of

@@ -11,7 +11,7 @@ from matrix.core.errors import UsageError
 from matrix.core.model.image import ImageRequest
 from matrix.engines import connect
 from matrix.images import installer_for
-from matrix.investigate.checkout import Checkout
+from matrix.investigate.bisect import Checkout
 from tests.builders import a_cell
 from tests.command import HELLO, OPENMPI
 from tests.real.caseless import caseless_folder

@@ -7,8 +7,7 @@ import pytest
 from matrix.engines.docker import DockerEngine
 from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
-from matrix.investigate.shrink import context_for
-from matrix.investigate.soundness import SoundnessGuard
+from matrix.investigate.shrink import SoundnessGuard, context_for
 from tests.builders import BUILDS, a_cell
 from tests.command import MPICH, OPENMPI, PROGRAMS, ROOT
 from tests.real.services import docker

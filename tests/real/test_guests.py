@@ -11,7 +11,7 @@ import pytest
 
 from matrix.core.model.contribution import Contribution
 from matrix.core.protocol.container import ContainerSpec
-from matrix.lab import planning
+from matrix.lab import plan
 from tests.command import HELLO, MPICH, PROGRAMS, InProcessCommand
 from tests.real.sabotage import report_of
 from tests.real.services import docker
@@ -32,15 +32,15 @@ def report_with_amx(tmp_path):
     tag = f"amx-host-{uuid.uuid4().hex}"
 
     def run(step):
-        def on_an_amx_host(plan):
+        def on_an_amx_host(planned):
             shutil.copy(Path(__file__).with_name("amx-host.c"), tmp_path)
             (tmp_path / "Dockerfile").write_text(
-                f"FROM {plan.session.image}\nCOPY amx-host.c /\n"
+                f"FROM {planned.session.image}\nCOPY amx-host.c /\n"
                 "RUN gcc -shared -fPIC -O2 -Wl,-z,now -o /amx-host.so /amx-host.c"
                 f" && echo /amx-host.so > /etc/ld.so.preload && {step}\n"
             )
             docker("build", "--force-rm", "--tag", tag, str(tmp_path))
-            return replace(plan.session, image=tag), plan.job
+            return replace(planned.session, image=tag), planned.job
 
         return report_of(on_an_amx_host, env="nfs3", settings={"guests": "uml"})
 
@@ -52,7 +52,7 @@ def report_with_amx(tmp_path):
 def without_ptrace(command, monkeypatch):
     """Gives a command whose containers have a system-call filter that forbids ptrace."""
     spec = ContainerSpec(security=(f"seccomp={json.dumps(NO_PTRACE)}",))
-    monkeypatch.setattr(planning, "_EVERY_CELL", Contribution(container=spec))
+    monkeypatch.setattr(plan, "_EVERY_CELL", Contribution(container=spec))
     return InProcessCommand(command.folder)
 
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.lab.planning import plan_cell
+from matrix.lab.plan import plan_cell
 from tests.builders import BUILDS, HOST
 from tests.real.sabotage import launched_by, probe_groups, report_of
 

@@ -18,7 +18,7 @@ from matrix.inputs import limits
 from matrix.inputs.attachments import unpacking
 from matrix.inputs.projects.options import Request
 from matrix.inputs.reproducers import load_reproducer, locate
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from tests.command import MPICH
 
@@ -208,17 +208,17 @@ def test_a_download_that_was_cut_short_is_refused(here, suffix):
 def test_reruns_follow_the_attachment_and_then_the_copy(command, here, monkeypatch, name):
     ran = []
 
-    def run(execution, cells):
+    def run(lab, cells):
         ran.extend(cells)
-        execution._record(Outcome(cells[0], Report(Diagnosis(Cause.COMPILE_ERROR))))
-        return execution.results_of(cells)
+        lab._record(Outcome(cells[0], Report(Diagnosis(Cause.COMPILE_ERROR))))
+        return lab.results_of(cells)
 
     def attach(text):
         pack(here / "bug.zip", {"s/a.c": text, "s/util.c": "", "deck": ""})
         (here / "bug.c.txt").write_text(text)
         (here / "run.sh.txt").write_text(SCRIPT)
 
-    monkeypatch.setattr(Execution, "run", run)
+    monkeypatch.setattr(Lab, "run", run)
     attach(MAIN)
     assert f"mpi-matrix run {name} " in command(
         "run", name, "--engine=local", f"--mpi={MPICH}", status=1

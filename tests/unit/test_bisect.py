@@ -5,8 +5,7 @@ import subprocess
 import pytest
 
 from matrix.core.errors import UsageError
-from matrix.investigate.bisect import search
-from matrix.investigate.checkout import Checkout, commit_named
+from matrix.investigate.bisect import Checkout, commit_named, search
 from tests.builders import a_result
 from tests.repository import commit, git
 

@@ -9,7 +9,7 @@ from matrix.core.model.cell import Options
 from matrix.core.paths import SHIPPED
 from matrix.inputs.expand import expand
 from matrix.inputs.grids import load_matrix_file
-from matrix.lab.cell_file import read_cells, write_cells
+from matrix.lab.slurm import read_cells, write_cells
 from tests.builders import BUILDS, a_cell
 
 

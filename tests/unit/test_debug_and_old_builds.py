@@ -18,7 +18,7 @@ from matrix.images.planning.resolver import PackageResolver
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import select
 from matrix.inputs.source_builds import source_build
-from matrix.lab.build_claims import contribution_of_build
+from matrix.lab.probes import contribution_of_build
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.facts import provenance_facts
 from matrix.runner.steps.proof import first_refuted

@@ -10,7 +10,7 @@ from matrix.core.model.cell import Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.core.protocol.report import Report
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.rerun import host_as_it_ran
 from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
@@ -92,8 +92,8 @@ def test_resume_keeps_no_run_of_another_back_end_than_the_one_named(named, kept)
     cell = a_cell(env="nfs3")
     result = a_result(env="nfs3", provenance=Provenance("docker", guests="qemu"))
     result = replace(result, source=replace(result.source, digest=cell.reproducer.digest))
-    execution = Execution(SimpleNamespace(host=replace(HOST, guests=named)), None, None, 1, None)
-    assert len(execution.runs_that_count(result, cell)) == kept
+    lab = Lab(SimpleNamespace(host=replace(HOST, guests=named)), None, None, 1, None)
+    assert len(lab.runs_that_count(result, cell)) == kept
 
 
 def test_code_for_the_hosts_own_processor_is_not_run_on_qemus():

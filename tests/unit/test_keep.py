@@ -9,7 +9,7 @@ import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import Report
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from matrix.runner.errors import SetupError
 from matrix.runner.steps import keep
@@ -109,11 +109,11 @@ def run_leaving(command, here, monkeypatch):
     def run_leaving(names, *options):
         files = {name: base64.b64encode(name.encode()).decode() for name in names}
 
-        def run(execution, cells):
-            execution._record(Outcome(cells[0], Report(Diagnosis(Cause.PASSED), kept=files)))
-            return execution.results_of(cells)
+        def run(lab, cells):
+            lab._record(Outcome(cells[0], Report(Diagnosis(Cause.PASSED), kept=files)))
+            return lab.results_of(cells)
 
-        monkeypatch.setattr(Execution, "run", run)
+        monkeypatch.setattr(Lab, "run", run)
         command("run", "--engine=local", "bug.c", f"--mpi={MPICH}", "--keep=*", *options)
 
     return run_leaving

@@ -6,7 +6,7 @@ import pytest
 from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
 from matrix.core.protocol.line_layout import place
-from matrix.lab.launcher_lines import launcher_form
+from matrix.lab.tuning import launcher_form
 from tests.builders import a_cell, a_plan
 
 OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"

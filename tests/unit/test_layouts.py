@@ -11,7 +11,7 @@ from matrix.core.protocol.placement import LayoutError
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
 from matrix.inputs.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
-from matrix.lab.launcher_lines import launcher_form
+from matrix.lab.tuning import launcher_form
 from tests.builders import a_cell, a_plan
 
 OPEN_MPI, MPICH = "openmpi-4.1.6", "mpich-5.0.2"

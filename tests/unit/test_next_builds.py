@@ -17,8 +17,8 @@ from matrix.images.toolchain import DEFAULT_BASE, platform_named
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import matcher, select
 from matrix.investigate.bundle import check_same_release
-from matrix.lab.fingerprint import Venue, fingerprint
-from matrix.lab.planning import plan_cell
+from matrix.lab.fingerprint import RunTarget, fingerprint
+from matrix.lab.plan import plan_cell
 from matrix.platforms.distribution import DISTRIBUTIONS
 from matrix.runner.steps.proof import first_refuted
 from tests.builders import BUILDS, HOST, INSTALLATION, a_cell, a_result
@@ -103,8 +103,8 @@ def test_the_library_must_be_the_release_that_was_installed():
 
 def test_a_result_of_an_earlier_package_is_neither_resumed_nor_bundled():
     earlier, later = plan_with("6.0.0~rc2-2"), plan_with("6.0.0-1")
-    venue = Venue("docker", HOST.platform, None)
-    assert len({fingerprint(p.cell, venue, p.installation) for p in (earlier, later)}) == 2
+    target = RunTarget("docker", HOST.platform, None)
+    assert len({fingerprint(p.cell, target, p.installation) for p in (earlier, later)}) == 2
     result = a_result(mpi=NEXT.id, provenance=Provenance(package="openmpi-bin=6.0.0~rc2-2"))
     check_same_release(result, earlier)
     with pytest.raises(UsageError, match="openmpi-next is no longer openmpi-bin=6"):

@@ -15,7 +15,7 @@ from matrix.engines import ENGINES
 from matrix.engines.children import Children
 from matrix.images.packages.pypi import PackageIndex
 from matrix.images.packages.wheels import WheelPackages
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from tests.builders import HOST
 from tests.command import MPICH
 from tests.unit.test_reruns import WRONG, Scripted
@@ -134,7 +134,7 @@ def test_the_line_after_an_interrupt_keeps_its_permission(command, engine, monke
 
     engine.default = "local"
     with monkeypatch.context() as patch:
-        patch.setattr(Execution, "run", interrupt)
+        patch.setattr(Lab, "run", interrupt)
         said = command("run", "bug.c", "--mpi=mine=mpi", *words, status=130)
     command(*shlex.split(said.partition("go on with: mpi-matrix")[2].splitlines()[0]))
     assert len(engine.jobs) == 1

@@ -8,7 +8,7 @@ from matrix.core.decoding import decode
 from matrix.core.git import GitError
 from matrix.core.git import git as guarded_git
 from matrix.core.globs import matches, selects
-from matrix.investigate.checkout import Checkout
+from matrix.investigate.bisect import Checkout
 from matrix.runner.clusters.working_folder import WorkingFiles
 from tests.command import HELLO
 from tests.repository import git

@@ -14,7 +14,7 @@ from matrix.core.model.cell import Options
 from matrix.core.model.host import GIB, Ability
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import Report
-from matrix.lab import fingerprint, planning
+from matrix.lab import fingerprint, plan
 from matrix.lab.resources import likely_memory
 from matrix.results.folder import ResultsFolder
 from tests.builders import HOST, INSTALLATION, a_cell, a_plan
@@ -66,7 +66,7 @@ def use_the_local_engine(engine):
 def test_a_proof_ends_with_the_runner_the_image_or_the_kernel(command, engine, monkeypatch):
     command(*RUN)
     command(*RUN)
-    monkeypatch.setattr(planning, "tools_digest", lambda: "another runner")
+    monkeypatch.setattr(plan, "tools_digest", lambda: "another runner")
     command(*RUN)
     engine.installation = replace(INSTALLATION, key="another image")
     command(*RUN)

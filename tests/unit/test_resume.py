@@ -10,7 +10,7 @@ from matrix.cli.main import execute
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import Report
 from matrix.lab import slurm
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from matrix.results.folder import ResultsFolder
 from tests.command import MPICH
@@ -29,16 +29,16 @@ class Cells:
         self.interrupt = False
         self.after_job = lambda folder: None
 
-    def run(self, execution, cells):
+    def run(self, lab, cells):
         if self.interrupt:
             self.interrupt = False
             raise KeyboardInterrupt
         for cell in cells:
             self.ran.append(cell.id)
             passed = Report(Diagnosis(Cause.PASSED))
-            while execution._record(Outcome(cell, passed)):
+            while lab._record(Outcome(cell, passed)):
                 pass
-        return execution.results_of(cells)
+        return lab.results_of(cells)
 
     def slurm(self, program, *words):
         if program == "sbatch":
@@ -60,8 +60,8 @@ def cells(here, monkeypatch):
     (here / "mpi/include/mpi.h").write_text('#define MPICH_VERSION "4.2.0"\n')
     fake = Cells()
     monkeypatch.setenv("MPI_MATRIX_CACHE", str(here / "cache"))
-    monkeypatch.setattr(Execution, "run", lambda execution, some: fake.run(execution, some))
-    monkeypatch.setattr(Execution, "install", lambda execution, cell: None)
+    monkeypatch.setattr(Lab, "run", lambda lab, some: fake.run(lab, some))
+    monkeypatch.setattr(Lab, "install", lambda lab, cell: None)
     monkeypatch.setattr(slurm, "_slurm", fake.slurm)
     return fake
 

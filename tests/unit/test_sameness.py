@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.results.sameness import distinct_failures, group_key, signature
+from matrix.results.signature import distinct_failures, group_key, signature
 from tests.builders import a_result
 
 CRASH = Diagnosis(Cause.SIGNAL, rank=1, signal="SIGSEGV", place=Place("MPI_Send", "copy", "a.c:9"))

@@ -16,8 +16,8 @@ from matrix.inputs.gathering.compiler_flags import with_paths
 from matrix.inputs.gathering.fortran import in_compile_order
 from matrix.inputs.projects.options import Request
 from matrix.inputs.reproducers import load_reproducer
-from matrix.lab.cell_file import read_cells, write_cells
 from matrix.lab.left_behind import explain_missing_file
+from matrix.lab.slurm import read_cells, write_cells
 from matrix.results.folder import writing
 from matrix.results.sources import keep_source, stored_reproducer
 from tests.builders import a_cell

@@ -15,7 +15,7 @@ from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import Report
 from matrix.lab import slurm
 from matrix.lab.command_lines import launch_line
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.lab.worker import Outcome
 from matrix.results.folder import ResultsFolder
@@ -39,14 +39,14 @@ def ran(here, monkeypatch):
     (here / "deck.in").write_text("first")
     cells = []
 
-    def run(execution, some):
+    def run(lab, some):
         for cell in some:
             cells.append(cell)
-            execution._record(Outcome(cell, Report(Diagnosis(Cause.COMPILE_ERROR))))
-        return execution.results_of(some)
+            lab._record(Outcome(cell, Report(Diagnosis(Cause.COMPILE_ERROR))))
+        return lab.results_of(some)
 
-    monkeypatch.setattr(Execution, "run", run)
-    monkeypatch.setattr(Execution, "install", lambda execution, cell: None)
+    monkeypatch.setattr(Lab, "run", run)
+    monkeypatch.setattr(Lab, "install", lambda lab, cell: None)
     monkeypatch.setattr(slurm, "_slurm", Cells().slurm)
     return cells
 

@@ -16,7 +16,7 @@ from matrix.core.model.tree import read_tar
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import LaunchReport, Report
 from matrix.lab import slurm
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.left_behind import explain_missing_file
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.lab.worker import Outcome
@@ -34,15 +34,15 @@ def ran(here, monkeypatch):
     """Gives the cells that were run. Each fails, with the stacks of a launch."""
     cells = []
 
-    def run(execution, some):
+    def run(lab, some):
         failure = Diagnosis(Cause.EXIT_STATUS, status=1)
         report = Report(failure, launches=(LaunchReport("a", "a", failure, stacks="frames"),))
         for cell in some:
             cells.append(cell)
-            execution._record(Outcome(cell, report))
+            lab._record(Outcome(cell, report))
 
-    monkeypatch.setattr(Execution, "run", run)
-    monkeypatch.setattr(Execution, "install", lambda execution, cell: None)
+    monkeypatch.setattr(Lab, "run", run)
+    monkeypatch.setattr(Lab, "install", lambda lab, cell: None)
     monkeypatch.setattr(slurm, "_slurm", Cells().slurm)
     return cells
 

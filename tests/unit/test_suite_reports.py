@@ -14,7 +14,7 @@ from matrix.reports.releases import describe
 from matrix.results.folder import writing
 from matrix.results.groups import group_cells
 from matrix.results.releases import histories
-from matrix.results.sameness import distinct_failures, signature
+from matrix.results.signature import distinct_failures, signature
 from matrix.results.suites import Standing, suites
 from tests.builders import a_result, a_suite, hostile_suite
 from tests.unit.test_report_claims import evidence_of, for_upstream, in_terminal

@@ -10,8 +10,7 @@ from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.launcher_line import command_for, read_line
 from matrix.core.protocol.line_layout import place
 from matrix.core.protocol.tuning import parameters_in_files, review
-from matrix.lab.inventory import tuning_of
-from matrix.lab.launcher_lines import launcher_form
+from matrix.lab.tuning import launcher_form, tuning_of
 from matrix.reports.layout import tally
 from tests.builders import a_cell, a_plan, a_result
 

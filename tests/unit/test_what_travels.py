@@ -13,7 +13,7 @@ from matrix.core.errors import UsageError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import LaunchReport, ProcessOutput, Report
 from matrix.investigate.bundle import without_private_files
-from matrix.lab.execution import Execution
+from matrix.lab.lab import Lab
 from matrix.lab.left_behind import explain_missing_file
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.lab.worker import Outcome, unless_idle
@@ -281,11 +281,11 @@ def test_a_bundles_context_never_runs_without_its_options(load, name):
 
 @pytest.fixture
 def passing(monkeypatch):
-    def run(execution, cells):
-        execution._record(Outcome(cells[0], PASSED))
-        return execution.results_of(cells)
+    def run(lab, cells):
+        lab._record(Outcome(cells[0], PASSED))
+        return lab.results_of(cells)
 
-    monkeypatch.setattr(Execution, "run", run)
+    monkeypatch.setattr(Lab, "run", run)
 
 
 def test_a_script_that_release_0_2_0_stored_stays_current_and_is_bundled_alone(

@@ -199,7 +199,7 @@ class Result:
         return replace(
             result,
             expected=verdict if verdict in self.allowed else self.allowed[0],
-            reason=result.telling_run.reason,
+            reason=result.representative_run.reason,
             findings=merged(f for run in runs if run.checked for f in run.checked.findings),
             warnings=(*warnings, _PARTIAL) if result.is_partial else tuple(warnings),
         )
@@ -260,7 +260,7 @@ class Result:
         return f"{self.verdict} {count}/{len(self.runs)}"
 
     @property
-    def telling_run(self) -> Run:
+    def representative_run(self) -> Run:
         """Return the run that reports show: the first with the verdict, a new one if possible."""
         if not self.earlier_runs and self.runs[0].verdict is self.verdict:
             return self.runs[0]
@@ -269,7 +269,7 @@ class Result:
     @property
     def diagnosis(self) -> Diagnosis | None:
         """Return the telling run's diagnosis. A result of the first release has none."""
-        return self.telling_run.diagnosis
+        return self.representative_run.diagnosis
 
     @property
     def files(self) -> list[str]:
@@ -283,7 +283,7 @@ class Result:
             names.append(self.provenance.script)
         return names
 
-    def outlasts(self, attempt: Run, source_digest: str, options: Options) -> bool:
+    def should_keep_over(self, attempt: Run, source_digest: str, options: Options) -> bool:
         """Return whether this result stays when a new try at its cell begins with that run."""
         if attempt.is_conclusive or not self.verdict.is_judged:
             return False

@@ -1,36 +1,38 @@
 """Translates a cell into the image, the session and the job that the runner executes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
+from matrix.core.errors import HostLacksError, UnavailableError
 from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution, fold
 from matrix.core.model.digest import digest
-from matrix.core.model.host import GIB, Host, SessionSpec
+from matrix.core.model.host import GIB, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.reproducer import Language
 from matrix.core.protocol.cluster import ClusterSpec
-from matrix.core.protocol.comparison import Baseline
+from matrix.core.protocol.comparison import FILES, MEMORY, SAMPLE_MEMORY, TIME, Baseline
 from matrix.core.protocol.container import ContainerSpec
 from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
+from matrix.engines import ENGINES
 from matrix.engines.tools import tools_digest
 from matrix.inputs.layouts import layout_of
 from matrix.inputs.settings import all_settings, settings_in_force
-from matrix.lab.availability import check_available
-from matrix.lab.build_claims import contribution_of_build, contribution_of_installation
-from matrix.lab.launcher_lines import give_own_launcher
-from matrix.lab.probes import library_of, probes_for
-from matrix.lab.products import (
-    ask_for_the_product,
-    check_timings_mean_something,
-    contribution_of_comparing,
+from matrix.lab.probes import (
+    contribution_of_build,
+    contribution_of_installation,
+    library_of,
+    probes_for,
 )
-from matrix.lab.scripts import script_of, workload_around_launches
-from matrix.lab.workloads import WorkloadBuilder
+from matrix.lab.tuning import give_own_launcher
+from matrix.lab.workloads import WorkloadBuilder, script_of, workload_around_launches
 from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments.environment import Environment
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.families.family import ROMIO_LOCK_FAILED, UCX_NOTICE
+from matrix.platforms.families.family import FABRIC_NOTICE, ROMIO_LOCK_FAILED, UCX_NOTICE
+from matrix.platforms.settings.transport import TRANSPORT
 
 # No process holds this capability, as none is root. It makes Docker's system-call filter let one
 # rank read another's memory, which shared-memory transports do on any real node.
@@ -183,3 +185,77 @@ def _error_patterns(cell: Cell) -> ErrorPatterns:
         notices=[UCX_NOTICE, *family.notice_patterns],
         python=_may_be_python(cell),
     )
+
+
+_USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
+
+
+def obstacle(environment: Environment, host: Host) -> str:
+    """Say why this host cannot give the environment, if it cannot."""
+    ability = environment.needs
+    if ability is None or ability in host.abilities:
+        return environment.host_obstacle(host)
+    needed = "containers"
+    if host.isolates:
+        able = [name for name, engine in ENGINES.items() if ability in engine.abilities]
+        needed = f"--engine {' or '.join(able)}"
+    return f"{environment.name} needs {needed}, and the engine is {host.engine}"
+
+
+def check_available(cell: Cell, host: Host) -> None:
+    """Raise UnavailableError if the reproducer, the build and the host do not go together."""
+    reproducer, build = cell.reproducer, cell.build
+    environment = ENVIRONMENTS[cell.environment]
+    if reproducer.skip:
+        raise UnavailableError(reproducer.skip)
+    if reproducer.least_memory > min(cell.memory, host.usable_memory / GIB):
+        raise HostLacksError(
+            f"it needs {reproducer.least_memory:g} GiB, more than --memory or the host gives"
+        )
+    if reason := obstacle(environment, host):
+        raise HostLacksError(reason)
+    # Apptainer's cells have only loopback, unless the MPI is the user's own and has no image.
+    has_only_loopback = host.isolates and Ability.CONTAINER_SPEC not in host.abilities
+    transport = cell.settings.get(TRANSPORT)
+    lacks_an_interface = has_only_loopback and not isinstance(build.origin, OwnInstall)
+    if lacks_an_interface and transport in FAMILIES[build.family].transports_beyond_loopback:
+        raise HostLacksError(
+            f"{build.id} takes {transport} only on a network, and under {host.engine} there is none"
+        )
+    if environment.is_privileged and not cell.environment_is_named:
+        raise UnavailableError(
+            f"{environment.name} gives the job a privileged container, which a reproducer or a"
+            f" results folder cannot ask for; if you trust {reproducer.name}, run it by name with"
+            f" --env {environment.name}"
+        )
+    if cell.ranks < len(environment.nodes):
+        raise UnavailableError(f"{environment.name} needs at least {len(environment.nodes)} ranks")
+    if cell.command and environment.no_scripts_because:
+        because = environment.no_scripts_because
+        raise UnavailableError(f"{environment.name} runs no script, since {because}")
+    if not cell.command and cell.language not in build.languages:
+        raise UnavailableError(f"{build.id} has no support for {cell.language}")
+    lacks_the_module = cell.language is Language.FORTRAN and build.fortran == ("mpif.h",)
+    if lacks_the_module and _USES_MODULE.search(reproducer.files[cell.variant.source]):
+        raise UnavailableError(f"{build.id} has no mpi module that our compilers can read")
+
+
+def contribution_of_comparing(context: CellContext) -> Contribution:
+    if MEMORY in context.cell.options.comparing.aspects:
+        return Contribution(variables={SAMPLE_MEMORY: "1"})
+    return Contribution()
+
+
+def check_timings_mean_something(context: CellContext, total: Contribution) -> None:
+    is_emulated = context.host.emulated or total.node_slowdown > 1
+    if is_emulated and TIME in context.cell.options.comparing.aspects:
+        raise HostLacksError("time cannot be compared here, since the processor is emulated")
+
+
+def ask_for_the_product(job: Job, context: CellContext) -> None:
+    cell = context.cell
+    # Every family's notices go from every output. A program's line may look like one of them.
+    notices = [each for family in FAMILIES.values() for each in family.certain_notices()]
+    job["ignore"] = list(dict.fromkeys([UCX_NOTICE, FABRIC_NOTICE, *notices, *cell.ignore]))
+    if FILES in cell.options.comparing.aspects:
+        job["reads_files"] = True

@@ -2,19 +2,74 @@
 
 import itertools
 import statistics
+import threading
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from matrix.core.comparing.baseline import against, doubts, for_a_bundle
 from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower
 from matrix.core.model.cell import Cell
-from matrix.core.protocol.comparison import MEMORY, TIME, Difference, Usage
+from matrix.core.model.digest import digest
+from matrix.core.protocol.comparison import MEMORY, TIME, Baseline, Difference, Usage
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import in_bytes, in_seconds
 from matrix.inputs.comparing import reference_cell
-from matrix.lab.references import Reference, References
 from matrix.lab.worker import Outcome, Worker, WorkerContext
+
+
+@dataclass
+class Reference:
+    """A reference is a cell that others are compared with, and the runs that it has had."""
+
+    cell: Cell
+    outcomes: list[Outcome] = field(default_factory=list)
+    is_in_the_grid: bool = False  # whether its first run has become the run of its own cell
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def have_runs(self, count: int, worker: Worker) -> None:
+        """Run it until it has so many runs, or has failed."""
+        with self._lock:
+            while len(self.outcomes) < count and not self.failure:
+                self.outcomes.append(next(Worker.outcomes(worker, self.cell)))
+
+    @property
+    def failure(self) -> Outcome | None:
+        return next((o for o in self.outcomes if o.report.verdict is not Verdict.PASS), None)
+
+    def baseline(self, cell: Cell) -> Baseline:
+        """Return what the runs so far give for judging this cell."""
+        reports = [outcome.report for outcome in list(self.outcomes)]
+        growths = [r.usage.steady_growth for r in reports if r.usage.steady_growth is not None]
+        return Baseline(
+            reference=self.name_beside(cell),
+            aspects=list(cell.options.comparing.judged),
+            tolerance=cell.tolerance,
+            products=[report.product for report in reports if report.product],
+            steady_growth=max(growths, default=None),
+        )
+
+    def name_beside(self, cell: Cell) -> str:
+        if self.cell.environment == cell.environment:
+            return self.cell.build.id
+        return f"{self.cell.build.id} in {self.cell.environment}"
+
+
+class References:
+    """This holds the references of one command."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Reference] = {}
+
+    def of(self, cell: Cell) -> Reference:
+        """Return the reference that this cell is. `shrink` gives one id many sources."""
+        options = cell.options
+        key = digest(
+            [cell.id, cell.reproducer.digest, cell.input.content if cell.input else b""],
+            [options.comparing.aspects, options.comparing.ignore, options.timeout, options.memory],
+        )
+        return self._known.setdefault(key, Reference(cell))
+
 
 RUNS_TO_LEARN_NOISE = 4
 _TIMED_RUNS, _TIMED_RUNS_OF_A_SUSPECT = 3, 5

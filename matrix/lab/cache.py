@@ -16,16 +16,16 @@ _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_MEMORY = 256 * 2**20
 
 
-class Shelf(Protocol):
-    """A shelf is where a cache puts its entries. It may lose any of them."""
+class CacheBackend(Protocol):
+    """A backend is where a cache puts its entries. It may lose any of them."""
 
     def read(self, folder: str, name: str) -> bytes | None: ...
 
     def write(self, folder: str, name: str, content: bytes) -> None: ...
 
 
-class DiskShelf:
-    """This shelf is our cache folder, which later commands read too."""
+class DiskBackend:
+    """This backend is our cache folder, which later commands read too."""
 
     def read(self, folder: str, name: str) -> bytes | None:
         try:
@@ -41,8 +41,8 @@ class DiskShelf:
             write_atomically(paths.cache(folder, name), content, mode)
 
 
-class MemoryShelf:
-    """This shelf ends with the command. When it is full, its oldest entries go."""
+class MemoryBackend:
+    """This backend ends with the command. When it is full, its oldest entries go."""
 
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], bytes] = {}
@@ -61,8 +61,8 @@ class MemoryShelf:
 class BuildCache:
     """The build cache spares a job the compiling and the proofs that were done before."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, backend: CacheBackend) -> None:
+        self._backend = backend
         self._proofs: dict[str, Facts] = {}
         self._inventories: dict[str, str] = {}
 
@@ -79,7 +79,7 @@ class BuildCache:
                 if "checker" in job:
                     shorter["noise"] = [*shorter.get("noise", []), *noise_in(facts)]
         for program in [*our_programs_in(shorter), *programs_in(job["workload"])]:
-            binary = self._shelf.read("programs", program["key"])
+            binary = self._backend.read("programs", program["key"])
             if binary is None:
                 _log.debug("%s is not in the cache as %s", program["source"], program["key"])
             else:
@@ -91,21 +91,21 @@ class BuildCache:
         # Keys come back from a container that ran somebody else's code, and become file names.
         for key in filter(str.isalnum, learned.proofs):
             self._proofs[key] = learned.proofs[key]
-            self._shelf.write("proofs", f"{key}.json", json.dumps(learned.proofs[key]).encode())
+            self._backend.write("proofs", f"{key}.json", json.dumps(learned.proofs[key]).encode())
         for key in filter(str.isalnum, learned.binaries):
-            self._shelf.write("programs", key, base64.b64decode(learned.binaries[key]))
+            self._backend.write("programs", key, base64.b64decode(learned.binaries[key]))
 
     def facts(self, key: str) -> Facts | None:
         if key not in self._proofs:
             with contextlib.suppress(ValueError):
-                self._proofs[key] = json.loads(self._shelf.read("proofs", f"{key}.json") or b"")
+                self._proofs[key] = json.loads(self._backend.read("proofs", f"{key}.json") or b"")
         return self._proofs.get(key)
 
     def store_inventory(self, key: str, text: str) -> None:
         self._inventories[key] = text
-        self._shelf.write("proofs", f"{key}.txt", text.encode())
+        self._backend.write("proofs", f"{key}.txt", text.encode())
 
     def inventory(self, key: str) -> str:
         if key not in self._inventories:
-            self._inventories[key] = (self._shelf.read("proofs", f"{key}.txt") or b"").decode()
+            self._inventories[key] = (self._backend.read("proofs", f"{key}.txt") or b"").decode()
         return self._inventories[key]

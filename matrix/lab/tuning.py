@@ -1,8 +1,11 @@
-"""Words the user's launcher flags and variables for the launcher of a cell's family."""
+"""Checks the user's variables and launcher flags against a build, and words them for it."""
 
 import re
+from collections.abc import Iterable, Sequence
 
 from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.model.build import OwnInstall
+from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import Job
@@ -14,11 +17,15 @@ from matrix.core.protocol.launcher_line import (
     command_for,
     is_ours_to_say,
     read_line,
+    remote_shell_notes,
 )
 from matrix.core.protocol.reason import reason_for
+from matrix.core.protocol.tuning import Review, Tuning, parameters_in_files, review
+from matrix.inputs.settings import all_settings, settings_in_force
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
 from matrix.platforms.settings.layout import LAYOUT
+from matrix.platforms.settings.setting import Inventory
 
 
 def launcher_form(context: CellContext, prefix: str) -> LauncherForm:
@@ -94,3 +101,59 @@ def give_own_launcher(job: Job, context: CellContext, prefix: str) -> None:
     changed = {name: given[name] for name in default_variables(context) if name in given}
     for group in workload["groups"]:
         group["variables"] = theirs | group["variables"] | changed
+
+
+def check_settings(cell: Cell, inventory: Inventory) -> None:
+    settings = all_settings()
+    for key, value in settings_in_force(cell).items():
+        settings[key].check_installed(value, cell, inventory)
+    ENVIRONMENTS[cell.environment].check_installed(cell, inventory)
+
+
+def tuning_of(cell: Cell, prefix: str) -> Tuning:
+    family = FAMILIES[cell.build.family]
+    return Tuning(
+        build=cell.build.id,
+        inventory=family.inventory_command(prefix),
+        own=list(family.parameter_prefixes),
+        foreign=sorted({start for each in FAMILIES.values() for start in each.parameter_prefixes}),
+    )
+
+
+def check_variables(context: CellContext, prefix: str, inventory: Inventory) -> Review:
+    """Review what the user has set. Raise UnavailableError for a component that the build lacks.
+
+    A script's launcher flags are reviewed with each launch, since they are a part of its line.
+    """
+    cell, variables = context.cell, context.cell.variables
+    notes = [] if context.layout.remote_ranks else remote_shell_notes(variables)
+    tuning, in_files = tuning_of(cell, prefix), {}
+    if cell.launcher_args and not cell.command:
+        line = own_line(context, launcher_form(context, prefix))
+        variables = line.given_to(line.sections[0]) | variables
+        in_files = parameters_in_files(line.sections[0].flags, variables, cell.reproducer.files.get)
+        notes += line.notes
+    found = review(variables, tuning, inventory)
+    if lacking := found.lacking or review(in_files, tuning, inventory).lacking:
+        raise UnavailableError(lacking)
+    found.warnings += notes
+    return found
+
+
+_TUNES_AN_MPI = re.compile(
+    r"(OMPI|PRTE|PMIX|ORTE|OPAL)_MCA_\w"
+    r"|(MPIR_CVAR|MPIR_PARAM|MPICH|MPIEXEC|HYDRA|ROMIO|I_MPI|MV2|MVP|LAM_MPI_SSI)_\w"
+    r"|(UCX|UCC|FI|PSM2|PSM3|HCOLL)_\w"
+)
+# Modules and activation scripts set these to locate an install, and Slurm to start its daemons.
+_DESCRIBES_THE_HOST = re.compile(
+    r".*_(ROOT|HOME|DIR|PREFIX|PATH|BIN|LIB|INC|INCLUDE|VERSION|CC|CXX|FC|F77|F90)"
+    r"|.*(DIR|_ONEAPI_\w+|_PMI_LIBRARY)|.*(?i:slurm|bootstrap).*|HYDRA_LAUNCHER_EXTRA_ARGS"
+)
+
+
+def unpassed_variables(cells: Sequence[Cell], names: Iterable[str]) -> list[str]:
+    """Return those of the names that tune an MPI, and that some cell runs without."""
+    tuning = [n for n in names if _TUNES_AN_MPI.match(n) and not _DESCRIBES_THE_HOST.fullmatch(n)]
+    apart = [cell for cell in cells if not isinstance(cell.build.origin, OwnInstall)]
+    return sorted(name for name in tuning if any(name not in cell.variables for cell in apart))

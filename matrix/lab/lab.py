@@ -1,4 +1,4 @@
-"""Runs cells into a results folder, and decides which stored runs need not be made again."""
+"""The only way to run a cell."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -11,8 +11,8 @@ from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.result import Result, Run
 from matrix.engines.engine import Engine
 from matrix.images.installers.installer import Installer
-from matrix.lab.fingerprint import Venue, fingerprint
-from matrix.lab.planning import plan_cell
+from matrix.lab.fingerprint import RunTarget, fingerprint
+from matrix.lab.plan import plan_cell
 from matrix.lab.record import CellRecorder, with_runs
 from matrix.lab.schedule import run_cells
 from matrix.lab.worker import Outcome, broken
@@ -35,8 +35,8 @@ class Observer(Protocol):
 
 
 @dataclass
-class Execution:
-    """An execution is one command's engine, installer and results folder."""
+class Lab:
+    """An lab is one command's engine, installer and results folder."""
 
     engine: Engine
     installer: Installer
@@ -117,27 +117,27 @@ class Execution:
         self._recorder(cell).add(Outcome(cell, broken(message, log)))
 
     @property
-    def _venue(self) -> Venue:
-        return Venue(self.engine.host.engine, self.engine.host.platform, self.base_image)
+    def _target(self) -> RunTarget:
+        return RunTarget(self.engine.host.engine, self.engine.host.platform, self.base_image)
 
     def _has_same_inputs(self, result: Result, cell: Cell) -> bool:
-        venue, ran_on = self._venue, result.provenance
-        if ran_on.engine != venue.engine:
+        target, ran_on = self._target, result.provenance
+        if ran_on.engine != target.engine:
             if self.engine_is_named:
                 return False
-            venue = replace(venue, engine=ran_on.engine, platform=ran_on.platform)
+            target = replace(target, engine=ran_on.engine, platform=ran_on.platform)
         named = cell.settings.get(GUESTS.key, self.engine.host.guests)
         if named and ran_on.guests and named != ran_on.guests:
             return False
         installation = None
-        if not venue.pins_the_installation(cell):
+        if not target.pins_the_installation(cell):
             try:
                 installation = self.install(cell)
             except MatrixError as error:
                 _log.info("cannot tell whether %s has finished: %s", cell.id, error)
                 return False
         if result.fingerprint:
-            return result.fingerprint == fingerprint(cell, venue, installation)
+            return result.fingerprint == fingerprint(cell, target, installation)
         # The first release stored no fingerprint.
         return (
             (result.source.digest, result.build) == (cell.reproducer.digest, cell.build)
@@ -154,7 +154,7 @@ class Execution:
     def _recorder(self, cell: Cell) -> CellRecorder:
         earlier = self.folder.results[cell.id] if cell.id in self.continued else None
         self.continued.discard(cell.id)
-        return CellRecorder(self.folder, self.engine.host, self._venue, earlier)
+        return CellRecorder(self.folder, self.engine.host, self._target, earlier)
 
     def _record(self, outcome: Outcome) -> bool:
         """Store a run, and return whether its cell needs another."""
