@@ -15,7 +15,7 @@ from matrix.core.protocol.verdict import Verdict, overall
 from matrix.engines.docker import DockerEngine
 from matrix.inputs.builds import catalogue
 from matrix.lab.plan import plan_cell
-from matrix.reports.evidence import Evidence
+from matrix.reports.view import Evidence
 
 HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test", DockerEngine.abilities)
 INSTALLATION = Installation("key", "/opt/mpi", Toolchain(), ("mpich=5.0.2=h0",), "image:1")

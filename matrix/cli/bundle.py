@@ -39,8 +39,7 @@ from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.lab.schedule import default_jobs
 from matrix.platforms.families import FAMILIES
 from matrix.reports import conclusion, upstream
-from matrix.reports.evidence import clipped
-from matrix.reports.markup import code
+from matrix.reports.markup import clipped, code
 from matrix.results.checks import CheckSummary
 from matrix.results.folder import ResultsFolder, writing
 

@@ -1,18 +1,40 @@
-"""The `list` command. It imports the readers of users' files late, since they are slow to load."""
+"""Prints the rows of `list`, as a table or as JSON."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from matrix.cli.listing import json_option, print_rows
+from matrix.cli.main import load_command
 from matrix.cli.options import with_verbose
 from matrix.core.model.build import Build, Debian
 from matrix.core.paths import GRID_FILE
+from matrix.core.text import printable
 from matrix.inputs.builds import catalogue
 from matrix.inputs.text import find_file
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
+
+
+def print_rows(rows: Sequence[dict[str, Any]], columns: list[str], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(rows, indent=1))
+        return
+    table = [[_text(row[column]) for column in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    click.echo(printable("\n".join(lines)))
+
+
+def _text(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else " ".join(value)
+
+
+# MERGED: It imports the readers of users' files late, since they are slow to load.
 _ORIGINS = {
     "conda": "conda-forge",
     "wheels": "PyPI",
@@ -29,19 +51,17 @@ class _Lists(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name == "cells":
-            from matrix.cli.list_cells import cells
-
-            return with_verbose(cells)
+            return load_command("plan:cells")
         found = super().get_command(ctx, cmd_name)
         return with_verbose(found) if found else None
 
 
 @click.group("list", cls=_Lists)
-def command() -> None:
+def lists() -> None:
     """List builds, environments, reproducers or cells."""
 
 
-@command.command()
+@lists.command()
 @json_option
 def builds(as_json: bool) -> None:
     """The catalogue, and the builds of ./matrix.toml."""
@@ -59,7 +79,7 @@ def builds(as_json: bool) -> None:
     print_rows(rows, ["id", "origin", "device", "fortran"], as_json)
 
 
-@command.command()
+@lists.command()
 @json_option
 def envs(as_json: bool) -> None:
     """The environments."""
@@ -67,7 +87,7 @@ def envs(as_json: bool) -> None:
     print_rows(rows, ["name", "summary"], as_json)
 
 
-@command.command()
+@lists.command()
 @json_option
 def repros(as_json: bool) -> None:
     """The shipped reproducers."""

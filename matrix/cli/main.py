@@ -9,58 +9,67 @@ import sys
 from typing import NoReturn
 
 import click
-from click.shell_completion import CompletionItem
+from click.shell_completion import CompletionItem, get_completion_class
 
 from matrix.cli.options import with_verbose
 from matrix.core.errors import MatrixError, Status, unknown
 from matrix.core.text import printable
 
-# The summaries are kept here so that `--help` imports no command.
+# Each command's `module:function` in this package, and its summary, which is kept here so that
+# `--help` imports no command. One with no summary is not listed.
 COMMANDS = {
-    "run": "Run reproducers across MPI builds and environments",
-    "check": "Say whether a program is itself at fault",
-    "list": "List builds, environments, reproducers or cells",
-    "show": "Show what ran in a cell, and its output",
-    "shell": "Open a shell in a cell's environment, with its source",
-    "report": "Write the grid as HTML, Markdown or JUnit",
-    "diff": "Compare two results folders",
-    "bundle": "Make an image that shows a cell, and a report for the maintainers",
-    "versions": "Find the releases in which a reproducer fails",
-    "bisect": "Find the commit of an MPI that broke or fixed a reproducer",
-    "shrink": "Reduce a failing cell to a small program",
-    "plan": "Split a grid into jobs for GitHub Actions or GitLab",
-    "merge": "Join the results of a grid's shards",
-    "new": "Start a reproducer",
-    "doctor": "Check what this machine can run",
-    "clean": "Remove our images and cache",
-    "completion": "Print a script that lets your shell complete this command",
+    "run": ("run:command", "Run reproducers across MPI builds and environments"),
+    "check": ("check:command", "Say whether a program is itself at fault"),
+    "list": ("list:lists", "List builds, environments, reproducers or cells"),
+    "show": ("report:show", "Show what ran in a cell, and its output"),
+    "shell": ("shell:command", "Open a shell in a cell's environment, with its source"),
+    "report": ("report:report", "Write the grid as HTML, Markdown or JUnit"),
+    "diff": ("report:diff", "Compare two results folders"),
+    "bundle": (
+        "bundle:command",
+        "Make an image that shows a cell, and a report for the maintainers",
+    ),
+    "versions": ("versions:command", "Find the releases in which a reproducer fails"),
+    "bisect": ("bisect:command", "Find the commit of an MPI that broke or fixed a reproducer"),
+    "shrink": ("shrink:command", "Reduce a failing cell to a small program"),
+    "plan": ("plan:plan", "Split a grid into jobs for GitHub Actions or GitLab"),
+    "merge": ("plan:merge", "Join the results of a grid's shards"),
+    "new": ("chores:new", "Start a reproducer"),
+    "doctor": ("doctor:command", "Check what this machine can run"),
+    "clean": ("chores:clean", "Remove our images and cache"),
+    "completion": ("main:completion", "Print a script that lets your shell complete this command"),
+    "run-job": ("run_job:command", ""),
 }
-_INTERNAL_COMMANDS = {"run-job"}
+SUMMARIES = {name: summary for name, (_, summary) in COMMANDS.items() if summary}
+
+
+def load_command(place: str) -> click.Command:
+    module, _, function = place.partition(":")
+    return with_verbose(getattr(importlib.import_module(f"matrix.cli.{module}"), function))
 
 
 class _Commands(click.Group):
     """This group imports a command's module only when the command is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS and cmd_name not in _INTERNAL_COMMANDS:
+        if cmd_name not in COMMANDS:
             if ctx.resilient_parsing:  # a shell asks for completions
                 return None
-            raise unknown("command", cmd_name, COMMANDS)
-        module = importlib.import_module(f"matrix.cli.{cmd_name.replace('-', '_')}")
-        return with_verbose(module.command)
+            raise unknown("command", cmd_name, SUMMARIES)
+        return load_command(COMMANDS[cmd_name][0])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         if incomplete.startswith("-"):
             return click.Command.shell_complete(self, ctx, incomplete)
-        names = (name for name in COMMANDS if name.startswith(incomplete))
-        return [CompletionItem(name, help=COMMANDS[name]) for name in names]
+        names = (name for name in SUMMARIES if name.startswith(incomplete))
+        return [CompletionItem(name, help=SUMMARIES[name]) for name in names]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl(list(SUMMARIES.items()))
 
 
 @with_verbose
@@ -117,3 +126,19 @@ def _interrupt(*_: object) -> NoReturn:
 def _fail(message: str, status: Status) -> int:
     print(f"mpi-matrix: {printable(message)}", file=sys.stderr)
     return status
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+def completion(shell: str) -> None:
+    """Print a script that lets a shell complete commands, options, builds and cells.
+
+    \b
+    bash, in ~/.bashrc:  eval "$(mpi-matrix completion bash)"
+    zsh, in ~/.zshrc:    eval "$(mpi-matrix completion zsh)"
+    fish, once:          mpi-matrix completion fish > ~/.config/fish/completions/mpi-matrix.fish
+    """
+    completion = get_completion_class(shell)
+    assert completion
+    root = click.get_current_context().find_root().command
+    click.echo(completion(root, {}, "mpi-matrix", "_MPI_MATRIX_COMPLETE").source())

@@ -84,10 +84,10 @@ def option_group(parameter: str, record: type, *options: Decorator) -> Decorator
 
 def _start_logging(context: click.Context, option: click.Parameter, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        from matrix.cli import verbose  # imported late, so that `--help` stays quick
+        from matrix.cli import output  # imported late, so that `--help` stays quick
 
-        verbose.start_logging()
-        context.find_root().call_on_close(verbose.stop_logging)
+        output.start_logging()
+        context.find_root().call_on_close(output.stop_logging)
 
 
 _VERBOSE = click.Option(

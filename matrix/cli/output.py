@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,13 +16,12 @@ from matrix.core.model.stdin import PIPED
 from matrix.core.text import printable
 from matrix.lab.workloads import compiled_name
 from matrix.reports import conclusion, html, terminal
-from matrix.reports.evidence import Evidence
-from matrix.reports.extras import Extras
 from matrix.reports.outputs import Outputs
 from matrix.reports.rerun import rerun_command
+from matrix.reports.view import Evidence, Extras
 from matrix.results.checks import check_summaries, checker_of, worth_checking
 from matrix.results.folder import ResultsFolder, ResultsWriter
-from matrix.results.source_text import SourceTexts
+from matrix.results.sources import SourceTexts
 
 log = logging.getLogger(__name__)
 
@@ -143,3 +143,38 @@ def _engine_flag(result: Result) -> list[str]:
 
 def results_flag(folder: ResultsFolder) -> list[str]:
     return [] if folder.path == Path("results") else ["--results", str(folder.path)]
+
+
+# MERGED: Shows our own log on standard error, for `--verbose`.
+class _StandardErrorHandler(logging.Handler):
+    """This handler prints each record as harmless text, with its later lines indented."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = printable(self.format(record)).rstrip().replace("\n", "\n    ")
+            # The live display replaces sys.stderr with a stream that prints above the display,
+            # so the stream is looked up for each record.
+            sys.stderr.write(f"{text}\n")
+        except Exception:
+            self.handleError(record)
+
+
+_OURS = logging.getLogger("matrix")
+_HANDLER = _StandardErrorHandler()
+_HANDLER.setFormatter(
+    logging.Formatter("%(asctime)s.%(msecs)03d %(name)s: %(message)s", "%H:%M:%S")
+)
+
+
+def start_logging() -> None:
+    _OURS.addHandler(_HANDLER)
+    _OURS.setLevel(logging.DEBUG)
+
+
+def stop_logging() -> None:
+    _OURS.removeHandler(_HANDLER)
+    _OURS.setLevel(logging.NOTSET)
+
+
+def is_verbose() -> bool:
+    return _HANDLER in _OURS.handlers

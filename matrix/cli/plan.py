@@ -1,21 +1,35 @@
 import json
+import logging
 import shlex
+from pathlib import Path
 
 import click
 
+from matrix.cli.list import json_option, print_rows
+from matrix.cli.options import results_option
+from matrix.cli.output import print_grid, write_page
 from matrix.cli.piped import can_be_read_once
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
     read_selection,
     selection_options,
+    shard_option,
 )
 from matrix.core.errors import UsageError
+from matrix.core.model.grid import Shard
+from matrix.core.model.result import StoredSource
 from matrix.core.paths import TEMPLATES
 from matrix.core.templating import render_template
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
-from matrix.inputs.shards import by_build, split
+from matrix.inputs.naming import name_beside
+from matrix.inputs.projects.options import Request
+from matrix.inputs.reproducers import load_reproducer
+from matrix.inputs.shards import by_build, split, take
+from matrix.lab.rerun import names_taken
+from matrix.results.folder import ResultsFolder, writing
+from matrix.results.merge import cells_of, check_overlap, check_parts, origin_in, take_in
 
 _JOB_LIMITS = {"github": 256, "gitlab": 200}
 _MOST_BY_DEFAULT = 16
@@ -32,16 +46,16 @@ _MOST_BY_DEFAULT = 16
     help=f"Default: one for each build, up to {_MOST_BY_DEFAULT}.",
 )
 @selection_options
-def command(form: str, shards: int | None, selected: SelectionOptions) -> None:
+def plan(form: str, shards: int | None, selected: SelectionOptions) -> None:
     """Print a matrix for GitHub's fromJSON, or a child pipeline for GitLab. Nothing is run."""
     if shards and shards > _JOB_LIMITS[form]:
         raise UsageError(f"{form} takes at most {_JOB_LIMITS[form]} jobs, not {shards}")
     if selected.stdin and can_be_read_once(selected.stdin):
         raise UsageError("the planned jobs cannot read what is piped in here; give --stdin a file")
     selection = read_selection(selected)
-    cells = expand(selection.grids(), selection.matrix_file.builds, {})
-    check_references_are_named(cells, "no shard sees all the builds")
-    count = shards or max(1, min(len(by_build(cells)), _MOST_BY_DEFAULT))
+    found = expand(selection.grids(), selection.matrix_file.builds, {})
+    check_references_are_named(found, "no shard sees all the builds")
+    count = shards or max(1, min(len(by_build(found)), _MOST_BY_DEFAULT))
     arguments = shlex.join(selected.words())
     if form == "gitlab":
         pipeline = render_template(TEMPLATES / "gitlab.yml", count=count, arguments=arguments)
@@ -49,6 +63,86 @@ def command(form: str, shards: int | None, selected: SelectionOptions) -> None:
         return
     jobs = [
         {"shard": f"{index}/{count}", "index": index, "cells": len(own), "args": arguments}
-        for index, own in enumerate(split(cells, count), 1)
+        for index, own in enumerate(split(found, count), 1)
     ]
     click.echo(json.dumps({"include": jobs}))
+
+
+@click.command(cls=WithProgramArguments)
+@selection_options
+@shard_option
+@results_option
+@json_option
+def cells(as_json: bool, results: Path, shard: Shard | None, selected: SelectionOptions) -> None:
+    """The cells that `run` would run with the same selection."""
+    selection = read_selection(selected)
+    found = expand(
+        selection.grids(), selection.matrix_file.builds, names_taken(ResultsFolder(results))
+    )
+    rows = [
+        {
+            "id": cell.id,
+            "repro": cell.reproducer.name,
+            "mpi": cell.build.id,
+            "env": cell.environment,
+            "ranks": cell.ranks,
+            "settings": cell.settings,
+            "expected": cell.expectation.verdicts[0],
+        }
+        for cell in (take(found, shard)[0] if shard else found)
+    ]
+    print_rows(rows, ["id"], as_json)
+
+
+log = logging.getLogger(__name__)
+
+
+@click.command("merge")
+@click.argument(
+    "folders", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="DIR..."
+)
+@results_option
+def merge(folders: tuple[Path, ...], results: Path) -> None:
+    """Join the results folders of a grid's shards, with their logs, into --results."""
+    if results.resolve() in {folder.resolve() for folder in folders}:
+        raise UsageError(f"{results} is one of the folders to merge; name another with --results")
+    parts = list(map(ResultsFolder.existing, folders))
+    check_parts(parts)
+    names = _new_names(parts, ResultsFolder(results))
+    check_overlap(parts, names)
+    merged = []
+    with writing(results) as whole:
+        whole.select(parts[0].selection if parts[0].shard else ())
+        for part, new_names in zip(parts, names, strict=True):
+            log.info("taking in %s", part.path)
+            merged += take_in(part, whole, cells_of(part), new_names)
+        write_page(whole)
+    print_grid([whole.results[cell] for cell in merged], whole)
+
+
+def _new_names(parts: list[ResultsFolder], whole: ResultsFolder) -> list[dict[str, str]]:
+    """Return for each part what its reproducers are called in the whole."""
+    taken = dict(names_taken(whole))
+    replaceable = set(taken)
+    found = []
+    for part in parts:
+        sources, new_names = part.current_sources(), {}
+        for name in dict.fromkeys(result.repro for result in cells_of(part)):
+            content = sources[name].digest
+            origin = whole.live_origin(origin_in(whole, sources[name], part))
+            # As with `run`, the source that a file now holds replaces that file's older one.
+            if name in replaceable and taken[name][0] == origin and _holds(origin, sources[name]):
+                del taken[name]
+            new_names[name] = name_beside(name, origin, content, taken)
+            taken[new_names[name]] = (origin, content)
+            replaceable.discard(new_names[name])
+        found.append(new_names)
+    return found
+
+
+def _holds(origin: str, source: StoredSource) -> bool:
+    try:
+        live = load_reproducer(origin, Request(source.loaded_with))
+        return live.digest == source.digest
+    except (UsageError, OSError):
+        return False

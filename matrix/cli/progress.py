@@ -12,7 +12,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.text import one_line, with_detail
 from matrix.core.time_to_go import longest_countdown, to_go
-from matrix.reports.layout import mark_of
+from matrix.reports.grid import mark_of
 from matrix.reports.terminal import style_of
 
 _REMIND_EVERY_SECONDS = 60

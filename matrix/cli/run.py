@@ -6,7 +6,14 @@ import click
 
 from matrix.cli.executing import RunOptions, executing, permits_the_host, run_options, status_of
 from matrix.cli.options import show_option
-from matrix.cli.output import PAGE, print_grid, results_flag, suggest_a_check, write_file
+from matrix.cli.output import (
+    PAGE,
+    is_verbose,
+    print_grid,
+    results_flag,
+    suggest_a_check,
+    write_file,
+)
 from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
     Selection,
@@ -16,7 +23,6 @@ from matrix.cli.selection import (
     selection_options,
     shard_option,
 )
-from matrix.cli.verbose import is_verbose
 from matrix.core.errors import Status, UsageError
 from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid, Shard

@@ -38,7 +38,7 @@ from matrix.lab.permissions import with_remembered_privileges
 from matrix.lab.plan import check_available
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.platforms.families import DEFAULT_FAMILIES
-from matrix.reports.findings import heading_of
+from matrix.reports.facts import finding_heading
 from matrix.reports.rerun import rerun_command
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsFolder
@@ -134,7 +134,7 @@ def _about(guard: SoundnessGuard) -> str:
         return "No checker can follow this program, so a step may add an error of its own."
     said = f"Each step is checked by: {', '.join(guard.checkers)}."
     if guard.errors:
-        said += f" The program is at fault already ({heading_of(guard.errors[0])})."
+        said += f" The program is at fault already ({finding_heading(guard.errors[0])})."
     return said
 
 

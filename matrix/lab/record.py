@@ -24,11 +24,9 @@ from matrix.lab.plan import Plan
 from matrix.lab.worker import Outcome
 from matrix.platforms.families import FAMILIES
 from matrix.results.folder import FAILED_ATTEMPT, ResultsWriter
-from matrix.results.history import next_number, with_history
-from matrix.results.inputs import keep_input
-from matrix.results.kept import store_kept
-from matrix.results.products import store_baseline, store_product
-from matrix.results.sources import keep_source
+from matrix.results.merge import next_number, with_history
+from matrix.results.run_files import store_baseline, store_kept, store_product
+from matrix.results.sources import keep_input, keep_source
 
 
 class CellRecorder:

@@ -27,9 +27,8 @@ from matrix.inputs.settings import all_settings
 from matrix.inputs.source_builds import with_content
 from matrix.inputs.stdin import read_input
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
-from matrix.results.inputs import stored_input
-from matrix.results.products import read_baseline
-from matrix.results.sources import stored_reproducer, stored_tree
+from matrix.results.run_files import read_baseline
+from matrix.results.sources import stored_input, stored_reproducer, stored_tree
 
 # A results folder has this file while a selection that was made with `--grid` is unfinished.
 _UNFINISHED = ".unfinished"

@@ -10,9 +10,8 @@ from matrix.core.protocol.finding import Finding
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import one_line, plural, with_detail
 from matrix.platforms.settings.check import CHECKERS
-from matrix.reports.evidence import clipped
-from matrix.reports.findings import MOST_FINDINGS, LineReader, as_text, heading_of, listing_of
-from matrix.reports.markup import code, fenced
+from matrix.reports.facts import MOST_FINDINGS, LineReader, as_text, finding_heading, listing_of
+from matrix.reports.markup import clipped, code, fenced
 from matrix.results.checks import CheckSummary, checker_of, was_checked
 
 _COVERS = {
@@ -128,7 +127,7 @@ def suggestion(command: str, families: Sequence[str]) -> str:
 def _finding(
     finding: Finding, summary: CheckSummary, read_line: LineReader, width: int
 ) -> Iterator[Text]:
-    yield Text(heading_of(finding), "bold red" if finding.accuses_the_program else "yellow")
+    yield Text(finding_heading(finding), "bold red" if finding.accuses_the_program else "yellow")
     yield from _wrapped(finding.message, width, "  ", "  ")
     for line in listing_of(finding, read_line):
         yield Text(f"    {line}", "dim" if line.startswith(" ") else "cyan")

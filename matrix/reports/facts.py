@@ -2,23 +2,30 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from matrix.core.model.build import Build, FromSource
-from matrix.core.model.result import Result
+from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run
+from matrix.core.protocol.finding import Blame, Finding, Severity
+from matrix.core.protocol.reason import describe_ranks
 from matrix.core.protocol.verdict import Verdict
-from matrix.core.text import plural, with_detail
+from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.platforms.families.configure import configure_line
-from matrix.reports.findings import check_facts
-from matrix.reports.layout import OUT_OF_TIME, rate_of
-from matrix.reports.measures import measure_facts
-from matrix.reports.remarks import (
-    earlier_failure_note,
-    failed_attempt_note,
-    standing_failure_note,
-    superseded_note,
+from matrix.reports.grid import (
+    LONGEST_REASON,
+    OUT_OF_TIME,
+    label_of,
+    measure_facts,
+    rate_of,
+    score_rate,
+    shortened,
+    verdict_of,
 )
-from matrix.results.cases import is_script
-from matrix.results.suites import scores_of
+from matrix.reports.markup import clipped
+from matrix.results.cases import in_grid_order, is_script
+from matrix.results.signature import remark_key
+from matrix.results.suites import Score, scores_of
 from matrix.results.timeouts import only_ran_out_of_time
 
 _REPLACED_RUNS_LISTED = 3
@@ -105,3 +112,231 @@ def _test_counts(result: Result) -> str:
 
 def _known(facts: dict[str, str]) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
+
+
+# MERGED: Remarks, and the remarks that are alike.
+@dataclass(frozen=True)
+class Remark:
+    """A remark is a warning or a note under the grid, with the cells that it is about."""
+
+    label: str
+    text: str  # the first cell's
+    results: list[Result] = field(default_factory=list)
+    texts: set[str] = field(default_factory=set)  # those of all its cells
+
+    @property
+    def cells(self) -> str:
+        """Name the first cell, and count the others."""
+        first, *others = self.results
+        if not others:
+            return first.id
+        alike = " with one like it" if len(self.texts) > 1 else ""
+        return f"{first.id} and {plural(len(others), 'more cell')}{alike}"
+
+
+def remarks(results: Iterable[Result]) -> list[Remark]:
+    """Return each kind of remark once. Warnings come last, so a terminal keeps them in sight."""
+    found: dict[tuple[str, str], Remark] = {}
+    for result in in_grid_order(r for r in results if any(_remarks_on(r))):
+        for label, text in _remarks_on(result):
+            remark = found.setdefault((label, remark_key(text)), Remark(label, text))
+            remark.texts.add(text)
+            if not remark.results or remark.results[-1] is not result:
+                remark.results.append(result)
+    return sorted(found.values(), key=lambda remark: remark.label)
+
+
+def superseded_note(run: Run) -> str:
+    return with_detail(
+        f"beside other cells it gave {verdict_of(run)}, so it ran again alone", run.reason
+    )
+
+
+def failed_attempt_note(attempt: Run) -> str:
+    said = f"a later try gave {attempt.verdict}, so the verdict and its evidence are older"
+    return with_detail(said, attempt.reason)
+
+
+def earlier_failure_note(failure: EarlierFailure) -> str:
+    rate = f" {failure.count}/{failure.out_of}" if failure.out_of > 1 else ""
+    said = f"before a change to the {failure.changed} it gave {verdict_of(failure.run)}{rate}"
+    return with_detail(said, failure.run.reason)
+
+
+def standing_failure_note(result: Result) -> str:
+    """Explain a failure that the latest command did not meet. Return nothing for other cells."""
+    verdict = result.verdict
+    if not verdict.is_failure or any(run.verdict is verdict for run in result.latest_runs):
+        return ""
+    return (
+        "the verdict is from an earlier command, and counts until the source, the build or the"
+        " limits change. To start afresh, name another folder with --results"
+    )
+
+
+def _remarks_on(result: Result) -> Iterator[tuple[str, str]]:
+    if standing := standing_failure_note(result):
+        yield "note", standing
+    for failure in result.earlier_failures:
+        if (failure.run.verdict, failure.run.reason) != (result.verdict, result.reason):
+            yield "note", earlier_failure_note(failure)
+    for run in result.superseded:
+        if verdict_of(run) != verdict_of(result.representative_run):
+            yield "note", superseded_note(run)
+    if result.failed_attempt:
+        yield "note", failed_attempt_note(result.failed_attempt)
+    for warning in result.warnings:
+        yield "warning", warning
+
+
+# MERGED: Words one finding of a checker, with the lines of source that it is about.
+# It takes a `file:line`, and returns that line's text if the file is known.
+LineReader = Callable[[str], str]
+MOST_FINDINGS = 10
+_LONGEST_LINE = 200
+_MOST_SITES = 6
+_LABELS = {
+    (Severity.ERROR, Blame.PROGRAM): "error of the program",
+    (Severity.ERROR, Blame.LIBRARY): "error inside the MPI",
+    (Severity.ERROR, Blame.UNKNOWN): "error of the program or of the MPI",
+    (Severity.WARNING, Blame.PROGRAM): "warning",
+    (Severity.WARNING, Blame.LIBRARY): "warning about the MPI",
+    (Severity.WARNING, Blame.UNKNOWN): "warning",
+}
+
+
+def finding_heading(finding: Finding) -> str:
+    """Return what it is and where, as in `warning: leak at bug.c:8, on ranks 0-3`."""
+    heading = f"{_LABELS[finding.severity, finding.blame]}: {finding.kind}"
+    if finding.location:
+        heading += f" at {finding.location}"
+    ranks = finding.ranks or (() if finding.rank is None else (finding.rank,))
+    return one_line(f"{heading}, on {describe_ranks(ranks)}" if ranks else heading)
+
+
+def listing_of(finding: Finding, read_line: LineReader) -> list[str]:
+    """Return the finding's own line and its other sites, each once, with who was there."""
+    parts: dict[str, dict[str, list[int]]] = {finding.location: {}}
+    for site in finding.sites:
+        ranks = parts.setdefault(site.location, {}).setdefault(site.what, [])
+        ranks += [] if site.rank is None or site.what.endswith(" here") else [site.rank]
+    lines = []
+    for location, whats in list(parts.items())[:_MOST_SITES]:
+        if text := read_line(location) if location else "":
+            lines.append(f"{one_line(location)} | {printable(text).strip()[:_LONGEST_LINE]}")
+        for what, ranks in whats.items():
+            said = f"{what}, on {describe_ranks(ranks)}" if ranks else what
+            lines.append(f"  ^ {one_line(said)}" if text else one_line(f"{location} {said}"))
+    # The program's own frames say no more than the line does.
+    if finding.blame is not Blame.PROGRAM:
+        lines += [f"  in {one_line(frame)[:_LONGEST_LINE]}" for frame in finding.stack]
+    return lines
+
+
+def as_text(
+    findings: Sequence[Finding], read_line: LineReader, most: int | None = MOST_FINDINGS
+) -> str:
+    blocks = []
+    for finding in findings[:most]:
+        lines = [one_line(finding.message), *listing_of(finding, read_line)]
+        if finding.mend:
+            lines.append(f"Usual fix: {one_line(finding.mend)}")
+        blocks.append("\n  ".join([finding_heading(finding), *lines]))
+    if rest := len(findings) - len(blocks):
+        blocks.append(f"and {plural(rest, 'more finding')}")
+    return "\n\n".join(blocks)
+
+
+def check_facts(result: Result) -> dict[str, str]:
+    """Return what the cell's checker did, apart from its findings."""
+    checked = result.representative_run.checked
+    if checked is None:
+        return {}
+    said = plural(len(result.findings), "finding")
+    if checked.inactive:
+        said = with_detail("it was not active", checked.inactive)
+    return {"checker": f"{checked.checker}: {said}", "unchecked": "\n".join(checked.not_checked)}
+
+
+# MERGED: Words what happened inside one cell of a script: its launches, and its failed tests.
+MOST_LISTED = 20
+LONGEST_COMMAND = 2000
+
+
+def launch_list(result: Result, most: int | None = MOST_LISTED) -> str:
+    """List the telling run's launches in order. If they are too many, the passes go first."""
+    numbered = list(enumerate(result.representative_run.launches, 1))
+    failures_first = sorted(numbered, key=lambda pair: pair[1].verdict is Verdict.PASS)
+    listed = failures_first[:most]
+    lines = []
+    for number, launch in sorted(listed, key=lambda pair: pair[0]):
+        said = f"{number}. {verdict_of(launch)}, after {launch.seconds:.1f} s"
+        lines.append(with_detail(said, shortened(launch.reason, LONGEST_REASON)))
+        lines += [f"   {name + ':':7}{line}" for name, line in launch_facts(launch).items()]
+    if rest := Counter(verdict_of(launch) for _, launch in failures_first[len(listed) :]):
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in rest.items())
+        lines.append(f"and {rest.total()} more: {counts}")
+    return "\n".join(lines)
+
+
+def launch_facts(launch: LaunchResult) -> dict[str, str]:
+    facts = {}
+    if launch.typed and launch.typed != launch.command:
+        facts["typed"] = clipped(launch.typed, LONGEST_COMMAND)
+    facts["ran"] = clipped(launch.command, LONGEST_COMMAND)
+    return facts
+
+
+def failure_texts(
+    result: Result, read: Callable[[str], str], limit: int | None, most: int | None = MOST_LISTED
+) -> dict[str, str]:
+    """Return, by their titles, each failed test's reason and stacks, and the cell's other stacks.
+
+    They share `limit`. A cell that is no script has at most its own stacks, under "Stacks".
+    """
+    run, diagnosis = result.representative_run, result.diagnosis
+    deciding = diagnosis.test if diagnosis else ""
+    troubles = [score for score in scores_of(result).values() if score.is_trouble]
+    troubles.sort(key=lambda score: score.test.name != deciding)
+    listed = troubles[:most]
+    texts: dict[str, str] = {}
+    shown_with: dict[str, str] = {}  # a file of stacks -> the test under which it is
+    for number, score in enumerate(listed, 1):
+        name, parts = label_of(score.test.name), [_account(score)]
+        if score.stacks in shown_with:
+            parts.append(f"Its stacks are those of {shown_with[score.stacks]}.")
+        elif score.stacks:
+            shown_with[score.stacks] = name
+            parts.append(read(score.stacks))
+        texts[f"Failed test {number}: {name}"] = "\n\n".join(parts)
+    if len(troubles) > len(listed):
+        rest = plural(len(troubles) - len(listed), "more failed test")
+        texts["Other failed tests"] = f"Left out for length: {rest}."
+    own = read(run.stacks) if run.stacks else ""
+    if own and not any(own in text for text in texts.values()):
+        texts["Stacks"] = own
+    if not troubles and result.verdict is not Verdict.PASS:
+        files = [(n, launch.stacks) for n, launch in enumerate(run.launches, 1) if launch.stacks]
+        for number, file in files[:most]:
+            stacks = read(file)
+            if stacks != own:
+                texts[f"Stacks of launch {number}"] = stacks
+    if limit is None:
+        return texts
+    return _sharing(texts, limit)
+
+
+def _account(score: Score) -> str:
+    lines = [with_detail(score_rate(score), score.test.reason)]
+    if score.launch:
+        lines += [f"{name}: {line}" for name, line in launch_facts(score.launch).items()]
+    return "\n".join(lines)
+
+
+def _sharing(texts: dict[str, str], limit: int) -> dict[str, str]:
+    """Clip the texts to one limit in all. What a short one does not need goes to the others."""
+    fitted: dict[str, str] = {}
+    for title in sorted(texts, key=lambda title: len(texts[title])):
+        fitted[title] = clipped(texts[title], max(limit, 0) // (len(texts) - len(fitted)))
+        limit -= len(fitted[title])
+    return {title: fitted[title] for title in texts}

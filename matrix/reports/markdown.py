@@ -6,28 +6,31 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import plural, with_detail
 from matrix.reports import conclusion
-from matrix.reports.evidence import Evidence, clipped
-from matrix.reports.extras import NO_EXTRAS, Extras
-from matrix.reports.layout import Panel, heading_of, legend, mark_of, panels, tally
-from matrix.reports.markup import code, fenced, table_row
-from matrix.reports.remarks import remarks
-from matrix.reports.side_by_side import differences
-from matrix.reports.suites import (
+from matrix.reports.facts import remarks
+from matrix.reports.grid import (
     FINDINGS_SHOWN,
     LONGEST_REASON,
     ONE_MPI_ONLY,
+    Panel,
     failures_in,
     first_rows,
+    heading_of,
     label_of,
+    legend,
+    mark_of,
+    panels,
     rows_left_out,
     score_mark,
     score_rate,
     shortened,
     suite_tally,
+    tally,
     where_it_fails,
 )
+from matrix.reports.markup import clipped, code, fenced, table_row
+from matrix.reports.side_by_side import differences
+from matrix.reports.view import NO_EXTRAS, CellGroup, Evidence, Extras, group_cells
 from matrix.results.checks import CheckSummary, check_summaries
-from matrix.results.groups import CellGroup, group_cells
 from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi, suites
 
 # GitHub takes 65,536 characters in an issue; the rest is for the reporter's own words.

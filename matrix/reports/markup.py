@@ -5,6 +5,15 @@ import re
 from matrix.core.text import one_line, printable
 
 
+def clipped(text: str, limit: int) -> str:
+    """Return printable text, with its middle left out if it has more than `limit` characters."""
+    text = printable(text)
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2 - 20, 1)
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
 def code(text: str) -> str:
     """Return a code span, the only place where GitHub leaves @names, #numbers and URLs alone."""
     text = one_line(text)

@@ -8,8 +8,7 @@ from matrix.core.protocol.diagnosis import Cause
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import plural
 from matrix.platforms.families import FAMILIES
-from matrix.reports.layout import rate_of, verdict_of
-from matrix.reports.suites import FINDINGS_SHOWN, label_of
+from matrix.reports.grid import FINDINGS_SHOWN, label_of, rate_of, verdict_of
 from matrix.results.rates import chance_of_a_miss
 from matrix.results.releases import Gap, History, histories_of_tests
 from matrix.results.signature import distinct_failures

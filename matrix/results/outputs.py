@@ -12,7 +12,7 @@ from matrix.core.protocol.comparison import FILES, OUTPUT, Product
 from matrix.core.protocol.verdict import Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.results.cases import Case, case_of, in_grid_order
-from matrix.results.products import read_product
+from matrix.results.run_files import read_product
 
 Read = Callable[[str], str]  # returns the text of a file of the results folder
 

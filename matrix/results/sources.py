@@ -5,22 +5,28 @@ their modes, times and links, so these are never read back.
 """
 
 import base64
+import contextlib
 import json
+import os
 import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from matrix.core.adapters import adapter_for
+from matrix.core.decoding import decode
 from matrix.core.errors import UsageError
 from matrix.core.files import scratch_folder, write_atomically
 from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
 from matrix.core.model.result import StoredSource
+from matrix.core.model.stdin import Input, StoredInput
 from matrix.core.model.tree import Entry, Tree, Why, checked_tree, read_tar
 from matrix.core.protocol.archive import FileAttributes
+from matrix.results.document import FILE_NAME
 from matrix.results.folder import PROJECTS, ResultsFolder, ResultsWriter
 
 _MOST_PLAIN_FILES, _MOST_PLAIN_BYTES = 200, 16 * 1024 * 1024
@@ -195,3 +201,64 @@ def _plain_copy(source: StoredSource, folder: ResultsFolder) -> tuple[Tree, tupl
 def _is_a_copy(path: Path) -> bool:
     """A later run of the same source adds its description to the folder."""
     return path.is_file() and not re.fullmatch(r"reproducer-[0-9a-f]{8}\.json", path.name)
+
+
+# MERGED: The copy of a cell's input that a results folder keeps.
+def keep_input(given: Input, folder: ResultsWriter) -> StoredInput:
+    copy = folder.write_shared(_copy_name(given.content), [given.content], given.mode)
+    return StoredInput(folder.stored_origin(given.origin), copy)
+
+
+def stored_input(stored: StoredInput, folder: ResultsFolder) -> Input:
+    """Return the input as it was when the cell ran."""
+    path = folder.file(stored.copy)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the stored {path}: {error.strerror}") from None
+    if _copy_name(content) != stored.copy:
+        raise UsageError(f"the copy of the input in {path} has been changed since the run")
+    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode)
+
+
+def _copy_name(content: bytes) -> str:
+    return f"inputs/{digest(content)}"
+
+
+# MERGED: Finds the text of a stored source file by the name that stacks and findings give it.
+_LARGEST_BYTES = 1024 * 1024
+
+
+class SourceTexts:
+    """This reads the sources of a results folder, each at most once."""
+
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
+        self._entries: dict[str, dict[str, list[Entry]]] = {}  # by digest, and then by bare name
+        self._decoded = cache(lambda entry: decode(b"".join(entry.pieces())))
+
+    def names(self, source: StoredSource) -> list[str]:
+        """Return the names, without folders, that just one file of the reproducer has."""
+        return [name for name, entries in self._listing(source).items() if len(entries) == 1]
+
+    def text(self, source: StoredSource, name: str) -> str:
+        """Return nothing for a file that is unknown, ambiguous or too large.
+
+        Nor is there any for one that some reader of the results may not read, since a page in the
+        folder would show it to them.
+        """
+        entries = self._listing(source).get(name, [])
+        return self._decoded(entries[0]) if len(entries) == 1 else ""
+
+    def _listing(self, source: StoredSource) -> dict[str, list[Entry]]:
+        if source.digest not in self._entries:
+            found = self._entries[source.digest] = {}
+            with contextlib.suppress(UsageError):
+                tree = stored_tree(source, self._folder, hashes=False)
+                file = self._folder.file(FILE_NAME)
+                readers = file.stat().st_mode & 0o044 if file.exists() else 0o044
+                for name, entry in tree.entries.items():
+                    is_text = entry.is_file and entry.size <= _LARGEST_BYTES
+                    if is_text and not readers & ~tree.mode_of(name):
+                        found.setdefault(os.path.basename(name), []).append(entry)
+        return self._entries[source.digest]

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from matrix.reports import html
-from matrix.reports.evidence import Evidence
+from matrix.reports.view import Evidence
 from tests.builders import (
     BUILDS,
     a_checked_result,

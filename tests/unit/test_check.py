@@ -5,7 +5,7 @@ import pytest
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.finding import Blame, Checked, Finding, Severity
 from matrix.reports import conclusion
-from matrix.reports.stacks import condensed
+from matrix.reports.upstream import condensed
 from matrix.results.checks import CheckSummary, with_doubts, worth_checking
 from matrix.runner.checkers.memory.blame import finding_for
 from matrix.runner.checkers.memory.fault import Frame, MemoryFault

@@ -12,7 +12,7 @@ from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.report import Report
 from matrix.core.protocol.verdict import Verdict
 from matrix.lab import fingerprint, slurm
-from matrix.results import history
+from matrix.results import merge
 from matrix.results.checks import worth_checking
 from matrix.results.folder import ResultsFolder
 from tests.builders import a_result, a_suite
@@ -113,7 +113,7 @@ def test_a_new_comparison_does_not_clear_a_crash(command, engine):
 
 
 def test_old_runs_go_but_never_the_last_of_a_failure(command, engine, monkeypatch):
-    monkeypatch.setattr(history, "_MOST_EARLIER_RUNS", 2)
+    monkeypatch.setattr(merge, "_MOST_EARLIER_RUNS", 2)
     engine.script = [CRASH]
     for _ in range(7):
         command(*RUN, status=1)

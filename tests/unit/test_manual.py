@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from matrix.cli.main import COMMANDS, cli
+from matrix.cli.main import SUMMARIES, cli
 from matrix.inputs.settings import all_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from tests.command import ROOT
@@ -28,7 +28,7 @@ def flags_of(name):
 
 
 def test_the_table_of_commands_has_each():
-    assert {span.split()[0] for span in first_column("usage.md", "Command")} == set(COMMANDS)
+    assert {span.split()[0] for span in first_column("usage.md", "Command")} == set(SUMMARIES)
 
 
 def test_the_table_of_options_has_those_of_run_and_no_other():
@@ -41,7 +41,7 @@ def test_the_tables_of_settings_and_environments_have_each():
     assert set(first_column("environments.md", "Environment")) == set(ENVIRONMENTS)
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", SUMMARIES)
 def test_every_long_option_is_in_the_manual(name):
     flags = (flag for flag in flags_of(name) if flag.startswith("--"))
     assert [flag for flag in flags if not re.search(rf"{flag}(?![\w-])", MANUAL)] == []
@@ -49,7 +49,7 @@ def test_every_long_option_is_in_the_manual(name):
 
 def test_every_example_uses_options_that_exist():
     examples = re.findall(r"^[ $]*mpi-matrix (\w+) ((?:.*\\\n)*.*)", MANUAL, re.MULTILINE)
-    examples = [(name, rest) for name, rest in examples if name in COMMANDS]
+    examples = [(name, rest) for name, rest in examples if name in SUMMARIES]
     assert len(examples) > 30
     for name, rest in examples:
         own_words = re.sub(r"'.*?'|\".*?\"| -- .*| #.*|\|.*", "", rest)

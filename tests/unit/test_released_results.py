@@ -10,7 +10,7 @@ from matrix import api
 from matrix.core.model.result import Range
 from matrix.lab import rerun
 from matrix.reports import upstream
-from matrix.reports.evidence import Evidence
+from matrix.reports.view import Evidence
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.releases import histories
 from tests.command import NO_DAEMON, ROOT

@@ -9,9 +9,9 @@ from matrix.cli.progress import Progress
 from matrix.core.model.result import Provenance, Run
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
 from matrix.core.protocol.verdict import Verdict
-from matrix.reports import html, junit, markdown, terminal, upstream
-from matrix.reports.evidence import Evidence
-from matrix.reports.layout import legend, mark_of
+from matrix.reports import ci, html, markdown, terminal, upstream
+from matrix.reports.grid import legend, mark_of
+from matrix.reports.view import Evidence
 from matrix.results.folder import writing
 from tests.builders import a_cell, a_result
 
@@ -34,7 +34,7 @@ def for_upstream(evidence, cell=None):
     return upstream.render(result, cell or a_cell(), evidence, handover)
 
 
-WITH_LOGS = [html.render, junit.render, for_upstream]
+WITH_LOGS = [html.render, ci.junit, for_upstream]
 ALL = [in_terminal, markdown.render, *WITH_LOGS]
 FIRST_TRY = replace(timed_out(Movement.MOVING).runs[0], log="first.log", stacks="first.stacks")
 LATER_TRY = Run(Verdict.BROKEN, 0, "later.log", "the mirror is down")
@@ -59,7 +59,7 @@ def test_the_tilde_goes_with_the_other_marks():
 @pytest.mark.parametrize("render", ALL)
 def test_every_format_marks_and_explains_a_job_that_ran_out_of_time(render):
     text = render(evidence_of([timed_out(Movement.MOVING)]))
-    assert ("hang~: " if render is junit.render else "hang~!") in text
+    assert ("hang~: " if render is ci.junit else "hang~!") in text
     assert "not seen to be stuck" in text
 
 
@@ -105,7 +105,7 @@ def test_the_warning_of_a_pass_is_in_every_format(render):
 
 
 def test_a_pass_with_a_warning_is_still_a_pass_in_junit():
-    root = ElementTree.fromstring(junit.render(evidence_of([a_result(warnings=("odd",))])))
+    root = ElementTree.fromstring(ci.junit(evidence_of([a_result(warnings=("odd",))])))
     assert [child.tag for child in root.find("*/testcase")] == ["system-out"]
 
 

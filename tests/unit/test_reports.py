@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from matrix.core.model.cell import Options
 from matrix.core.protocol.verdict import Verdict
-from matrix.reports import html, junit, markdown, upstream
-from matrix.reports.evidence import Evidence
+from matrix.reports import ci, html, markdown, upstream
+from matrix.reports.view import Evidence
 from matrix.results.folder import writing
 from tests.builders import BUILDS, HOSTILE, a_cell, a_result, hostile_evidence
 
@@ -44,7 +44,7 @@ def many(count):
     ]
 
 
-@pytest.mark.parametrize("render", [html.render, junit.render, markdown.render, upstream_report])
+@pytest.mark.parametrize("render", [html.render, ci.junit, markdown.render, upstream_report])
 def test_no_format_passes_a_control_character_on(render):
     text = render(hostile_evidence())
     assert not set(text) & set("\x00\x07\x1b\x9b\u202e\udcff")
@@ -69,7 +69,7 @@ def test_junit_gives_each_kind_of_cell_its_element():
         a_result("pass", repro="f", allowed=(Verdict.WRONG,)),
         a_result("pass", repro="g", stale=True),
     ]
-    (suite,) = junitparser.JUnitXml.fromstring(junit.render(plain(results)).encode())
+    (suite,) = junitparser.JUnitXml.fromstring(ci.junit(plain(results)).encode())
     kinds = ["".join(type(each).__name__ for each in case.result) for case in suite]
     assert kinds == ["", "Failure", "Error", "Skipped", "Skipped", "Failure", "Skipped"]
     assert (suite.tests, suite.failures, suite.errors, suite.skipped) == (7, 2, 1, 3)

@@ -9,10 +9,10 @@ from matrix import api
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
 from matrix.core.protocol.verdict import Verdict
-from matrix.reports import annotations, html, junit, markdown, terminal
+from matrix.reports import ci, html, markdown, terminal
 from matrix.reports.releases import describe
+from matrix.reports.view import group_cells
 from matrix.results.folder import writing
-from matrix.results.groups import group_cells
 from matrix.results.releases import histories
 from matrix.results.signature import distinct_failures, signature
 from matrix.results.suites import Standing, suites
@@ -26,7 +26,7 @@ PAIR = [
     a_suite(OPENMPI, {"fine": "pass", "always": "wrong", "odd": "crash"}),
     a_suite(MPICH, {"fine": "pass", "always": "wrong", "odd": "pass", "new": "pass"}),
 ]
-FORMATS = [in_terminal, markdown.render, annotations.render, junit.render, html.render]
+FORMATS = [in_terminal, markdown.render, ci.annotations, ci.junit, html.render]
 
 
 def large(count):
@@ -124,7 +124,7 @@ def test_a_large_suite_is_bounded_and_counted(render):
     assert "Not shown: 280 more" in text
 
 
-@pytest.mark.parametrize("render", [junit.render, html.render])
+@pytest.mark.parametrize("render", [ci.junit, html.render])
 def test_a_full_report_has_every_test_and_grows_linearly(render):
     small, big = (render(evidence_of(large(count))) for count in (500, 2000))
     assert "test_1999" in big
@@ -154,9 +154,9 @@ def test_a_tests_markup_stays_text_in_markdown(render):
 
 
 def test_a_tests_markup_stays_text_in_xml_and_annotations():
-    root = ElementTree.fromstring(junit.render(hostile_suite()))
+    root = ElementTree.fromstring(ci.junit(hostile_suite()))
     assert "<img src=x" in root.find(".//testcase").get("name")
-    assert len(annotations.render(hostile_suite()).splitlines()) == 1
+    assert len(ci.annotations(hostile_suite()).splitlines()) == 1
 
 
 @pytest.mark.parametrize("name", ["", " ", "x" * 100_000])
@@ -166,7 +166,7 @@ def test_a_name_may_be_empty_or_endless(name):
 
 
 def junit_cases(*results):
-    root = ElementTree.fromstring(junit.render(evidence_of(results)))
+    root = ElementTree.fromstring(ci.junit(evidence_of(results)))
     kinds = {
         case.get("name"): next((child.tag for child in case if child.tag != "system-out"), "")
         for case in root[0]
@@ -192,11 +192,11 @@ def test_junit_fails_a_cell_that_has_no_failed_test():
 def test_the_tests_of_an_expected_failure_break_no_build():
     cell = a_suite(MPICH, {"t": "wrong"}, allowed=(Verdict.WRONG,))
     assert set(junit_cases(cell)[1].values()) == {"skipped"}
-    assert annotations.render(evidence_of([cell])) == ""
+    assert ci.annotations(evidence_of([cell])) == ""
 
 
 def test_annotations_of_tests_leave_room_for_a_broken_cell():
-    lines = annotations.render(evidence_of([*large(300), a_result("broken")])).splitlines()
+    lines = ci.annotations(evidence_of([*large(300), a_result("broken")])).splitlines()
     assert len(lines) == 10
     assert lines[0].startswith(f"::error title=test_0 fails only on {OPENMPI}::")
     assert "21 more failing tests" in lines[8]

@@ -11,7 +11,7 @@ from matrix.core.protocol.launcher_line import command_for, read_line
 from matrix.core.protocol.line_layout import place
 from matrix.core.protocol.tuning import parameters_in_files, review
 from matrix.lab.tuning import launcher_form, tuning_of
-from matrix.reports.layout import tally
+from matrix.reports.grid import tally
 from tests.builders import a_cell, a_plan, a_result
 
 OLD, NEW, MPICH = "openmpi-4.1.6", "openmpi-5.0.11", "mpich-5.0.2"

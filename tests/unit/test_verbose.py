@@ -6,17 +6,17 @@ import sys
 import click
 import pytest
 
-from matrix.cli import verbose
-from matrix.cli.main import COMMANDS, cli, execute
+from matrix.cli import output
+from matrix.cli.main import SUMMARIES, cli, execute
 from matrix.cli.progress import Progress
 from matrix.engines import ENGINES
 
 
 @pytest.fixture
 def logging_on():
-    verbose.start_logging()
+    output.start_logging()
     yield
-    verbose.stop_logging()
+    output.stop_logging()
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_after_two_dashes_it_is_the_programs(here, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("name", [*COMMANDS, "list builds", "list envs", "list repros"])
+@pytest.mark.parametrize("name", [*SUMMARIES, "list builds", "list envs", "list repros"])
 def test_every_command_has_it(capsys, name):
     assert execute([*name.split(), "--help"]) == 0
     assert "-v, --verbose" in capsys.readouterr().out

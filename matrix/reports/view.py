@@ -1,13 +1,17 @@
 """Gives a report what it needs from a results folder."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from matrix.core.model.result import Result, Run
-from matrix.core.text import printable
-from matrix.reports.findings import LineReader, as_text
-from matrix.reports.outputs import Outputs
+from matrix.core.protocol.verdict import Verdict
+from matrix.reports.facts import LineReader, as_text
+from matrix.reports.grid import compared_measures, key_to, measures_of
+from matrix.reports.markup import clipped
+from matrix.reports.outputs import KEY, Outputs, no_outputs
+from matrix.results.cases import in_grid_order
+from matrix.results.signature import group_key
 
 
 @dataclass(frozen=True)
@@ -74,10 +78,60 @@ def files_of_earlier_failures(result: Result) -> dict[str, str]:
     return files
 
 
-def clipped(text: str, limit: int) -> str:
-    """Return printable text, with its middle left out if it has more than `limit` characters."""
-    text = printable(text)
-    if len(text) <= limit:
-        return text
-    half = max(limit // 2 - 20, 1)
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+# MERGED: What a grid shows beside each verdict: the letter of its output, its time and its memory.
+@dataclass(frozen=True)
+class Extras:
+    """Extras are the additions to one grid. By default there are none."""
+
+    outputs: Outputs = field(default_factory=no_outputs)
+    measures: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, results: list[Result], outputs: Outputs, measures: Sequence[str] = ()) -> "Extras":
+        """What was compared is always shown."""
+        return cls(outputs, (*measures, *compared_measures(results)))
+
+    def beside(self, result: Result) -> str:
+        """Return the text that follows the cell's mark, with a space before it."""
+        parts = [self.outputs.letters.get(result.id, ""), measures_of(result, self.measures)]
+        return "".join(f" {part}" for part in parts if part)
+
+    @property
+    def keys(self) -> list[str]:
+        letters = [KEY] if self.outputs.letters else []
+        return [*letters, *key_to(self.measures)]
+
+
+NO_EXTRAS = Extras()
+
+
+# MERGED: Groups the cells that ended alike, so that a report describes each outcome once.
+@dataclass(frozen=True)
+class CellGroup:
+    """A cell group holds the cells that share one failure, skip or unexpected pass."""
+
+    results: list[Result]
+
+    @property
+    def example(self) -> Result:
+        return self.results[0]
+
+
+def group_cells(results: Iterable[Result]) -> list[CellGroup]:
+    """Group all cells but the expected passes.
+
+    Skips come first and unexpected outcomes last, where a terminal leaves them in sight.
+    """
+    by_key: dict[Hashable, list[Result]] = {}
+    notable = (r for r in results if r.verdict is not Verdict.PASS or not r.as_expected)
+    for result in in_grid_order(notable):
+        by_key.setdefault(group_key(result), []).append(result)
+    return sorted((CellGroup(cells) for cells in by_key.values()), key=_importance)
+
+
+def _importance(group: CellGroup) -> int:
+    if group.example.verdict is Verdict.SKIP:
+        return 0
+    if group.example.as_expected:
+        return 1
+    return 2
