@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.core.protocol.finding import Finding
+from matrix.images.debian import mirror
 from matrix.images.network import download
-from matrix.images.packages.debian_index import mirror
 from matrix.results.folder import ResultsFolder
 
 # Debian 12's source of SimGrid has MBI's generators.

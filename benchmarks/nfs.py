@@ -9,8 +9,8 @@ import time
 
 from matrix.core.model.grid import Grid
 from matrix.core.protocol.job import Job
+from matrix.engines import installer_for
 from matrix.engines.docker import DockerEngine
-from matrix.images import installer_for
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
 from matrix.lab.plan import Plan, plan_cell

@@ -27,8 +27,8 @@ from benchmarks.contenders import (
 )
 from benchmarks.scaling import large, scale
 from matrix.core.model.build import Conda
-from matrix.engines.daemon import Daemon
 from matrix.images import housekeeping
+from matrix.images.daemon import Daemon
 from matrix.images.layers import REPOSITORY
 from matrix.inputs.builds import catalogue
 

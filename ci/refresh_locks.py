@@ -6,15 +6,23 @@
 import sys
 from pathlib import Path
 
+from matrix.core.children import Children
 from matrix.core.errors import MatrixError, known_name
 from matrix.core.files import scratch_folder
 from matrix.core.model.build import Conda, Wheels
-from matrix.engines.children import Children
-from matrix.images.packages.conda import CondaForge, build_specs
-from matrix.images.packages.locks import LOCKS, WHEEL_LOCK, CondaLock, checksum_lines, lock_file
-from matrix.images.packages.wheels import WheelPackages
-from matrix.images.planning.resolver import fortran_lock, fortran_specs
-from matrix.images.toolchain import RATTLER, platform_named, python_pins
+from matrix.images.conda import CondaForge, build_specs
+from matrix.images.resolver import fortran_lock, fortran_specs
+from matrix.images.toolchain import (
+    LOCKS,
+    RATTLER,
+    WHEEL_LOCK,
+    CondaLock,
+    checksum_lines,
+    lock_file,
+    platform_named,
+    python_pins,
+)
+from matrix.images.wheels import WheelPackages
 from matrix.inputs.builds import catalogue
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, DISTRIBUTIONS
 

@@ -3,7 +3,7 @@
 from matrix.core.model.contribution import Contribution, ProbeStep
 from matrix.core.model.image import ImagePart
 from matrix.core.protocol.job import Claim
-from matrix.platforms.settings.setting import Setting
+from matrix.platforms.settings import Setting
 
 ASKS_THE_ALLOCATOR = r"""
 #include <jemalloc/jemalloc.h>

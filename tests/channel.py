@@ -5,7 +5,7 @@ import io
 import json
 import tarfile
 
-from matrix.engines.archive import add_file
+from matrix.images.archive import add_file
 
 
 def make_channel(folder, *packages):

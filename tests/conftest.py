@@ -5,8 +5,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from matrix.engines.connection import UnreachableDaemonError
-from matrix.engines.daemon import Daemon
+from matrix.images.daemon import Daemon, UnreachableDaemonError
 from tests.command import Command
 from tests.parts import PARTS, part_of
 

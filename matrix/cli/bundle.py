@@ -18,9 +18,8 @@ from matrix.core.model.tree import Tree
 from matrix.core.protocol.staging import bundle_command
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import one_line, plural, printable
-from matrix.engines.docker import DockerEngine
+from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.images import transfer
-from matrix.images.installers.docker import DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
 from matrix.investigate.bundle import (
     Trial,

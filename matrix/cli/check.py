@@ -20,7 +20,7 @@ from matrix.core.text import printable
 from matrix.inputs.expand import expand
 from matrix.investigate.check import run_checks
 from matrix.lab import rerun
-from matrix.platforms.settings.check import CHECK
+from matrix.platforms.settings import CHECK
 from matrix.reports import terminal
 from matrix.results.checks import CheckSummary, check_summaries
 from matrix.results.folder import ResultsFolder

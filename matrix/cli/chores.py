@@ -9,9 +9,8 @@ from matrix.core import paths
 from matrix.core.errors import UsageError
 from matrix.core.removal import remove_tree
 from matrix.core.text import plural, printable
-from matrix.engines.connection import UnreachableDaemonError
-from matrix.engines.daemon import Daemon
 from matrix.images import housekeeping
+from matrix.images.daemon import Daemon, UnreachableDaemonError
 from matrix.images.housekeeping import to_give_up
 
 _TEMPLATES = Path(__file__).with_name("templates")

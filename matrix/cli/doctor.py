@@ -13,11 +13,11 @@ from matrix.core import paths
 from matrix.core.errors import Status, UnavailableError, known_name
 from matrix.core.model.host import GIB
 from matrix.core.text import one_line, plural
-from matrix.engines import connect
-from matrix.engines.connection import UnreachableDaemonError
+from matrix.engines import connect, installer_for
 from matrix.engines.docker import DockerEngine
 from matrix.engines.engine import Engine
-from matrix.images import housekeeping, installer_for, network
+from matrix.images import housekeeping, network
+from matrix.images.daemon import UnreachableDaemonError
 from matrix.images.toolchain import platform_named
 from matrix.inputs.builds import catalogue
 from matrix.investigate.doctor import HostTrial, TrialResult, run_trials, trials_for

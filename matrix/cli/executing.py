@@ -17,11 +17,10 @@ from matrix.core.errors import Status
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.protocol.verdict import Verdict
-from matrix.engines import ENGINES, connect
+from matrix.engines import ENGINES, connect, installer_for
+from matrix.engines.engine import Installer
 from matrix.engines.local import LocalEngine
-from matrix.images import installer_for
-from matrix.images.installers.installer import Installer
-from matrix.images.registry import VARIABLE, Registry
+from matrix.images.transfer import VARIABLE, Registry
 from matrix.inputs.selectors import unknown_build
 from matrix.lab.lab import Lab
 from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges

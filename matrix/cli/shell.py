@@ -10,9 +10,8 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid
 from matrix.core.model.result import Result
 from matrix.core.text import printable
-from matrix.engines import ENGINES, connect
+from matrix.engines import ENGINES, connect, installer_for
 from matrix.engines.local import LocalEngine
-from matrix.images import installer_for
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.lab.plan import plan_cell
 from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran

@@ -19,8 +19,7 @@ from matrix.core.paths import SHIPPED
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import plural, printable
 from matrix.core.time_to_go import roughly
-from matrix.engines.docker import DockerEngine
-from matrix.images.installers.docker import DockerInstaller
+from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
 from matrix.inputs.grids import load_matrix_file
 from matrix.inputs.selectors import select

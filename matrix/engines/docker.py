@@ -11,13 +11,15 @@ from typing import Any
 
 from matrix.core.errors import BrokenError, HostLacksError, known_name
 from matrix.core.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
+from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.protocol.cluster import BACKEND_NAMES
-from matrix.core.protocol.container import HEAD, START, TOOLS, WORK
+from matrix.core.protocol.container import HEAD, START, TOOLS, WORK, ContainerSpec
 from matrix.core.text import with_last_line
-from matrix.engines.connection import STDOUT, frames, hang_up, send
-from matrix.engines.daemon import Daemon, daemon_faults
-from matrix.engines.engine import Engine, Session, architecture_of
-from matrix.engines.tools import tools
+from matrix.engines.engine import Engine, ImageInstaller, Session, architecture_of, tools
+from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say
+from matrix.images.daemon import STDOUT, Daemon, daemon_faults, frames, hang_up, send
+from matrix.images.transfer import Registry
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
 # Podman hands an added capability even to an ordinary user, where Docker only allows it.
@@ -156,3 +158,75 @@ class DockerSession(Session):
             hang_up(link)
         if self._network:
             self._daemon.remove_network(self._network)
+
+
+class DockerInstaller(ImageInstaller):
+    """The Docker installer builds each image on the daemon that will run it."""
+
+    def __init__(
+        self, engine: DockerEngine, base: str, say: Say, registry: Registry | None = None
+    ) -> None:
+        super().__init__(engine, base)
+        self._docker, self._say = engine, say
+        self._registry = registry or Registry.named()
+        self._builders: dict[Distribution, ImageBuilder] = {}
+
+    def builder(self, distribution: Distribution = DEFAULT_DISTRIBUTION) -> ImageBuilder:
+        engine, base = self._docker, self.base_for(distribution)
+        new = ImageBuilder(
+            engine.daemon,
+            engine.host,
+            engine.children,
+            distribution,
+            base,
+            self._say,
+            self._registry,
+        )
+        return self._builders.setdefault(distribution, new)
+
+    def install(self, request: ImageRequest) -> Installation:
+        builder = self.builder(distribution_of(request.build))
+        design = self.design(request)
+        tag = builder.build(design.layers)
+        with daemon_faults("inspecting an image"):
+            image = builder.inspect(tag)
+        if image is None:
+            raise BrokenError(f"the image {tag} was removed")
+        return Installation(
+            key=image["Id"],
+            prefix=design.prefix,
+            toolchain=design.toolchain,
+            packages=tuple(image["Config"]["Labels"][PACKAGES_LABEL].split()),
+            image=tag,
+            image_id=image["Id"],
+            variables=design.variables,
+        )
+
+
+def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: ContainerSpec) -> str:
+    """Return its output. The spec's limits hold, since it is still somebody else's code."""
+    api = daemon.api
+    with daemon_faults("running the bundle"), contextlib.ExitStack() as cleanup:
+        network = ""
+        if spec.peers:
+            network = daemon.create_network()
+            cleanup.callback(daemon.remove_network, network)
+
+        def create(words: list[str], host: str, volumes_from: list[str]) -> str:
+            needs = spec.sdk_arguments()
+            needs |= {"network_mode": network or "none", "volumes_from": volumes_from}
+            named = {}
+            if network:
+                endpoint = {network: api.create_endpoint_config(aliases=[host])}
+                networking = api.create_networking_config(endpoint)
+                named = {"hostname": host, "networking_config": networking}
+            container = daemon.create_as_it_is(image, words, needs, **named)
+            cleanup.callback(daemon.remove, container)
+            return container
+
+        head = create(arguments, HEAD, [])
+        for peer in spec.peers:
+            api.start(create(["node"], peer, [head]))
+        output = api.attach(head, stream=True)
+        api.start(head)
+        return b"".join(output).decode(errors="replace")

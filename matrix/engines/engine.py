@@ -1,16 +1,25 @@
-"""What every engine can do."""
+"""What every engine can do: open a session with the runner in it, and install a build."""
 
 import base64
 import json
 import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
 from typing import ClassVar, Self, TypeVar
 
 from matrix.core.adapters import adapter_for
-from matrix.core.errors import BrokenError
+from matrix.core.children import Children
+from matrix.core.errors import BrokenError, HostLacksError, UnavailableError
+from matrix.core.model.build import Build, Conda
+from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, Host, SessionSpec
+from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.tree import Tree
+from matrix.core.paths import CONTAINERS, PACKAGE
+from matrix.core.protocol.archive import File, FileAttributes
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import (
     HasProjectRequest,
@@ -26,7 +35,11 @@ from matrix.core.protocol.messages import (
     StageReply,
     StageRequest,
 )
-from matrix.engines.children import Children
+from matrix.images.conda import CondaForge, NotOnCondaForgeError
+from matrix.images.planner import ImageDesign, ImagePlanner
+from matrix.images.resolver import PackageResolver, as_of_today
+from matrix.images.toolchain import platform_named
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 _log = logging.getLogger(__name__)
 _ReplyT = TypeVar("_ReplyT")
@@ -126,3 +139,92 @@ class Engine(ABC):
 def architecture_of(machine: str) -> str:
     """Return the machine's name as a container platform spells it."""
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+
+
+# All that the runner imports. An import rule holds these to the standard library.
+_MODULES = (
+    "__init__.py",
+    "core/__init__.py",
+    "core/cgroup.py",
+    "core/errors.py",
+    "core/globs.py",
+    "core/removal.py",
+    "core/text.py",
+    "core/comparing/*.py",
+    "core/protocol/**/*.py",
+    "runner/**/*.py",
+)
+_EXECUTABLE = FileAttributes(mode=0o755)
+
+
+@cache
+def tools() -> Mapping[str, File]:
+    """Return the files by their names in a session's tools folder."""
+    scripts = CONTAINERS / "tools"
+    paths = {str(path.relative_to(scripts)): path for path in scripts.rglob("*") if path.is_file()}
+    for pattern in _MODULES:
+        paths |= {f"matrix/{path.relative_to(PACKAGE)}": path for path in PACKAGE.glob(pattern)}
+    return {name: File(paths[name].read_bytes(), _EXECUTABLE) for name in sorted(paths)}
+
+
+@cache
+def tools_digest() -> str:
+    return digest({name: file.content for name, file in tools().items()})
+
+
+class Installer(ABC):
+    """An installer puts a build, with what a language needs, where its engine can run it."""
+
+    def __init__(self, engine: Engine, glibc: str) -> None:
+        self.engine = engine
+        self._glibc = glibc
+
+    @abstractmethod
+    def install(self, request: ImageRequest) -> Installation:
+        """Raise UnavailableError if this engine cannot have it, and BrokenError on a fault."""
+
+    def exists(self, build: Build) -> bool:
+        """Return False for a release that neither the catalogue nor conda-forge has."""
+        try:
+            if isinstance(build.origin, Conda) and not build.origin.build:
+                self.resolver.conda.resolve_build(build, build.origin)
+        except NotOnCondaForgeError:
+            return False
+        except HostLacksError:
+            pass  # each of its cells says so, as a `skip`
+        return True
+
+    @property
+    def resolver(self) -> PackageResolver:
+        platform = platform_named(self.engine.host.platform)
+        return PackageResolver(CondaForge(platform, self._glibc, self.engine.children))
+
+
+class ImageInstaller(Installer):
+    """An image installer serves an engine that runs cells in images of a distribution."""
+
+    def __init__(self, engine: Engine, base: str) -> None:
+        # conda packages that suit the oldest distribution suit the others too.
+        super().__init__(engine, DEFAULT_DISTRIBUTION.glibc)
+        self._base = base
+
+    def base_for(self, distribution: Distribution) -> str:
+        """Raise HostLacksError if the user's own base would have to be passed over."""
+        if distribution == DEFAULT_DISTRIBUTION:
+            return self._base
+        if self._base != DEFAULT_DISTRIBUTION.image:
+            raise HostLacksError(
+                f"this build needs {distribution.title}, and --base-image stands for"
+                f" {DEFAULT_DISTRIBUTION.title}"
+            )
+        return distribution.image
+
+    def design(self, request: ImageRequest) -> ImageDesign:
+        distribution = distribution_of(request.build)
+        if distribution.rolls:
+            if request.foreign:
+                raise UnavailableError(f"{request.build.id} runs on the host's architecture only")
+            architecture = self.resolver.platform.debian
+            distribution, build = as_of_today(distribution, request.build, architecture)
+            request = replace(request, build=build)
+        return ImagePlanner(self.resolver, distribution).design(request)

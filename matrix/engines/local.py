@@ -1,24 +1,53 @@
-"""Runs cells as the user's own processes. It isolates nothing."""
+"""Runs cells as the user's own processes, from folders in our cache. It isolates nothing."""
 
 import contextlib
 import json
+import logging
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from matrix.core import cgroup
-from matrix.core.errors import BrokenError
+from matrix.core import cgroup, paths
+from matrix.core.children import Children, reap
+from matrix.core.errors import BrokenError, HostLacksError
+from matrix.core.files import cache_lock, scratch_folder
+from matrix.core.model.build import Conda, Debian, FromSource, OwnInstall, Wheels
+from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, Host, SessionSpec
+from matrix.core.model.image import ImageRequest, Installation, Toolchain
+from matrix.core.model.reproducer import Libraries
 from matrix.core.protocol.archive import write_files
 from matrix.core.protocol.container import START_SCRIPT
 from matrix.core.removal import remove_tree
 from matrix.core.text import with_last_line
-from matrix.engines.children import Children, reap
-from matrix.engines.engine import Engine, Session, architecture_of
-from matrix.engines.tools import tools
+from matrix.engines.engine import Engine, Installer, Session, architecture_of, tools
+from matrix.images.builder import Say
+from matrix.images.housekeeping import note_use
+from matrix.images.layers import (
+    Packages,
+    content_of,
+    link_steps,
+    prefix_steps,
+    wheel_data_step,
+    wheel_steps,
+)
+from matrix.images.resolver import (
+    CondaEnvironment,
+    compiler_flags,
+    conda_environment,
+    libraries_for,
+    search_variables,
+)
+from matrix.images.wheel_commands import write_commands
+from matrix.images.wheel_unpacker import unpack_wheels
+from matrix.images.wheels import WheelPackages
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
+from matrix.platforms.families import FAMILIES
 
 
 class LocalEngine(Engine):
@@ -117,3 +146,153 @@ class LocalSession(Session):
         reap(self._runner)
         with contextlib.suppress(OSError):
             remove_tree(self.folder)
+
+
+_PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+_log = logging.getLogger(__name__)
+
+
+class LocalInstaller(Installer):
+    """The local installer unpacks packages on this machine. It needs no root and no compiler."""
+
+    def __init__(self, engine: Engine, say: Say) -> None:
+        super().__init__(engine, platform.libc_ver()[1])
+        self._say = say
+
+    def install(self, request: ImageRequest) -> Installation:
+        build = request.build
+        origin = build.origin
+        installed: list[str] = []
+        if request.apt:
+            raise HostLacksError(f"Debian's {', '.join(request.apt)} can be had in images only")
+        match origin:
+            case Debian() | FromSource():
+                raise HostLacksError("Debian's builds and source builds need containers")
+            case OwnInstall():  # its compilers and libraries are the user's own too
+                conda = conda_environment(replace(request, libraries=Libraries()), self.resolver)
+                prefix = os.path.realpath(origin.prefix)
+                toolchain = Toolchain(cc="", cxx="", fc="")
+                state = _state_of(Path(prefix))
+            case Conda() | Wheels():
+                if libraries_for(request).debian:
+                    raise HostLacksError("Debian's libraries need containers")
+                conda = conda_environment(request, self.resolver)
+                packages = (
+                    conda.packages if conda and conda.mpis else self.resolver.mpi(build, origin)
+                )
+                prefix = self._folder(build.id, packages)
+                installed += packages.names
+                toolchain = self._toolchain(request, installed)
+                state = ""
+        conda_prefix = prefix
+        if conda and not conda.mpis:
+            conda_prefix = self._folder("conda-packages", conda.packages)
+            installed += conda.packages.names
+            flags = compiler_flags(conda_prefix, prefix)
+            toolchain = replace(toolchain, path=(f"{conda_prefix}/bin",), flags=flags)
+        if request.needs_python:
+            python, wheels = self._python(request, conda, conda_prefix)
+            folder = self._folder("mpi4py", wheels)
+            installed += wheels.names
+            toolchain = replace(toolchain, python=python, python_packages=folder)
+            if request.pip:
+                toolchain = replace(toolchain, path=(f"{folder}/bin", *toolchain.path))
+        variables = FAMILIES[build.family].variables(build, prefix, toolchain)
+        if conda:
+            for name, folders in search_variables(conda_prefix).items():
+                own = os.environ.get(name) if isinstance(origin, OwnInstall) else None
+                variables[name] = f"{folders}:{own}" if own else folders
+        key = digest(prefix, vars(toolchain), state)
+        return Installation(key, prefix, toolchain, tuple(installed), variables=variables)
+
+    def program(self, name: str, package: str = "") -> str:
+        """Return the path of a program of conda-forge's. Its package has its name by default."""
+        package = package or name
+        return f"{self._folder(package, self.resolver.conda.resolve((package,)))}/bin/{name}"
+
+    def _python(
+        self, request: ImageRequest, conda: CondaEnvironment | None, conda_prefix: str
+    ) -> tuple[str, WheelPackages]:
+        """Return the cell's one Python, and all the wheels that go with it."""
+        if conda and conda.python:
+            wheels = self.resolver.wheels_beside_conda(request, conda.python, conda.python_pins)
+            return f"{conda_prefix}/bin/python", wheels
+        wheels = self.resolver.python_packages(_PYTHON_VERSION)
+        if added := self.resolver.added_wheels(request, _PYTHON_VERSION):
+            wheels = replace(wheels, requirements=wheels.requirements + added.requirements)
+        return sys.executable, wheels
+
+    def _toolchain(self, request: ImageRequest, installed: list[str]) -> Toolchain:
+        """Install the compilers, and add their packages to `installed`."""
+        resolver, version = self.resolver, DEFAULT_DISTRIBUTION.gcc
+        specs = resolver.platform.compiler_specs(version, "gcc", "gxx", "gfortran")
+        compilers = resolver.conda.resolve(specs)
+        usual = fortran = self._folder(f"gcc-{version}", compilers)
+        installed += compilers.names
+        if special := resolver.special_fortran(request):
+            fortran = self._folder(f"gfortran-{request.build.gfortran}", special)
+            installed += special.names
+        return Toolchain(
+            cc=resolver.platform.compiler(usual, "gcc"),
+            cxx=resolver.platform.compiler(usual, "g++"),
+            fc=resolver.platform.compiler(fortran, "gfortran"),
+            stack_tool=self.program("eu-stack", "elfutils"),
+        )
+
+    def _folder(self, name: str, packages: Packages) -> str:
+        """Return the folder that holds the packages, after unpacking them if need be."""
+        if isinstance(packages, WheelPackages):
+            identity = digest(content_of(wheel_steps(packages, "")), _PYTHON_VERSION, length=8)
+        else:
+            identity = digest(content_of(prefix_steps(packages, "")), "", length=8)
+        folder = paths.cache("prefixes", f"{name}-{identity}")
+        if any(character.isspace() for character in str(folder)):
+            raise BrokenError(
+                f"MPI's wrappers cannot work from {paths.cache()}, which has a space in it;"
+                " set MPI_MATRIX_CACHE to another folder"
+            )
+        finished = folder / ".finished"
+        with cache_lock(folder.name):
+            if finished.exists():
+                _log.debug("found %s in %s", name, folder)
+            else:
+                _log.info("installing %s in %s", name, folder)
+                self._say(name, "")
+                self._unpack(packages, folder)
+                finished.touch()
+        note_use(folder)
+        return str(folder)
+
+    def _unpack(self, packages: Packages, folder: Path) -> None:
+        children = self.engine.children
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        steps = link_steps(packages, str(folder))
+        if isinstance(packages, WheelPackages):
+            unpack_wheels(packages.download(_PYTHON_VERSION, children), folder)
+            steps.append(wheel_data_step(str(folder)))
+            write_commands(folder)
+        else:
+            require_case_sensitive_cache()
+            packages.unpack_here(folder, children)
+        for step in steps:
+            status, _, errors = children.run(step.command)
+            if status:
+                raise BrokenError(with_last_line(f"cannot complete {folder}", errors), errors)
+
+
+def _state_of(prefix: Path) -> str:
+    """Return a digest that changes when the user installs again."""
+    files = [prefix / "bin/mpicc", prefix / "bin/mpiexec", *sorted(prefix.glob("lib*/libmpi*"))]
+    return digest([(str(file), file.stat().st_mtime_ns) for file in files if file.exists()])
+
+
+def require_case_sensitive_cache() -> None:
+    with scratch_folder() as folder:
+        (folder / "a").touch()
+        ignores_case = (folder / "A").exists()
+    if ignores_case:
+        raise HostLacksError(
+            f"the disk of {paths.cache()} ignores case, and Linux packages have files such as"
+            " mpicc and mpiCC; set MPI_MATRIX_CACHE to a folder on another disk, or use Docker"
+        )

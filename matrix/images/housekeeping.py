@@ -13,7 +13,7 @@ from docker.errors import APIError
 
 from matrix.core import paths
 from matrix.core.model.digest import digest
-from matrix.engines.daemon import LABEL, Daemon, daemon_faults
+from matrix.images.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.

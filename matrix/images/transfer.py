@@ -1,12 +1,18 @@
-"""Saves, pushes and pulls images. A transfer can fail in mid-stream, under status 200."""
+"""Saves, pushes and pulls images, and uses a registry as a cache of them.
 
+A transfer can fail in mid-stream, under status 200.
+"""
+
+import contextlib
 import hashlib
 import json
 import logging
+import os
 import re
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
@@ -15,8 +21,8 @@ from docker.errors import APIError, DockerException
 
 from matrix.core.errors import BrokenError, UsageError
 from matrix.core.files import replacing, scratch_folder
-from matrix.engines.archive import add_file
-from matrix.engines.daemon import LABEL, Daemon, daemon_faults
+from matrix.images.archive import add_file
+from matrix.images.daemon import LABEL, Daemon, daemon_faults
 
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -115,3 +121,57 @@ def _with_any_login(
 def _first_error(steps: Iterable[dict[str, Any]]) -> str:
     errors = (step.get("error") or step.get("errorDetail", {}).get("message") for step in steps)
     return str(next(filter(None, errors), ""))
+
+
+VARIABLE = "MPI_MATRIX_IMAGE_CACHE"
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Registry:
+    """A registry is asked for each image that is missing, and is pushed to only on request."""
+
+    repository: str
+    pushes: bool = False
+    _has: set[str] = field(default_factory=set)
+
+    @classmethod
+    def named(cls, repository: str | None = None, pushes: bool = False) -> "Registry | None":
+        repository = repository or os.environ.get(VARIABLE)
+        if not repository:
+            if pushes:
+                raise UsageError("--push-images needs --image-cache, to say where")
+            return None
+        if checked_reference(repository)[1]:
+            raise UsageError(f"the image cache {repository} must be a repository, with no tag")
+        return cls(repository, pushes)
+
+    def name_of(self, tag: str) -> str:
+        """Return an image's name there. All share a repository, as making one can be a chore."""
+        return f"{self.repository}:{tag.partition('/')[2].replace(':', '-')}"
+
+    def fetch(self, daemon: Daemon, tag: str) -> bool:
+        """Pull an image, and return whether the registry gave it."""
+        remote = self.name_of(tag)
+        refusal = pull(daemon, remote)
+        if refusal:
+            return False
+        daemon.api.tag(remote, *tag.rsplit(":", 1))
+        daemon.api.remove_image(remote)
+        self._has.add(tag)
+        return True
+
+    def should_push(self, tag: str) -> bool:
+        """Return whether we are to fill the registry, and have not seen this image in it."""
+        return self.pushes and tag not in self._has
+
+    def store(self, daemon: Daemon, tag: str) -> None:
+        self._has.add(tag)
+        remote = self.name_of(tag)
+        _log.debug("storing %s in the image cache", tag)
+        daemon.api.tag(tag, *remote.rsplit(":", 1))
+        try:
+            push(daemon, remote)
+        finally:
+            with contextlib.suppress(APIError):
+                daemon.api.remove_image(remote)

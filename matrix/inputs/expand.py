@@ -26,7 +26,7 @@ from matrix.inputs.settings import applies
 from matrix.inputs.source_builds import with_content
 from matrix.inputs.stdin import input_name, input_of
 from matrix.platforms.environments import ENVIRONMENTS
-from matrix.platforms.settings.layout import LAYOUT
+from matrix.platforms.settings import LAYOUT
 
 log = logging.getLogger(__name__)
 

@@ -39,7 +39,7 @@ from matrix.inputs.dry_run import UNKNOWN, DryRun, ForeseenLaunch, path_in
 from matrix.inputs.sbatch import BatchJob, batch_job, batch_variables
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
-from matrix.platforms.settings.layout import LAYOUT, ranks_by_node
+from matrix.platforms.settings import LAYOUT, ranks_by_node
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from matrix.core.errors import known_name
 from matrix.core.model.cell import Cell
 from matrix.platforms.environments import ENVIRONMENTS
-from matrix.platforms.settings import SETTINGS
-from matrix.platforms.settings.setting import Setting
+from matrix.platforms.settings import SETTINGS, Setting
 
 
 def environment_names(names: Iterable[str]) -> tuple[str, ...]:

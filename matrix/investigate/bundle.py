@@ -15,9 +15,9 @@ from matrix.core.protocol.container import TOOLS, ContainerSpec
 from matrix.core.protocol.diagnosis import Cause
 from matrix.core.protocol.staging import BUNDLE_FOLDER
 from matrix.core.protocol.verdict import Verdict
-from matrix.engines import archive
-from matrix.engines.daemon import RUN_LABEL, Daemon, daemon_faults
-from matrix.engines.run_bundle import run_bundle
+from matrix.engines.docker import run_bundle
+from matrix.images import archive
+from matrix.images.daemon import RUN_LABEL, Daemon, daemon_faults
 from matrix.inputs.source_builds import with_content
 from matrix.investigate.bundle_files import Bundle
 from matrix.lab.plan import Plan

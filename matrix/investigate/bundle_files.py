@@ -18,9 +18,9 @@ from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, s
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.removal import remove_tree
 from matrix.core.templating import render_template
-from matrix.engines.daemon import LABEL
-from matrix.engines.tools import tools
-from matrix.images.executors.dockerfile import dockerfile_context
+from matrix.engines.engine import tools
+from matrix.images.daemon import LABEL
+from matrix.images.dockerfile import dockerfile_context
 from matrix.images.layers import Layer
 from matrix.lab.command_lines import compile_line, launch_line
 from matrix.lab.plan import Plan

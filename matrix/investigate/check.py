@@ -12,8 +12,7 @@ from matrix.inputs.layouts import with_asked_layout
 from matrix.inputs.selectors import select
 from matrix.lab.lab import Lab
 from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
-from matrix.platforms.settings.check import CHECK
-from matrix.platforms.settings.layout import LAYOUT
+from matrix.platforms.settings import CHECK, LAYOUT
 from matrix.results.checks import unchecked_case, was_checked, with_doubts
 
 # valgrind takes seconds to start each rank, and then slows it by a factor of twenty or more.

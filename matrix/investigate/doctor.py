@@ -8,8 +8,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.engines.engine import Engine
-from matrix.images.installers.installer import Installer
+from matrix.engines.engine import Engine, Installer
 from matrix.inputs.expand import expand
 from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Outcome, Worker, WorkerContext

@@ -16,14 +16,14 @@ from matrix.core.protocol.finding import Checked, Finding
 from matrix.core.protocol.messages import ReduceRequest
 from matrix.core.protocol.report import Report
 from matrix.core.protocol.verdict import Verdict
-from matrix.images.installers.docker import DockerInstaller
+from matrix.engines.docker import DockerInstaller
 from matrix.images.toolchain import REDUCER
 from matrix.investigate.check import plainly_placed, suits_valgrind, under
 from matrix.lab.comparing import ComparingWorker, References
 from matrix.lab.plan import plan_cell
 from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Worker, WorkerContext
-from matrix.platforms.settings.check import CHECKERS
+from matrix.platforms.settings import CHECKERS
 from matrix.results.rates import failure_rate, runs_to_be_sure
 from matrix.results.signature import signature
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Conda, Wheels, release_of
 from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid
-from matrix.engines.children import Children
-from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
+from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.toolchain import platform_named
 from matrix.inputs.builds import catalogue, in_order, uncatalogued
 from matrix.inputs.selectors import matcher, open_families, own_path, select

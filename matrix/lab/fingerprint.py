@@ -16,7 +16,7 @@ from matrix.core.model.project import ProjectOptions
 from matrix.core.model.reproducer import Expectation
 from matrix.core.model.tree import Tree
 from matrix.engines import ENGINES
-from matrix.engines.tools import tools_digest
+from matrix.engines.engine import tools_digest
 from matrix.platforms.families import FAMILIES
 
 _ABSOLUTE_PATH = re.compile(r"(?:^|^-[A-Za-z]+|[=,:])(/[^,:]+)")

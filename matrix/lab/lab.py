@@ -9,8 +9,7 @@ from matrix.core.errors import MatrixError
 from matrix.core.model.cell import Cell
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.result import Result, Run
-from matrix.engines.engine import Engine
-from matrix.images.installers.installer import Installer
+from matrix.engines.engine import Engine, Installer
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.plan import plan_cell
 from matrix.lab.record import CellRecorder, with_runs

@@ -17,7 +17,7 @@ from matrix.core.protocol.comparison import FILES, MEMORY, SAMPLE_MEMORY, TIME, 
 from matrix.core.protocol.container import ContainerSpec
 from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.engines import ENGINES
-from matrix.engines.tools import tools_digest
+from matrix.engines.engine import tools_digest
 from matrix.inputs.layouts import layout_of
 from matrix.inputs.settings import all_settings, settings_in_force
 from matrix.lab.probes import (
@@ -32,7 +32,7 @@ from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.environments.environment import Environment
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import FABRIC_NOTICE, ROMIO_LOCK_FAILED, UCX_NOTICE
-from matrix.platforms.settings.transport import TRANSPORT
+from matrix.platforms.settings import TRANSPORT
 
 # No process holds this capability, as none is root. It makes Docker's system-call filter let one
 # rank read another's memory, which shared-memory transports do on any real node.

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import Host
-from matrix.engines.engine import Engine
-from matrix.images.installers.installer import Installer
+from matrix.engines.engine import Engine, Installer
 from matrix.lab.comparing import ComparingWorker, References
 from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Outcome, WorkerContext

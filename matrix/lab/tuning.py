@@ -24,8 +24,7 @@ from matrix.core.protocol.tuning import Review, Tuning, parameters_in_files, rev
 from matrix.inputs.settings import all_settings, settings_in_force
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
-from matrix.platforms.settings.layout import LAYOUT
-from matrix.platforms.settings.setting import Inventory
+from matrix.platforms.settings import LAYOUT, Inventory
 
 
 def launcher_form(context: CellContext, prefix: str) -> LauncherForm:

@@ -17,9 +17,7 @@ from matrix.core.protocol.messages import InventoryRequest
 from matrix.core.protocol.placement import LayoutError
 from matrix.core.protocol.report import Report
 from matrix.core.protocol.verdict import Verdict
-from matrix.engines.engine import Engine, Session
-from matrix.engines.tools import tools_digest
-from matrix.images.installers.installer import Installer
+from matrix.engines.engine import Engine, Installer, Session, tools_digest
 from matrix.inputs.layouts import layout_warnings, on_one_node
 from matrix.inputs.python_tests import why_idle, why_launch_is_idle
 from matrix.lab.cache import BuildCache, DiskBackend, MemoryBackend
@@ -30,7 +28,7 @@ from matrix.lab.resources import ResourcePool, likely_memory
 from matrix.lab.tuning import check_settings, check_variables
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.settings.transport import advice_on_transport
+from matrix.platforms.settings import advice_on_transport
 
 _log = logging.getLogger(__name__)
 

@@ -11,11 +11,16 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from matrix.core.decoding import decode
-from matrix.core.model.architecture import Architecture
-from matrix.core.model.contribution import CellContext, Contribution
+from matrix.core.model.contribution import (
+    FOREIGN_PROGRAMS,
+    OBSERVER,
+    CellContext,
+    Contribution,
+    Preload,
+)
 from matrix.core.model.digest import digest
+from matrix.core.model.host import Architecture
 from matrix.core.model.image import Installation
-from matrix.core.model.preload import FOREIGN_PROGRAMS, OBSERVER, Preload
 from matrix.core.model.reproducer import Language, known_suffix
 from matrix.core.model.tree import Tree
 from matrix.core.paths import CONTAINERS

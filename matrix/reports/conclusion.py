@@ -9,7 +9,7 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.finding import Finding
 from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import one_line, plural, with_detail
-from matrix.platforms.settings.check import CHECKERS
+from matrix.platforms.settings import CHECKERS
 from matrix.reports.facts import MOST_FINDINGS, LineReader, as_text, finding_heading, listing_of
 from matrix.reports.markup import clipped, code, fenced
 from matrix.results.checks import CheckSummary, checker_of, was_checked

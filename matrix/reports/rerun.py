@@ -10,7 +10,7 @@ from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
 from matrix.core.model.stdin import PIPED
 from matrix.core.protocol.placement import spelled
-from matrix.platforms.settings.layout import LAYOUT
+from matrix.platforms.settings import LAYOUT
 
 
 def rerun_command(

@@ -22,7 +22,7 @@ from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.configure import configure_line
-from matrix.platforms.settings.transport import describe_transport
+from matrix.platforms.settings import describe_transport
 from matrix.reports import conclusion, markdown
 from matrix.reports.facts import failure_texts, launch_list, other_run_facts
 from matrix.reports.grid import rate_of

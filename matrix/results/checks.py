@@ -8,7 +8,7 @@ from matrix.core.protocol.diagnosis import Cause
 from matrix.core.protocol.finding import Blame, Finding, Severity, merged
 from matrix.core.protocol.verdict import Verdict
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.settings.check import CHECK, CHECKERS
+from matrix.platforms.settings import CHECK, CHECKERS
 from matrix.results.cases import Case, case_of, in_grid_order
 from matrix.results.suites import scores_of
 

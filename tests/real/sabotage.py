@@ -1,7 +1,6 @@
 """Runs a real job after making its set-up differ from what its name claims."""
 
-from matrix.engines import connect
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
 from matrix.lab.plan import plan_cell
 from tests.builders import a_cell
 from tests.command import HELLO

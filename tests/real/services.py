@@ -7,8 +7,8 @@ import socket
 import subprocess
 import uuid
 
-from matrix.engines import connect
-from matrix.images import installer_for, network
+from matrix.engines import connect, installer_for
+from matrix.images import network
 from matrix.images.layers import Layer, RunScript
 from tests.command import eventually
 

@@ -5,10 +5,10 @@ import uuid
 
 import pytest
 
-from matrix.engines import archive, connect
-from matrix.engines.daemon import LABEL
-from matrix.images import transfer
-from matrix.images.packages.debian_index import find_index
+from matrix.engines import connect
+from matrix.images import archive, transfer
+from matrix.images.daemon import LABEL
+from matrix.images.debian import find_index
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from matrix.images import network
-from matrix.images.packages.debian_index import mirror
+from matrix.images.debian import mirror
 from tests.command import PROGRAMS
 from tests.real.test_investigate import BUG
 from tests.repository import commit, git

@@ -9,8 +9,7 @@ import pytest
 
 from matrix.core.errors import UsageError
 from matrix.core.model.image import ImageRequest
-from matrix.engines import connect
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
 from matrix.investigate.bisect import Checkout
 from tests.builders import a_cell
 from tests.command import HELLO, OPENMPI

@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from matrix.engines.docker import DockerEngine
-from matrix.images.installers.docker import DockerInstaller
+from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
 from matrix.investigate.shrink import SoundnessGuard, context_for
 from tests.builders import BUILDS, a_cell

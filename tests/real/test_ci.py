@@ -12,10 +12,9 @@ import pytest
 import yaml
 
 from matrix import api
-from matrix.engines import connect
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
 from matrix.images.layers import Layer, RunScript
-from matrix.images.registry import Registry
+from matrix.images.transfer import Registry
 from tests.command import HELLO, MPICH, OPENMPI, PROGRAMS, ROOT
 from tests.real.services import conda_program, docker, free_port, registry, running
 

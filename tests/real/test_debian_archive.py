@@ -11,9 +11,8 @@ import requests
 
 from matrix.core.errors import BrokenError
 from matrix.core.model.image import ImageRequest
-from matrix.engines import connect
-from matrix.images import installer_for
-from matrix.images.executors.container import BuildContainer
+from matrix.engines import connect, installer_for
+from matrix.images.builder import BuildContainer
 from matrix.images.layers import RunScript, script_step
 from tests.builders import a_cell
 from tests.command import MPICH

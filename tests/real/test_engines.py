@@ -7,8 +7,7 @@ import tempfile
 import pytest
 
 from matrix.core.model.image import ImageRequest
-from matrix.engines import connect
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
 from tests.builders import a_cell
 from tests.command import HELLO, MPICH, NO_DAEMON, OPENMPI, PROGRAMS, eventually
 from tests.real.services import registry, running

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from matrix.engines.daemon import RUN_LABEL
+from matrix.images.daemon import RUN_LABEL
 from tests.command import HELLO, MPICH, PROGRAMS, eventually
 from tests.real.services import docker
 

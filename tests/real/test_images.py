@@ -9,9 +9,9 @@ import pytest
 
 from matrix.core.errors import BrokenError
 from matrix.core.model.image import ImageRequest
-from matrix.engines import connect
-from matrix.images import installer_for, network
-from matrix.images.executors.container import BuildContainer
+from matrix.engines import connect, installer_for
+from matrix.images import network
+from matrix.images.builder import BuildContainer
 from matrix.images.layers import Layer, RunScript, script_step
 from tests.builders import a_cell, a_plan
 from tests.command import HELLO, MPICH, OPENMPI

@@ -3,8 +3,7 @@ from dataclasses import replace
 from matrix.core import paths
 from matrix.core.model.build import Conda
 from matrix.core.model.image import ImageRequest
-from matrix.engines import connect
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
 from tests.builders import a_cell
 from tests.command import HELLO, MPICH, OPENMPI, PROGRAMS
 

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from matrix.engines import connect, daemon
-from matrix.images import installer_for
+from matrix.engines import connect, installer_for
+from matrix.images import daemon
 from matrix.images.layers import Layer, RunScript
 from tests.command import HELLO, MPICH, PROGRAMS, Command, eventually
 from tests.real.services import docker

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from matrix.images import network
-from matrix.images.packages.debian_index import mirror
+from matrix.images.debian import mirror
 from tests.command import HELLO, MPICH, PROGRAMS
 
 pytestmark = pytest.mark.docker

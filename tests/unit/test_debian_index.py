@@ -10,8 +10,8 @@ import pysequoia
 import pytest
 
 from matrix.core.errors import BrokenError
-from matrix.images.packages import debian_index
-from matrix.images.packages.debian_index import current_index, find_index
+from matrix.images import debian
+from matrix.images.debian import current_index, find_index
 from matrix.platforms.distribution import DISTRIBUTIONS
 
 KEY = pysequoia.Tsk.generate("the distribution")
@@ -36,8 +36,8 @@ def publish(here, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setenv("MPI_MATRIX_DEBIAN_MIRROR", f"{address}/mirror")
-        monkeypatch.setattr(debian_index, "ARCHIVE", f"{address}/archive")
-        monkeypatch.setattr(debian_index, "KEYS", here)
+        monkeypatch.setattr(debian, "ARCHIVE", f"{address}/archive")
+        monkeypatch.setattr(debian, "KEYS", here)
         yield write
         server.shutdown()
 
@@ -50,7 +50,7 @@ def served_by():
 
 def test_every_distribution_ships_its_keys():
     for each in DISTRIBUTIONS.values():
-        keys = pysequoia.Cert.split_file(str(debian_index.KEYS / f"{each.codename}.asc"))
+        keys = pysequoia.Cert.split_file(str(debian.KEYS / f"{each.codename}.asc"))
         assert keys
         # Unstable has no key of its own.
         owner = "Debian Archive" if each.rolls else each.codename

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from ci.refresh_locks import PLATFORM
+from matrix.core.children import Children
 from matrix.core.errors import UnavailableError
 from matrix.core.model.build import FromSource
 from matrix.core.model.cell import Options
 from matrix.core.model.image import ImageRequest
 from matrix.core.paths import CONTAINERS
-from matrix.engines.children import Children
-from matrix.images.packages.conda import CondaForge
-from matrix.images.planning.planner import ImagePlanner
-from matrix.images.planning.resolver import PackageResolver
+from matrix.images.conda import CondaForge
+from matrix.images.planner import ImagePlanner
+from matrix.images.resolver import PackageResolver
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import select
 from matrix.inputs.source_builds import source_build

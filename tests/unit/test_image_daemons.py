@@ -10,7 +10,7 @@ import docker
 import pytest
 
 from matrix.images import transfer
-from matrix.images.executors.container import BuildContainer
+from matrix.images.builder import BuildContainer
 
 
 @pytest.mark.parametrize(("option", "network"), [("name=apparmor", "host"), ("name=userns", None)])

@@ -11,12 +11,13 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.core.model.architecture import Architecture
 from matrix.core.model.build import Build, Debian, FromSource
+from matrix.core.model.host import Architecture
 from matrix.core.model.image import ImagePart, ImageRequest
 from matrix.core.model.reproducer import Language
 from matrix.images import network
-from matrix.images.executors.dockerfile import dockerfile_context
+from matrix.images.conda import CondaForge, CondaPackages
+from matrix.images.dockerfile import dockerfile_context
 from matrix.images.layers import (
     CompileMpi,
     Layer,
@@ -29,11 +30,10 @@ from matrix.images.layers import (
     prefix_steps,
     tag_for,
 )
-from matrix.images.packages.conda import CondaForge, CondaPackages
-from matrix.images.packages.wheels import WheelPackages
-from matrix.images.planning.planner import ImagePlanner
-from matrix.images.planning.resolver import PackageResolver
+from matrix.images.planner import ImagePlanner
+from matrix.images.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
+from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 PLATFORM = platform_named("linux/amd64")

@@ -9,18 +9,18 @@ from dataclasses import replace
 import pytest
 
 from ci.refresh_locks import PLATFORM, wanted_locks, wanted_wheels
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Conda
 from matrix.core.model.image import ImageRequest
 from matrix.core.model.reproducer import Language
-from matrix.engines.children import Children
+from matrix.images import toolchain
+from matrix.images.conda import CondaForge, CondaPackages
 from matrix.images.layers import tag_for
-from matrix.images.packages import locks
-from matrix.images.packages.conda import CondaForge, CondaPackages
-from matrix.images.packages.locks import CondaLock, read_lock, wheel_checksums
-from matrix.images.packages.wheels import WheelPackages
-from matrix.images.planning.planner import ImagePlanner
-from matrix.images.planning.resolver import PackageResolver
+from matrix.images.planner import ImagePlanner
+from matrix.images.resolver import PackageResolver
+from matrix.images.toolchain import CondaLock, read_lock, wheel_checksums
+from matrix.images.wheels import WheelPackages
 from matrix.inputs.builds import catalogue
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from tests.channel import make_channel
@@ -37,7 +37,7 @@ def conda(glibc=DEFAULT_DISTRIBUTION.glibc):
 
 def test_every_build_has_a_lock_that_agrees_with_the_catalogue():
     wanted = wanted_locks()
-    found = {file.stem: read_lock("linux-64", file.stem) for file in locks.LOCKS.glob("*/*")}
+    found = {file.stem: read_lock("linux-64", file.stem) for file in toolchain.LOCKS.glob("*/*")}
     assert {name: lock.specs for name, lock in found.items()} == wanted, "run `make locks`"
     for lock in found.values():
         assert lock.glibc == DEFAULT_DISTRIBUTION.glibc
@@ -85,12 +85,12 @@ def test_two_caches_whose_channels_differ_give_the_same_tags(here, monkeypatch):
 @pytest.fixture
 def after_a_new_release(here, monkeypatch):
     """Locks a build, and then gives the channel a newer release of what it depends on."""
-    monkeypatch.setattr(locks, "LOCKS", here)
+    monkeypatch.setattr(toolchain, "LOCKS", here)
     monkeypatch.setenv(CHANNEL, make_channel(here / "old", *OLD))
     specs = ("mpich ==1.0 h0",)
     (here / "linux-64").mkdir()
     lock = CondaLock(specs, DEFAULT_DISTRIBUTION.glibc, conda().solve(specs))
-    locks.lock_file("linux-64", MINE.id).write_text(lock.as_text())
+    toolchain.lock_file("linux-64", MINE.id).write_text(lock.as_text())
     monkeypatch.setenv(CHANNEL, make_channel(here / "new", *NEW))
     return here / "new"
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError, HostLacksError, UnavailableError, UsageError
 from matrix.core.model.build import upstream_version
 from matrix.core.model.image import ImageRequest
 from matrix.core.model.result import Provenance
-from matrix.engines.children import Children
-from matrix.images.installers.installer import ImageInstaller
+from matrix.engines.engine import ImageInstaller
+from matrix.images import debian, resolver
 from matrix.images.layers import tag_for
-from matrix.images.packages import debian_index, rolling
 from matrix.images.toolchain import DEFAULT_BASE, platform_named
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import matcher, select
@@ -41,12 +41,12 @@ def designer(base=DEFAULT_BASE):
 def layers_with(monkeypatch):
     def design(versions):
         index = "".join(f"Package: {n}\nSource: s\nVersion: {v}\n\n" for n, v in versions.items())
-        monkeypatch.setattr(debian_index, "current_index", lambda *_: index)
-        rolling._versions.cache_clear()
+        monkeypatch.setattr(debian, "current_index", lambda *_: index)
+        resolver._versions.cache_clear()
         return designer().design(ImageRequest(NEXT)).layers
 
     yield design
-    rolling._versions.cache_clear()
+    resolver._versions.cache_clear()
 
 
 def plan_with(version):

@@ -5,9 +5,9 @@ from unittest.mock import Mock, patch
 import pytest
 
 from matrix.core.errors import BrokenError
-from matrix.engines.daemon import RUN_LABEL, Daemon
 from matrix.engines.docker import DockerSession
-from matrix.images.executors.container import BuildContainer
+from matrix.images.builder import BuildContainer
+from matrix.images.daemon import RUN_LABEL, Daemon
 from matrix.images.housekeeping import removable_names
 from tests.builders import a_cell, a_plan
 
@@ -16,7 +16,7 @@ def a_daemon(component="Engine", **info):
     api = Mock()
     api.version.return_value = {"Components": [{"Name": component}]}
     api.create_container.return_value = {"Id": "new"}
-    with patch("matrix.engines.daemon.connect_to_daemon", return_value=(api, info)):
+    with patch("matrix.images.daemon.connect_to_daemon", return_value=(api, info)):
         return Daemon()
 
 

@@ -14,13 +14,13 @@ from matrix.core.model.cell import Options
 from matrix.core.model.image import ImageRequest
 from matrix.core.model.reproducer import Language, Libraries
 from matrix.core.paths import CONTAINERS
+from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.layers import tag_for
-from matrix.images.packages.conda import CondaForge, NotOnCondaForgeError
-from matrix.images.packages.pypi import PackageIndex
-from matrix.images.packages.wheel_commands import write_commands
-from matrix.images.planning.planner import ImagePlanner
-from matrix.images.planning.resolver import PackageResolver
+from matrix.images.planner import ImagePlanner
+from matrix.images.resolver import PackageResolver
 from matrix.images.toolchain import platform_named
+from matrix.images.wheel_commands import write_commands
+from matrix.images.wheels import PackageIndex
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports.rerun import rerun_command

@@ -10,11 +10,10 @@ from dataclasses import replace
 import pytest
 
 from matrix.cli import executing, shell
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.engines import ENGINES
-from matrix.engines.children import Children
-from matrix.images.packages.pypi import PackageIndex
-from matrix.images.packages.wheels import WheelPackages
+from matrix.images.wheels import PackageIndex, WheelPackages
 from matrix.lab.lab import Lab
 from tests.builders import HOST
 from tests.command import MPICH

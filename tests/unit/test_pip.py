@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.cell import Options
-from matrix.engines.children import Children
 from matrix.images.layers import wheel_data_step
-from matrix.images.packages.pypi import PackageIndex
 from matrix.images.toolchain import python_pins
+from matrix.images.wheels import PackageIndex
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.rerun import rerun_command
 from tests.builders import a_cell, a_plan, a_result

@@ -7,7 +7,7 @@ import pytest
 from matrix.core.errors import UsageError
 from matrix.core.model.build import Build, Conda
 from matrix.core.model.layout import Layout
-from matrix.images.packages.sources import write_inputs
+from matrix.images.layers import write_inputs
 from matrix.inputs.builds import catalogue
 from matrix.inputs.grids import load_matrix_file
 from matrix.inputs.selectors import select

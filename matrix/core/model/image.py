@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass, field
 
-from matrix.core.model.architecture import Architecture
 from matrix.core.model.build import Build
 from matrix.core.model.digest import digest
+from matrix.core.model.host import Architecture
 from matrix.core.model.reproducer import Language, Libraries
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from matrix.core.model.architecture import Architecture
-from matrix.core.model.host import Host
+from matrix.core.model.host import Architecture, Host
 from matrix.core.protocol.placement import in_blocks
 
 

@@ -3,13 +3,9 @@
 from matrix.platforms.environments.architectures import ARCHITECTURES
 from matrix.platforms.environments.checkpoint import Checkpointed
 from matrix.platforms.environments.environment import Environment
-from matrix.platforms.environments.glusterfs import GlusterFs
-from matrix.platforms.environments.lan import Lan
-from matrix.platforms.environments.nfs import NFS
-from matrix.platforms.environments.own_site import OwnSite
-from matrix.platforms.environments.roce import Roce
-from matrix.platforms.environments.single import Single
-from matrix.platforms.environments.two_node import ManyNode, TwoNode
+from matrix.platforms.environments.networks import Lan, Roce
+from matrix.platforms.environments.plain import ManyNode, OwnSite, Single, TwoNode
+from matrix.platforms.environments.storage import NFS, GlusterFs
 
 _ALL = (
     Single(),

@@ -5,11 +5,10 @@ import tomllib
 from dataclasses import replace
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.architecture import Architecture
 from matrix.core.model.build import Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
-from matrix.core.model.host import Ability
+from matrix.core.model.host import Ability, Architecture
 from matrix.core.model.layout import Layout
 from matrix.core.model.reproducer import Language
 from matrix.core.paths import CONTAINERS
@@ -20,7 +19,7 @@ from matrix.platforms.environments.environment import (
     container_for_each_node,
 )
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.settings.setting import Setting
+from matrix.platforms.settings import Setting
 
 _ROOT = Setting("root", ("little", "big"), "byte order")
 

@@ -7,9 +7,9 @@ from matrix.core.model.image import ImagePart
 from matrix.core.protocol.cluster import CheckpointSetup
 from matrix.core.protocol.container import ContainerSpec
 from matrix.core.protocol.job import Claim
-from matrix.platforms.environments.single import Single
+from matrix.platforms.environments.plain import Single
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.settings.setting import Setting
+from matrix.platforms.settings import Setting
 
 PRIVILEGES = ContainerSpec(
     as_root=True,

@@ -11,7 +11,7 @@ from matrix.core.protocol.container import HEAD, ContainerSpec
 from matrix.core.protocol.job import Claim, Launcher
 from matrix.core.protocol.placement import in_blocks, ranks_on_each, spelled
 from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
-from matrix.platforms.settings.setting import Inventory, Setting
+from matrix.platforms.settings import Inventory, Setting
 
 TWO_NODES = (HEAD, "node1")
 SHARED_FOLDER = Claim(says="all ranks share a working folder", fact="shared_folder", match=["yes"])

@@ -1,10 +1,8 @@
 """One file an MPI family: how it compiles, launches and tells of an error."""
 
 from matrix.platforms.families.family import Family
-from matrix.platforms.families.intelmpi import IntelMpi
 from matrix.platforms.families.lam import Lam
-from matrix.platforms.families.mpich import Mpich
-from matrix.platforms.families.mvapich import Mvapich
+from matrix.platforms.families.mpich import IntelMpi, Mpich, Mvapich
 from matrix.platforms.families.openmpi import OpenMpi
 
 FAMILIES: dict[str, Family] = {

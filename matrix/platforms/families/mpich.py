@@ -1,4 +1,4 @@
-"""MPICH."""
+"""MPICH, and the families that derive from it: MVAPICH and Intel MPI."""
 
 import re
 from dataclasses import replace
@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import ClassVar
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, release_of
-from matrix.core.model.contribution import CellContext, Contribution
+from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, Wheels, release_of
+from matrix.core.model.contribution import YIELD, CellContext, Contribution
 from matrix.core.model.image import Toolchain
 from matrix.core.model.layout import Layout
-from matrix.core.model.preload import YIELD
 from matrix.core.protocol.job import TOOLS_FOLDER, Claim
-from matrix.core.protocol.placement import HOSTS_IN_TURN
-from matrix.platforms.families.family import NODE_SHELL, Family, flags_taking
-from matrix.platforms.families.transport import (
+from matrix.core.protocol.placement import BARE_HOSTS_IN_TURN, HOSTS_IN_TURN
+from matrix.platforms.families.family import (
     EACH_RANK_APART,
+    NODE_SHELL,
     OFF_THE_NETWORK,
     OVER_TCP,
     RANKS_TOGETHER,
+    Family,
+    flags_taking,
     lacking,
     through,
     verbs_variables,
@@ -212,3 +213,72 @@ def _has_gforker(build: Build) -> bool:
 def _through(transport: str) -> Claim:
     """A build that has both modules uses libfabric exactly when it does not use UCX."""
     return through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")
+
+
+class Mvapich(Mpich):
+    """MVAPICH is MPICH under another name, with its own release numbers."""
+
+    name = "mvapich"
+    title = "MVAPICH"
+    descends_from = "mpich"
+    library_name = r"MVAPICH2? Version\s*:\s*"
+    header_version = r'define MVAPICH2?_VERSION "([^"]+)"'
+    parameter_prefixes = (*Mpich.parameter_prefixes, "MVP_", "MV2_")
+    cross_memory_since = (4,)
+    throttles_since = None
+    version_file = None
+
+
+class IntelMpi(Mpich):
+    """Intel MPI derives from MPICH, and reaches every network through its own libfabric."""
+
+    name = "intelmpi"
+    title = "Intel MPI"
+    descends_from = "mpich"
+    library_name = r"Intel\(R\) MPI Library "
+    header_version = r'define I_MPI_VERSION "([^"]+)"'
+    compiler_variables = ("I_MPI_CC", "I_MPI_CXX", "I_MPI_F90")
+    parameter_prefixes = (*Mpich.parameter_prefixes, "I_MPI_")
+    segment_prefixes = ("Intel_MPI",)
+    package_prefix = "impi-rt"
+    version_file = None
+    remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
+    hosts = BARE_HOSTS_IN_TURN  # it takes a count after a name, and ignores it
+
+    def variables(self, build: Build, prefix: str, toolchain: Toolchain) -> dict[str, str]:
+        libraries = providers = f"{prefix}/lib"
+        if isinstance(build.origin, Wheels) and build.release < (2021, 15):
+            libraries = f"{prefix}/lib:{prefix}/lib/libfabric"
+            providers = f"{prefix}/lib/libfabric/prov"
+        own = {
+            "I_MPI_ROOT": prefix,
+            # Pinning would put the ranks of cells that run side by side on the same cores.
+            "I_MPI_PIN": "0",
+            # It loads its own libfabric by name.
+            "LD_LIBRARY_PATH": libraries,
+            "FI_PROVIDER_PATH": providers,
+        }
+        return super().variables(build, prefix, toolchain) | own
+
+    def yielding(self, build: Build) -> Contribution:
+        return Contribution({"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"})
+
+    def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if transport == "ucx":
+            raise lacking(build, transport)
+        if transport == "shm":
+            return Contribution({"I_MPI_FABRICS": "shm"}, claims=(OFF_THE_NETWORK,))
+        # Its one way to TCP is libfabric.
+        return Contribution({"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp"}, claims=(OVER_TCP,))
+
+    def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
+        if transport != "ofi":
+            raise lacking(build, transport)
+        return Contribution(verbs_variables(transport, layout))
+
+    def has_transport(self, transport: str, inventory: str) -> bool:
+        return True
+
+    def library_pattern(self, build: Build) -> str:
+        # The library leaves out the third number.
+        return self.library_name + re.escape(".".join(build.version.split(".")[:2])) + r"(?!\d)"

@@ -4,14 +4,21 @@ import re
 from typing import ClassVar
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.architecture import Architecture
 from matrix.core.model.build import Build, Conda, release_of
 from matrix.core.model.contribution import CellContext, Contribution, fold
+from matrix.core.model.host import Architecture
 from matrix.core.model.layout import Layout
 from matrix.core.protocol.job import TOOLS_FOLDER
 from matrix.core.protocol.placement import HOST_OF_EACH_RANK, HOSTS_WITH_SLOTS
-from matrix.platforms.families.family import NODE_SHELL, Family, flags_taking
-from matrix.platforms.families.transport import OFF_THE_NETWORK, OVER_TCP, through, verbs_variables
+from matrix.platforms.families.family import (
+    NODE_SHELL,
+    OFF_THE_NETWORK,
+    OVER_TCP,
+    Family,
+    flags_taking,
+    through,
+    verbs_variables,
+)
 
 _PARAMETER = "OMPI_MCA_"
 _ROMIO_NAMES = (((5,), "romio341"), ((4,), "romio321"), ((2,), "romio314"), ((0,), "romio"))

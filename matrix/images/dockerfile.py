@@ -15,8 +15,8 @@ from matrix.images.layers import (
     UnpackConda,
     UnpackWheels,
     script_step,
+    write_inputs,
 )
-from matrix.images.packages.sources import write_inputs
 from matrix.images.toolchain import FETCHING_TOOLS
 
 

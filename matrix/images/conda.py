@@ -11,13 +11,12 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from matrix.core import paths
+from matrix.core.children import Children
 from matrix.core.errors import BrokenError, HostLacksError
 from matrix.core.files import write_atomically
 from matrix.core.model.build import Build, Conda, release_of
 from matrix.core.model.digest import digest
-from matrix.engines.children import Children
-from matrix.images.packages.locks import read_lock
-from matrix.images.toolchain import RATTLER, Platform
+from matrix.images.toolchain import RATTLER, Platform, read_lock
 
 _PINNED_SUBDIR = "linux-64"
 _NO_SOLUTION = 4  # conda_solver's; importing it would load rattler into the driver

@@ -5,15 +5,18 @@ The MPI goes on top, so that the large layers below it are shared by all builds.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
-from matrix.core.errors import HostLacksError, UnavailableError
-from matrix.core.model.architecture import Architecture
-from matrix.core.model.build import Build, Conda, Debian, FromSource, OwnInstall, Wheels
+from matrix.core.errors import BrokenError, HostLacksError, UnavailableError
+from matrix.core.model.build import Build, Conda, Debian, FromSource, OwnInstall, Wheels, release_of
+from matrix.core.model.host import Architecture
 from matrix.core.model.image import ImagePart, ImageRequest, Toolchain
-from matrix.core.model.reproducer import Language
+from matrix.core.model.reproducer import ANY_FAMILY, Language
+from matrix.core.paths import CONTAINERS
 from matrix.images.layers import (
     CompileMpi,
     Layer,
+    RunScript,
     Step,
     commands_step,
     helper_files,
@@ -22,20 +25,168 @@ from matrix.images.layers import (
     script_step,
     wheel_steps,
 )
-from matrix.images.packages.wheels import WheelPackages
-from matrix.images.planning.apt import AptSteps, debian_python_step
-from matrix.images.planning.conda_environment import (
+from matrix.images.network import Download
+from matrix.images.resolver import (
     CondaEnvironment,
+    PackageResolver,
     compiler_flags,
     conda_environment,
+    libraries_for,
     search_variables,
 )
-from matrix.images.planning.foreign import ForeignSteps, check_foreign_packages
-from matrix.images.planning.resolver import PackageResolver
-from matrix.images.toolchain import DEBIAN_TOOLS, SOURCE_TOOLS
+from matrix.images.toolchain import (
+    DEBIAN_TOOLS,
+    FOREIGN_LIBRARIES,
+    FOREIGN_MPI4PY,
+    FOREIGN_MPI4PY_4,
+    FOREIGN_PYTHON,
+    SOURCE_TOOLS,
+)
+from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import Distribution
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.configure import configure_arguments
+
+
+@dataclass(frozen=True)
+class AptSteps:
+    """This class puts packages below the MPI, except those that depend on one."""
+
+    request: ImageRequest
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, request: ImageRequest) -> Self:
+        """Raise UnavailableError if a name shows that its package cannot go with the build."""
+        steps = cls(request, tuple(sorted({*request.apt, *libraries_for(request).debian})))
+        if steps._by_family and not steps._has_debians_mpi:
+            name = steps._by_family[0]
+            raise UnavailableError(f"Debian's {name} depends on Debian's MPI, not on {steps._mpi}")
+        return steps
+
+    def refuse_modules(self) -> None:
+        """Raise BrokenError if a package is for Debian's Python, which the cell does not use."""
+        for name in self.names:
+            if name.startswith("python3-"):
+                raise BrokenError(
+                    f"conda brings this cell's Python, which cannot import Debian's {name};"
+                    " take that package from conda or pip"
+                )
+
+    def shared_layers(self) -> list[Layer]:
+        names = [name for name in self.names if name not in self._by_family]
+        return [Layer("apt-packages", (script_step("apt-shared.sh", *names),))] if names else []
+
+    def around(self, mpi: Layer) -> Layer:
+        """Return the MPI's layer with the step that adds, or refuses, what depends on an MPI."""
+        if not self.names:
+            return mpi
+        if not self._has_debians_mpi:
+            return replace(mpi, steps=(script_step("apt-refuse.sh", self._mpi), *mpi.steps))
+        family = self.request.build.family
+        return mpi.followed_by(script_step("apt-with-mpi.sh", self._mpi, family, *self._by_family))
+
+    @property
+    def _by_family(self) -> list[str]:
+        return [name for name in self.names if ANY_FAMILY in name]
+
+    @property
+    def _has_debians_mpi(self) -> bool:
+        return isinstance(self.request.build.origin, Debian) and not self.request.foreign
+
+    @property
+    def _mpi(self) -> str:
+        build, foreign = self.request.build, self.request.foreign
+        return f"{build.id} for {foreign.name}" if foreign else build.id
+
+
+def debian_python_step(prefix: str) -> RunScript:
+    """Return the step that lets Debian's numpy and mpi4py, if they came, replace ours."""
+    check = (CONTAINERS / "layers/debian-python.py").read_bytes()
+    return script_step("debian-python.sh", prefix, files={"debian-python.py": check})
+
+
+def check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:
+    """Raise UnavailableError unless the packages are tools of a script, which runs natively."""
+    lacking = f"not installed for {architecture.name} ranks"
+    if request.libraries.conda or request.libraries.debian:
+        raise UnavailableError(f"a reproducer's libraries are {lacking}")
+    if request.pip and request.has_ranks_in(Language.PYTHON):
+        raise UnavailableError(f"packages from pip are {lacking}")
+    if request.conda:
+        raise UnavailableError(f"packages from conda-forge are {lacking}")
+    for name in request.apt:
+        is_for_ranks = name.startswith("python3-") or name.endswith("-dev")
+        if is_for_ranks or request.language is not Language.SHELL:
+            raise UnavailableError(f"Debian's {name} is {lacking}")
+
+
+@dataclass(frozen=True)
+class ForeignSteps:
+    """This class makes the steps that install a distribution's files for one architecture."""
+
+    architecture: Architecture
+    distribution: Distribution
+
+    def tools_layers(self) -> list[Layer]:
+        """Return the layers of the cross-compilers, and of what starts and debugs their code."""
+        architecture = self.architecture
+        compilers = tuple(f"{name}-{architecture.triple}" for name in ("gcc", "g++", "gfortran"))
+        tools = part_layer(ImagePart(f"{architecture.name}-tools", compilers))
+        if architecture.emulated:
+            return [part_layer(ImagePart("emulators", ("qemu-user", "gdb-multiarch"))), tools]
+        starter = script_step(
+            "foreign-starter.sh",
+            architecture.triple,
+            architecture.starter,
+            files=helper_files("start-32-bit.c"),
+        )
+        return [tools.followed_by(starter)]
+
+    def packages(self, names: Sequence[str]) -> RunScript:
+        return script_step(
+            "foreign-packages.sh",
+            self.architecture.root,
+            self.architecture.debian,
+            self.architecture.triple,
+            self.distribution.gcc,
+            *FOREIGN_LIBRARIES,
+            *names,
+        )
+
+    def wrappers(self, build: Build, native_prefix: str, foreign_prefix: str) -> RunScript:
+        return script_step(
+            "foreign-wrappers.sh",
+            self.architecture.root,
+            self.architecture.triple,
+            self.architecture.qemu if self.architecture.emulated else "",
+            native_prefix,
+            foreign_prefix,
+            FAMILIES[build.family].show_flag,
+            files=helper_files("pmix-handshake.c"),
+        )
+
+    def python(self) -> tuple[RunScript, ...]:
+        """Return the steps that install Python and numpy, and compile mpi4py."""
+        mpi4py, script, tools = FOREIGN_MPI4PY, "foreign-mpi4py.sh", []
+        if release_of(self.distribution.python) >= (3, 13):
+            mpi4py, script = FOREIGN_MPI4PY_4, "foreign-mpi4py-4.sh"
+            tools.append(script_step("apt.sh", "cython3"))
+        source = Download(mpi4py["url"], mpi4py["sha256"])
+        return (
+            *tools,
+            self.packages(FOREIGN_PYTHON),
+            script_step("foreign-python.sh", self.architecture.root, self.architecture.triple),
+            script_step(
+                script,
+                self.architecture.root,
+                self.architecture.debian,
+                self.distribution.python,
+                mpi4py["version"],
+                files={"mpi4py.tar.gz": source},
+            ),
+        )
+
 
 _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _CONDA = "/opt/conda"  # for conda packages that need no MPI

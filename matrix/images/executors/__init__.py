@@ -1,1 +1,0 @@
-"""Carries out the steps of layers: on a Docker daemon, or as the text of a Dockerfile."""

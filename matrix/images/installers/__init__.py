@@ -1,1 +1,0 @@
-"""Installers put a build where an engine can run it. Each engine has one file here."""

@@ -1,1 +1,0 @@
-"""Decides which packages and layers a cell needs. Nothing here talks to a daemon."""
