@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.core.protocol.finding import Finding
+from matrix.core.protocol.diagnosis import Finding
 from matrix.images.debian import mirror
 from matrix.images.network import download
 from matrix.results.folder import ResultsFolder

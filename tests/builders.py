@@ -8,10 +8,17 @@ from matrix.core.model.image import Installation, Toolchain
 from matrix.core.model.reproducer import Reproducer, Variant
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
 from matrix.core.model.tree import tree_of
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.finding import Blame, Checked, Finding, Severity
+from matrix.core.protocol.diagnosis import (
+    Blame,
+    Cause,
+    Checked,
+    Diagnosis,
+    Finding,
+    Severity,
+    Verdict,
+    overall,
+)
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.verdict import Verdict, overall
 from matrix.engines.docker import DockerEngine
 from matrix.inputs.builds import catalogue
 from matrix.lab.plan import plan_cell

@@ -1,6 +1,6 @@
 /* The `mpi` checker, which is preloaded into each rank. docs/mpi-checker.md has its rules.
  *
- * It judges what one process can know, and logs the rest for matrix/runner/checkers/mpi. It sends
+ * It judges what one process can know, and logs the rest for matrix/runner/instruments/mpi. It sends
  * no message, and makes every call as it was asked. All of it but python.c runs under one lock.
  */
 #ifndef CHECKER_H

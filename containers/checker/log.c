@@ -1,4 +1,4 @@
-/* Writes this process's log, which matrix/runner/checkers/mpi/log.py reads.
+/* Writes this process's log, which matrix/runner/instruments/mpi/log.py reads.
  *
  * Records reach the file before the real call is made, so they outlive a crash or a kill.
  */

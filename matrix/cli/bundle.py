@@ -15,8 +15,8 @@ from matrix.core.files import scratch_folder
 from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid
 from matrix.core.model.tree import Tree
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.staging import bundle_command
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import one_line, plural, printable
 from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.images import transfer

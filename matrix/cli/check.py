@@ -14,8 +14,7 @@ from matrix.cli.selection import (
 )
 from matrix.core.errors import Status, UsageError
 from matrix.core.model.result import Result
-from matrix.core.protocol.diagnosis import Cause
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import printable
 from matrix.inputs.expand import expand
 from matrix.investigate.check import run_checks

@@ -16,7 +16,7 @@ from matrix.cli.selection import Selection
 from matrix.core.errors import Status
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.engines import ENGINES, connect, installer_for
 from matrix.engines.engine import Installer
 from matrix.engines.local import LocalEngine

@@ -26,8 +26,7 @@ from matrix.cli.selection import (
 from matrix.core.errors import Status, UsageError
 from matrix.core.model.cell import Cell
 from matrix.core.model.grid import Grid, Shard
-from matrix.core.protocol.diagnosis import Cause
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural, printable
 from matrix.engines import ENGINES
 from matrix.engines.local import LocalEngine

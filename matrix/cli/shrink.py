@@ -16,7 +16,7 @@ from matrix.core.model.grid import Grid
 from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
 from matrix.core.paths import SHIPPED
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural, printable
 from matrix.core.time_to_go import roughly
 from matrix.engines.docker import DockerEngine, DockerInstaller

@@ -18,7 +18,7 @@ from matrix.core.model.build import FromSource, OwnInstall
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
-from matrix.core.protocol.container import START, TOOLS, WORK
+from matrix.core.protocol.cluster import START, TOOLS, WORK
 from matrix.core.text import with_last_line
 from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.engines.engine import Engine, ImageInstaller

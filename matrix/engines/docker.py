@@ -12,8 +12,7 @@ from typing import Any
 from matrix.core.errors import BrokenError, HostLacksError, known_name
 from matrix.core.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
-from matrix.core.protocol.cluster import BACKEND_NAMES
-from matrix.core.protocol.container import HEAD, START, TOOLS, WORK, ContainerSpec
+from matrix.core.protocol.cluster import BACKEND_NAMES, HEAD, START, TOOLS, WORK, ContainerSpec
 from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine, ImageInstaller, Session, architecture_of, tools
 from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say

@@ -22,7 +22,7 @@ from matrix.core.model.host import Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation, Toolchain
 from matrix.core.model.reproducer import Libraries
 from matrix.core.protocol.archive import write_files
-from matrix.core.protocol.container import START_SCRIPT
+from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.removal import remove_tree
 from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine, Installer, Session, architecture_of, tools

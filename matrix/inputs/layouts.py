@@ -20,11 +20,12 @@ from matrix.core.protocol.launcher_line import (
     LauncherForm,
     LauncherLine,
     LineError,
+    ReadFile,
     Section,
+    place,
     read_line,
 )
 from matrix.core.protocol.limits import MAX_NODES, MAX_RANKS
-from matrix.core.protocol.line_layout import ReadFile, place
 from matrix.core.protocol.placement import (
     LayoutError,
     check_size,

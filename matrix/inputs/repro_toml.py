@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from matrix.core.errors import known_name
 from matrix.core.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.core.model.tree import Tree
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue
 from matrix.inputs.selectors import check_selector
 from matrix.inputs.settings import checked_settings, environment_names

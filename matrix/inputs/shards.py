@@ -8,7 +8,7 @@ from matrix.core.model.build import FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.model.grid import Shard
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 
 # Rough seconds. Only their proportions matter.

@@ -9,7 +9,7 @@ from pathlib import Path
 from matrix.core.decoding import decode
 from matrix.core.errors import UsageError, unknown
 from matrix.core.model.reproducer import Expectation, Reproducer, Variant
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs import limits, suite
 from matrix.inputs.gathering.reach import stays_in
 from matrix.inputs.text import find_file, plain_name, read_bytes, variable_name

@@ -15,7 +15,7 @@ from matrix.core.model.build import FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural
 from matrix.core.time_to_go import to_go
 from matrix.inputs.source_builds import release_in, source_build, with_content

@@ -11,10 +11,9 @@ from matrix.core.files import scratch_folder
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.model.tree import Tree
-from matrix.core.protocol.container import TOOLS, ContainerSpec
-from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.cluster import TOOLS, ContainerSpec
+from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.protocol.staging import BUNDLE_FOLDER
-from matrix.core.protocol.verdict import Verdict
 from matrix.engines.docker import run_bundle
 from matrix.images import archive
 from matrix.images.daemon import RUN_LABEL, Daemon, daemon_faults

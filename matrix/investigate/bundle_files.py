@@ -13,9 +13,9 @@ from matrix.core.model.result import Result
 from matrix.core.model.tree import Entry, Tree, tree_of
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.archive import File, write_files
-from matrix.core.protocol.container import HEAD, START, TOOLS, USER, WORK, ContainerSpec
+from matrix.core.protocol.cluster import HEAD, START, TOOLS, USER, WORK, ContainerSpec
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.removal import remove_tree
 from matrix.core.templating import render_template
 from matrix.engines.engine import tools

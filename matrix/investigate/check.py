@@ -6,7 +6,7 @@ from dataclasses import replace
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import VARIANT, Language
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue
 from matrix.inputs.layouts import with_asked_layout
 from matrix.inputs.selectors import select

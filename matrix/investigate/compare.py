@@ -8,7 +8,7 @@ from matrix.core.comparing.words import could_be_noise
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.protocol.comparison import FILES, MEMORY, OUTPUT, TIME
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.comparing import measured_aspects
 from matrix.lab.comparing import RUNS_TO_LEARN_NOISE, warnings_about_the_best
 from matrix.lab.lab import Lab

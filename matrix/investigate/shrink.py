@@ -12,10 +12,8 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.image import ImagePart, ImageRequest, Installation
 from matrix.core.model.reproducer import VARIANT, Language
 from matrix.core.model.result import Result
-from matrix.core.protocol.finding import Checked, Finding
-from matrix.core.protocol.messages import ReduceRequest
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Checked, Finding, Verdict
+from matrix.core.protocol.messages import ReduceRequest, Report
 from matrix.engines.docker import DockerInstaller
 from matrix.images.toolchain import REDUCER
 from matrix.investigate.check import plainly_placed, suits_valgrind, under

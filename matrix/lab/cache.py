@@ -10,7 +10,7 @@ from typing import Protocol
 from matrix.core import paths
 from matrix.core.files import write_atomically
 from matrix.core.protocol.job import Facts, Job, noise_in, our_programs_in, programs_in
-from matrix.core.protocol.report import Learned
+from matrix.core.protocol.messages import Learned
 
 _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_MEMORY = 256 * 2**20

@@ -2,7 +2,7 @@
 
 import shlex
 
-from matrix.core.protocol.container import TOOLS
+from matrix.core.protocol.cluster import TOOLS
 from matrix.core.protocol.job import (
     BINARY,
     PROGRAM_FOLDER,

@@ -11,8 +11,7 @@ from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slowe
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.protocol.comparison import MEMORY, TIME, Baseline, Difference, Usage
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.text import in_bytes, in_seconds
 from matrix.inputs.comparing import reference_cell
 from matrix.lab.worker import Outcome, Worker, WorkerContext

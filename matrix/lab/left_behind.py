@@ -8,9 +8,8 @@ from dataclasses import replace
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import DESCRIPTION, SUFFIXES, Language, language_of
 from matrix.core.model.tree import LeftBehind, Why
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
+from matrix.core.protocol.messages import Report
 from matrix.inputs.gathering.fortran import modules_of
 
 _LONGEST_LINE = 1000

@@ -12,9 +12,8 @@ from matrix.core.model.digest import digest
 from matrix.core.model.host import GIB, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.reproducer import Language
-from matrix.core.protocol.cluster import ClusterSpec
+from matrix.core.protocol.cluster import ClusterSpec, ContainerSpec
 from matrix.core.protocol.comparison import FILES, MEMORY, SAMPLE_MEMORY, TIME, Baseline
-from matrix.core.protocol.container import ContainerSpec
 from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.engines import ENGINES
 from matrix.engines.engine import tools_digest

@@ -12,11 +12,10 @@ from matrix.core.model.comparing import Comparing
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, SuiteTest
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
+from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.report import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.tuning import no_effect
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import with_detail
 from matrix.lab.command_lines import compile_line, launch_line, script_of
 from matrix.lab.fingerprint import RunTarget, fingerprint

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrix.core.model.host import GIB
 from matrix.core.model.reproducer import Reproducer
-from matrix.core.protocol.container import MIB
+from matrix.core.protocol.cluster import MIB
 from matrix.lab.plan import Plan
 
 # A node holds a compiler or a launcher, and a rank holds an MPI and perhaps Python with numpy.

@@ -12,11 +12,9 @@ from matrix.core.model.digest import digest
 from matrix.core.model.host import SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.protocol.comparison import TIME, Baseline
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.messages import InventoryRequest
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
+from matrix.core.protocol.messages import InventoryRequest, Report
 from matrix.core.protocol.placement import LayoutError
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
 from matrix.engines.engine import Engine, Installer, Session, tools_digest
 from matrix.inputs.layouts import layout_warnings, on_one_node
 from matrix.inputs.python_tests import why_idle, why_launch_is_idle

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports.facts import launch_facts, other_run_facts, outcome_facts
 from matrix.reports.grid import (

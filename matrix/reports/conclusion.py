@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.finding import Finding
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Finding, Verdict
 from matrix.core.text import one_line, plural, with_detail
 from matrix.platforms.settings import CHECKERS
 from matrix.reports.facts import MOST_FINDINGS, LineReader, as_text, finding_heading, listing_of

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from matrix.core.model.build import Build, FromSource
 from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run
-from matrix.core.protocol.finding import Blame, Finding, Severity
+from matrix.core.protocol.diagnosis import Blame, Finding, Severity, Verdict
 from matrix.core.protocol.reason import describe_ranks
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.platforms.families.configure import configure_line
 from matrix.reports.grid import (

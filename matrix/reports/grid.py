@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from matrix.core.model.build import Build, natural_order
 from matrix.core.model.result import LaunchResult, Result, Run
 from matrix.core.protocol.comparison import MEMORY, TIME
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import in_bytes, in_seconds, one_line, plural
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES

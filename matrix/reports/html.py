@@ -10,8 +10,8 @@ from matrix.core.comparing.output import ChangedLine, Spans
 from matrix.core.model.reproducer import known_suffix
 from matrix.core.model.result import Result, Run
 from matrix.core.paths import TEMPLATES
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.reason import describe_ranks
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.templating import render_template
 from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import grid

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural, with_detail
 from matrix.reports import conclusion
 from matrix.reports.facts import remarks

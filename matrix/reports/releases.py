@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.diagnosis import Cause
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural
 from matrix.platforms.families import FAMILIES
 from matrix.reports.grid import FINDINGS_SHOWN, label_of, rate_of, verdict_of

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports.facts import Remark, remarks
 from matrix.reports.grid import (

@@ -11,9 +11,8 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import known_suffix, language_of
 from matrix.core.model.result import Result
 from matrix.core.paths import TEMPLATES
-from matrix.core.protocol.diagnosis import Cause, Movement
+from matrix.core.protocol.diagnosis import Cause, Movement, Verdict
 from matrix.core.protocol.reason import describe_ranks
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.templating import render_template
 from matrix.core.text import plural
 from matrix.inputs.layouts import layout_of

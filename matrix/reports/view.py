@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from matrix.core.model.result import Result, Run
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.facts import LineReader, as_text
 from matrix.reports.grid import compared_measures, key_to, measures_of
 from matrix.reports.markup import clipped

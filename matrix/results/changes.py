@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from matrix.core.model.build import natural_order
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.results.suites import Score, scores_of
 
 

@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.diagnosis import Cause
-from matrix.core.protocol.finding import Blame, Finding, Severity, merged
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Blame, Cause, Finding, Severity, Verdict, merged
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings import CHECK, CHECKERS
 from matrix.results.cases import Case, case_of, in_grid_order

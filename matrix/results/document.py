@@ -16,8 +16,7 @@ from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
 from matrix.core.model.grid import Grid, Shard
 from matrix.core.model.result import Provenance, Range, Result, Run
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 

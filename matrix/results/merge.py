@@ -10,7 +10,7 @@ from matrix.core.files import pieces_of
 from matrix.core.model.grid import Shard
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
 from matrix.core.model.stdin import StoredInput
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
 from matrix.results.run_files import copy_file, copy_run
 

@@ -9,7 +9,7 @@ from matrix.core.comparing.noise import Lines, Noise
 from matrix.core.comparing.output import ChangedLine, changed_lines
 from matrix.core.model.result import Result, Run
 from matrix.core.protocol.comparison import FILES, OUTPUT, Product
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.results.cases import Case, case_of, in_grid_order
 from matrix.results.run_files import read_product

@@ -3,7 +3,7 @@
 import math
 
 from matrix.core.model.result import Result
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 
 _CHANCE_OF_A_MISS = 0.01
 

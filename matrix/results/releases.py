@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from matrix.core.model.build import Conda, natural_order
 from matrix.core.model.result import Range, Result, Run
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue
 from matrix.platforms.families import FAMILIES
 from matrix.results.cases import Case, case_of

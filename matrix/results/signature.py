@@ -15,8 +15,7 @@ from dataclasses import replace
 from matrix.core.comparing.words import shape_of, words_of
 from matrix.core.model.result import Result
 from matrix.core.protocol.comparison import Difference
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, Verdict
 from matrix.results.suites import failed_tests
 
 # Which process came first, and where things lay in memory, differ between runs of one failure.

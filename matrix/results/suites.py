@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 
 from matrix.core.model.result import LaunchResult, Result, Run, SuiteTest
-from matrix.core.protocol.verdict import Verdict, overall
+from matrix.core.protocol.diagnosis import Verdict, overall
 from matrix.results.cases import Case, build_order, case_of
 
 

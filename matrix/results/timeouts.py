@@ -1,8 +1,7 @@
 """Tells a job that was seen to hang from one that only ran out of time."""
 
 from matrix.core.model.result import LaunchResult, Run
-from matrix.core.protocol.diagnosis import Movement
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Movement, Verdict
 
 
 def only_ran_out_of_time(run: Run | LaunchResult) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from matrix.core.model.contribution import Contribution
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import ContainerSpec
 from matrix.lab import plan
 from tests.command import HELLO, MPICH, PROGRAMS, InProcessCommand
 from tests.real.sabotage import report_of

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from matrix.core.protocol.container import WORK
+from matrix.core.protocol.cluster import WORK
 from tests.command import MPICH
 from tests.unit.test_projects import write
 

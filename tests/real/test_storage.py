@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from matrix.platforms.environments import ENVIRONMENTS
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import a_cell, a_plan
 from tests.command import MPICH, PROGRAMS
 from tests.real.sabotage import probe_groups, reply_to, report_of

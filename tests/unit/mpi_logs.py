@@ -4,7 +4,7 @@ import itertools
 import json
 from pathlib import Path
 
-from matrix.runner.checkers import mpi
+from matrix.runner.instruments.mpi import rules
 
 WORLD, ANY = 1, -1
 INT, FLOAT, BYTE, LONG, INT64 = range(1, 6)
@@ -80,7 +80,7 @@ class Job:
 
     def check(self):
         self.write()
-        return mpi.check_logs(self.folder, len(self.ranks), self)
+        return rules.check_logs(self.folder, len(self.ranks), self)
 
     def findings(self):
         return [(each.severity, each.kind, each.location) for each in self.check().findings]

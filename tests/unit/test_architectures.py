@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.errors import UnavailableError
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import HOST, a_cell, a_plan
 
 DEBIAN = "mpich-4.0.2-debian12"

@@ -13,7 +13,7 @@ from matrix.core import paths
 from matrix.core.errors import UsageError
 from matrix.core.model.project import ProjectOptions
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.inputs import limits
 from matrix.inputs.attachments import unpacking
 from matrix.inputs.projects.options import Request

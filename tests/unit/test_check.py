@@ -2,13 +2,12 @@
 
 import pytest
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.finding import Blame, Checked, Finding, Severity
+from matrix.core.protocol.diagnosis import Blame, Cause, Checked, Diagnosis, Finding, Severity
 from matrix.reports import conclusion
 from matrix.reports.upstream import condensed
 from matrix.results.checks import CheckSummary, with_doubts, worth_checking
-from matrix.runner.checkers.memory.blame import finding_for
-from matrix.runner.checkers.memory.fault import Frame, MemoryFault
+from matrix.runner.instruments.memory import finding_for
+from matrix.runner.instruments.memory_reports import Frame, MemoryFault
 from matrix.runner.steps.check import in_the_light_of
 from tests.builders import HOSTILE, a_checked_result, a_finding, a_result
 

@@ -10,7 +10,7 @@ import pytest
 from matrix.core.errors import UnavailableError
 from matrix.core.protocol.comparison import Product, Usage
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab.worker import Outcome, Worker
 from tests.builders import HOSTILE
 from tests.command import MPICH, OPENMPI

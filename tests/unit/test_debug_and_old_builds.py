@@ -21,7 +21,7 @@ from matrix.inputs.source_builds import source_build
 from matrix.lab.probes import contribution_of_build
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.facts import provenance_facts
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import a_cell, a_plan, a_result
 from tests.unit.test_source_builds import defined
 

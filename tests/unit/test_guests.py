@@ -9,15 +9,15 @@ from matrix.core.errors import HostLacksError, UnavailableError
 from matrix.core.model.cell import Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab.lab import Lab
 from matrix.lab.rerun import host_as_it_ran
 from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
-from matrix.runner.launch.hang import Hang
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Event, Record
 from matrix.runner.launch.running import RankId
+from matrix.runner.launch.sampling import Hang
 from matrix.runner.nodes.guest import Guest
 from tests.builders import HOST, a_cell, a_plan, a_result
 from tests.unit.test_schedule import Fake

@@ -8,9 +8,8 @@ import pytest
 
 from matrix.core.errors import BrokenError
 from matrix.core.model.result import LaunchResult
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
+from matrix.core.protocol.messages import Report
 from matrix.lab import fingerprint, slurm
 from matrix.results import merge
 from matrix.results.checks import worth_checking

@@ -1,7 +1,7 @@
 import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Place
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.investigate.doctor import conclude, trials_for
 from matrix.lab.worker import Outcome
 from tests.builders import a_cell, a_plan

@@ -2,17 +2,16 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from matrix.core.protocol.diagnosis import Limit
+from matrix.core.protocol.diagnosis import Limit, Verdict, overall
 from matrix.core.protocol.job import Claim
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.verdict import Verdict, overall
-from matrix.runner.judge import output_checks
+from matrix.runner.judge import judge as output_checks
 from matrix.runner.judge.judge import doubts_about_a_pass, judge
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Calls, Event, Output, Record
 from matrix.runner.launch.running import RankId
 from matrix.runner.steps import run_job
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import a_cell, a_plan
 
 FATAL = "Fatal error in PMPI_Send: Invalid rank, error stack:\nPMPI_Send(9).: bad rank 7\n"

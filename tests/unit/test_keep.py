@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from matrix.runner.errors import SetupError
-from matrix.runner.steps import keep
+from matrix.runner.steps import files as keep
 from tests.command import MPICH
 
 NAMES = ["a.dat", "-b c.dat", ".hidden.dat", "logs/0.txt", "logs/deep/1.dat", "[x]"]

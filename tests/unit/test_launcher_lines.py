@@ -4,8 +4,13 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.errors import BrokenError, UnavailableError
-from matrix.core.protocol.launcher_line import ForeignFlagError, LineError, command_for, read_line
-from matrix.core.protocol.line_layout import place
+from matrix.core.protocol.launcher_line import (
+    ForeignFlagError,
+    LineError,
+    command_for,
+    place,
+    read_line,
+)
 from matrix.lab.tuning import launcher_form
 from tests.builders import a_cell, a_plan
 

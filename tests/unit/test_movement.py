@@ -2,7 +2,7 @@
 
 import pytest
 
-from matrix.runner.launch.movement import ThreadHistory, movement_of
+from matrix.runner.launch.sampling import ThreadHistory, movement_of
 
 
 def thread(cpu=0.0, switches=0, runnable=False, timed=False, after=(), **fields):

@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks import mbi
 from matrix.core.paths import CONTAINERS
-from matrix.core.protocol.finding import Blame, Finding, Severity
-from matrix.runner.checkers import mpi
-from matrix.runner.checkers.mpi.signatures import Data, Misfit, basic, derived, misfit
+from matrix.core.protocol.diagnosis import Blame, Finding, Severity
+from matrix.runner.instruments.mpi import rules
+from matrix.runner.instruments.mpi.events import Data, Misfit, basic, derived, misfit
 from tests.unit.mpi_logs import ANY, BYTE, FLOAT, INT, INT64, LONG, Job
 
 
@@ -26,7 +26,7 @@ def is_deadlocked(job):
     job.write()
     for log in job.folder.iterdir():
         os.utime(log, (0, 0))
-    return mpi.is_deadlocked(job.folder, len(job.ranks))
+    return rules.is_deadlocked(job.folder, len(job.ranks))
 
 
 def test_a_ring_of_buffered_sends_is_told_with_its_cycle(three):

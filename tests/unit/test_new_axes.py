@@ -6,12 +6,12 @@ import pytest
 
 from matrix.core.errors import UsageError
 from matrix.core.paths import CONTAINERS
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import ContainerSpec
 from matrix.inputs.settings import checked_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.environments.architectures import environments_of_architectures
 from matrix.platforms.settings import SETTINGS
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.allocator_setting import Allocator
 from tests.builders import a_cell, a_plan
 

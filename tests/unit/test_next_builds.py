@@ -20,7 +20,7 @@ from matrix.investigate.bundle import check_same_release
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.plan import plan_cell
 from matrix.platforms.distribution import DISTRIBUTIONS
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import BUILDS, HOST, INSTALLATION, a_cell, a_result
 
 NEXT = BUILDS["openmpi-next"]

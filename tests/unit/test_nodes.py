@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from matrix.runner.nodes import limits, ports
-from matrix.runner.nodes.backend import Machine
+from matrix.runner.nodes import limits
+from matrix.runner.nodes import node as ports
 from matrix.runner.nodes.clock import Clock
+from matrix.runner.nodes.guest import Machine, Qemu
 from matrix.runner.nodes.link import Link, exchange
-from matrix.runner.nodes.qemu import Qemu
 from matrix.runner.roles.agent import answer
 
 MIB = 2**20

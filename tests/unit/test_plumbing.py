@@ -9,7 +9,7 @@ from matrix.core.git import GitError
 from matrix.core.git import git as guarded_git
 from matrix.core.globs import matches, selects
 from matrix.investigate.bisect import Checkout
-from matrix.runner.clusters.working_folder import WorkingFiles
+from matrix.runner.nodes.cluster import WorkingFiles
 from tests.command import HELLO
 from tests.repository import git
 from tests.unit.test_keep import ShellCluster

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import LaunchReport, Report, SuiteTestReport
+from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.results.folder import ResultsFolder, writing
 from tests.builders import HOSTILE, a_result
 from tests.unit import test_reruns

@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.model.result import Provenance
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports.releases import describe
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.releases import histories

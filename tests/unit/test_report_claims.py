@@ -7,8 +7,7 @@ import pytest
 
 from matrix.cli.progress import Progress
 from matrix.core.model.result import Provenance, Run
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal, upstream
 from matrix.reports.grid import legend, mark_of
 from matrix.reports.view import Evidence

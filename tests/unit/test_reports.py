@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from matrix.core.model.cell import Options
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports import ci, html, markdown, upstream
 from matrix.reports.view import Evidence
 from matrix.results.folder import writing

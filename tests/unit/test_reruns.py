@@ -13,7 +13,7 @@ from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.model.cell import Options
 from matrix.core.model.host import GIB, Ability
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab import fingerprint, plan
 from matrix.lab.resources import likely_memory
 from matrix.results.folder import ResultsFolder

@@ -8,7 +8,7 @@ import pytest
 
 from matrix.cli.main import execute
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab import slurm
 from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome

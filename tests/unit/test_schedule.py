@@ -6,8 +6,7 @@ import pytest
 
 from matrix.core.errors import BrokenError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.messages import RunReply
-from matrix.core.protocol.report import Learned, Report
+from matrix.core.protocol.messages import Learned, Report, RunReply
 from matrix.engines.engine import Engine, Session
 from matrix.lab.schedule import Backlog, run_cells
 from matrix.lab.worker import broken

@@ -7,21 +7,23 @@ import pytest
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import NO_CHECKS
+from matrix.core.protocol.messages import LaunchReport
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.report import LaunchReport
 from matrix.inputs.launches import shell_facts
 from matrix.inputs.projects.transcript import commands_of
 from matrix.runner.judge.script import (
     EndedScript,
+    JunitCase,
+    JunitError,
+    cases_in,
     judge_script,
     judge_tests,
     line_for_the_script,
     may_be_expected,
 )
 from matrix.runner.launch.records import Event, Output, Record
-from matrix.runner.scripts.compiles import Compiles
-from matrix.runner.scripts.junit import JunitCase, JunitError, cases_in
-from matrix.runner.scripts.loops import Loops
+from matrix.runner.scripts.attempts import Compiles
+from matrix.runner.scripts.following import Loops
 from tests.builders import a_cell, a_plan
 
 PATTERNS = a_plan(a_cell()).job["patterns"]

@@ -11,7 +11,7 @@ import pytest
 from matrix.core.errors import BrokenError
 from matrix.engines import engine
 from matrix.runner.roles.serve import Server
-from matrix.runner.steps.project import archive_of, lay_out, take_from
+from matrix.runner.steps.files import archive_of, lay_out, take_from
 from tests.unit.test_projects import project_of, write
 
 CLUSTER = {"setup": {"kind": "plain"}, "memory": 2**30, "peers": [], "segment_prefixes": []}

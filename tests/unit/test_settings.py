@@ -10,7 +10,7 @@ from matrix.inputs.expand import expand
 from matrix.inputs.settings import checked_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.runner.errors import UnsupportedError
-from matrix.runner.steps.proof import first_refuted
+from matrix.runner.steps.run_job import first_refuted
 from tests.builders import HOST, a_cell, a_plan
 
 

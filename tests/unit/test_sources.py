@@ -11,7 +11,7 @@ import pytest
 from matrix.core.errors import UsageError
 from matrix.core.model.digest import digest
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.inputs.gathering.compiler_flags import with_paths
 from matrix.inputs.gathering.fortran import in_compile_order
 from matrix.inputs.projects.options import Request

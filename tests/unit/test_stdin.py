@@ -12,7 +12,7 @@ import pytest
 from matrix.cli.piped import read_stdin_option
 from matrix.core.model.stdin import Input
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.lab import slurm
 from matrix.lab.command_lines import launch_line
 from matrix.lab.lab import Lab

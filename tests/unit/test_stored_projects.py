@@ -14,7 +14,7 @@ import pytest
 
 from matrix.core.model.tree import read_tar
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import LaunchReport, Report
+from matrix.core.protocol.messages import LaunchReport, Report
 from matrix.lab import slurm
 from matrix.lab.lab import Lab
 from matrix.lab.left_behind import explain_missing_file

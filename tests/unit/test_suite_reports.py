@@ -7,8 +7,7 @@ import pytest
 
 from matrix import api
 from matrix.core.model.result import Provenance
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal
 from matrix.reports.releases import describe
 from matrix.reports.view import group_cells

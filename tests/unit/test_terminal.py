@@ -5,7 +5,7 @@ import pytest
 from matrix.cli.run import status_of
 from matrix.core.model.cell import Options
 from matrix.core.model.result import Run
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.rerun import rerun_command
 from matrix.reports.terminal import render
 from tests.builders import BUILDS, a_result

@@ -7,8 +7,7 @@ import pytest
 from matrix.cli.executing import status_of
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.launcher_line import command_for, read_line
-from matrix.core.protocol.line_layout import place
+from matrix.core.protocol.launcher_line import command_for, place, read_line
 from matrix.core.protocol.tuning import parameters_in_files, review
 from matrix.lab.tuning import launcher_form, tuning_of
 from matrix.reports.grid import tally

@@ -11,7 +11,7 @@ import pytest
 
 from matrix.core.errors import UsageError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import LaunchReport, ProcessOutput, Report
+from matrix.core.protocol.messages import LaunchReport, ProcessOutput, Report
 from matrix.investigate.bundle import without_private_files
 from matrix.lab.lab import Lab
 from matrix.lab.left_behind import explain_missing_file

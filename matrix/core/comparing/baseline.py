@@ -17,7 +17,7 @@ from matrix.core.protocol.comparison import (
     Product,
 )
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 
 TOO_UNSTEADY = "the output is too unsteady to compare: most of it changes from run to run"
 UNSTEADY_FILES = "these files are too unsteady to compare, since they change from run to run"

@@ -8,7 +8,7 @@ from matrix.core.model.host import Host
 from matrix.core.model.image import ImagePart
 from matrix.core.model.layout import Layout
 from matrix.core.paths import CONTAINERS
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import ContainerSpec
 from matrix.core.protocol.job import Claim
 
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from matrix.core.protocol.cluster import ClusterSpec
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import ClusterSpec, ContainerSpec
 
 GIB = 1024**3
 DEFAULT_ENGINE = "docker"

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from matrix.core.model.digest import digest
 from matrix.core.model.project import ProjectOptions
 from matrix.core.model.tree import Tree
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.diagnosis import Verdict
 
 VARIANT = "variant"
 DESCRIPTION = "repro.toml"

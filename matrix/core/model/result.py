@@ -7,9 +7,15 @@ from matrix.core.model.cell import Options
 from matrix.core.model.project import ProjectOptions
 from matrix.core.model.stdin import StoredInput
 from matrix.core.protocol.comparison import Usage
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.finding import Checked, Finding, merged
-from matrix.core.protocol.verdict import Verdict, overall
+from matrix.core.protocol.diagnosis import (
+    Cause,
+    Checked,
+    Diagnosis,
+    Finding,
+    Verdict,
+    merged,
+    overall,
+)
 
 KEPT = ".kept/"  # how the name of the folder with a run's kept files ends
 _PARTIAL = "not all of the runs that were asked for have been made; `run --resume` makes the rest"

@@ -1,11 +1,45 @@
-"""What was observed in a run, as data. `reason.py` puts it into words."""
+"""The verdicts that a run or a cell can have."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from matrix.core.protocol.comparison import Difference
-from matrix.core.protocol.verdict import Verdict
 
+
+class Verdict(StrEnum):
+    """A verdict is the one word that a cell shows. docs/verdicts.md defines each."""
+
+    PASS = "pass"
+    WRONG = "wrong"
+    CRASH = "crash"
+    ERROR = "error"
+    HANG = "hang"
+    NOBUILD = "nobuild"
+    SKIP = "skip"
+    BROKEN = "broken"
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether it says anything about the program or the MPI."""
+        return self not in (Verdict.SKIP, Verdict.BROKEN)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it says something bad about the program or the MPI."""
+        return self.is_judged and self is not Verdict.PASS
+
+
+def overall(verdicts: Sequence[Verdict]) -> Verdict:
+    """Return the verdict of a repeated cell: its commonest failure, if any run failed."""
+    failures = Counter(verdict for verdict in verdicts if verdict.is_failure)
+    if failures:
+        return failures.most_common(1)[0][0]
+    return next(v for v in (Verdict.BROKEN, Verdict.PASS, Verdict.SKIP) if v in verdicts)
+
+
+# MERGED: What was observed in a run, as data. `reason.py` puts it into words.
 UNKNOWN_CALLER = "unknown"
 
 
@@ -158,3 +192,77 @@ class Diagnosis:
     @property
     def verdict(self) -> Verdict:
         return _VERDICTS[self.kind]
+
+
+# MERGED: What a checker found in a run, as data.
+class Severity(StrEnum):
+    """An error is certain. Anything that is in doubt is a warning."""
+
+    ERROR = "error"
+    WARNING = "warning"
+
+
+class Blame(StrEnum):
+    """Blame says whose code a finding is about."""
+
+    PROGRAM = "program"
+    LIBRARY = "library"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Site:
+    """A site is one of the other calls or accesses that take part in a finding."""
+
+    rank: int | None
+    location: str  # as `file:line`, or empty if no line of the program is known
+    what: str = ""  # such as `MPI_Recv`, or `allocated here`
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A finding is one broken rule. `results.json` stores it."""
+
+    kind: str  # such as `deadlock` or `heap-buffer-overflow`
+    severity: Severity
+    blame: Blame
+    rank: int | None
+    location: str  # the program's own line as `file:line`, or empty if none is known
+    message: str
+    checker: str = ""  # `mpi`, `asan` or `valgrind`
+    call: str = ""  # the MPI call at `location`
+    ranks: tuple[int, ...] = ()  # every rank that drew it, `rank` among them
+    sites: tuple[Site, ...] = ()
+    mend: str = ""  # what usually puts it right
+    stack: tuple[str, ...] = ()  # innermost first, where it shows more than `location`
+
+    @property
+    def accuses_the_program(self) -> bool:
+        return self.severity is Severity.ERROR and self.blame is Blame.PROGRAM
+
+
+@dataclass(frozen=True)
+class Checked:
+    """This is one checker's account of one run."""
+
+    checker: str
+    findings: tuple[Finding, ...] = ()
+    not_checked: tuple[str, ...] = ()  # a phrase for each thing that it could not judge
+    inactive: str = ""  # why it did not see the ranks, if so. Then nothing found means nothing
+
+
+def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Return one finding for each rule and place, with all its ranks. The gravest come first."""
+    kept: dict[tuple[object, ...], Finding] = {}
+    for each in findings:
+        place = (each.location, each.call) if each.location else each.message
+        others = frozenset(site.location for site in each.sites)
+        key = (each.kind, each.severity, each.blame, place, others)
+        first = kept.get(key, each)
+        ranks = {*first.ranks, *each.ranks, *([] if each.rank is None else [each.rank])}
+        kept[key] = replace(first, ranks=tuple(sorted(ranks)))
+
+    def lightness(finding: Finding) -> tuple[bool, bool]:
+        return not finding.accuses_the_program, finding.severity is not Severity.ERROR
+
+    return tuple(sorted(kept.values(), key=lightness))

@@ -1,16 +1,101 @@
-"""Each request that the driver can send to a runner, with its reply.
+"""The report: what the runner answers to a job."""
 
-Requests are tagged dictionaries, which the runner reads with `json` alone. Replies come from a
-container that ran somebody else's code, so they are dataclasses, which the driver validates.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from matrix.core.protocol.job import Job, Program
-from matrix.core.protocol.report import Learned, Report
+from matrix.core.protocol.comparison import Product, Usage
+from matrix.core.protocol.diagnosis import Checked, Diagnosis, Verdict
+from matrix.core.protocol.job import Facts, Job, Program
+from matrix.core.protocol.reason import describe_ending, reason_for
 
 
+@dataclass(frozen=True)
+class ProcessOutput:
+    """A process output holds what one rank, or the launcher, printed and how it ended."""
+
+    name: str
+    started: bool
+    status: int | None
+    signal: str
+    output: str
+    cut: bool  # whether the middle of the output was left out
+
+    @property
+    def ending(self) -> str:
+        if self.signal or self.status is not None:
+            return describe_ending(self.status, self.signal)
+        return "was ended with the job" if self.started else "never started"
+
+
+@dataclass(frozen=True)
+class LaunchReport:
+    """A launch report describes one of the launches that a command made."""
+
+    command: str  # the line that really ran
+    typed: str  # the line as the command gave it
+    diagnosis: Diagnosis
+    seconds: float = 0.0
+    stacks: str = ""
+
+
+@dataclass(frozen=True)
+class SuiteTestReport:
+    """This report describes one test of a command's JUnit files."""
+
+    name: str
+    diagnosis: Diagnosis  # its `launch` is the one that explains a failure
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Report:
+    """A report describes one run of a cell. The driver stores it as a `Run`."""
+
+    diagnosis: Diagnosis
+    notes: str = ""  # the output of a step that failed, such as the compiler's
+    outputs: tuple[ProcessOutput, ...] = ()
+    seconds: float = 0.0
+    stacks: str = ""
+    load_sensitive: bool = False  # a busy machine could have caused this verdict
+    warnings: tuple[str, ...] = ()
+    launches: tuple[LaunchReport, ...] = ()
+    tests: tuple[SuiteTestReport, ...] = ()
+    made: tuple[str, ...] = ()  # those of the job's `absent` that it wrote by itself
+    kept: dict[str, str] = field(default_factory=dict)  # files that `keep` matched, in base64
+    usage: Usage = field(default_factory=Usage)
+    product: Product | None = None  # of a run that passed on its own terms
+    checked: Checked | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.diagnosis.verdict
+
+    @property
+    def reason(self) -> str:
+        return reason_for(self.diagnosis)
+
+    @property
+    def log(self) -> str:
+        parts = [self.notes]
+        for process in self.outputs:
+            parts.append(f"--- {process.name} {process.ending}\n{process.output}")
+        return "".join(part.removesuffix("\n") + "\n" for part in parts if part)
+
+
+@dataclass
+class Learned:
+    """These are the things that a run found out, and that later runs need not find out again."""
+
+    proofs: dict[str, Facts] = field(default_factory=dict)  # by Probe.key, for probes that held
+    failed_probe: str = ""
+    binaries: dict[str, str] = field(default_factory=dict)  # as in Job
+
+
+# MERGED: Each request that the driver can send to a runner, with its reply.
+# MERGED: Requests are tagged dictionaries, which the runner reads with `json` alone. Replies come
+# from a
+# MERGED: container that ran somebody else's code, so they are dataclasses, which the driver
+# validates.
 class RunRequest(TypedDict):
     """This request compiles, proves, launches and judges a job."""
 

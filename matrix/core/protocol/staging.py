@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from matrix.core.protocol.archive import File, pack, read_files, unpack
-from matrix.core.protocol.cluster import ClusterSpec
-from matrix.core.protocol.container import HEAD, ContainerSpec
+from matrix.core.protocol.cluster import HEAD, ClusterSpec, ContainerSpec
 from matrix.core.protocol.job import Job, Program, our_programs_in, programs_in
 
 BUNDLE_FOLDER = "/cell"

@@ -4,8 +4,7 @@ from matrix.core.errors import UnavailableError, UsageError
 from matrix.core.model.contribution import CellContext, Contribution, ProbeStep, fold
 from matrix.core.model.host import Ability, Host
 from matrix.core.model.image import ImagePart
-from matrix.core.protocol.cluster import CheckpointSetup
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import CheckpointSetup, ContainerSpec
 from matrix.core.protocol.job import Claim
 from matrix.platforms.environments.plain import Single
 from matrix.platforms.families import FAMILIES

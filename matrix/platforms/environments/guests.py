@@ -8,8 +8,14 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
 from matrix.core.model.host import GIB, Host
 from matrix.core.model.image import ImagePart
-from matrix.core.protocol.cluster import BACKEND_NAMES, BackendName, GuestSetup, Network
-from matrix.core.protocol.container import MIB, ContainerSpec
+from matrix.core.protocol.cluster import (
+    BACKEND_NAMES,
+    MIB,
+    BackendName,
+    ContainerSpec,
+    GuestSetup,
+    Network,
+)
 from matrix.core.protocol.job import Claim
 from matrix.core.protocol.placement import LayoutError, ranks_on_each
 from matrix.platforms.environments.environment import (

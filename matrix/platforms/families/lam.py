@@ -6,7 +6,7 @@ from matrix.core.model.contribution import CellContext, Contribution, fold
 from matrix.core.model.host import Architecture
 from matrix.core.model.layout import Layout
 from matrix.core.model.reproducer import Language
-from matrix.core.protocol.container import ContainerSpec
+from matrix.core.protocol.cluster import ContainerSpec
 from matrix.core.protocol.job import TOOLS_FOLDER
 from matrix.platforms.families.family import NODE_SHELL, Family
 

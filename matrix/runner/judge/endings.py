@@ -4,17 +4,16 @@ import os
 import signal
 from dataclasses import dataclass, replace
 
-from matrix.core.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis
+from matrix.core.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis, Verdict
 from matrix.core.protocol.job import ErrorPatterns
 from matrix.core.protocol.limits import SKIP_STATUS
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.text import with_detail
 from matrix.runner.judge import messages
-from matrix.runner.judge.mpi_reports import MpiReport, reports_in
-from matrix.runner.launch.crash import Crash
+from matrix.runner.judge.messages import MpiReport, reports_in
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Record, signal_name
 from matrix.runner.launch.running import RankId
+from matrix.runner.launch.sampling import Crash
 from matrix.runner.nodes.stacks import place_of
 
 

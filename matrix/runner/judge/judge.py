@@ -1,21 +1,77 @@
-"""The one place where a launch gets its diagnosis, and so its verdict."""
+"""Checks the output of a job that ended cleanly against the reproducer's own patterns."""
 
+import contextlib
 import errno
 import os
 import re
-from collections.abc import Iterable
+import signal
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NoReturn
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Movement, Verdict
 from matrix.core.protocol.job import ErrorPatterns, Library, OutputChecks
-from matrix.core.protocol.verdict import Verdict
+from matrix.core.protocol.messages import Report
 from matrix.core.text import last_line, with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.endings import deaths_survived, first_abnormal_ending
-from matrix.runner.judge.output_checks import check_output
-from matrix.runner.launch.launch import Launch
+from matrix.runner.launch.launch import Launch, usage_of
 from matrix.runner.launch.records import Record
+from matrix.runner.launch.running import stacks_as_text
 
+PATTERN_SECONDS = 5  # of processor time, for each pattern
+
+
+class SlowPatternError(Exception):
+    """A pattern of the user's did not finish matching. The message is that pattern."""
+
+
+def check_output(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
+    try:
+        return _check(ranks, checks)
+    except SlowPatternError as error:
+        return Diagnosis(Cause.LIMIT, str(error), limit=Limit.PATTERN)
+
+
+def _check(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
+    text = "\n".join(rank.output.text for rank in ranks)
+    for pattern in checks["skip_if"]:
+        if found := _search(pattern, text):
+            return Diagnosis(Cause.SKIP_OUTPUT, found[0])
+    for pattern in checks["forbid"]:
+        if found := _search(pattern, text):
+            line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+            return Diagnosis(Cause.FORBIDDEN_OUTPUT, line)
+    missing = [pattern for pattern in checks["require"] if not _search(pattern, text)]
+    if (missing or checks["forbid"]) and any(rank.output.cut for rank in ranks):
+        return Diagnosis(Cause.LIMIT, limit=Limit.OUTPUT)
+    if missing:
+        return Diagnosis(Cause.MISSING_OUTPUT, missing[0])
+    return Diagnosis(Cause.PASSED)
+
+
+def _search(pattern: str, text: str) -> re.Match[str] | None:
+    with under_a_timer(pattern):
+        return re.search(pattern, text, re.MULTILINE)
+
+
+@contextlib.contextmanager
+def under_a_timer(pattern: str) -> Iterator[None]:
+    """Limit the time for using a pattern, since one that nests repetitions can take for ever."""
+
+    def give_up(*_: object) -> NoReturn:
+        raise SlowPatternError(pattern)
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+# MERGED: The one place where a launch gets its diagnosis, and so its verdict.
 NOTHING_TESTED = Diagnosis(Cause.SETUP, "no rank was seen to call MPI_Init, so nothing was tested")
 _MESSAGE_LENGTH = 300
 # EPERM or ENOSYS from process_vm_readv, in the words of MPICH, Open MPI and UCX.
@@ -185,3 +241,17 @@ def _our_fault(launch: Launch) -> Diagnosis | None:
 
 def shortened(message: str) -> str:
     return " ".join(messages.without_colours(message).split())[:_MESSAGE_LENGTH]
+
+
+# MERGED: Puts a launch that has been judged into a report.
+def report_of(ended: Launch, diagnosis: Diagnosis) -> Report:
+    stacks, load_sensitive = "", diagnosis.limit is Limit.MEMORY
+    if diagnosis.verdict is Verdict.CRASH:
+        stacks = stacks_as_text(
+            {n: crash.sample for n, crash in ended.crashes.items() if crash.sample}
+        )
+    if ended.timed_out and diagnosis.verdict in (Verdict.HANG, Verdict.BROKEN):
+        stacks = ended.hang.stacks if ended.hang else ""
+        load_sensitive = diagnosis.progress is not Movement.STUCK
+    seconds, usage = round(ended.seconds, 3), usage_of(ended.ranks.values())
+    return Report(diagnosis, "", ended.outputs, seconds, stacks, load_sensitive, usage=usage)

@@ -4,21 +4,22 @@ import re
 import signal
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from matrix.core.comparing.usage import steady_growth
+from matrix.core.protocol.comparison import Usage
 from matrix.core.protocol.diagnosis import Limit
 from matrix.core.protocol.job import Job, Workload
 from matrix.core.protocol.limits import SKIP_STATUS
-from matrix.core.protocol.report import ProcessOutput
-from matrix.runner.clusters.cluster import Cluster, Intervention
+from matrix.core.protocol.messages import ProcessOutput
 from matrix.runner.launch import records
 from matrix.runner.launch.check_folder import CHECK
-from matrix.runner.launch.crash import Crash, Faults
-from matrix.runner.launch.hang import Hang, examine, glance
 from matrix.runner.launch.records import LAUNCHER, Record
-from matrix.runner.launch.running import Rank, RankId, Running
-from matrix.runner.launch.start import start
+from matrix.runner.launch.running import Rank, RankId, Running, start
+from matrix.runner.launch.sampling import Crash, Faults, Hang, examine, glance
+from matrix.runner.nodes.cluster import Cluster, Intervention
 from matrix.runner.nodes.node import Node
 
 START_SECONDS = 90
@@ -183,9 +184,10 @@ class Watch:
         running, began = self.running, self._clock()
         if running.job.get("checker") != "mpi" or began < self._next_deadlock_look:
             return False
-        from matrix.runner.checkers import mpi  # which reads launches, and so imports this
 
-        found = mpi.is_deadlocked(running.kept / CHECK, running.size)
+        from matrix.runner.instruments.mpi import rules
+
+        found = rules.is_deadlocked(running.kept / CHECK, running.size)
         now = self._clock()
         self._next_deadlock_look = now + max(_DEADLOCK_LOOK_EVERY, 10 * (now - began))
         return found
@@ -290,3 +292,50 @@ def _read(running: Running) -> tuple[Record, dict[RankId, Record]]:
     kept = running.kept
     ranks = {rank: records.read_record(kept, name) for rank, name in running.names().items()}
     return records.read_record(kept, LAUNCHER), ranks
+
+
+# MERGED: Works out the time and the memory that a launch used.
+_KIB = 1024
+
+
+def usage_of(ranks: Iterable[Record]) -> Usage:
+    """Return, for each measure, that of the rank which has the most."""
+    each = [_of_a_rank(record) for record in ranks]
+    seconds = [usage.mpi_seconds for usage in each if usage.mpi_seconds is not None]
+    return _with_most_memory(max(seconds, default=None), each)
+
+
+def in_all(launches: Sequence[Usage]) -> Usage:
+    """Return the usage of a script: its launches' times added up, and their largest memory."""
+    seconds = [usage.mpi_seconds for usage in launches if usage.mpi_seconds is not None]
+    return _with_most_memory(round(sum(seconds), 6) if seconds else None, launches)
+
+
+def _with_most_memory(seconds: float | None, usages: Sequence[Usage]) -> Usage:
+    def most(values: Iterable[int | None]) -> int | None:
+        return max((value for value in values if value is not None), default=None)
+
+    return Usage(
+        seconds,
+        most(usage.peak_memory for usage in usages),
+        most(usage.memory_growth for usage in usages),
+        most(usage.steady_growth for usage in usages),
+    )
+
+
+def _of_a_rank(record: Record) -> Usage:
+    peak = record.events["peak"].number * _KIB if "peak" in record.events else None
+    start, end = record.calls.running, record.calls.finalize
+    if start and not end and record.succeeded and record.ending:  # it used sessions alone
+        return Usage(round(record.ending.time - start.time, 6), peak)
+    if not (start and end):
+        return Usage(peak_memory=peak)
+    seconds = round(end.time - start.time, 6)
+    if min(start.number, end.number) < 0:
+        return Usage(seconds, peak)
+    growth = max(end.number - start.number, 0) * _KIB
+    if not record.memory or record.is_wrapped:
+        return Usage(seconds, peak, growth)
+    samples = [start, *(each for each in record.memory if start.time < each.time < end.time), end]
+    steady = steady_growth([(each.time, each.number * _KIB) for each in samples])
+    return Usage(seconds, peak, growth, steady)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from matrix.core.protocol.job import OnCrash
-from matrix.core.protocol.report import ProcessOutput
+from matrix.core.protocol.messages import ProcessOutput
 
 LAUNCHER = "launcher"
 SPAWNED = "spawned"  # the one command file of all spawned processes, and how their names begin

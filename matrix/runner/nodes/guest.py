@@ -1,19 +1,178 @@
-"""One guest: a kernel of its own, running as a process without privilege."""
+"""What every way of running a guest's kernel can do."""
 
+import re
 import socket
 import subprocess
 import time
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
+from matrix.core.protocol.cluster import MIB, BackendName
 from matrix.core.text import with_last_line
 from matrix.runner.errors import HostRefusesError, SetupError
-from matrix.runner.nodes.backend import Backend, Machine
 from matrix.runner.nodes.clock import LONGEST_FREEZE_SECONDS
-from matrix.runner.nodes.disk import DiskMarks
+from matrix.runner.nodes.limits import DiskMarks
 from matrix.runner.nodes.link import Link, exchange
-from matrix.runner.nodes.remote import RemoteNode
-from matrix.runner.nodes.tracing import is_stopped
+from matrix.runner.nodes.node import RemoteNode
+from matrix.runner.nodes.processes import is_stopped
 from matrix.runner.tools import TOOLS_HERE
 
+
+@dataclass(frozen=True)
+class Machine:
+    """A machine is the hardware that one guest gets. Its root is the container's, read-only."""
+
+    name: str
+    memory: int  # bytes
+    cables: list[socket.socket]  # it has a network card for each
+    folder: Path  # for the back end's own files
+    disk: Path | None
+    core: int  # of the host, if the back end is quicker on one
+
+    @property
+    def shared(self) -> Path:
+        """The folder that the guest can write to, under the same path as we do."""
+        return self.folder.parent
+
+
+class Backend(Protocol):
+    """A back end runs a guest's kernel as a process of ours, with no privilege."""
+
+    name: BackendName
+    disk: str  # the device that a guest has for its machine's disk
+
+    def card(self, number: int) -> str:
+        """Return the name that a guest has for the card of that cable."""
+
+    def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
+        """Return a command that boots into `guests/init`, and prints the kernel's console.
+
+        `line` is the descriptor of the agent's serial line, and `parameters` go to the kernel.
+        """
+
+    def refusal(self, console: str) -> str:
+        """Say how the host kept the guest from booting, if the console shows that it did."""
+
+
+# MERGED: User-Mode Linux: a kernel that is an x86-64 program, and traces its own processes.
+_PRELOAD = "/usr/lib/uml/xstate.so"  # see `containers/helpers/uml-xstate.c`
+# What the kernel prints when it may not trace a process, or cannot steer one that it traces.
+_CANNOT_TRACE = re.compile(
+    r".*(?:ptrace.*(?:[Ff]ail|not permitted|errno)|check_(?:ptrace|sysemu) ?:|wait_stub_done :).*"
+)
+
+
+class UserModeLinux:
+    """This back end runs programs at the host's speed, but their system calls slowly."""
+
+    name: BackendName = "uml"
+    disk = "/dev/ubda"
+
+    def card(self, number: int) -> str:
+        return f"vec{number}"
+
+    def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
+        # Each system call is a round trip between two host processes: far quicker on one core.
+        command = ["taskset", "--cpu-list", str(machine.core)]
+        # TMPDIR holds its memory.
+        command += ["env", "TMPDIR=/tmp", f"LD_PRELOAD={_PRELOAD}", "linux.uml"]
+        command += [f"mem={machine.memory // MIB}M"]
+        command += [f"uml_dir={machine.folder}", f"umid={machine.name}"]
+        command += ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
+        command += ["con=null", "con0=null,fd:1", "ssl=null", f"ssl0=fd:{line}"]
+        for number, cable in enumerate(machine.cables):
+            command.append(f"{self.card(number)}:transport=fd,fd={cable.fileno()},mtu=9000")
+        if machine.disk:
+            command.append(f"ubda={machine.disk}")
+        return [*command, f"init={TOOLS_HERE}/guests/init", *parameters]
+
+    def refusal(self, console: str) -> str:
+        found = _CANNOT_TRACE.search(console)
+        if not found:
+            return ""
+        return (
+            f"User-Mode Linux cannot trace processes on this host ({found[0].strip()});"
+            " --set guests=qemu or MPI_MATRIX_GUESTS=qemu needs no tracing"
+        )
+
+
+# MERGED: qemu-system with no KVM: Debian's ordinary kernel on an emulated processor.
+_BOOT = "/opt/guest"  # see `containers/layers/qemu-kernel.sh`
+_KERNEL_MIB = 128  # what this kernel keeps for itself
+_TRANSLATED_CODE_MIB = 128
+# A panic ends qemu. The rest turns off work that is slow to emulate and protects nothing here.
+_PARAMETERS = ("panic=-1", "mitigations=off", "init_on_alloc=0", "nowatchdog", "cryptomgr.notests")
+
+
+@dataclass(frozen=True)
+class Board:
+    """A board is the computer that qemu emulates for one architecture."""
+
+    model: str
+    processor: str
+    parameters: tuple[str, ...]
+
+
+_BOARDS = {
+    # On a busy host the kernel would fail its timer's check, and misjudge the rate of the TSC.
+    "x86_64": Board("pc", "max,la57=off", ("console=ttyS0", "no_timer_check", "clocksource=hpet")),
+    "aarch64": Board("virt", "neoverse-n1", ("console=ttyAMA0",)),
+}
+
+
+class Qemu:
+    """This back end asks nothing of the host's kernel, and is slow at everything."""
+
+    name: BackendName = "qemu"
+    disk = "/dev/vda"
+
+    def __init__(self, architecture: str) -> None:
+        """`architecture` is the container's, as `uname -m` prints it."""
+        self._architecture = architecture
+
+    def card(self, number: int) -> str:
+        return f"eth{number}"
+
+    def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
+        board = _BOARDS[self._architecture]
+        command = [f"qemu-system-{self._architecture}", "-nodefaults", "-no-user-config"]
+        command += ["-machine", board.model, "-cpu", board.processor]
+        command += ["-accel", f"tcg,tb-size={_TRANSLATED_CODE_MIB}"]
+        command += ["-m", f"{machine.memory // MIB + _KERNEL_MIB}M"]
+        command += ["-display", "none", "-serial", "stdio", "-no-reboot"]
+        command += ["-kernel", f"{_BOOT}/kernel", "-initrd", f"{_BOOT}/initramfs"]
+        command += ["-append", " ".join([*board.parameters, *_PARAMETERS, *parameters])]
+        command += _folder("root", "/", "readonly=on") + _folder("shared", str(machine.shared))
+        command += ["-chardev", f"socket,id=line,fd={line}", "-device", "virtio-serial-pci"]
+        command += ["-device", "virtserialport,chardev=line"]
+        for number, cable in enumerate(machine.cables):
+            card = f"netdev=cable{number},mac={_address(machine.name, number)},host_mtu=9000"
+            command += ["-netdev", f"socket,id=cable{number},fd={cable.fileno()}"]
+            command += ["-device", f"virtio-net-pci,{card},romfile="]
+        if machine.disk:
+            # By default, qemu pauses the guest for good when the host's disk is full.
+            drive = f"file={machine.disk},format=raw,if=virtio,cache=unsafe,werror=report"
+            command += ["-drive", drive]
+        return command
+
+    def refusal(self, console: str) -> str:
+        return ""
+
+
+def _folder(tag: str, path: str, *options: str) -> list[str]:
+    # Volumes are other devices, whose inode numbers would collide in the guest.
+    common = ["local", f"path={path}", f"mount_tag={tag}", "security_model=none", "multidevs=remap"]
+    return ["-virtfs", ",".join([*common, *options])]
+
+
+def _address(guest: str, card: int) -> str:
+    """Return a MAC address of the card's own, since qemu gives all guests the same ones."""
+    return (b"\x02" + zlib.crc32(guest.encode()).to_bytes(4) + bytes([card])).hex(":")
+
+
+# MERGED: One guest: a kernel of its own, running as a process without privilege.
 _BOOT_SECONDS = 180
 _ANSWER_SECONDS = 120
 # A serial line of User-mode Linux goes deaf once its terminal's buffer of 4 KiB has been full.

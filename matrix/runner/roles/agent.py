@@ -10,8 +10,7 @@ from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.link import AGENT_PORT, CONTINUED
-from matrix.runner.nodes.local import LocalNode
-from matrix.runner.nodes.node import Node
+from matrix.runner.nodes.node import LocalNode, Node
 
 
 def answer(node: Node, requests: BufferedIOBase, replies: BufferedIOBase) -> None:

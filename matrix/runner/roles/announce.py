@@ -18,9 +18,8 @@ from matrix.runner.launch import records
 from matrix.runner.launch.records import LAUNCHER, SPAWNED
 from matrix.runner.nodes import processes, stacks
 from matrix.runner.scripts import mailbox
-from matrix.runner.scripts.caller import circumstances_of
 from matrix.runner.scripts.launch_line import review_of_own
-from matrix.runner.scripts.mailbox import Announcement, ScriptContext
+from matrix.runner.scripts.mailbox import Announcement, ScriptContext, circumstances_of
 
 _RANK = "0"
 _LOOK_EVERY = 0.01

@@ -7,10 +7,9 @@ import os
 import time
 import tty
 
-from matrix.core.protocol.container import USER
-from matrix.runner.nodes.disk import marks_of
-from matrix.runner.nodes.limits import KernelLimits
-from matrix.runner.nodes.local import LocalNode
+from matrix.core.protocol.cluster import USER
+from matrix.runner.nodes.limits import KernelLimits, marks_of
+from matrix.runner.nodes.node import LocalNode
 from matrix.runner.roles.agent import answer, listen
 
 

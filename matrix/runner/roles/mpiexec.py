@@ -7,12 +7,10 @@ import signal
 import sys
 from pathlib import Path
 
-from matrix.core.protocol.diagnosis import Diagnosis
+from matrix.core.protocol.diagnosis import Diagnosis, Verdict
 from matrix.core.protocol.limits import SKIP_STATUS
-from matrix.core.protocol.verdict import Verdict
-from matrix.runner.launch.process_ids import skip_ids_before_a_power_of_ten
+from matrix.runner.launch.preloading import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
-from matrix.runner.scripts.caller import circumstances_of
 from matrix.runner.scripts.launch_line import (
     RefusalError,
     hosts_of,
@@ -20,7 +18,7 @@ from matrix.runner.scripts.launch_line import (
     read_launch,
     write_launch,
 )
-from matrix.runner.scripts.mailbox import Announcement
+from matrix.runner.scripts.mailbox import Announcement, circumstances_of
 from matrix.runner.tools import take_launcher_timeout
 
 # Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.

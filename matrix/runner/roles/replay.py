@@ -4,19 +4,16 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.job import noise_in
-from matrix.core.protocol.report import Report
+from matrix.core.protocol.messages import Report
 from matrix.core.protocol.staging import StagedJob, load_staged
-from matrix.core.protocol.verdict import Verdict
 from matrix.core.removal import remove_tree
 from matrix.core.text import one_line, printable
-from matrix.runner.clusters.cluster import Cluster
-from matrix.runner.clusters.kinds import open_cluster
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes
-from matrix.runner.steps.keep import set_down
-from matrix.runner.steps.project import take_from
+from matrix.runner.nodes.cluster import Cluster, open_cluster
+from matrix.runner.steps.files import set_down, take_from
 from matrix.runner.steps.run_job import run_job
 
 FAILED, USAGE, CANNOT_RUN, INTERRUPTED = 1, 2, 3, 130

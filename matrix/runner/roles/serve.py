@@ -8,6 +8,7 @@ import json
 import os
 import queue
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -19,6 +20,7 @@ from matrix.core.protocol.cluster import ClusterSpec
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import (
     InventoryReply,
+    InventoryRequest,
     ProjectPieceRequest,
     ProjectReply,
     Reply,
@@ -28,12 +30,12 @@ from matrix.core.protocol.messages import (
 )
 from matrix.core.protocol.staging import staged_files
 from matrix.core.removal import remove_tree
-from matrix.runner.clusters.kinds import open_cluster
 from matrix.runner.errors import SetupError
-from matrix.runner.steps.inventory import inventory
-from matrix.runner.steps.project import HeldProject, lay_out
+from matrix.runner.nodes.cluster import open_cluster
+from matrix.runner.steps.files import HeldProject, lay_out
 from matrix.runner.steps.reduce import Reduction
 from matrix.runner.steps.run_job import run_job
+from matrix.runner.tools import variables_with, with_tools
 
 
 def main(arguments: list[str]) -> int:
@@ -111,3 +113,23 @@ def _read_until_closed(requests: queue.SimpleQueue[Request]) -> None:
         for line in sys.stdin.buffer:
             requests.put(json.loads(line))
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+# MERGED: Asks a build what it has: its components and its parameters.
+_SECONDS = 120
+
+
+def inventory(request: InventoryRequest) -> str:
+    """Return what the build prints, or nothing if it cannot say."""
+    words = [with_tools(word) for word in request["command"]]
+    try:
+        output = subprocess.check_output(
+            words,
+            env=variables_with(request["environment"], request["path"]),
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return output.decode(errors="replace")

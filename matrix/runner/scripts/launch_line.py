@@ -18,10 +18,10 @@ from matrix.core.protocol.launcher_line import (
     Section,
     command_for,
     is_ours_to_say,
+    place,
     read_line,
     remote_shell_notes,
 )
-from matrix.core.protocol.line_layout import place
 from matrix.core.protocol.placement import LayoutError
 from matrix.core.protocol.tuning import Review, parameters_in_files, review
 from matrix.runner.launch import records

@@ -11,12 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from matrix.core.protocol.container import START_SCRIPT
+from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
-from matrix.runner.clusters.cluster import Cluster
-from matrix.runner.clusters.working_folder import WorkingFiles
 from matrix.runner.errors import SetupError
-from matrix.runner.scripts.compiles import Compiles
+from matrix.runner.nodes.cluster import Cluster, WorkingFiles
+from matrix.runner.scripts.attempts import Compiles
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.tools import TOOLS_HERE
 

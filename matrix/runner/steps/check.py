@@ -3,19 +3,25 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Place
-from matrix.core.protocol.finding import Checked, Severity, merged
+from matrix.core.protocol.diagnosis import (
+    Cause,
+    Checked,
+    Diagnosis,
+    Place,
+    Severity,
+    Verdict,
+    merged,
+)
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.limits import SANITIZER_STATUS
-from matrix.core.protocol.verdict import Verdict
-from matrix.runner.checkers.checked_launch import CheckedLaunch
+from matrix.runner.instruments.checked_launch import CheckedLaunch
 from matrix.runner.launch.launch import Launch
 
 
 def noise_of(job: Job, probe: Launch) -> set[str]:
     if job.get("checker", "mpi") == "mpi":
         return set()
-    from matrix.runner.checkers.memory import check as memory
+    from matrix.runner.instruments import memory as memory
 
     return memory.noise_of(job["checker"], _as_checked(job, probe))
 
@@ -23,11 +29,11 @@ def noise_of(job: Job, probe: Launch) -> set[str]:
 def check_launch(job: Job, ended: Launch, noise: Collection[str]) -> Checked | None:
     if "checker" not in job:
         return None
-    from matrix.runner.checkers import mpi
-    from matrix.runner.checkers.memory import check as memory
+    from matrix.runner.instruments import memory as memory
+    from matrix.runner.instruments.mpi import rules
 
     checker, launch = job["checker"], _as_checked(job, ended)
-    checked = mpi.check(launch) if checker == "mpi" else memory.check(checker, launch, noise)
+    checked = rules.check(launch) if checker == "mpi" else memory.check(checker, launch, noise)
     findings = [replace(each, checker=checker) for each in checked.findings]
     return replace(checked, findings=tuple(findings))
 

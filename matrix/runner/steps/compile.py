@@ -10,11 +10,11 @@ from typing import BinaryIO
 
 from matrix.core.protocol.diagnosis import Limit
 from matrix.core.protocol.job import BINARY, Program
-from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import SetupError
+from matrix.runner.judge.compiler_output import cause_in, files_missed_in
 from matrix.runner.nodes.clock import CLOCK
-from matrix.runner.steps.compiler_output import cause_in, files_missed_in
-from matrix.runner.steps.project import lay_out_program
+from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.steps.files import lay_out_program
 
 COMPILE_SECONDS = 300
 _LOG_BYTES = 256 * 1024

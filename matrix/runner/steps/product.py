@@ -10,18 +10,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.protocol.comparison import LEFT_OUT, Product, WrittenFile, written_files_from
-from matrix.core.protocol.container import START_SCRIPT
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import Job
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
-from matrix.runner.clusters.cluster import Cluster
+from matrix.core.protocol.messages import Report
 from matrix.runner.errors import SetupError
+from matrix.runner.judge.judge import SlowPatternError, under_a_timer
 from matrix.runner.judge.messages import without_colours
-from matrix.runner.judge.output_checks import SlowPatternError, under_a_timer
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import OUTPUT_BYTES, Calls, Output, Record
+from matrix.runner.nodes.cluster import Cluster
 from matrix.runner.steps.versions_in_output import without_versions
 from matrix.runner.tools import TOOLS_HERE
 

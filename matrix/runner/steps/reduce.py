@@ -15,7 +15,7 @@ from pathlib import Path
 
 from matrix.core.protocol.messages import ReduceReply, ReduceRequest
 from matrix.runner.errors import SetupError
-from matrix.runner.steps.project import lay_out_program
+from matrix.runner.steps.files import lay_out_program
 from matrix.runner.tools import TOOLS_HERE
 
 # A reducer drifts towards programs that fail through faults of their own.

@@ -1,15 +1,19 @@
 """Takes one job from its sources to its report."""
 
 import errno
+import re
+import shlex
 import traceback
 from dataclasses import replace
 from pathlib import Path
 
 from matrix.core.protocol.comparison import Baseline
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import (
     NO_CHECKS,
     NOISE,
+    Claim,
+    Facts,
     Job,
     Library,
     Probe,
@@ -17,22 +21,18 @@ from matrix.core.protocol.job import (
     preloads_in,
     programs_in,
 )
+from matrix.core.protocol.messages import Learned, Report
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.report import Learned, Report
-from matrix.core.protocol.verdict import Verdict
-from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.errors import HostRefusesError, SetupError, UnsupportedError
-from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge
-from matrix.runner.launch.launch import launch
-from matrix.runner.launch.start import made_by_the_build
-from matrix.runner.steps import proof
+from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge, report_of
+from matrix.runner.launch.launch import Launch, launch
+from matrix.runner.launch.running import made_by_the_build
+from matrix.runner.nodes.cluster import Cluster
 from matrix.runner.steps.check import check_launch, in_the_light_of, noise_of
 from matrix.runner.steps.compile import CompileError, LimitError, build
-from matrix.runner.steps.keep import kept_files
-from matrix.runner.steps.launch_report import report_of
+from matrix.runner.steps.files import kept_files, made_among
 from matrix.runner.steps.product import Printing
-from matrix.runner.steps.project import made_among
-from matrix.runner.tools import variables_with
+from matrix.runner.tools import variables_with, with_tools
 
 _TRIES_TO_CLEAR_A_DOUBT = 4
 _ANY_LIBRARY = Library(name="", version="", folders=[])  # a probe's claims say which it must be
@@ -124,16 +124,16 @@ class JobRun:
     def _prove(self, probe: Probe) -> Report | None:
         """Return the cell's report if the proof fails."""
         self._build_ours([*programs_in(probe["workload"]), *preloads_in(probe["workload"])])
-        surveyed = proof.survey(probe["survey"], self._cluster)
+        surveyed = survey(probe["survey"], self._cluster)
         with self._cluster.ready_for_a_probe():
             ended = launch(self._job, probe["workload"], self._folders, self._cluster)
         diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, _ANY_LIBRARY)
-        facts = proof.facts_of(ended)
+        facts = facts_of(ended)
         if surveyed:
             for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):
                 of_rank |= surveyed[node]
         if diagnosis.verdict is Verdict.PASS:
-            failure = proof.first_refuted(probe["claims"], facts)
+            failure = first_refuted(probe["claims"], facts)
         else:
             failure = f"the probe, a plain MPI program, does not run here: {reason_for(diagnosis)}"
         if not failure:
@@ -182,3 +182,48 @@ def _report_of_fault(error: Exception) -> Report:
         return Report(Diagnosis(Cause.SETUP, str(error)))
     message = f"mpi-matrix has a bug: {type(error).__name__}: {error}"
     return Report(Diagnosis(Cause.SETUP, message), "".join(traceback.format_exception(error)))
+
+
+# MERGED: Checks what a probe's ranks report against what the cell's name claims.
+def facts_of(launch: Launch) -> Facts:
+    return [_facts_in(rank.output.text) for rank in launch.ranks.values()]
+
+
+def survey(command: list[str], cluster: Cluster) -> list[dict[str, str]]:
+    """Return the facts that the command finds on each node. With no command there are none."""
+    if not command:
+        return []
+    cluster.before_a_run()
+    script = shlex.join(map(with_tools, command))
+    return [_facts_in(node.run_as_root(script)[1]) for node in cluster.nodes]
+
+
+def first_refuted(claims: list[Claim], facts: Facts) -> str:
+    """Say which claim does not hold and what was found; nothing if all hold."""
+    for claim in claims:
+        if reason := claim.get("skip", {}).get(facts[0].get(claim["fact"], "")):
+            raise UnsupportedError(reason)
+        if found := _refutation(claim, facts):
+            return f"could not prove that {claim['says']}: {found}"
+    return ""
+
+
+def _facts_in(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^fact (\w+)=(.*?)\s*$", text, re.MULTILINE))
+
+
+def _refutation(claim: Claim, facts: Facts) -> str:
+    name = claim["fact"]
+    for rank, reported in enumerate(facts):
+        if name not in reported:
+            return f"rank {rank} reported no {name}"
+    values = [reported[name] for reported in facts]
+    if patterns := claim.get("match"):
+        for rank, value in enumerate(values):
+            if not re.search(patterns[rank if len(patterns) > 1 else 0], value):
+                return f"rank {rank} has {name} {value[:120]!r}"
+    groups = claim.get("groups", [])
+    for rank, group in enumerate(groups):
+        if values.index(values[rank]) != groups.index(group):
+            return f"the ranks' {name} values are {', '.join(dict.fromkeys(values))}"
+    return ""

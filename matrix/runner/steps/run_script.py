@@ -6,36 +6,31 @@ import re
 import time
 from pathlib import Path
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import BINARY, Job
+from matrix.core.protocol.messages import Report
 from matrix.core.protocol.reason import reason_for
-from matrix.core.protocol.report import Report
-from matrix.core.protocol.verdict import Verdict
-from matrix.runner.clusters.cluster import Cluster
 from matrix.runner.judge.judge import doubts_about_output
 from matrix.runner.judge.script import (
     EndedScript,
-    judge_script,
-    judge_tests,
-    line_for_the_script,
-)
-from matrix.runner.launch import records
-from matrix.runner.launch.preloading import libraries_of, with_preloads
-from matrix.runner.launch.records import OUTPUT_BYTES, Record
-from matrix.runner.launch.start import write_input
-from matrix.runner.launch.usage import in_all
-from matrix.runner.scripts.attempts import Attempts
-from matrix.runner.scripts.compiles import Compiles
-from matrix.runner.scripts.following import COMMAND, Follower, Following, ScriptLaunch
-from matrix.runner.scripts.junit import (
     JunitCase,
     JunitError,
     OtherXmlError,
     cases_in,
+    judge_script,
+    judge_tests,
+    line_for_the_script,
     with_mesons_results,
 )
+from matrix.runner.launch import records
+from matrix.runner.launch.launch import in_all
+from matrix.runner.launch.preloading import libraries_of, with_preloads
+from matrix.runner.launch.records import OUTPUT_BYTES, Record
+from matrix.runner.launch.running import write_input
+from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.scripts.attempts import Attempts, Compiles
+from matrix.runner.scripts.following import COMMAND, Follower, Following, Loops, ScriptLaunch
 from matrix.runner.scripts.ledger import Ledger
-from matrix.runner.scripts.loops import Loops
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.scripts.workspace import (
     ANNOUNCER,
@@ -44,8 +39,8 @@ from matrix.runner.scripts.workspace import (
     write_commands,
 )
 from matrix.runner.steps.check import in_the_light_of, of_all_launches
+from matrix.runner.steps.files import archive_of
 from matrix.runner.steps.product import Printing
-from matrix.runner.steps.project import archive_of
 from matrix.runner.tools import TOOLS_HERE, variables_with
 
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")

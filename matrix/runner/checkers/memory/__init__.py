@@ -1,1 +1,0 @@
-"""The checkers `asan` and `valgrind`: their reports, and whose fault each is."""

@@ -1,1 +1,0 @@
-"""The kinds of cluster that a runner can serve: one file each."""
