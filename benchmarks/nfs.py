@@ -7,7 +7,7 @@ import statistics
 import sys
 import time
 
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Grid
 from matrix.core.protocol.job import Job
 from matrix.engines import installer_for
 from matrix.engines.docker import DockerEngine

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from matrix.core.children import Children
 from matrix.core.errors import MatrixError, known_name
-from matrix.core.files import scratch_folder
 from matrix.core.model.build import Conda, Wheels
+from matrix.core.paths import scratch_folder
 from matrix.images.conda import CondaForge, build_specs
 from matrix.images.resolver import fortran_lock, fortran_specs
 from matrix.images.toolchain import (

@@ -4,21 +4,21 @@ from pathlib import Path
 import click
 
 from matrix.cli.executing import RunOptions, executing, run_options
-from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
+    announce_projects,
     read_selection,
     selection_options,
 )
 from matrix.core.errors import Status, UsageError
-from matrix.core.files import cache_lock
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.reproducer import Expectation
+from matrix.core.paths import cache_lock
 from matrix.core.text import one_line
 from matrix.inputs.comparing import check_references_are_named, reference_cell
 from matrix.inputs.expand import expand
-from matrix.inputs.text import split_option
+from matrix.inputs.values import split_option
 from matrix.investigate.bisect import Checkout, commit_named, copy_of, judge_commit, search
 from matrix.lab import rerun
 from matrix.platforms.families import DEFAULT_FAMILIES

@@ -11,10 +11,9 @@ from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.output import evidence_of, print_lines, write_file
 from matrix.cli.progress import Progress
 from matrix.core.errors import Status, UsageError
-from matrix.core.files import scratch_folder
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Grid
 from matrix.core.model.tree import Tree
+from matrix.core.paths import scratch_folder
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.staging import bundle_command
 from matrix.core.text import one_line, plural, printable

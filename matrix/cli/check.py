@@ -5,10 +5,10 @@ from rich.console import Console
 
 from matrix.cli.executing import RunOptions, executing, run_options
 from matrix.cli.output import PAGE, print_conclusions, print_lines
-from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
+    announce_projects,
     read_selection,
     selection_options,
 )

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
-from matrix.core.removal import remove_tree
+from matrix.core.files import remove_tree
 from matrix.core.text import plural, printable
 from matrix.images import housekeeping
 from matrix.images.daemon import Daemon, UnreachableDaemonError

@@ -21,7 +21,7 @@ from matrix.engines import ENGINES, connect, installer_for
 from matrix.engines.engine import Installer
 from matrix.engines.local import LocalEngine
 from matrix.images.transfer import VARIABLE, Registry
-from matrix.inputs.selectors import unknown_build
+from matrix.inputs.builds import unknown_build
 from matrix.lab.lab import Lab
 from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
 from matrix.lab.schedule import default_jobs

@@ -13,7 +13,7 @@ from matrix.core.model.build import Build, Debian
 from matrix.core.paths import GRID_FILE
 from matrix.core.text import printable
 from matrix.inputs.builds import catalogue
-from matrix.inputs.text import find_file
+from matrix.inputs.files import find_file
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 

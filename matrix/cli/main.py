@@ -108,9 +108,9 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")
     status = execute(sys.argv[1:])
     if status == Status.INTERRUPTED:
-        from matrix.core import files  # imported late, so that `--help` stays quick
+        from matrix.core import paths  # imported late, so that `--help` stays quick
 
-        files.remove_lasting_scratch()
+        paths.remove_lasting_scratch()
         sys.stdout.flush()
         os._exit(status)  # an orderly exit would wait for downloads that nobody wants
     sys.exit(status)

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.text import Text
 
 from matrix.core.errors import UsageError
+from matrix.core.model.cell import PIPED
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.result import Result
-from matrix.core.model.stdin import PIPED
 from matrix.core.text import printable
 from matrix.lab.workloads import compiled_name
 from matrix.reports import conclusion, html, terminal

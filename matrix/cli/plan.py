@@ -8,24 +8,22 @@ import click
 from matrix.cli.list import json_option, print_rows
 from matrix.cli.options import results_option
 from matrix.cli.output import print_grid, write_page
-from matrix.cli.piped import can_be_read_once
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
+    can_be_read_once,
     read_selection,
     selection_options,
     shard_option,
 )
 from matrix.core.errors import UsageError
-from matrix.core.model.grid import Shard
+from matrix.core.model.cell import Shard
 from matrix.core.model.result import StoredSource
 from matrix.core.paths import TEMPLATES
 from matrix.core.templating import render_template
 from matrix.inputs.comparing import check_references_are_named
-from matrix.inputs.expand import expand
-from matrix.inputs.naming import name_beside
-from matrix.inputs.projects.options import Request
-from matrix.inputs.reproducers import load_reproducer
+from matrix.inputs.expand import expand, name_beside
+from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.inputs.shards import by_build, split, take
 from matrix.lab.rerun import names_taken
 from matrix.results.folder import ResultsFolder, writing

@@ -14,18 +14,17 @@ from matrix.cli.output import (
     suggest_a_check,
     write_file,
 )
-from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
     Selection,
     SelectionOptions,
     WithProgramArguments,
+    announce_projects,
     read_selection,
     selection_options,
     shard_option,
 )
 from matrix.core.errors import Status, UsageError
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid, Shard
+from matrix.core.model.cell import Cell, Grid, Shard
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural, printable
 from matrix.engines import ENGINES
@@ -33,7 +32,7 @@ from matrix.engines.local import LocalEngine
 from matrix.inputs import limits, shards
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
-from matrix.inputs.text import split_option
+from matrix.inputs.values import split_option
 from matrix.investigate.compare import compare_with_the_best, learn_noise
 from matrix.lab import rerun
 from matrix.lab.permissions import with_remembered_privileges

@@ -1,31 +1,87 @@
-"""Defines the options that select cells, and reads them into grids."""
+"""Offers a shell the values that an option or an argument can take."""
 
+import base64
+import fcntl
 import math
+import os
 import re
+import stat
+import sys
+import termios
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import click
+from click.shell_completion import CompletionItem
+from rich.filesize import decimal
 
-from matrix.cli import completers
 from matrix.cli.options import option_group
-from matrix.cli.piped import read_stdin_option
 from matrix.core.comparing.usage import DEFAULT_SLOWDOWN
-from matrix.core.errors import UsageError
-from matrix.core.model.grid import Grid, Shard
+from matrix.core.errors import MatrixError, UsageError
+from matrix.core.model.cell import PIPED, Cell, Grid, Shard
+from matrix.core.paths import SHIPPED
+from matrix.core.text import one_line, plural
 from matrix.inputs import limits
 from matrix.inputs.builds import catalogue
 from matrix.inputs.comparing import aspect_names
+from matrix.inputs.files import reading
 from matrix.inputs.grids import MatrixFile, anchored, load_matrix_file
 from matrix.inputs.layouts import with_host_files_read
-from matrix.inputs.projects.options import junit_glob, shell_command
-from matrix.inputs.reproducers import locate
-from matrix.inputs.requirements import apt_name, conda_spec, pip_requirement
-from matrix.inputs.settings import checked_settings, environment_names
-from matrix.inputs.text import kept_glob, split_words, variable_name
-from matrix.inputs.toml_file import checked_pattern
+from matrix.inputs.reproducers import locate, shipped_names
+from matrix.inputs.values import (
+    all_settings,
+    apt_name,
+    checked_pattern,
+    checked_settings,
+    conda_spec,
+    environment_names,
+    junit_glob,
+    kept_glob,
+    pip_requirement,
+    shell_command,
+    split_words,
+    variable_name,
+)
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.families import FAMILIES
 
 
+def _complete_builds(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    try:
+        known = [build.id for build in load_matrix_file().builds]
+    except MatrixError:  # the command itself will say what is wrong with the file
+        known = []
+    return _beginning_with(typed, [*FAMILIES, *known])
+
+
+def _complete_environments(
+    context: click.Context, option: click.Parameter, typed: str
+) -> list[str]:
+    return _beginning_with(typed, ENVIRONMENTS)
+
+
+def _complete_settings(context: click.Context, option: click.Parameter, typed: str) -> list[str]:
+    pairs = [f"{key}={value}" for key, each in all_settings().items() for value in each.choices]
+    return _beginning_with(typed, pairs)
+
+
+def _complete_reproducers(
+    context: click.Context, argument: click.Parameter, typed: str
+) -> list[CompletionItem]:
+    """A shell takes either names or files, so the user's files come first."""
+    names = _beginning_with(typed, shipped_names())
+    if names and not any(each.name.startswith(typed) for each in Path().iterdir()):
+        return list(map(CompletionItem, names))
+    return [CompletionItem(typed, type="file")]
+
+
+def _beginning_with(typed: str, names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith(typed)]
+
+
+# MERGED: Defines the options that select cells, and reads them into grids.
 class WithProgramArguments(click.Command):
     """This command keeps the words after `--` for the user's program, as `program_args`."""
 
@@ -116,19 +172,19 @@ class SelectionOptions:
 selection_options = option_group(
     "selected",
     SelectionOptions,
-    click.argument("repro", nargs=-1, shell_complete=completers.reproducers),
+    click.argument("repro", nargs=-1, shell_complete=_complete_reproducers),
     click.option(
         "--mpi",
         multiple=True,
         metavar="SEL",
-        shell_complete=completers.builds,
+        shell_complete=_complete_builds,
         help="Builds: openmpi-4.1.6, 'mpich-4.*', 'openmpi>=4,<5', a family, all, or NAME=PATH.",
     ),
     click.option(
         "--env",
         multiple=True,
         metavar="NAME",
-        shell_complete=completers.environments,
+        shell_complete=_complete_environments,
         help="Environments; see `list envs`.",
     ),
     click.option("-n", "--ranks", multiple=True, metavar="N[,N]", help="Rank counts."),
@@ -137,7 +193,7 @@ selection_options = option_group(
         "settings",
         multiple=True,
         metavar="KEY=V[,V]",
-        shell_complete=completers.settings,
+        shell_complete=_complete_settings,
         help="A portable setting.",
     ),
     click.option(
@@ -328,3 +384,76 @@ def _rank_count(word: str) -> int:
     if not (word.strip().isdecimal() and len(word) < 10 and 1 <= int(word) <= limits.RANKS):
         raise UsageError(f"--ranks takes whole numbers from 1 to {limits.RANKS}, not {word!r}")
     return int(word)
+
+
+# MERGED: Reads `--stdin`, and notices input that is piped to us without it.
+def read_stdin_option(text: str | None) -> tuple[str, str]:
+    """Return a grid's `stdin` and `piped`."""
+    if text is None:
+        if _input_is_waiting():
+            click.echo("warning: no rank gets what is piped in; add `--stdin -` for that", err=True)
+        return "", ""
+    if not text:
+        raise UsageError("--stdin takes a file, or - for what is piped in")
+    with reading(text):
+        if not can_be_read_once(text):
+            return os.path.abspath(os.path.expanduser(text)), ""
+        if text != PIPED:
+            with open(text, "rb") as stream:
+                return PIPED, _encoded(stream)
+        if sys.stdin is None or sys.stdin.isatty():
+            raise UsageError("`--stdin -` reads a pipe, but nothing is piped in; name a file")
+        return PIPED, _encoded(sys.stdin.buffer)
+
+
+def can_be_read_once(text: str) -> bool:
+    """Return whether `--stdin` names a stream, such as the one that a shell's `<(...)` makes."""
+    if text in (PIPED, "/dev/stdin", os.devnull) or text.startswith("/dev/fd/"):
+        return True
+    return Path(text).is_fifo()
+
+
+def _encoded(stream: BinaryIO) -> str:
+    content = stream.read(limits.SOURCE_BYTES + 1)
+    if len(content) > limits.SOURCE_BYTES:
+        size = limits.SOURCE_BYTES // 2**20
+        raise UsageError(f"the piped input is larger than the limit of {size} MiB")
+    return base64.b64encode(content).decode()
+
+
+def _input_is_waiting() -> bool:
+    """Look without reading or waiting: CI gives an idle pipe, and a shell's loop owns its input."""
+    if sys.stdin is None:
+        return False
+    try:
+        number = sys.stdin.fileno()
+        about = os.fstat(number)
+        if stat.S_ISREG(about.st_mode):
+            return about.st_size > os.lseek(number, 0, os.SEEK_CUR)
+        if stat.S_ISFIFO(about.st_mode) or stat.S_ISSOCK(about.st_mode):
+            return any(fcntl.ioctl(number, termios.FIONREAD, bytes(4)))
+    except (OSError, ValueError):
+        pass
+    return False
+
+
+# MERGED: Tells the user what a script or a command takes along.
+def announce_projects(cells: Sequence[Cell], results: Path) -> None:
+    """Say how much of each folder was taken, since a script may lie among private files."""
+    for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
+        tree, origin = reproducer.files, SHIPPED / reproducer.origin
+        if not reproducer.command:
+            continue
+        folder = origin.parent if origin.name == reproducer.entry else origin
+        if folder.resolve() == results.resolve():
+            raise UsageError(
+                f"{folder} is copied into each cell, so it cannot be the results folder too;"
+                " name another with --results"
+            )
+        taken = f"{plural(len(tree), 'file')} ({decimal(tree.size)})"
+        if folder.exists():
+            lines = [f"{reproducer.name} takes {taken} from {folder}; --exclude leaves some out."]
+        else:
+            lines = [f"{reproducer.name} has {taken}."]
+        for line in [*lines, *(f"warning: {each}" for each in tree.warnings)]:
+            click.echo(one_line(line), err=True)

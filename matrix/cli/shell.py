@@ -6,8 +6,7 @@ import click
 from matrix.cli.executing import engine_option
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.progress import Progress
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Grid
 from matrix.core.model.result import Result
 from matrix.core.text import printable
 from matrix.engines import ENGINES, connect, installer_for

@@ -11,8 +11,7 @@ from matrix.cli.progress import Progress
 from matrix.core.errors import Status, UsageError
 from matrix.core.files import write_atomically
 from matrix.core.model.build import Build
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Grid
 from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
 from matrix.core.paths import SHIPPED
@@ -21,9 +20,8 @@ from matrix.core.text import plural, printable
 from matrix.core.time_to_go import roughly
 from matrix.engines.docker import DockerEngine, DockerInstaller
 from matrix.images.toolchain import DEFAULT_BASE
+from matrix.inputs.builds import select, with_content
 from matrix.inputs.grids import load_matrix_file
-from matrix.inputs.selectors import select
-from matrix.inputs.source_builds import with_content
 from matrix.investigate.shrink import (
     Shrinker,
     SoundnessGuard,

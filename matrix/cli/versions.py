@@ -5,10 +5,10 @@ from matrix.cli.executing import RunOptions, executing, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import print_grid, print_lines, suggest_a_check
 from matrix.cli.progress import Progress
-from matrix.cli.projects import announce_projects
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
+    announce_projects,
     read_selection,
     selection_options,
 )

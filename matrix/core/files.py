@@ -1,21 +1,12 @@
-"""Files that several runs share."""
+"""Writes, reads and removes files safely. Standard library only."""
 
-import atexit
 import contextlib
-import logging
 import os
-import tempfile
-import uuid
+import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-from filelock import FileLock
-
-from matrix.core import paths
-
-log = logging.getLogger(__name__)
-_until_exit = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
@@ -25,7 +16,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     The umask applies to `mode`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f".{os.urandom(16).hex()}.part")
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as out:
             yield out
@@ -45,28 +36,14 @@ def pieces_of(path: Path) -> Iterator[bytes]:
             yield piece
 
 
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """Yield a temporary folder in the cache, which has room and can hard-link packages."""
-    parent = paths.cache("scratch")
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
-
-
-def lasting_scratch_folder() -> Path:
-    """Return a temporary folder in the cache, which is removed when this process ends."""
-    return _until_exit.enter_context(scratch_folder())
-
-
-@atexit.register
-def remove_lasting_scratch() -> None:
-    _until_exit.close()
-
-
-def cache_lock(name: str) -> FileLock:
-    """Return the lock to hold while making something, so that two runs do not both make it."""
-    log.debug("using the cache lock %s", name)
-    folder = paths.cache("locks")
-    folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / f"{name}.lock")
+# MERGED: Removes what a program left behind. The runner uses it too, so standard library only.
+def remove_tree(path: Path) -> None:
+    """Remove a file or a folder, even one whose owner took away its permissions."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        subprocess.run(["chmod", "-R", "u+rwX", path], check=False)
+        shutil.rmtree(path)

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from matrix.core import cgroup, paths
 from matrix.core.errors import BrokenError, HostLacksError
-from matrix.core.files import cache_lock, scratch_folder
 from matrix.core.model.build import FromSource, OwnInstall
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
+from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.protocol.cluster import START, TOOLS, WORK
 from matrix.core.text import with_last_line
 from matrix.engines.docker import DockerEngine, DockerInstaller

@@ -148,7 +148,7 @@ _MODULES = (
     "core/cgroup.py",
     "core/errors.py",
     "core/globs.py",
-    "core/removal.py",
+    "core/files.py",
     "core/text.py",
     "core/comparing/*.py",
     "core/protocol/**/*.py",

@@ -15,15 +15,15 @@ from pathlib import Path
 from matrix.core import cgroup, paths
 from matrix.core.children import Children, reap
 from matrix.core.errors import BrokenError, HostLacksError
-from matrix.core.files import cache_lock, scratch_folder
+from matrix.core.files import remove_tree
 from matrix.core.model.build import Conda, Debian, FromSource, OwnInstall, Wheels
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation, Toolchain
 from matrix.core.model.reproducer import Libraries
+from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.protocol.archive import write_files
 from matrix.core.protocol.cluster import START_SCRIPT
-from matrix.core.removal import remove_tree
 from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine, Installer, Session, architecture_of, tools
 from matrix.images.builder import Say

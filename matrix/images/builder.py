@@ -21,9 +21,9 @@ from docker.types import Mount
 from matrix.core import paths
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError, UnavailableError
-from matrix.core.files import cache_lock, scratch_folder
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
+from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.text import with_detail
 from matrix.core.time_to_go import counting_down
 from matrix.images import archive, network, transfer

@@ -20,7 +20,8 @@ from typing import IO, Any
 from docker.errors import APIError, DockerException
 
 from matrix.core.errors import BrokenError, UsageError
-from matrix.core.files import replacing, scratch_folder
+from matrix.core.files import replacing
+from matrix.core.paths import scratch_folder
 from matrix.images.archive import add_file
 from matrix.images.daemon import LABEL, Daemon, daemon_faults
 

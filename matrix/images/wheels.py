@@ -15,8 +15,9 @@ from packaging.utils import canonicalize_name
 from matrix.core import paths
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
-from matrix.core.files import cache_lock, scratch_folder, write_atomically
+from matrix.core.files import write_atomically
 from matrix.core.model.digest import digest
+from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.text import one_line, with_last_line
 from matrix.images import wheel_unpacker
 from matrix.images.toolchain import python_pins, wheel_checksums

@@ -5,14 +5,11 @@ from dataclasses import replace
 
 from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
-from matrix.core.model.cell import Cell
-from matrix.core.model.comparing import Comparing
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Comparing, Grid
 from matrix.core.model.reproducer import Expectation
 from matrix.core.protocol.comparison import ASPECTS, MEMORY, TIME
-from matrix.inputs.selectors import own_path, select
-from matrix.inputs.settings import applies
-from matrix.inputs.source_builds import with_content
+from matrix.inputs.builds import own_path, select, with_content
+from matrix.inputs.values import applies
 from matrix.platforms.environments import ENVIRONMENTS
 
 

@@ -1,33 +1,81 @@
-"""Expands grids into cells."""
+"""Keeps two reproducers of one name apart."""
 
+import base64
 import itertools
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
-from matrix.core.model.cell import Cell, Options
-from matrix.core.model.comparing import Comparing
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, Options
+from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import VARIANT, Expectation, Reproducer
-from matrix.core.model.stdin import Input
 from matrix.core.text import plural
 from matrix.inputs import limits
+from matrix.inputs.builds import matcher, select, with_content
 from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
+from matrix.inputs.files import read_bytes
 from matrix.inputs.layouts import with_asked_layout
-from matrix.inputs.naming import Taken, with_distinct_names
-from matrix.inputs.projects.options import check_options, options_of, request_of
-from matrix.inputs.reproducers import load_reproducers
-from matrix.inputs.selectors import matcher, select
-from matrix.inputs.settings import applies
-from matrix.inputs.source_builds import with_content
-from matrix.inputs.stdin import input_name, input_of
+from matrix.inputs.reproducers import check_options, load_reproducers, options_of, request_of
+from matrix.inputs.values import applies
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.settings import LAYOUT
 
+# A name in a results folder -> the origin and the digest of the reproducer that has it.
+Taken = Mapping[str, tuple[str, str]]
+
+
+def with_distinct_names(reproducers: Iterable[Reproducer], taken: Taken) -> dict[str, Reproducer]:
+    """Return the reproducers by origin, renamed where two would have one name.
+
+    A reproducer keeps the name that it already has in the results folder.
+    """
+    by_origin = {reproducer.origin: reproducer for reproducer in reproducers}
+    earlier = {origin: name for name, (origin, _) in taken.items()}
+    unchanged = {source: name for name, source in taken.items()}
+    uses = Counter(reproducer.name.casefold() for reproducer in by_origin.values())
+    holders = {name.casefold(): content for name, (_, content) in taken.items()}
+
+    def name_of(reproducer: Reproducer) -> str:
+        # After a merge, a folder can have two sources from one origin.
+        if known := unchanged.get((reproducer.origin, reproducer.digest)):
+            return known
+        if reproducer.origin in earlier:
+            return earlier[reproducer.origin]
+        name = reproducer.name.casefold()
+        # The same content from another place is a reproducer that has moved.
+        if uses[name] == 1 and holders.get(name, reproducer.digest) == reproducer.digest:
+            return reproducer.name
+        return _name_with_place(reproducer.name, reproducer.origin)
+
+    return {origin: replace(each, name=name_of(each)) for origin, each in by_origin.items()}
+
+
+def name_beside(name: str, origin: str, content: str, taken: Taken) -> str:
+    """Return the name under which a stored reproducer joins others, none of which it replaces."""
+    if taken.get(name) == (origin, content):
+        return name
+    for other, source in taken.items():
+        if source == (origin, content):
+            return other
+    holders = {each.casefold(): held for each, (_, held) in taken.items()}
+    for candidate in (name, _name_with_place(name, origin)):
+        if holders.get(candidate.casefold(), content) == content:
+            return candidate
+    return f"{name}-{content}"
+
+
+def _name_with_place(name: str, origin: str) -> str:
+    place = f"./{os.path.relpath(origin)}" if os.path.isabs(origin) else origin
+    return f"{name}-{digest(place, length=6)}"
+
+
+# MERGED: Expands grids into cells.
 log = logging.getLogger(__name__)
 
 
@@ -184,3 +232,28 @@ def _selects(entry: Expectation, cell: Cell) -> bool:
         and (not entry.ranks or cell.ranks in entry.ranks)
         and all(cell.settings.get(key) in values for key, values in entry.settings.items())
     )
+
+
+# MERGED: Reads the input that `--stdin`, or a grid's `stdin`, names.
+def input_of(grid: Grid) -> Input | None:
+    if not grid.stdin:
+        return None
+    if grid.stdin != PIPED:
+        return read_input(grid.stdin)
+    try:
+        return Input(PIPED, base64.b64decode(grid.piped, validate=True))
+    except ValueError:
+        raise UsageError("the stored selection's piped input is damaged") from None
+
+
+def read_input(origin: str) -> Input:
+    path = Path(origin)
+    return Input(origin, read_bytes(path, limits.SOURCE_BYTES), path.stat().st_mode)
+
+
+def input_name(origin: str, reproducer: Reproducer) -> str:
+    """Return a name for a cell's id, which is the same from any folder and on any machine."""
+    path, home = Path(origin), Path(reproducer.origin).parent
+    if home.is_absolute() and path.is_relative_to(home):
+        return str(path.relative_to(home))
+    return path.name

@@ -1,14 +1,18 @@
 """Reads from a reproducer's shell text what the runner cannot see of its launches."""
 
+import getopt
 import glob
+import itertools
+import operator
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
 from matrix.core.protocol.job import ShellFacts
-from matrix.core.protocol.launcher_line import is_a_launch
+from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, is_a_launch
 from matrix.inputs.shell import nodes_of, parse, text_of, words_of
 
 _STARTS_OTHERS = ("bash", "sh", "source", ".", "eval", "make", "ctest", "xargs")
@@ -81,3 +85,300 @@ def _may_launch(command: Node, functions: set[str]) -> bool:
 def _is_endless(loop: Node) -> bool:
     condition = [each for each in loop.children_by_field_name("condition") if each.is_named]
     return not condition or text_of(condition[-1]) in _ALWAYS.get(loop.children[0].type, ())
+
+
+# MERGED: Follows a shell command as far as its text tells, to foresee its launches. Nothi
+# MERGED: Every branch is taken. A launch that this misses or misreads is still placed rig
+# MERGED: when the script comes to it: all that rests on a dry run is the cell's defaults.
+UNKNOWN = "\0"  # marks a value that only a real run has
+_SHELLS = ("bash", "sh", "dash", "ksh", "zsh", "source", ".")
+_MOST_STEPS, _MOST_VALUES, _LONGEST_TEXT, _DEEPEST = 20_000, 4096, 2**16, 100
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda left, right: left // (right or 1),
+}
+_GIVEN = {"HOSTNAME": "localhost", "PWD": "."}
+
+
+@dataclass(frozen=True)
+class ForeseenLaunch:
+    words: tuple[str, ...]  # after the launcher's name
+    variables: dict[str, str]
+    folder: str
+    written: dict[str, str]  # the files that the script has written by then
+
+
+@dataclass
+class DryRun:
+    """`read` returns the text of one of the project's files, or nothing."""
+
+    read: Callable[[str], str]
+    variables: dict[str, str]
+    launches: list[ForeseenLaunch] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)  # the comments before a batch script's commands
+    _written: dict[str, str] = field(default_factory=dict)
+    _functions: dict[str, Node] = field(default_factory=dict)
+    _input: str = ""  # of the command in hand
+    _folder: str = ""
+    _steps: int = 0
+    _depth: int = 0
+
+    def follow(self, text: str) -> str:
+        root = parse(text)
+        comments = itertools.takewhile(lambda node: node.type == "comment", root.named_children)
+        self.header += [said for said in map(text_of, comments) if said.startswith("#SBATCH")]
+        return self._run(root)
+
+    def _run(self, node: Node) -> str:
+        """Return what the statement prints."""
+        self._steps += 1
+        if self._steps > _MOST_STEPS or self._depth > _DEEPEST:
+            return UNKNOWN
+        self._depth += 1
+        match node.type:
+            case "command":
+                printed = self._command(node)
+            case "redirected_statement":
+                printed = self._redirected(node)
+            case "variable_assignment":
+                self.variables |= self._assigned(node)
+                printed = ""
+            case "for_statement":
+                values = self._words(node.children_by_field_name("value"))
+                printed = self._loop(node, node.children_by_field_name("variable"), values)
+            case "c_style_for_statement":
+                printed = self._counted_loop(node)
+            case "function_definition":
+                self._functions[text_of(node.named_children[0])] = node.named_children[-1]
+                printed = ""
+            case "pipeline":
+                for stage in node.named_children:
+                    self._input = self._run(stage)
+                printed, self._input = self._input, ""
+            case _:
+                printed = "".join(map(self._run, node.named_children))
+        self._depth -= 1
+        return printed[:_LONGEST_TEXT]
+
+    def _assigned(self, node: Node) -> dict[str, str]:
+        name = text_of(node.children[0])
+        value = "".join(map(self._value, node.children_by_field_name("value")))
+        before = self.variables.get(name, "") if node.children[1].type == "+=" else ""
+        return {name: (before + value)[:_LONGEST_TEXT]}
+
+    def _loop(self, node: Node, names: list[Node], values: list[str]) -> str:
+        printed = ""
+        for value in values[:_MOST_VALUES] or [UNKNOWN]:
+            self.variables |= {text_of(name): value for name in names}
+            printed += "".join(map(self._run, node.children_by_field_name("body")))
+        return printed
+
+    def _counted_loop(self, node: Node) -> str:
+        """Only `for ((i = FIRST; i < LAST; i++))` has its values."""
+        start, test, step = map(node.child_by_field_name, ("initializer", "condition", "update"))
+        counts_up = step is not None and "++" in text_of(step)
+        if not (counts_up and start and start.children and test and test.child_count == 3):
+            return self._loop(node, [], [])
+        values = _numbers(self._number(start.children[-1]), self._number(test.children[2]))
+        is_short = test.children[1].type == "<"
+        return self._loop(node, start.children[:1], values[:-1] if is_short else values)
+
+    def _number(self, node: Node, depth: int = 0) -> str:
+        parts = node.named_children
+        if node.type in ("word", "variable_name"):
+            return self.variables.get(text_of(node), UNKNOWN)
+        if not node.type.endswith("_expression") or depth > _DEEPEST:
+            return self._value(node)
+        values = [self._number(part, depth + 1) for part in parts]
+        if node.type == "parenthesized_expression":
+            return values[0]
+        apply = _OPERATORS.get(node.children[1].type) if len(values) == 2 else None
+        return str(apply(*map(int, values))) if apply and _are_numbers(values) else UNKNOWN
+
+    def _redirected(self, node: Node) -> str:
+        bodies, printed = node.children_by_field_name("body"), ""
+        # The grammar gives the whole of `a && b > file` the redirection, which is only b's.
+        if bodies and bodies[0].type == "list":
+            *before, last = bodies[0].named_children
+            printed, bodies = "".join(map(self._run, before)), [last]
+        redirects = node.children_by_field_name("redirect")
+        redirects += [each for one in redirects for each in one.children_by_field_name("redirect")]
+        parts = [part for each in redirects for part in each.children]
+        documents = [self._spliced(part) for part in parts if part.type == "heredoc_body"]
+        self._input = "".join(documents) or self._input
+        output = "".join(map(self._run, bodies))
+        for pipeline in (part for part in parts if part.type == "pipeline"):  # `cat <<END | tee`
+            self._input = output
+            output = self._run(pipeline)
+        for arrow, *targets in (redirect.children for redirect in redirects):
+            if arrow.type in (">", ">>", ">|") and targets:
+                self._write(self._value(targets[0]), output, appends=arrow.type == ">>")
+                output = ""
+        return printed + output
+
+    def _write(self, name: str, text: str, appends: bool) -> None:
+        path = path_in(self._folder, name)
+        self._written[path] = ((self._content(path) if appends else "") + text)[:_LONGEST_TEXT]
+
+    def _command(self, node: Node) -> str:
+        own: dict[str, str] = {}
+        for child in node.named_children:
+            if child.type == "variable_assignment":
+                own |= self._assigned(child)
+        name = [part for each in node.children_by_field_name("name") for part in each.children]
+        words = self._words([*name, *node.children_by_field_name("argument")])
+        match words:
+            case ["echo", "-e", *rest]:
+                return _unescaped(" ".join(rest)) + "\n"
+            case ["echo", *rest]:
+                return " ".join(rest) + "\n"
+            case ["printf", pattern, *rest]:
+                return _formatted(_unescaped(pattern), rest)
+            case ["seq", *rest]:
+                return _sequence(rest)
+            case ["cat"]:
+                return self._input
+            case ["tee", *flags, file]:
+                self._write(file, self._input, appends="-a" in flags)
+            case ["cat", *names]:
+                return "".join(self._content(path_in(self._folder, name)) for name in names)
+            case ["hostname", *_]:
+                return "localhost\n"
+            case ["pwd"]:
+                return ".\n"
+            case ["cd", folder]:
+                self._folder = path_in(self._folder, folder)
+            case [":" | "which" | "type"] | []:
+                pass
+            case _:
+                return self._start(words, own)
+        return ""
+
+    def _start(self, words: list[str], own: Mapping[str, str]) -> str:
+        """The launcher may stand behind `time`, `timeout` and the like."""
+        names = [os.path.basename(word) for word in words]
+        launcher = next((at for at, name in enumerate(names) if name in LAUNCHER_NAMES), None)
+        if launcher is not None:
+            given, variables = tuple(words[launcher + 1 :]), self.variables | dict(own)
+            launch = ForeseenLaunch(given, variables, self._folder, dict(self._written))
+            self.launches.append(launch)
+        elif words[0] in self._functions:
+            self._take_arguments(words, own)
+            return self._run(self._functions[words[0]])
+        elif names[0] in _SHELLS and words[1:2] == ["-c"]:
+            self.follow("".join(words[2:3]))
+        elif names[0] in _SHELLS:
+            self._call([word for word in words[1:] if not word.startswith("-")], own)
+        elif "/" in words[0] and self._content(path_in(self._folder, words[0])).startswith("#!"):
+            self._call(words, own)
+        return f"{UNKNOWN}{self._steps}"
+
+    def _call(self, words: list[str], own: Mapping[str, str]) -> None:
+        if words:
+            self._take_arguments(words, own)
+            self.follow(self._content(path_in(self._folder, words[0])))
+
+    def _take_arguments(self, words: list[str], own: Mapping[str, str]) -> None:
+        self.variables |= dict(own) | {str(at): word for at, word in enumerate(words)}
+        self.variables |= dict.fromkeys("@*", " ".join(words[1:]))
+
+    def _content(self, path: str) -> str:
+        return self._written[path] if path in self._written else self.read(path)
+
+    def _words(self, nodes: list[Node]) -> list[str]:
+        words = []
+        for node in nodes:
+            parts = node.children if node.type == "concatenation" else [node]
+            choices = [self._choices(part) for part in parts]
+            is_quoted = any(part.type in ("string", "raw_string") for part in parts)
+            for each in itertools.islice(itertools.product(*choices), _MOST_VALUES):
+                is_one = is_quoted and not text_of(node).endswith(('@"', '[@]}"'))
+                words += ["".join(each)] if is_one else "".join(each).split()
+        return words
+
+    def _choices(self, node: Node) -> list[str]:
+        if node.type == "brace_expression":
+            return _numbers(*map(text_of, node.named_children))
+        return [self._value(node)]
+
+    def _value(self, node: Node) -> str:
+        text = text_of(node)
+        match node.type:
+            case "word" | "number" | "string_content" | "heredoc_content":
+                return text
+            case "raw_string":
+                return text[1:-1]
+            case "string":
+                return self._spliced(node)[1:-1]
+            case "concatenation":
+                return "".join(map(self._value, node.children))
+            case "array":
+                return " ".join(self._words(node.named_children))
+            case "command_substitution":
+                return self._run(node).rstrip("\n")
+            case "arithmetic_expansion":
+                return "".join(map(self._number, node.named_children))
+            case "simple_expansion" | "expansion":
+                return self._expanded(node)
+        return f"{UNKNOWN}{self._steps}"
+
+    def _expanded(self, node: Node) -> str:
+        parts = [each for each in node.children if each.type not in ("$", "${", "}")]
+        name, *rest = parts or [node]
+        key = text_of(name).removesuffix("[@]")
+        value = self.variables.get(key, _GIVEN.get(key, ""))
+        if rest and rest[0].type in (":-", ":=", "-", "="):
+            return value or "".join(map(self._value, rest[1:]))
+        return f"{UNKNOWN}{self._steps}" if rest else value
+
+    def _spliced(self, node: Node) -> str:
+        """Return a string or a here-document, with the values of its expansions put in."""
+        content, pieces, at = node.text or b"", [], 0
+        for child in node.named_children:
+            pieces.append(content[at : child.start_byte - node.start_byte].decode(errors="replace"))
+            pieces.append(self._value(child))
+            at = child.end_byte - node.start_byte
+        return "".join(pieces) + content[at:].decode(errors="replace")
+
+
+def path_in(folder: str, name: str) -> str:
+    """A folder that is not known, such as that of `$(dirname "$0")`, is taken for this one."""
+    known = [part for part in name.split("/") if UNKNOWN not in part]
+    return os.path.normpath(os.path.join(folder, "/".join(known) or name))
+
+
+def _sequence(words: list[str]) -> str:
+    try:
+        options, bounds = getopt.getopt(words, "f:s:w")
+    except getopt.GetoptError:
+        return UNKNOWN
+    if len(bounds) not in (1, 2):
+        return UNKNOWN
+    pattern, between = dict(options).get("-f", "%g"), dict(options).get("-s", "\n")
+    return between.join(_formatted(pattern, [n]) for n in _numbers(*["1", *bounds][-2:])) + "\n"
+
+
+def _are_numbers(words: list[str]) -> bool:
+    return all(re.fullmatch("[0-9]{1,9}", word) for word in words)
+
+
+def _numbers(first: str, last: str) -> list[str]:
+    if not _are_numbers([first, last]):
+        return [UNKNOWN]
+    return [str(number) for number in range(int(first), int(last) + 1)[:_MOST_VALUES]]
+
+
+def _unescaped(text: str) -> str:
+    return text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r")
+
+
+def _formatted(pattern: str, values: list[str]) -> str:
+    """As printf does, use the pattern again until the values are used up."""
+    first, *others = re.split("%[0-9]*[sdg]", pattern)
+    if not others:
+        return pattern
+    rounds = (values[at : at + len(others)] for at in range(0, len(values) or 1, len(others)))
+    pairs = (itertools.zip_longest(each, others, fillvalue="") for each in rounds)
+    return "".join(first + "".join(itertools.chain(*each)) for each in pairs)

@@ -8,10 +8,8 @@ from matrix.core.errors import known_name
 from matrix.core.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.core.model.tree import Tree
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import check_selector
-from matrix.inputs.settings import checked_settings, environment_names
-from matrix.inputs.text import plain_name
+from matrix.inputs.builds import catalogue, check_selector
+from matrix.inputs.files import plain_name
 from matrix.inputs.toml_file import (
     AptName,
     Command,
@@ -31,6 +29,7 @@ from matrix.inputs.toml_file import (
     VariableName,
     Words,
 )
+from matrix.inputs.values import checked_settings, environment_names
 
 _EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
 

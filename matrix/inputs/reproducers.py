@@ -1,37 +1,96 @@
-"""Loads a reproducer: a bare source file, a script, a folder, or a shipped name."""
+"""The options that decide how a reproducer is loaded."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError, unknown
-from matrix.core.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
+from matrix.core.model.cell import Grid, Options
+from matrix.core.model.reproducer import (
+    DESCRIPTION,
+    ProjectOptions,
+    Reproducer,
+    Variant,
+    known_suffix,
+)
 from matrix.core.model.tree import Entry, Tree
 from matrix.core.paths import SHIPPED
 from matrix.inputs import limits, python_tests, testlist
-from matrix.inputs.attachments.contents import Contents
-from matrix.inputs.attachments.contexts import refuse_a_context
-from matrix.inputs.attachments.loading import load_archive
-from matrix.inputs.attachments.names import (
+from matrix.inputs.archives import Contents, load_archive, refuse_a_context
+from matrix.inputs.files import (
+    decode,
+    find_file,
     is_archive,
     is_renamed_script,
     is_renamed_source,
     names_before_txt,
+    plain_name,
+    read_bytes,
+    reading,
+    real_path,
+    stays_in,
     without_txt,
 )
 from matrix.inputs.gathering.gatherer import Gatherer
 from matrix.inputs.gathering.mentions import mentions_in_arguments, mentions_in_shell
-from matrix.inputs.gathering.reach import real_path, stays_in
-from matrix.inputs.gathering.snapshot import executable
-from matrix.inputs.projects.options import Request
-from matrix.inputs.projects.scripts import command_for, is_shell_script, runnable
+from matrix.inputs.gathering.walker import executable
 from matrix.inputs.repro_toml import ReproTable, VariantTable, reproducer_of
-from matrix.inputs.text import find_file, plain_name, read_bytes, reading
+from matrix.inputs.shell import command_for, is_shell_script, runnable
 from matrix.inputs.toml_file import load_toml, toml_of
 
+
+@dataclass(frozen=True)
+class Request:
+    """What the grids that run a reproducer ask for. Any of it may name more of its files."""
+
+    options: ProjectOptions = field(default_factory=ProjectOptions)
+    flag_sets: Sequence[Sequence[str]] = ((),)
+    commands: Sequence[str] = ()
+    words: Sequence[str] = ()  # arguments, and the values of variables
+
+
+def request_of(options: ProjectOptions, asking: Iterable[Grid | Options]) -> Request:
+    flag_sets, commands, words = [], [], list[str]()
+    for each in asking:
+        flag_sets.append(each.cflags)
+        commands.append(each.command)
+        words += [*(each.args or ()), *each.launcher_args]
+        for values in each.variables.values():
+            words += [values] if isinstance(values, str) else values
+    return Request(
+        options,
+        list(dict.fromkeys(flag_sets)) or [()],
+        list(dict.fromkeys(filter(None, commands))),
+        list(dict.fromkeys(words)),
+    )
+
+
+def options_of(origin: str, grids: list[Grid]) -> ProjectOptions:
+    """Return how to load an origin. It is loaded once, however many grids name it."""
+    if len({(bool(grid.command), frozenset(grid.exclude)) for grid in grids}) > 1:
+        raise UsageError(
+            f"the grids that name {origin} must exclude the same files, and either all or none"
+            " of them must have a command"
+        )
+    return ProjectOptions(grids[0].command, grids[0].exclude)
+
+
+def check_options(grid: Grid, reproducer: Reproducer) -> None:
+    """Refuse the options that would do nothing for this kind of reproducer."""
+    if reproducer.command and grid.cflags:
+        raise UsageError(
+            f"--cflags does nothing for {reproducer.name}, which compiles by itself; put the flags"
+            " in its own compile line, or pass a variable that it reads, as in --var CFLAGS=-O2"
+        )
+    if grid.junit and not reproducer.command:
+        raise UsageError(
+            f"--junit is for a script, or a folder with --command; {reproducer.name} is neither"
+        )
+
+
+# MERGED: Loads a reproducer: a bare source file, a script, a folder, or a shipped name.
 _AS_IT_IS = Request()
 
 

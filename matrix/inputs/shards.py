@@ -5,9 +5,8 @@ import math
 from collections.abc import Sequence
 
 from matrix.core.model.build import FromSource
-from matrix.core.model.cell import Cell
+from matrix.core.model.cell import Cell, Shard
 from matrix.core.model.digest import digest
-from matrix.core.model.grid import Shard
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 

@@ -4,15 +4,17 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError, unknown
-from matrix.core.model.reproducer import Expectation, Reproducer, Variant
+from matrix.core.model.reproducer import SUFFIXES, Expectation, Reproducer, Variant
+from matrix.core.model.tree import Tree
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.inputs import limits, suite
-from matrix.inputs.gathering.reach import stays_in
-from matrix.inputs.text import find_file, plain_name, read_bytes, variable_name
+from matrix.inputs import limits
+from matrix.inputs.files import decode, find_file, plain_name, read_bytes, stays_in
+from matrix.inputs.gathering.gatherer import Gatherer
+from matrix.inputs.values import variable_name
 from matrix.platforms.families.openmpi import HARMLESS_NOTICES
 
 _LIST = re.compile(r"testlist(\.(?!c$|py$|f\d*$|cpp$)\w+)?", re.IGNORECASE)
@@ -31,7 +33,7 @@ def names_a_list(origin: str) -> bool:
 
 def locate(path: Path) -> str:
     name, colons, test = path.name.partition("::")
-    suite.root_of(path)
+    root_of(path)
     if name.lower().endswith(".in"):
         raise UsageError(f"{path} is configure's template; name the testlist beside it")
     found = find_file(path.parent, name)
@@ -43,7 +45,7 @@ def locate(path: Path) -> str:
 def load(origin: str) -> list[Reproducer]:
     name, _, wanted = Path(origin).name.partition("::")
     path = Path(origin).with_name(name)
-    tests = list(_tests(path, suite.root_of(path), wanted))
+    tests = list(_tests(path, root_of(path), wanted))
     if not tests:
         known = [each.name for each in load(str(path))] if wanted else []
         raise unknown("test", wanted, known) if wanted else UsageError(f"{path} lists no test")
@@ -82,7 +84,7 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
     for key, _, value in (word.partition("=") for word in words[2:]):
         keys.setdefault(key, []).append(value)
     last = {key: values[-1] for key, values in keys.items()}
-    recipe, entry = suite.recipe_of(root, program), str(path.relative_to(root))
+    recipe, entry = recipe_of(root, program), str(path.relative_to(root))
     if recipe is None:
         raise ValueError(f"{words[0]} has no source")
     pairs = (each.partition("=") for each in keys.get("env", []))
@@ -126,3 +128,82 @@ def _number(what: str, text: str, least: int, most: int) -> float:
     if not re.fullmatch(r"\d+(\.\d*)?", text) or not least <= float(text) <= most:
         raise ValueError(f"{what} must be a number from {least} to {most}, not {text!r}")
     return float(text)
+
+
+# MERGED: How the programs of MPICH's test suite are built, from its `Makefile.am` files.
+_MARK, _CONFIGURED = "include/mpitest.h", "include/mpitestconf.h"
+_INCLUDES = ("-Iinclude", "-Idtpools/include")
+_COMMON = ("util/mtest.c", "util/mtest_common.c")
+# By the `Makefile_KIND.mtest` that a folder includes.
+_SUPPORT = {
+    "single": ("util/mtest_single.c", *_COMMON),
+    "threads": ("util/mtest_thread.c", *_COMMON),
+    "cxx": ("util/mtest_cxx.cxx", "util/mtest_common.c"),
+    "f77": ("util/mtest_f77.f",),
+    "f90": ("util/mtest_f90.f90",),
+    "f08": ("util/mtest_f08.f90",),
+}
+# Parts that are compiled in only where a program includes their header.
+_BY_HEADER = {"dtpools/include/dtpools.h": "dtpools/src/*.c", "include/dtypes.h": "util/dtypes.c"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A recipe has the sources, flags and files that make one program of the suite."""
+
+    source: str
+    sources: tuple[str, ...]
+    cflags: tuple[str, ...]
+    files: Tree
+
+
+def root_of(testlist: Path) -> Path:
+    root = next((folder for folder in testlist.parents if (folder / _MARK).is_file()), None)
+    if root is None:
+        raise UsageError(f"{testlist} is not in MPICH's test suite: no folder above has {_MARK}")
+    if not (root / _CONFIGURED).is_file():
+        raise UsageError(f"the suite has not been configured; run ./configure in {root} first")
+    return root
+
+
+def recipe_of(root: Path, program: str) -> Recipe | None:
+    """Return the recipe of a program, named from the root, or None if it has no source."""
+    folder, name = os.path.split(program)
+    makefile = os.path.join(folder, "Makefile.am")
+    kept = [each for each in (makefile, _MARK, _CONFIGURED) if (root / each).is_file()]
+    gatherer = Gatherer(root)
+    root = gatherer.home
+    for each in kept:
+        gatherer.walker.insist(root / each)
+    text = decode(read_bytes(root / makefile, limits.SOURCE_BYTES)) if makefile in kept else ""
+    rules = re.sub(r"\\\r?\n", " ", text)
+    target = re.sub(r"\W", "_", name)
+    named = _words(rules, f"{target}_SOURCES") or [name + suffix for suffix in SUFFIXES]
+    paths = (os.path.normpath(os.path.join(folder, each)) for each in named)
+    own = [p for p in paths if Path(p).suffix in SUFFIXES and stays_in(root, p)]
+    own = [path for path in own if (root / path).is_file()]
+    if not own:
+        return None
+    kind = next(iter(re.findall(r"Makefile_(\w+)\.mtest", rules)), "single")
+    flags = _words(rules, f"(?:{target}|AM)_(?:CPP|C|CXX)FLAGS")
+    cflags = (*_INCLUDES, *(flag for flag in flags if flag.startswith("-D")), "-pthread")
+    sources = [*own, *_SUPPORT.get(kind, _SUPPORT["single"])]
+    gatherer.take_flags(cflags)
+    for source in own:
+        gatherer.take_source(root / source)
+    files = gatherer.tree()
+    for header, pattern in _BY_HEADER.items():
+        if header in files:
+            sources += sorted(str(path.relative_to(root)) for path in root.glob(pattern))
+    # From MPICH 5 on, some programs take their `main` from the suite.
+    has_main = any(re.search(rb"\bmain\s*\(", content) for content in files.values())
+    if not has_main and kind == "single" and (root / "util/run_mpitests.c").is_file():
+        sources.append("util/run_mpitests.c")
+    for source in sources[len(own) :]:
+        gatherer.take_source(root / source)
+    further = tuple(dict.fromkeys(sources[1:]))
+    return Recipe(sources[0], further, cflags, gatherer.tree())
+
+
+def _words(rules: str, variable: str) -> list[str]:
+    return " ".join(re.findall(rf"^{variable}\s*\+?=(.*)", rules, re.MULTILINE)).split()

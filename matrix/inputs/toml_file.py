@@ -1,10 +1,8 @@
 """Reads a user's TOML file into a validated table, or says what is wrong with it."""
 
 import json
-import re
 import tomllib
 import typing
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -18,12 +16,20 @@ from pydantic import (
     ValidationError,
 )
 
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError, unknown
 from matrix.inputs import limits
-from matrix.inputs.projects.options import junit_glob, shell_command
-from matrix.inputs.requirements import apt_name, conda_spec, pip_requirement
-from matrix.inputs.text import kept_glob, read_bytes, split_words, variable_name
+from matrix.inputs.files import decode, read_bytes
+from matrix.inputs.values import (
+    apt_name,
+    checked_pattern,
+    conda_spec,
+    junit_glob,
+    kept_glob,
+    pip_requirement,
+    shell_command,
+    split_words,
+    variable_name,
+)
 
 T = TypeVar("T")
 
@@ -46,15 +52,6 @@ def _as_text(value: object) -> object:
 
 def _as_words(value: object) -> object:
     return list(split_words(value)) if isinstance(value, str) else value
-
-
-def checked_pattern(text: str) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"{text!r} is not a regular expression ({error})") from None
-    return text
 
 
 Some = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]

@@ -18,7 +18,7 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural
 from matrix.core.time_to_go import to_go
-from matrix.inputs.source_builds import release_in, source_build, with_content
+from matrix.inputs.builds import release_in, source_build, with_content
 from matrix.lab.lab import Lab
 from matrix.results.rates import failure_rate, runs_to_be_sure
 from matrix.results.releases import has_run

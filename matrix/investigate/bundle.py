@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from docker.errors import APIError
 
 from matrix.core.errors import UsageError
-from matrix.core.files import scratch_folder
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.model.tree import Tree
+from matrix.core.paths import scratch_folder
 from matrix.core.protocol.cluster import TOOLS, ContainerSpec
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.protocol.staging import BUNDLE_FOLDER
 from matrix.engines.docker import run_bundle
 from matrix.images import archive
 from matrix.images.daemon import RUN_LABEL, Daemon, daemon_faults
-from matrix.inputs.source_builds import with_content
+from matrix.inputs.builds import with_content
 from matrix.investigate.bundle_files import Bundle
 from matrix.lab.plan import Plan
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
+from matrix.core.files import remove_tree
 from matrix.core.model.digest import digest
 from matrix.core.model.result import Result
 from matrix.core.model.tree import Entry, Tree, tree_of
@@ -16,7 +17,6 @@ from matrix.core.protocol.archive import File, write_files
 from matrix.core.protocol.cluster import HEAD, START, TOOLS, USER, WORK, ContainerSpec
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
-from matrix.core.removal import remove_tree
 from matrix.core.templating import render_template
 from matrix.engines.engine import tools
 from matrix.images.daemon import LABEL

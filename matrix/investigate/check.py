@@ -7,9 +7,8 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import VARIANT, Language
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.inputs.builds import catalogue
+from matrix.inputs.builds import catalogue, select
 from matrix.inputs.layouts import with_asked_layout
-from matrix.inputs.selectors import select
 from matrix.lab.lab import Lab
 from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
 from matrix.platforms.settings import CHECK, LAYOUT

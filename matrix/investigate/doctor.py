@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from matrix.core.model.build import Build
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Grid
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
 from matrix.engines.engine import Engine, Installer

@@ -8,12 +8,18 @@ from dataclasses import replace
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Conda, Wheels, release_of
-from matrix.core.model.cell import Cell
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Cell, Grid
 from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.toolchain import platform_named
-from matrix.inputs.builds import catalogue, in_order, uncatalogued
-from matrix.inputs.selectors import matcher, open_families, own_path, select
+from matrix.inputs.builds import (
+    catalogue,
+    in_order,
+    matcher,
+    open_families,
+    own_path,
+    select,
+    uncatalogued,
+)
 from matrix.lab.lab import Lab
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.families import DEFAULT_FAMILIES

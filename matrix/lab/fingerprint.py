@@ -12,8 +12,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability
 from matrix.core.model.image import Installation
-from matrix.core.model.project import ProjectOptions
-from matrix.core.model.reproducer import Expectation
+from matrix.core.model.reproducer import Expectation, ProjectOptions
 from matrix.core.model.tree import Tree
 from matrix.engines import ENGINES
 from matrix.engines.engine import tools_digest

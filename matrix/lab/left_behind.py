@@ -10,7 +10,7 @@ from matrix.core.model.reproducer import DESCRIPTION, SUFFIXES, Language, langua
 from matrix.core.model.tree import LeftBehind, Why
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import Report
-from matrix.inputs.gathering.fortran import modules_of
+from matrix.inputs.gathering.compiler import modules_of
 
 _LONGEST_LINE = 1000
 _NAME = r"""[`'"\u2018]?([^\s:`'"\u2018\u2019]+)[`'"\u2019]?"""

@@ -12,14 +12,12 @@ from matrix.core import paths
 from matrix.core.errors import BrokenError
 from matrix.core.files import write_atomically
 from matrix.core.model.build import Build, Conda, OwnInstall, Wheels
-from matrix.core.model.cell import Cell, Options
+from matrix.core.model.cell import Cell, Grid, Options
 from matrix.core.model.digest import digest
-from matrix.core.model.grid import Grid
 from matrix.core.model.host import Ability, Host
-from matrix.inputs.builds import catalogue, uncatalogued
+from matrix.inputs.builds import catalogue, own_path, select, uncatalogued
 from matrix.inputs.comparing import reference_cell
 from matrix.inputs.reproducers import load_reproducer, shipped_names
-from matrix.inputs.selectors import own_path, select
 from matrix.lab.plan import obstacle
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES

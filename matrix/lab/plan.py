@@ -18,7 +18,7 @@ from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTool
 from matrix.engines import ENGINES
 from matrix.engines.engine import tools_digest
 from matrix.inputs.layouts import layout_of
-from matrix.inputs.settings import all_settings, settings_in_force
+from matrix.inputs.values import all_settings, settings_in_force
 from matrix.lab.probes import (
     contribution_of_build,
     contribution_of_installation,

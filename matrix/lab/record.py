@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 
 from matrix.core.comparing.files import without_contents
 from matrix.core.model.build import Conda
-from matrix.core.model.cell import Cell
-from matrix.core.model.comparing import Comparing
+from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, SuiteTest

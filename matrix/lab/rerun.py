@@ -7,25 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from matrix.core.errors import UsageError, known_name
-from matrix.core.model.cell import Cell
-from matrix.core.model.comparing import Comparing
+from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, StoredInput
 from matrix.core.model.digest import digest
-from matrix.core.model.grid import Grid
 from matrix.core.model.host import DEFAULT_ENGINE, Host
 from matrix.core.model.reproducer import VARIANT, Reproducer
 from matrix.core.model.result import Result, StoredSource
-from matrix.core.model.stdin import PIPED, Input, StoredInput
 from matrix.core.paths import SHIPPED
 from matrix.core.protocol.comparison import Baseline
-from matrix.inputs.attachments.names import is_archive
-from matrix.inputs.expand import with_expectation
+from matrix.inputs.builds import with_content
+from matrix.inputs.expand import Taken, read_input, with_expectation
+from matrix.inputs.files import is_archive
 from matrix.inputs.limits import RANKS, REPEAT
-from matrix.inputs.naming import Taken
-from matrix.inputs.projects.options import request_of
-from matrix.inputs.reproducers import load_reproducer
-from matrix.inputs.settings import all_settings
-from matrix.inputs.source_builds import with_content
-from matrix.inputs.stdin import read_input
+from matrix.inputs.reproducers import load_reproducer, request_of
+from matrix.inputs.values import all_settings
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
 from matrix.results.run_files import read_baseline
 from matrix.results.sources import stored_input, stored_reproducer, stored_tree

@@ -19,9 +19,8 @@ from pathlib import Path
 from matrix.core.adapters import adapter_for
 from matrix.core.errors import BrokenError, MatrixError, UsageError
 from matrix.core.files import write_atomically
-from matrix.core.model.cell import Cell
+from matrix.core.model.cell import Cell, Input
 from matrix.core.model.reproducer import Reproducer
-from matrix.core.model.stdin import Input
 from matrix.core.model.tree import read_tar
 from matrix.core.text import plural, with_last_line
 from matrix.inputs.shards import split

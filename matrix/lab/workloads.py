@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
-from matrix.core.decoding import decode
 from matrix.core.model.contribution import (
     FOREIGN_PROGRAMS,
     OBSERVER,
@@ -35,12 +34,11 @@ from matrix.core.protocol.job import (
     ShellFacts,
     Workload,
 )
-from matrix.inputs.gathering.compiler_flags import Role, values_of, with_paths
-from matrix.inputs.gathering.fortran import in_compile_order
+from matrix.inputs.files import decode, plain_name
+from matrix.inputs.gathering.compiler import Role, in_compile_order, values_of, with_paths
 from matrix.inputs.launches import shell_facts
 from matrix.inputs.layouts import slurm_variables
-from matrix.inputs.projects.scripts import runnable
-from matrix.inputs.text import plain_name
+from matrix.inputs.shell import runnable
 from matrix.lab.tuning import default_variables, launcher_form, tuning_of
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import Family

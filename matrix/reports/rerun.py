@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from matrix.core.model.build import Build, FromSource, OwnInstall
-from matrix.core.model.comparing import Comparing
+from matrix.core.model.cell import PIPED, Comparing
 from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
-from matrix.core.model.stdin import PIPED
 from matrix.core.protocol.placement import spelled
 from matrix.platforms.settings import LAYOUT
 

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from matrix.core.decoding import decode
 from matrix.core.model.build import Conda, Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import known_suffix, language_of
@@ -15,8 +14,9 @@ from matrix.core.protocol.diagnosis import Cause, Movement, Verdict
 from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import plural
+from matrix.inputs.files import decode
 from matrix.inputs.layouts import layout_of
-from matrix.inputs.settings import settings_in_force
+from matrix.inputs.values import settings_in_force
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
-from matrix.core.model.grid import Grid, Shard
+from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import Provenance, Range, Result, Run
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.platforms.environments import ENVIRONMENTS

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from matrix.core.errors import BrokenError, UsageError, unknown
 from matrix.core.files import replacing, write_atomically
-from matrix.core.model.grid import Grid, Shard
+from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import KEPT, Range, Result, StoredSource
 from matrix.core.paths import SHARED_MARK
 from matrix.results.confinement import Confinement

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
-from matrix.core.model.grid import Shard
+from matrix.core.model.cell import Shard, StoredInput
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
-from matrix.core.model.stdin import StoredInput
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
 from matrix.results.run_files import copy_file, copy_run

@@ -17,15 +17,16 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from matrix.core.adapters import adapter_for
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError
-from matrix.core.files import scratch_folder, write_atomically
+from matrix.core.files import write_atomically
+from matrix.core.model.cell import Input, StoredInput
 from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
 from matrix.core.model.result import StoredSource
-from matrix.core.model.stdin import Input, StoredInput
 from matrix.core.model.tree import Entry, Tree, Why, checked_tree, read_tar
+from matrix.core.paths import scratch_folder
 from matrix.core.protocol.archive import FileAttributes
+from matrix.inputs.files import decode
 from matrix.results.document import FILE_NAME
 from matrix.results.folder import PROJECTS, ResultsFolder, ResultsWriter
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import select
+from matrix.inputs.builds import catalogue, select
 from matrix.lab.plan import plan_cell
 from tests.builders import BUILDS, HOST
 from tests.command import MPICH, OPENMPI

@@ -11,13 +11,11 @@ import pytest
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
-from matrix.core.model.project import ProjectOptions
+from matrix.core.model.reproducer import ProjectOptions
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
-from matrix.inputs import limits
-from matrix.inputs.attachments import unpacking
-from matrix.inputs.projects.options import Request
-from matrix.inputs.reproducers import load_reproducer, locate
+from matrix.inputs import limits, unpacking
+from matrix.inputs.reproducers import Request, load_reproducer, locate
 from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from tests.command import MPICH

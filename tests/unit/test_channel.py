@@ -3,9 +3,8 @@
 import pytest
 
 from matrix.core.model.build import Conda, Wheels
-from matrix.core.model.grid import Grid
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import select
+from matrix.core.model.cell import Grid
+from matrix.inputs.builds import catalogue, select
 from matrix.investigate.versions import with_every_release
 from tests.channel import make_channel
 

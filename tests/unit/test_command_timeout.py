@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.core.model.cell import Options
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Grid, Options
 from matrix.inputs.expand import expand
 from matrix.inputs.grids import load_matrix_file
 from matrix.reports.rerun import rerun_command

@@ -15,9 +15,7 @@ from matrix.core.paths import CONTAINERS
 from matrix.images.conda import CondaForge
 from matrix.images.planner import ImagePlanner
 from matrix.images.resolver import PackageResolver
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import select
-from matrix.inputs.source_builds import source_build
+from matrix.inputs.builds import catalogue, select, source_build
 from matrix.lab.probes import contribution_of_build
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.facts import provenance_facts

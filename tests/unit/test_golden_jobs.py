@@ -14,7 +14,7 @@ from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Options
 from matrix.core.protocol.archive import unpack
 from matrix.engines.local import LocalEngine
-from matrix.inputs.settings import all_settings
+from matrix.inputs.values import all_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 from tests.builders import HOST, a_cell, a_plan

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Grid
 from matrix.core.protocol.launcher_line import command_for, place, read_line
 from matrix.core.protocol.placement import LayoutError
 from matrix.inputs.builds import catalogue

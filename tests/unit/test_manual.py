@@ -6,7 +6,7 @@ import click
 import pytest
 
 from matrix.cli.main import SUMMARIES, cli
-from matrix.inputs.settings import all_settings
+from matrix.inputs.values import all_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from tests.command import ROOT
 

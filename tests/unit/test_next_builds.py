@@ -14,8 +14,7 @@ from matrix.engines.engine import ImageInstaller
 from matrix.images import debian, resolver
 from matrix.images.layers import tag_for
 from matrix.images.toolchain import DEFAULT_BASE, platform_named
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import matcher, select
+from matrix.inputs.builds import catalogue, matcher, select
 from matrix.investigate.bundle import check_same_release
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.plan import plan_cell

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from matrix.core.decoding import decode
 from matrix.core.git import GitError
 from matrix.core.git import git as guarded_git
 from matrix.core.globs import matches, selects
+from matrix.inputs.files import decode
 from matrix.investigate.bisect import Checkout
 from matrix.runner.nodes.cluster import WorkingFiles
 from tests.command import HELLO

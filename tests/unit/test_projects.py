@@ -14,11 +14,10 @@ import pytest
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
-from matrix.core.model.grid import Grid
-from matrix.inputs import limits
+from matrix.core.model.cell import Grid
+from matrix.inputs import limits, shell
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.inputs.projects import scripts
 from tests.command import HELLO, MPICH
 
 
@@ -272,7 +271,7 @@ def test_a_folder_past_a_limit_is_refused_before_anything_is_read(here, monkeypa
     write(here, {"a": "", "films/b": "", "films/c": ""})
     os.truncate(here / "films/b", limits.PROJECT_BYTES + 1)
     with monkeypatch.context() as patch:
-        patch.setattr(scripts, "is_any_script", lambda *_: pytest.fail("a file was read"))
+        patch.setattr(shell, "is_any_script", lambda *_: pytest.fail("a file was read"))
         with pytest.raises(UsageError, match=r"limit of 1 GiB.* films\. .*--exclude"):
             project_of(here)
     monkeypatch.setattr(limits, "PROJECT_FILES", 2)
@@ -285,7 +284,7 @@ def test_a_folder_past_a_limit_is_refused_before_anything_is_read(here, monkeypa
 @pytest.mark.parametrize("content", ["", "longer than it was"])
 def test_a_file_that_changes_while_it_is_read_is_named(here, monkeypatch, content):
     write(here, {"log": "so far"})
-    monkeypatch.setattr(scripts, "is_any_script", lambda *_: write(here, {"log": content}))
+    monkeypatch.setattr(shell, "is_any_script", lambda *_: write(here, {"log": content}))
     with pytest.raises(UsageError, match="log changed while"):
         project_of(here)
 

@@ -10,7 +10,7 @@ from matrix.core.protocol.job import NO_CHECKS
 from matrix.core.protocol.messages import LaunchReport
 from matrix.core.protocol.reason import reason_for
 from matrix.inputs.launches import shell_facts
-from matrix.inputs.projects.transcript import commands_of
+from matrix.inputs.shell import commands_of
 from matrix.runner.judge.script import (
     EndedScript,
     JunitCase,

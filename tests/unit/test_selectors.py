@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matrix.core.errors import UsageError
-from matrix.inputs.builds import catalogue
-from matrix.inputs.selectors import select
+from matrix.inputs.builds import catalogue, select
 
 
 def ids(selector):

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.errors import UnavailableError, UsageError
-from matrix.core.model.grid import Grid
+from matrix.core.model.cell import Grid
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.inputs.settings import checked_settings
+from matrix.inputs.values import checked_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.runner.errors import UnsupportedError
 from matrix.runner.steps.run_job import first_refuted

@@ -8,10 +8,8 @@ from matrix.core.errors import UsageError
 from matrix.core.model.build import Build, Conda
 from matrix.core.model.layout import Layout
 from matrix.images.layers import write_inputs
-from matrix.inputs.builds import catalogue
+from matrix.inputs.builds import catalogue, select, with_content
 from matrix.inputs.grids import load_matrix_file
-from matrix.inputs.selectors import select
-from matrix.inputs.source_builds import with_content
 from matrix.platforms.families import FAMILIES
 
 OPEN_MPI = "https://download.open-mpi.org/release/open-mpi"

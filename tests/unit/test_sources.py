@@ -12,10 +12,8 @@ from matrix.core.errors import UsageError
 from matrix.core.model.digest import digest
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
-from matrix.inputs.gathering.compiler_flags import with_paths
-from matrix.inputs.gathering.fortran import in_compile_order
-from matrix.inputs.projects.options import Request
-from matrix.inputs.reproducers import load_reproducer
+from matrix.inputs.gathering.compiler import in_compile_order, with_paths
+from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.lab.left_behind import explain_missing_file
 from matrix.lab.slurm import read_cells, write_cells
 from matrix.results.folder import writing

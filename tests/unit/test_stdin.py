@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.cli.piped import read_stdin_option
-from matrix.core.model.stdin import Input
+from matrix.cli.selection import read_stdin_option
+from matrix.core.model.cell import Input
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
 from matrix.lab import slurm

@@ -1,12 +1,13 @@
+"""The standard input that a user gives to a cell, apart from the reproducer."""
+
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import PurePath
 
+from matrix.core.comparing.usage import DEFAULT_SLOWDOWN
 from matrix.core.model.build import Build
-from matrix.core.model.comparing import Comparing
 from matrix.core.model.digest import digest
-from matrix.core.model.project import with_arguments
 from matrix.core.model.reproducer import (
     VARIANT,
     Expectation,
@@ -14,8 +15,50 @@ from matrix.core.model.reproducer import (
     Reproducer,
     Variant,
     language_of,
+    with_arguments,
 )
-from matrix.core.model.stdin import PIPED, Input
+from matrix.core.protocol.comparison import OUTPUT
+
+
+@dataclass(frozen=True)
+class Comparing:
+    """This says with which build a cell is compared, on what, and how strictly."""
+
+    reference: Build | None = None
+    environment: str = ""  # the reference's, if that is not the cell's own
+    aspects: tuple[str, ...] = (OUTPUT,)
+    tolerance: float | None = None
+    ignore: tuple[str, ...] = ()
+    slowdown: float = DEFAULT_SLOWDOWN
+    chosen_for: str = ""  # if the user named no reference, the aspect in which this one is best
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        """Return the aspects in which a difference from the reference makes the cell `wrong`."""
+        if self.reference is None:
+            return ()
+        return (self.chosen_for,) if self.chosen_for else self.aspects
+
+
+PIPED = "-"
+
+
+@dataclass(frozen=True)
+class Input:
+    """An input is what `--stdin` names. It is no part of the source, so it makes nothing stale."""
+
+    origin: str  # an absolute path, or PIPED
+    content: bytes
+    mode: int = field(default=0o666, compare=False)
+
+
+@dataclass(frozen=True)
+class StoredInput:
+    """A stored input says where an input came from, and where the results folder has its copy."""
+
+    origin: str  # relative to the results folder, or PIPED
+    copy: str
+
 
 _PLAIN = re.compile(r"[A-Za-z0-9_+][A-Za-z0-9_.+=-]{0,39}")
 
@@ -168,3 +211,58 @@ class Cell:
     @property
     def memory(self) -> float:
         return self.options.memory or self.reproducer.memory
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A grid is a cross product as the user wrote it. An empty axis takes its defaults."""
+
+    repro: tuple[str, ...] = ()
+    mpi: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+    settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    cflags: tuple[str, ...] = ()
+    args: tuple[str, ...] | None = None
+    timeout: float | None = None
+    memory: float | None = None
+    repeat: int | None = None
+    pip: tuple[str, ...] = ()
+    conda: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    stdin: str = ""  # an absolute path, or "-" for `piped`
+    piped: str = ""  # in base64. It cannot be read again, so `--resume` needs it here
+    launcher_args: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    command: str = ""
+    junit: str = ""
+    exclude: tuple[str, ...] = ()
+    compare: str = ""  # a selector of one build, and perhaps /ENVIRONMENT
+    compare_on: tuple[str, ...] = ()
+    tolerance: float | None = None
+    ignore: tuple[str, ...] = ()
+    slowdown: float | None = None
+    command_timeout: float | None = None
+
+    def overridden_by(self, other: "Grid") -> "Grid":
+        """Return this grid with each axis that the other one sets taken from there."""
+        unset = Grid()
+        names = [axis.name for axis in fields(other)]
+        given = {n: getattr(other, n) for n in names if getattr(other, n) != getattr(unset, n)}
+        given["settings"] = self.settings | other.settings
+        given["variables"] = self.variables | other.variables
+        return replace(self, **given)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A shard is the part of a selection's cells that one machine runs."""
+
+    index: int  # from 1
+    count: int
+    grid: str = ""  # a digest of all shards' cells
+    cells: tuple[str, ...] = ()  # the ids of its own
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"

@@ -1,12 +1,33 @@
+"""What the command line says about a folder, and about the command that runs there."""
+
+import re
+import shlex
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import PurePath
 
 from matrix.core.model.digest import digest
-from matrix.core.model.project import ProjectOptions
 from matrix.core.model.tree import Tree
 from matrix.core.protocol.diagnosis import Verdict
+
+
+@dataclass(frozen=True)
+class ProjectOptions:
+    """These options come from outside a reproducer, and decide how its folder is loaded."""
+
+    command: str = ""
+    exclude: tuple[str, ...] = ()
+
+
+def with_arguments(command: str, args: tuple[str, ...]) -> str:
+    """Give a command its arguments: as $1 or $@ if it uses these, and otherwise at its end."""
+    if not args:
+        return command
+    if re.search(r"\$\{?[@*1-9]", re.sub(r"""("[^"]*")|'[^']*'""", r"\1", command)):
+        return f"set -- {shlex.join(args)}; {command}"
+    return f"{command} {shlex.join(args)}"
+
 
 VARIANT = "variant"
 DESCRIPTION = "repro.toml"

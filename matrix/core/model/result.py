@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from matrix.core.model.build import Build
-from matrix.core.model.cell import Options
-from matrix.core.model.project import ProjectOptions
-from matrix.core.model.stdin import StoredInput
+from matrix.core.model.cell import Options, StoredInput
+from matrix.core.model.reproducer import ProjectOptions
 from matrix.core.protocol.comparison import Usage
 from matrix.core.protocol.diagnosis import (
     Cause,

@@ -11,20 +11,23 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import SUFFIXES, Language, known_suffix, language_of
 from matrix.core.model.tree import Tree, Why
 from matrix.inputs import limits
-from matrix.inputs.gathering.compiler_flags import Role, values_of
-from matrix.inputs.gathering.fortran import modules_of
-from matrix.inputs.gathering.makefiles import made_by_launches
-from matrix.inputs.gathering.mentions import BUILD_FILE, HEADER, mentions_in, mentions_in_arguments
-from matrix.inputs.gathering.names import UNKNOWN, Mention, Mentions, Use, put_together
-from matrix.inputs.gathering.reach import Reach, Route, is_in, real_path
+from matrix.inputs.files import decode, folded, is_in, read_bytes, real_path
+from matrix.inputs.gathering.compiler import Role, modules_of, values_of
+from matrix.inputs.gathering.mentions import (
+    BUILD_FILE,
+    HEADER,
+    made_by_launches,
+    mentions_in,
+    mentions_in_arguments,
+)
+from matrix.inputs.gathering.reach import Reach, Route
+from matrix.inputs.gathering.sources import UNKNOWN, Mention, Mentions, Use, put_together
 from matrix.inputs.gathering.walker import Walker
-from matrix.inputs.projects.scripts import is_shell_text
-from matrix.inputs.text import folded, read_bytes
+from matrix.inputs.shell import is_shell_text
 
 _LARGEST_DATA_TO_SEARCH = 256 * 1024
 _MOST_TO_SEARCH_IN_A_PROJECT = 1024 * 1024
@@ -238,7 +241,9 @@ class Gatherer:
             joined = self._joined(mentions, route.path.parent)
             mentions = replace(mentions, names=(*joined, *mentions.names))
         if _MAKEFILE.fullmatch(name):
-            self._results.update(made_by_launches(decode(content), route.path.parent, self.walker))
+            self._results.update(
+                made_by_launches(decode(content), route.path.parent, self.walker.glob)
+            )
         speaker = _Speaker(
             route.path.parent,
             surely_runs=surely_runs and not is_build_file,

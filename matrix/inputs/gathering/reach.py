@@ -3,7 +3,6 @@
 A reproducer may be somebody else's code, and what is taken can end up in a public bundle.
 """
 
-import errno
 import itertools
 import json
 import os
@@ -19,13 +18,13 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from matrix.core import paths
-from matrix.core.decoding import decode
 from matrix.core.errors import UsageError
 from matrix.core.git import GitError, git
 from matrix.core.model.reproducer import known_suffix
 from matrix.core.model.tree import Why
 from matrix.core.protocol.archive import is_inside
 from matrix.core.protocol.staging import OURS
+from matrix.inputs.files import decode, is_in
 from matrix.inputs.gathering.mentions import BUILD_FILE, HEADER
 
 _LEVELS_UP = 2
@@ -284,27 +283,6 @@ class Reach:
             return _with_folders(folder, json.loads((folder / _CHECKSUMS).read_bytes())["files"])
         except (ValueError, LookupError, TypeError):
             return set()
-
-
-def is_in(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
-
-
-def real_path(path: Path) -> Path:
-    """Return the path with its links resolved. It need not exist."""
-    try:
-        path.stat()
-    except OSError as error:
-        if error.errno == errno.ELOOP:
-            raise UsageError(f"{path} is a loop of links") from None
-        if error.errno == errno.EACCES:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    return Path(os.path.realpath(path))
-
-
-def stays_in(folder: Path, name: str) -> bool:
-    """Return whether a name leads to a place in the folder, even with its links followed."""
-    return is_inside(name) and real_path(folder / name).is_relative_to(real_path(folder))
 
 
 def _is_source(name: str) -> bool:

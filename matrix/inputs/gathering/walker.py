@@ -1,22 +1,29 @@
 """Collects the files and folders that a reproducer takes along, and notes those that it leaves."""
 
+import errno
+import hashlib
+import mmap
 import os
 import re
+import stat
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
-from matrix.core import globs
-from matrix.core.errors import UsageError, unknown
+from matrix.core import globs, paths
+from matrix.core.errors import BrokenError, UsageError, unknown
 from matrix.core.model.reproducer import known_suffix
-from matrix.core.model.tree import Entry, LeftBehind, Tree, Why, tree_of
+from matrix.core.model.tree import PIECE_BYTES, Entry, Extent, LeftBehind, Tree, Why, tree_of
+from matrix.core.paths import lasting_scratch_folder
 from matrix.core.protocol.archive import FileAttributes, is_inside
-from matrix.inputs import limits
-from matrix.inputs.gathering import prebuilt
-from matrix.inputs.gathering.reach import Reach, Route, is_in, real_path
-from matrix.inputs.gathering.snapshot import Snapshot, copying
-from matrix.inputs.text import find_file
+from matrix.core.protocol.job import BINARY
+from matrix.inputs import limits, shell
+from matrix.inputs.files import find_file, is_in, real_path
+from matrix.inputs.gathering.reach import Reach, Route
 
 # make takes a file of this age to be older than any source.
 _LONG_AGO = 1.0
@@ -63,7 +70,7 @@ class Walker:
             if any(map(self.reach.is_excluded, [route.path, *(link for link, _ in route.links)])):
                 return False
             why = self.reach.objection(route, is_named, is_swept)
-            if not why and not self._is_vendored(route) and prebuilt.is_build_product(route.real):
+            if not why and not self._is_vendored(route) and is_build_product(route.real):
                 why = Why.PREBUILT
             if not why and not is_swept and self._size + _size(route) > limits.PROJECT_BYTES:
                 why = Why.TOO_LARGE
@@ -137,7 +144,7 @@ class Walker:
 
     def take_named(self, route: Route) -> None:
         """Take a file that `repro.toml` or a compiler flag names outright."""
-        if prebuilt.is_prebuilt(route.real) and prebuilt.refers_to_mpi(route.real):
+        if is_prebuilt(route.real) and refers_to_mpi(route.real):
             raise UsageError(
                 f"{route.path} was built against an MPI elsewhere, so no cell can use it;"
                 " give its source instead"
@@ -172,7 +179,7 @@ class Walker:
         stems = {path.stem for path in self.files if known_suffix(path.name)}
         for path in list(self._swept):
             route = Route(path, self.files[path])
-            is_stale = prebuilt.is_made_from(route.real, stems)
+            is_stale = is_made_from(route.real, stems)
             if is_stale and not self._is_vendored(route):
                 self.drop(path, Why.PREBUILT)
         snapshot, entries = Snapshot(), dict[Path, Entry]()
@@ -182,7 +189,7 @@ class Walker:
             if path != root and is_in(path, [root]):
                 is_mended = mends and not self._is_vendored(Route(path, real))
                 entry = snapshot.read(real, path.name, is_mended)
-                if entry.is_file and prebuilt.begins_as_built(path.name, next(entry.pieces(), b"")):
+                if entry.is_file and begins_as_built(path.name, next(entry.pieces(), b"")):
                     entry = replace(entry, attributes=replace(entry.attributes, modified=_LONG_AGO))
                 entries[path] = entry
         for path, target in self.links.items():
@@ -268,3 +275,152 @@ class Walker:
 
 def _size(route: Route) -> int:
     return route.real.stat().st_size if route.real.is_file() else 0
+
+
+# MERGED: Reads the chosen files, so that every cell gets them as they were at one moment.
+class Snapshot:
+    """Small files stay in memory. The rest are copied to the cache until this process ends."""
+
+    def __init__(self) -> None:
+        self._room = limits.SOURCE_BYTES
+        self._spool: Path | None = None
+
+    def read(self, path: Path, name: str, mends: bool) -> Entry:
+        """If it `mends`, a script is read as Linux can run it. `name` is that of the copy."""
+        with copying(path):
+            about = path.stat()
+            mode = about.st_mode & 0o777 | stat.S_IRUSR | stat.S_IWUSR
+            attributes = FileAttributes(mode, max(about.st_mtime, 0))
+            if stat.S_ISDIR(about.st_mode):
+                return Entry(b"", replace(attributes, mode=mode | stat.S_IXUSR), is_folder=True)
+            if not stat.S_ISREG(about.st_mode):
+                raise _changed(path)
+            with path.open("rb") as file:
+                is_script = shell.is_any_script(name, file.read(shell.HEAD_BYTES))
+                file.seek(0)
+                if mends and is_script and about.st_size <= limits.SOURCE_BYTES:
+                    entry = executable(Entry(shell.mended(file.read(about.st_size)), attributes))
+                elif about.st_size <= min(self._room, PIECE_BYTES):
+                    self._room -= about.st_size
+                    entry = Entry(file.read(about.st_size), attributes)
+                else:
+                    entry = Entry(self._spooled(file, about.st_size), attributes)
+                now = os.fstat(file.fileno())
+                is_whole = file.tell() == now.st_size == about.st_size
+        if not is_whole or now.st_mtime_ns != about.st_mtime_ns:
+            raise _changed(path)
+        return entry
+
+    def _spooled(self, file: BinaryIO, size: int) -> Extent:
+        total = hashlib.sha256()
+        try:
+            self._spool = self._spool or lasting_scratch_folder() / "contents"
+            with self._spool.open("ab") as out:
+                offset = out.tell()
+                while piece := file.read(min(PIECE_BYTES, size - file.tell())):
+                    total.update(piece)
+                    out.write(piece)
+        except OSError as error:
+            cause = f"cannot copy {file.name} to the cache {paths.cache()}: {error.strerror}"
+            raise BrokenError(cause) from None
+        return Extent(str(self._spool), offset, size, total.hexdigest())
+
+
+def executable(entry: Entry) -> Entry:
+    """Let whoever may read it run it."""
+    mode = entry.attributes.mode
+    return replace(entry, attributes=replace(entry.attributes, mode=mode | (mode & 0o444) >> 2))
+
+
+@contextmanager
+def copying(what: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOENT:
+            raise _changed(error.filename or what) from None
+        raise UsageError(
+            f"cannot read {error.filename or what}: {error.strerror}; leave it out with --exclude"
+        ) from None
+
+
+def _changed(path: object) -> UsageError:
+    return UsageError(
+        f"{path} changed while it was being copied; run again, or leave it out with --exclude"
+    )
+
+
+# MERGED: Recognises what a build made elsewhere, so that it cannot stand in for a cell's own build.
+# ELF, archives, Mach-O, LLVM's bitcode, and the precompiled headers of GCC and Clang.
+_SIGNATURES = (
+    *(b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"),
+    *(b"BC\xc0\xde", b"gpch", b"CPCH", b"GFORTRAN module"),
+)
+_GZIP = b"\x1f\x8b"
+_MODULES = (".mod", ".smod")
+_LINKED = re.compile(r".*\.(o|obj|a|dylib|s?mod|so[.\d]*)")
+_RULE = re.compile(rb"\S+\.o\b[^:\n]*:")  # as `cc -MD` writes it
+_BY_LIBTOOL = re.compile(rb"(?m)^# Generated by (libtool|ltmain)")
+# A symbol of C, C++ or Fortran, a name in a Fortran module, or a library to load.
+_MPI = re.compile(
+    rb"[\0_]P?MPIX?_[A-Z]|_ZNK?3MPI|\0_?(?:ompi_|p?mpi_\w{1,60}_\0)|'mpi_|\0libmpi(?:ch|fort)?[._]"
+)
+_RECORDED_NAME = re.compile(rb"[\0/ \n]([\w+-]{1,80})\.[A-Za-z][\w+]{0,2}(?=[\0/ \n])")
+# These hold the paths of the MPI that they were made with.
+_CACHES = ("CMakeCache.txt", "CMakeFiles", "config.cache", "meson-private", "meson-info")
+_BESIDE_A_CACHE = ("build.ninja", "cmake_install.cmake", "CTestTestfile.cmake")
+
+
+def is_prebuilt(path: Path) -> bool:
+    return begins_as_built(path.name, _read(path, 1024))
+
+
+def begins_as_built(name: str, head: bytes) -> bool:
+    return head.startswith(_SIGNATURES) or (name.endswith(_MODULES) and b"\0" in head[:1024])
+
+
+def refers_to_mpi(path: Path) -> bool:
+    if path.suffix in _MODULES:
+        return bool(_MPI.search(_read(path, limits.SOURCE_BYTES)))
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(_MPI.search(content))
+
+
+def is_build_product(path: Path) -> bool:
+    """Return whether a file or a folder is for each cell to make, whatever else comes along."""
+    if path.name in _CACHES:
+        return True
+    if path.name in _BESIDE_A_CACHE:
+        return any(os.path.lexists(path.with_name(cache)) for cache in _CACHES)
+    if path.is_dir():
+        return (path / "CACHEDIR.TAG").exists() and (path / ".rustc_info.json").exists()
+    head = _read(path, 1024)
+    if head.startswith(b"# CMAKE generated file") or (path.suffix == ".d" and _RULE.match(head)):
+        return True
+    if path.name != "libtool" and _BY_LIBTOOL.search(head):
+        return True
+    if not begins_as_built(path.name, head):
+        return False
+    return path.name == BINARY or path.suffix in (".gch", ".pch") or refers_to_mpi(path)
+
+
+def is_made_from(path: Path, stems: Collection[str]) -> bool:
+    """Return whether an object, library or module is named after one of these sources' stems, or
+    records one. It may hold an MPI's constants, though it has none of its symbols.
+    """
+    if not _LINKED.fullmatch(path.name) or not path.is_file() or not is_prebuilt(path):
+        return False
+    stem = path.name.partition(".")[0]
+    recorded = map(os.fsdecode, _RECORDED_NAME.findall(_read(path, limits.SOURCE_BYTES)))
+    return any(each in stems for each in (stem, stem.removeprefix("lib"), *recorded))
+
+
+def _read(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(size)
+    if path.suffix in _MODULES and content.startswith(_GZIP):
+        try:
+            return zlib.decompressobj(wbits=31).decompress(content, size)
+        except zlib.error:
+            return content
+    return content

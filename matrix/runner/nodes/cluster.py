@@ -11,10 +11,10 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Protocol
 
+from matrix.core.files import remove_tree
 from matrix.core.globs import matches
 from matrix.core.protocol.cluster import WORK, ClusterSpec
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Movement
-from matrix.core.removal import remove_tree
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import node as leftovers
 from matrix.runner.nodes.clock import CLOCK, LONGEST_FREEZE_SECONDS

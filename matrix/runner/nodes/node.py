@@ -13,9 +13,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Protocol, TypedDict
 
+from matrix.core.files import remove_tree
 from matrix.core.protocol.diagnosis import Limit
 from matrix.core.protocol.job import StackTools
-from matrix.core.removal import remove_tree
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes, stacks
 from matrix.runner.nodes import processes as tracing

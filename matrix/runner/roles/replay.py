@@ -4,11 +4,11 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+from matrix.core.files import remove_tree
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.job import noise_in
 from matrix.core.protocol.messages import Report
 from matrix.core.protocol.staging import StagedJob, load_staged
-from matrix.core.removal import remove_tree
 from matrix.core.text import one_line, printable
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes

@@ -15,6 +15,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
+from matrix.core.files import remove_tree
 from matrix.core.protocol.archive import write_files
 from matrix.core.protocol.cluster import ClusterSpec
 from matrix.core.protocol.job import Job
@@ -29,7 +30,6 @@ from matrix.core.protocol.messages import (
     StageReply,
 )
 from matrix.core.protocol.staging import staged_files
-from matrix.core.removal import remove_tree
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.cluster import open_cluster
 from matrix.runner.steps.files import HeldProject, lay_out

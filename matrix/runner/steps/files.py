@@ -6,13 +6,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from matrix.core.files import remove_tree
 from matrix.core.globs import matches, selects
 from matrix.core.protocol.archive import unpack, write_files
 from matrix.core.protocol.job import Program
 from matrix.core.protocol.limits import KEPT_BYTES, KEPT_FILES
 from matrix.core.protocol.messages import ProjectPieceRequest
 from matrix.core.protocol.staging import OURS
-from matrix.core.removal import remove_tree
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes.cluster import PROJECTS, Cluster, WorkingFiles
 

@@ -1,19 +1,30 @@
 """Finds what to run among the files of an unpacked archive."""
 
+import json
 import os
 import re
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from matrix.core.errors import UsageError, unknown
-from matrix.core.model.reproducer import DESCRIPTION, Language, language_of
+from matrix.core.model.reproducer import (
+    DESCRIPTION,
+    Language,
+    Reproducer,
+    known_suffix,
+    language_of,
+)
+from matrix.core.paths import scratch_folder
+from matrix.core.protocol import staging
 from matrix.inputs import limits
-from matrix.inputs.attachments.names import MEMBER, archive_stem
+from matrix.inputs.files import MEMBER, archive_stem, find_file, plain_name, split_member, stays_in
 from matrix.inputs.gathering.mentions import mentions_in
-from matrix.inputs.gathering.names import Use
-from matrix.inputs.gathering.reach import stays_in
-from matrix.inputs.projects.scripts import is_shell_script
-from matrix.inputs.text import find_file
+from matrix.inputs.gathering.sources import Use
+from matrix.inputs.shell import is_shell_script
+from matrix.inputs.unpacking import unpack
 
 _C_MAIN = re.compile(rb"^[ \t]*(?:(?:int|void|auto)\s+)?main\s*\(", re.MULTILINE)
 _FORTRAN_MAIN = re.compile(rb"^[ \t]*program[ \t]+\w", re.MULTILINE | re.IGNORECASE)
@@ -144,3 +155,51 @@ def _has_main(path: Path) -> bool:
 def _read(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(limits.SOURCE_BYTES)
+
+
+# MERGED: Loads the reproducer that an archive holds.
+def load_archive(origin: str, load: Callable[[Contents, str], Reproducer]) -> Reproducer:
+    """`load` gets the chosen member too. The origin stays the archive, which is unpacked anew."""
+    archive, member = split_member(origin)
+    with scratch_folder() as scratch:
+        # A bare source may reach two folders up, where it must find nothing.
+        folder = scratch.resolve() / "two/up/unpacked"
+        folder.mkdir(parents=True)
+        unpack(archive, folder)
+        try:
+            loaded = load(Contents(folder, archive), member)
+        except UsageError as error:
+            message = str(error).replace(f"{folder}/", f"{archive}{MEMBER}")
+            raise UsageError(message.replace(str(folder), str(archive))) from None
+    name = archive_stem(archive.name)
+    if known_suffix(name) or name.endswith(".sh"):
+        name = Path(name).stem
+    if member:
+        name = f"{name}-{Path(member).stem}"
+    files = loaded.files.no_more_readable_than(archive.stat().st_mode)
+    return replace(loaded, name=plain_name(name), origin=origin, files=files)
+
+
+# MERGED: Recognises a bundle's build context, whose sources are not the whole of its cell
+def refuse_a_context(path: Path) -> None:
+    """Raise UsageError for a context, and for any part of its cell."""
+    for cell in (path / "cell", path, *path.parents):
+        about = cell.parent / "tools" / staging.ABOUT
+        # Some tools that carry a folder drop its hidden files.
+        if os.path.isfile(cell / staging.DESCRIPTION) or (
+            cell.name == "cell" and os.path.isfile(about)
+        ):
+            raise UsageError(
+                f"{cell} is part of a bundle's context, and its files alone would run without the"
+                " cell's ranks, arguments, variables, settings and environment. To see the cell,"
+                " run `docker build` on the context. To try another MPI, copy the files to a folder"
+                f" of their own, without {staging.OURS}, and run them with {_how_it_ran(about)}"
+            )
+
+
+def _how_it_ran(about: Path) -> str:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        facts = json.loads(about.read_bytes())["facts"]
+        lines = [f"{key}: {facts[key]}" for key in ("compile", "launch", "command") if key in facts]
+        return "; ".join([f"the options of {facts['cell']}", *lines])
+    return "the cell's options"

@@ -1,1 +1,0 @@
-"""Loads scripts, and the folders in which scripts and commands run."""
