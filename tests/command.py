@@ -18,6 +18,8 @@ from matrix.cli.main import execute
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests/programs"
 HELLO = PROGRAMS / "hello/main.c"
+CRASHES, ENDINGS = PROGRAMS / "crashes", PROGRAMS / "endings"
+DEADLOCK = "rank 0 in MPI_Barrier (main.c:43); rank 1 in MPI_Recv (main.c:39)"  # of `endings`
 OPENMPI, MPICH = "openmpi-5.0.11", "mpich-5.0.2"
 NO_DAEMON = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
 
@@ -55,6 +57,9 @@ class Command:
 
     def verdicts(self, key=lambda cell: cell["settings"]["variant"]):
         return {key(cell): cell["verdict"] for cell in self.cells()}
+
+    def reasons(self):
+        return {cell["settings"]["variant"]: cell["reason"] for cell in self.cells()}
 
     def log(self, cell):
         run = cell["runs"][cell["earlier_runs"]]

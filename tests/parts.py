@@ -1,17 +1,17 @@
 """The parts of `make test-all`. Each holds the slow tests of some files of `tests/real`."""
 
 PARTS = {
-    "releases": ("every_build", "process_ids"),
-    "families": ("verdicts", "transports", "blame", "host_limits", "kept_files"),
+    "releases": ("every_build",),
+    "families": ("verdicts", "transports", "blame", "host_limits"),
     "distributions": ("more_builds", "debian_archive"),
     "debug": ("debug_builds",),
     "sources": ("source_builds",),
     "byte-order": ("endian",),
     "processors": ("architectures",),
     "storage": ("storage", "guests", "nodes"),
-    "networks": ("lan", "roce", "layouts"),
+    "networks": ("networks", "layouts"),
     "bundles": ("bundles",),
-    "programs": ("packages", "larger_reproducers", "python_tests"),
+    "programs": ("packages", "reproducers", "suites"),
     "checkers": ("check", "mpi_checker", "comparing"),
     "investigating": ("investigate", "tutorial"),
     "bisect": ("bisect",),

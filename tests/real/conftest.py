@@ -10,12 +10,14 @@ from tests.real.services import docker
 
 
 @pytest.fixture(scope="package", autouse=True)
-def proof_cache(tmp_path_factory):
-    """An old proof or binary could hide a fault, so each session starts with none."""
-    folder = tmp_path_factory.mktemp("proof-cache")
+def _proof_cache(request, tmp_path_factory):
+    """Start each pytest run with no proof or binary, since an old one could hide a fault."""
+    folder = tmp_path_factory.getbasetemp()
+    if hasattr(request.config, "workerinput"):  # the workers of one run share theirs
+        folder = folder.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MPI_MATRIX_PROOF_CACHE", str(folder))
-        yield folder
+        patch.setenv("MPI_MATRIX_PROOF_CACHE", str(folder / "proof-cache"))
+        yield
 
 
 def container_of(mark):

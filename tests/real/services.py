@@ -71,3 +71,13 @@ def debian_with_our_certificates():
         yield tag
     finally:
         docker("rmi", tag, check=False)
+
+
+def shown_by(image, *arguments, flags=()):
+    done = docker("run", "--rm", "--network=none", *flags, image, *arguments, check=False)
+    return done.returncode, done.stdout
+
+
+def assert_shows(image, verdict, flags=()):
+    status, said = shown_by(image, flags=flags)
+    assert (status, said.splitlines()[-1].split()[1]) == (int(verdict != "pass"), verdict), said

@@ -1,8 +1,7 @@
 import pytest
 
-from tests.command import HELLO, PROGRAMS
+from tests.command import CRASHES, DEADLOCK, ENDINGS, HELLO, PROGRAMS
 from tests.real.sabotage import probe_groups, report_of
-from tests.real.test_stacks import CRASHES, DEADLOCK, ENDINGS, reasons
 
 pytestmark = pytest.mark.docker
 slow = pytest.mark.slow
@@ -46,7 +45,7 @@ def test_a_build_command_cannot_pass_off_a_64_bit_program(command):
 def test_a_hang_and_a_crash_have_stacks(command, env, mpi):
     common = ["--mpi", mpi, "--env", env, "--timeout", "4" if env == "i386" else "15"]
     command("run", ENDINGS, CRASHES, *common, "--set", "variant=hang,everywhere")
-    said = reasons(command)
+    said = command.reasons()
     assert said["hang"].endswith(f"{'stuck' if env == 'i386' else 'stuck or slow'}: {DEADLOCK}")
     assert "SIGSEGV at main.c:14" in said["everywhere"]
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.command import MPICH, OPENMPI, PROGRAMS, ROOT
-from tests.real.sabotage import report_of
+from tests.real.sabotage import launched_by, report_of
 
 pytestmark = pytest.mark.docker
 both_families = pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
@@ -173,3 +173,13 @@ def test_ranks_that_starve_each_other_are_never_stuck():
     source = ROOT / "repro/block-read/main.c"
     report = report_of(with_no_yielding, source=source, mpi="mpich-4.3.1", ranks=64)
     assert report.verdict == "pass" or report.diagnosis.progress in ("starved", "moving")
+
+
+def test_a_rank_whose_input_is_closed_is_still_watched():
+    """Intel MPI 2021.1 starts its ranks so."""
+
+    def close_the_input(plan):
+        command = plan.job["launcher"]["command"]
+        return plan.session, launched_by(plan, *command, "sh", "-c", 'exec "$@" <&-', "sh")
+
+    assert report_of(close_the_input).verdict == "pass"

@@ -7,11 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.command import HELLO, MPICH, OPENMPI, PROGRAMS
-from tests.real.services import debian_with_our_certificates, docker, registry
+from tests.command import ENDINGS, HELLO, MPICH, OPENMPI
+from tests.real.services import (
+    assert_shows,
+    debian_with_our_certificates,
+    docker,
+    registry,
+    shown_by,
+)
 
 pytestmark = pytest.mark.docker
-ENDINGS = PROGRAMS / "endings"
 slow = pytest.mark.slow
 CELLS = [
     ("wrong", ["cart-sub-empty", "--mpi=mpich-4.3.1"]),
@@ -26,16 +31,6 @@ CELLS = [
 def address(tmp_path_factory):
     with registry(tmp_path_factory.mktemp("registry")) as serving:
         yield serving
-
-
-def shown_by(image, *arguments, flags=()):
-    done = docker("run", "--rm", "--network=none", *flags, image, *arguments, check=False)
-    return done.returncode, done.stdout
-
-
-def assert_shows(image, verdict, flags=()):
-    status, said = shown_by(image, flags=flags)
-    assert (status, said.splitlines()[-1].split()[1]) == (int(verdict != "pass"), verdict), said
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.command import PROGRAMS
-from tests.real.test_bundles import ENDINGS, shown_by
+from tests.command import ENDINGS, PROGRAMS
+from tests.real.services import shown_by
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 

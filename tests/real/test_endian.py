@@ -2,7 +2,7 @@ import pytest
 
 from tests.command import HELLO, MPICH, PROGRAMS
 from tests.real.sabotage import launched_by, probe_groups, report_of
-from tests.real.test_bundles import assert_shows
+from tests.real.services import assert_shows
 from tests.real.test_every_build import COMPILED, assert_every_language_runs
 
 pytestmark = pytest.mark.docker

@@ -12,10 +12,9 @@ import pytest
 from matrix.core.model.contribution import Contribution
 from matrix.core.protocol.cluster import ContainerSpec
 from matrix.lab import plan
-from tests.command import HELLO, MPICH, PROGRAMS, InProcessCommand
+from tests.command import DEADLOCK, HELLO, MPICH, PROGRAMS, InProcessCommand
 from tests.real.sabotage import report_of
 from tests.real.services import docker
-from tests.real.test_stacks import DEADLOCK, reasons
 
 pytestmark = pytest.mark.docker
 needs_uml = pytest.mark.skipif(platform.machine() != "x86_64", reason="User-Mode Linux is x86-64's")
@@ -92,7 +91,7 @@ def test_hangs_and_crashes_are_explained_under_qemu(command):
     programs = [PROGRAMS / "endings", PROGRAMS / "crashes"]
     settings = ["--set=guests=qemu", "--set=variant=hang,in-mpi"]
     command("run", *programs, "--mpi", MPICH, "--env=nfs3", "-j1", *settings)
-    said = reasons(command)
+    said = command.reasons()
     assert said["hang"].endswith(f"stuck: {DEADLOCK}")
     assert "SIGSEGV in MPI_Reduce_local (main.c:35)" in said["in-mpi"]
 

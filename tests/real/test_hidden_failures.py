@@ -146,20 +146,3 @@ def test_a_launch_that_loads_another_mpi_is_broken(check):
     script = swap + "mpirun -n 1 env LD_LIBRARY_PATH=/opt/mpi/lib "
     script += "LD_PRELOAD=$(echo $PWD/libmpi.so*) ./app ok"
     check({"copy": (script, "broken: rank 0 loaded another MPI")}, "--mpi", MPICH, status=3)
-
-
-def test_a_test_that_meson_killed_is_a_hang(command, here):
-    shutil.copy(PROGRAMS / "mishaps/main.c", here)
-    (here / "meson.build").write_text("""project('suite')
-foreach how : ['ok', 'hang']
-  test(how, find_program('mpiexec'), args: ['-n', '2', '../app', how], timeout: 10)
-endforeach
-test('unexpected', find_program('true'), should_fail: true)
-""")
-    suite = f"{COMPILE}meson setup build && meson test -C build || true"
-    words = ["--command", suite, "--junit=build/meson-logs/*.xml", "--apt=meson"]
-    command("run", ".", *words, "--mpi", MPICH, status=1)
-    tests = {test["name"]: test for test in command.cells()[0]["runs"][0]["tests"]}
-    verdicts = {name: test["verdict"] for name, test in tests.items()}
-    assert verdicts == {"suite.ok": "pass", "suite.hang": "hang", "suite.unexpected": "wrong"}
-    assert "MPI_Recv" in tests["suite.hang"]["reason"]

@@ -1,4 +1,7 @@
+"""Images, from the base that we assemble to the containers that cells get."""
+
 import http.server
+import io
 import json
 import subprocess
 import threading
@@ -10,13 +13,30 @@ import pytest
 from matrix.core.errors import BrokenError
 from matrix.core.model.image import ImageRequest
 from matrix.engines import connect, installer_for
-from matrix.images import network
+from matrix.images import archive, network, transfer
 from matrix.images.builder import BuildContainer
+from matrix.images.daemon import LABEL
+from matrix.images.debian import find_index
 from matrix.images.layers import Layer, RunScript, script_step
+from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from tests.builders import a_cell, a_plan
 from tests.command import HELLO, MPICH, OPENMPI
 
 pytestmark = pytest.mark.docker
+
+
+def test_the_shipped_keys_vouch_for_debians_index():
+    assert "\nPackage: apt\n" in find_index(DEFAULT_DISTRIBUTION.codename, "amd64")[1]
+
+
+@pytest.mark.parametrize("architecture", ["amd64", "arm64"])
+def test_an_imported_base_has_the_platform_of_its_files(architecture):
+    tag, root = f"mpi-matrix/test:{uuid.uuid4().hex}", archive.of_files({"file": b""})
+    with connect("docker") as engine:
+        transfer.import_root(engine.daemon, io.BytesIO(root), tag, architecture)
+        image = engine.daemon.api.inspect_image(tag)
+        engine.daemon.api.remove_image(tag)
+    assert (image["Architecture"], image["Config"]["Labels"][LABEL]) == (architecture, "1")
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pytest
 
 from matrix.core.model.cell import Options
 from matrix.platforms.distribution import DISTRIBUTIONS
-from tests.command import PROGRAMS, InProcessCommand
+from tests.command import ENDINGS, PROGRAMS, InProcessCommand
 from tests.real.sabotage import launched_by, report_of
-from tests.real.test_bundles import ENDINGS, assert_shows
+from tests.real.services import assert_shows
 
 pytestmark = [pytest.mark.docker, pytest.mark.slow]
 

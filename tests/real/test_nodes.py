@@ -26,6 +26,7 @@ for _ in range(20):
     if time.monotonic() - began > {patience}:
         world.Abort(1)
 """
+NEAR_1000 = "mpicc main.c -o program; until [ $(sh -c 'echo $$') -ge 965 ]; do :; done"
 
 
 def runs_cleanly_again(command, mpi, *options):
@@ -86,3 +87,18 @@ def test_a_frozen_node_costs_the_job_nothing(command, rank, patience, verdict):
     (cell,) = command.cells()
     assert cell["verdict"] == verdict, cell["reason"]
     assert not cell["warnings"]
+
+
+@pytest.mark.parametrize(
+    "mpi", [MPICH, pytest.param("intelmpi-2021.14.2-pypi", marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("reproducer", [".", "script.sh"])
+def test_ranks_that_start_just_below_1000_have_ids_of_one_width(command, here, reproducer, mpi):
+    """A container counts its processes from 1, so its ids pass 99 and 999 while it serves cells."""
+    shutil.copy(PROGRAMS / "id-widths/main.c", here)
+    if reproducer == "script.sh":
+        (here / reproducer).write_text(f"{NEAR_1000}\nmpiexec -n 8 ./program\n")
+    else:
+        (here / "repro.toml").write_text(f'source = "main.c"\nbuild = "{NEAR_1000}"\n')
+    command("run", reproducer, "--mpi", mpi, "-n8")
+    assert [cell["verdict"] for cell in command.cells()] == ["pass"]

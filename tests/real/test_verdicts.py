@@ -3,24 +3,22 @@ import re
 import pytest
 
 from matrix.inputs.builds import catalogue
-from tests.command import MPICH, OPENMPI, PROGRAMS
+from tests.command import DEADLOCK, ENDINGS, MPICH, OPENMPI, PROGRAMS
 from tests.real.finalize_race import run_and_spare_the_race
 
 pytestmark = pytest.mark.docker
-ENDINGS = PROGRAMS / "endings"
 
 
 @pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 def test_each_way_to_end_gets_its_verdict(command, mpi):
     command("run", ENDINGS, "--mpi", mpi)
-    reasons = {cell["settings"]["variant"]: cell["reason"] for cell in command.cells()}
+    reasons = command.reasons()
     assert 'Assertion `!IS("assert")\' failed' in reasons["assert"]
     assert reasons["segfault"].startswith("rank 1 died of SIGSEGV")
     assert reasons["abort"] == "rank 1 called MPI_Abort with code 6: last words of the last rank"
     assert "invalid rank" in reasons["error"].lower()
     assert "ValueError: the sum is off" in reasons["python-raise"]
-    stuck = "stuck: rank 0 in MPI_Barrier (main.c:43); rank 1 in MPI_Recv (main.c:39)"
-    assert reasons["hang"] == f"no end within 4 s, {stuck}"
+    assert reasons["hang"] == f"no end within 4 s, stuck: {DEADLOCK}"
     assert reasons["slow"].startswith("no end within 4 s, still moving")
     skipped = {variant for variant, verdict in command.verdicts().items() if verdict == "skip"}
     assert skipped == {"skip", "python-skip"}
