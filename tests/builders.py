@@ -16,6 +16,7 @@ from matrix.core.protocol.diagnosis import (
     Finding,
     Severity,
     Verdict,
+    opaque_diagnosis,
     overall,
 )
 from matrix.core.protocol.reason import reason_for
@@ -43,6 +44,11 @@ def a_plan(cell, host=HOST):
     return plan_cell(cell, host, lambda request: INSTALLATION)
 
 
+def a_run(verdict, seconds, log, reason="", diagnosis=None, **fields):
+    diagnosis = diagnosis or opaque_diagnosis(Verdict(verdict), reason)
+    return Run(Verdict(verdict), seconds, log, reason, diagnosis=diagnosis, **fields)
+
+
 def a_result(
     verdict="pass",
     mpi="mpich-5.0.2",
@@ -59,7 +65,7 @@ def a_result(
     plain = {
         "settings": {},
         "expected": Verdict.PASS,
-        "runs": (Run(verdict, 1.0, f"cells/{name}/run-1.log", reason, diagnosis=diagnosis),),
+        "runs": (a_run(verdict, 1.0, f"cells/{name}/run-1.log", reason, diagnosis),),
         "source": StoredSource(repro, "d1", "sources/d1/bug.c"),
     }
     return Result(

@@ -153,7 +153,7 @@ def oracle_for(
         f"{result.id} no longer fails as it did; if it is a race, run it with --repeat"
     )
     diagnosis = result.representative_run.diagnosis
-    if diagnosis is None:  # the first release stored none
+    if diagnosis.is_opaque:  # the first release stored none
         failure = first_failure(on_bad, cell, runs)
         if failure is None or failure.verdict is not result.verdict:
             raise gone

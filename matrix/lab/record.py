@@ -192,8 +192,8 @@ def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: b
         log,
         report.reason,
         stacks,
-        report.diagnosis,
         outputs,
+        diagnosis=report.diagnosis,
         launches=tuple(
             _keep_launch(launch, f"{stem}.launch-{number}", folder)
             for number, launch in enumerate(report.launches, 1)

@@ -177,7 +177,7 @@ def annotations(evidence: Evidence) -> str:
     unexpected = [r for r in evidence.results if not r.as_expected and not r.stale]
     rows = [row for row in troubled_rows(suites(evidence.results).values()) if _surprises(row)]
     told = {(score.cell.id, row.name) for row in rows for score in _surprises(row)}
-    untold = [r for r in unexpected if not r.diagnosis or (r.id, r.diagnosis.test) not in told]
+    untold = [r for r in unexpected if (r.id, r.diagnosis.test) not in told]
     groups = group_cells(untold)
     # Tests come first, but they leave up to half of the room to the cells that failed otherwise.
     shown = rows[: _MOST_ANNOTATIONS - min(len(groups), _MOST_ANNOTATIONS // 2)]

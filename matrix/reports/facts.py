@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from matrix.core.model.build import Build, FromSource
-from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run
+from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Blame, Finding, Severity, Verdict
 from matrix.core.protocol.reason import describe_ranks
 from matrix.core.text import one_line, plural, printable, with_detail
@@ -25,7 +25,6 @@ from matrix.reports.markup import clipped
 from matrix.results.cases import in_grid_order, is_script
 from matrix.results.signature import remark_key
 from matrix.results.suites import Score, scores_of
-from matrix.results.timeouts import only_ran_out_of_time
 
 _REPLACED_RUNS_LISTED = 3
 
@@ -293,10 +292,9 @@ def failure_texts(
 
     They share `limit`. A cell that is no script has at most its own stacks, under "Stacks".
     """
-    run, diagnosis = result.representative_run, result.diagnosis
-    deciding = diagnosis.test if diagnosis else ""
+    run = result.representative_run
     troubles = [score for score in scores_of(result).values() if score.is_trouble]
-    troubles.sort(key=lambda score: score.test.name != deciding)
+    troubles.sort(key=lambda score: score.test.name != run.diagnosis.test)
     listed = troubles[:most]
     texts: dict[str, str] = {}
     shown_with: dict[str, str] = {}  # a file of stacks -> the test under which it is

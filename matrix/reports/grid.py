@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from matrix.core.model.build import Build, natural_order
-from matrix.core.model.result import LaunchResult, Result, Run
+from matrix.core.model.result import LaunchResult, Result, Run, only_ran_out_of_time
 from matrix.core.protocol.comparison import MEMORY, TIME
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import in_bytes, in_seconds, one_line, plural
@@ -13,7 +13,6 @@ from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 from matrix.results.cases import Case, build_order, case_of, script_words
 from matrix.results.suites import Score, Standing, Suite, SuiteRow, failing_on_one_mpi, suites
-from matrix.results.timeouts import only_ran_out_of_time
 
 OUT_OF_TIME = "ran out of time, but was not seen to be stuck"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from matrix.core.comparing.output import ChangedLine, Spans
 from matrix.core.model.reproducer import known_suffix
-from matrix.core.model.result import Result, Run
+from matrix.core.model.result import Result, Run, only_ran_out_of_time
 from matrix.core.paths import TEMPLATES
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.reason import describe_ranks
@@ -45,7 +45,6 @@ from matrix.results.cases import case_of
 from matrix.results.checks import check_summaries
 from matrix.results.releases import histories
 from matrix.results.suites import Score, Suite, failing_on_one_mpi
-from matrix.results.timeouts import only_ran_out_of_time
 
 # The cells share a budget of characters, and one that fails gets more than one that passes.
 _ALL_OUTPUT = 8_000_000

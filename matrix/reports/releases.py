@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from matrix.core.model.result import Result
+from matrix.core.model.result import Result, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural
 from matrix.platforms.families import FAMILIES
@@ -11,7 +11,6 @@ from matrix.reports.grid import FINDINGS_SHOWN, label_of, rate_of, verdict_of
 from matrix.results.rates import chance_of_a_miss
 from matrix.results.releases import Gap, History, histories_of_tests
 from matrix.results.signature import distinct_failures
-from matrix.results.timeouts import only_ran_out_of_time
 
 _VERBS = {
     Verdict.WRONG: "gives wrong results",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
-from matrix.core.model.result import Result
+from matrix.core.model.result import Result, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports.facts import Remark, remarks
@@ -42,7 +42,6 @@ from matrix.reports.side_by_side import differences
 from matrix.reports.view import NO_EXTRAS, CellGroup, Extras, group_cells
 from matrix.results.changes import Change, ChangeKind, ScoreChange
 from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi
-from matrix.results.timeouts import only_ran_out_of_time
 
 _GAP = "  "
 _CELLS_LISTED = 8
@@ -250,7 +249,7 @@ def _group(group: CellGroup, width: int, rerun: Callable[[Result], str]) -> Iter
     yield from map(Text, rest)
     if example.verdict is Verdict.SKIP:
         yield _first_of(results)
-        if example.diagnosis and example.diagnosis.layout:
+        if example.diagnosis.layout:
             yield Text(f"  $ {printable(rerun(example))}", "cyan")
         return
     if example.expected_reason and example.verdict.is_judged:

@@ -8,9 +8,9 @@ from pathlib import PurePath
 from matrix.core.model.build import Conda, Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import known_suffix, language_of
-from matrix.core.model.result import Result
+from matrix.core.model.result import Result, only_ran_out_of_time
 from matrix.core.paths import TEMPLATES
-from matrix.core.protocol.diagnosis import Cause, Movement, Verdict
+from matrix.core.protocol.diagnosis import Cause, Movement
 from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import plural
@@ -31,7 +31,6 @@ from matrix.reports.view import Evidence
 from matrix.results.cases import case_of, is_script
 from matrix.results.checks import CheckSummary
 from matrix.results.releases import histories
-from matrix.results.timeouts import only_ran_out_of_time
 
 _SHARES = {
     "output": 0.15,
@@ -45,6 +44,12 @@ _SHARES = {
 }
 _SHORTEST_SOURCE = 400
 _TESTS_LISTED = 10
+_NO_RANK_STARTED = (
+    Cause.COMPILE_ERROR,
+    Cause.OPAQUE_NOBUILD,
+    Cause.FAILED_BEFORE_LAUNCH,
+    Cause.NOTHING_LAUNCHED,
+)
 
 
 @dataclass(frozen=True)
@@ -117,10 +122,10 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         has_tests=bool(cell.junit or result.representative_run.tests),
         rate=rate_of(result),
         only_ran_out_of_time=only_ran_out_of_time(result.representative_run),
-        only_the_launcher_hung=diagnosis and diagnosis.progress is Movement.RANKS_EXITED,
+        only_the_launcher_hung=diagnosis.progress is Movement.RANKS_EXITED,
         launched=_was_launched(result),
-        difference=diagnosis and diagnosis.difference,
-        leaks=diagnosis and diagnosis.kind is Cause.MEMORY_GROWS,
+        difference=diagnosis.difference,
+        leaks=diagnosis.kind is Cause.MEMORY_GROWS,
         required=_patterns(cell.reproducer.require, " and ", room["note"]),
         forbidden=_patterns(cell.reproducer.forbid, " or ", room["note"]),
         commands=_commands(result),
@@ -136,10 +141,7 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
 
 def _was_launched(result: Result) -> bool:
     """Return whether ranks were started. A module or a program can prove missing only then."""
-    if result.diagnosis is None:
-        return result.verdict is not Verdict.NOBUILD
-    unstarted = (Cause.COMPILE_ERROR, Cause.FAILED_BEFORE_LAUNCH, Cause.NOTHING_LAUNCHED)
-    return result.diagnosis.kind not in unstarted
+    return result.diagnosis.kind not in _NO_RANK_STARTED
 
 
 def _commands(result: Result) -> str:

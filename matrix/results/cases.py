@@ -21,7 +21,7 @@ def is_script(result: Result) -> bool:
     run = result.representative_run
     if result.source.project or run.launches or run.tests:
         return True
-    return run.diagnosis is not None and run.diagnosis.kind in _OF_COMMANDS
+    return run.diagnosis.kind in _OF_COMMANDS
 
 
 def case_of(result: Result) -> Case:

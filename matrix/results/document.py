@@ -1,4 +1,4 @@
-"""Reads and encodes `results.json`."""
+"""Reads and encodes `results.json`. What an earlier release stored is upgraded as it is read."""
 
 import contextlib
 import json
@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -16,7 +17,7 @@ from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import Provenance, Range, Result, Run
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict, opaque_diagnosis
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
 
@@ -54,6 +55,7 @@ def read_document(path: Path) -> Document:
             f"{path} has schema {reprlib.repr(content['schema'])} and this release reads {SCHEMA};"
             " upgrade mpi-matrix, or name another folder with --results"
         )
+    _add_diagnoses(content["cells"])
     try:
         document = adapter_for(Document).validate_python(content)
     except ValidationError as error:
@@ -62,6 +64,21 @@ def read_document(path: Path) -> Document:
     if damage := next(_damage_in(document), None):
         raise _foreign(path, damage)
     return document
+
+
+def _add_diagnoses(cells: Any) -> None:
+    """Give an opaque diagnosis to each run of release 0.1.0, which stored none.
+
+    Nothing has been validated yet. What is malformed stays so, for the validation to name it.
+    """
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+        for cell in cells:
+            others = [*cell.get("superseded", ()), cell.get("failed_attempt")]
+            others += [failure["run"] for failure in cell.get("earlier_failures", ())]
+            for run in filter(None, [*cell["runs"], *others]):
+                if run.get("diagnosis") is None:
+                    verdict = Verdict(run["verdict"])
+                    run["diagnosis"] = opaque_diagnosis(verdict, run.get("reason", ""))
 
 
 def encode_result(result: Result) -> tuple[Result, str]:

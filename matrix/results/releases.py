@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from matrix.core.model.build import Conda, natural_order
 from matrix.core.model.result import Range, Result, Run
-from matrix.core.protocol.diagnosis import Verdict
+from matrix.core.protocol.diagnosis import Verdict, opaque_diagnosis
 from matrix.inputs.builds import catalogue
 from matrix.platforms.families import FAMILIES
 from matrix.results.cases import Case, case_of
@@ -150,10 +150,10 @@ def histories_of_tests(history: History, most: int) -> tuple[dict[str, History],
 
 def _as_cell(cell: Result, score: Score | None) -> Result:
     """Return the cell as if one test had decided it. Where that is absent, nothing is judged."""
-    run = Run(Verdict.SKIP, 0, "")
-    if score:
-        run = Run(score.verdict, 0, "", diagnosis=score.launch.diagnosis if score.launch else None)
-    return replace(cell, verdict=run.verdict, runs=(run,))
+    verdict = score.verdict if score else Verdict.SKIP
+    known = score.launch.diagnosis if score and score.launch else None
+    run = Run(verdict, 0, "", diagnosis=known or opaque_diagnosis(verdict, cell.reason))
+    return replace(cell, verdict=verdict, runs=(run,))
 
 
 def _implied_between(older: tuple[int, ...], newer: tuple[int, ...]) -> list[str]:

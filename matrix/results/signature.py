@@ -4,7 +4,7 @@ Three callers ask, and each overlooks different details: the list under the grid
 history of releases (`distinct_failures`) and `shrink` (`signature`). `remark_key` does the same for
 warnings.
 
-A result of the first release has no diagnosis. Its reason is then compared as one opaque message,
+A result of the first release has an opaque diagnosis. Its reason is compared as one message,
 and no fact is read out of it.
 """
 
@@ -34,8 +34,6 @@ def group_key(result: Result) -> Hashable:
     if result.verdict.is_judged:
         subject = (result.repro, result.as_expected, result.expected_reason)
     diagnosis = result.diagnosis
-    if diagnosis is None:
-        return result.verdict, subject, _masked(result.reason)
     places = frozenset(_place_key(group.place) for group in diagnosis.places)
     rest = replace(diagnosis, message=_masked(diagnosis.message), rank=None, place=None, places=())
     rest = replace(rest, difference=None)
@@ -101,7 +99,7 @@ def _known_to_differ(one: Result, other: Result) -> bool:
         return True
     if failed_tests(one) != failed_tests(other):
         return True
-    first, second = one.diagnosis, other.diagnosis
+    first, second = (None if r.diagnosis.is_opaque else r.diagnosis for r in (one, other))
     if first and second and _step(first) != _step(second):
         # A parallel suite can meet the same failed tests in another order.
         return not (first.test and second.test and failed_tests(one))

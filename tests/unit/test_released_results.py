@@ -1,4 +1,4 @@
-"""Every reader opens a results folder that release 0.1.0 wrote, with no daemon."""
+"""Every reader opens a results folder that an earlier release wrote, with no daemon."""
 
 import json
 import re
@@ -8,6 +8,8 @@ import pytest
 
 from matrix import api
 from matrix.core.model.result import Range
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.text import printable
 from matrix.lab import rerun
 from matrix.reports import upstream
 from matrix.reports.view import Evidence
@@ -22,11 +24,24 @@ HANG = "endings/mpich-5.0.2/single/n2/variant=hang"
 HANG_REASON = (
     "no end within 4 s, stuck: rank 0 in MPI_Barrier (main.c:43); rank 1 in MPI_Recv (main.c:39)"
 )
+of_each_release = pytest.mark.parametrize(
+    "release", [RELEASED, RELEASED.with_name("0.2.0-grid")], ids=lambda path: path.name
+)
+
+
+@pytest.fixture
+def release():
+    return RELEASED
+
+
+@pytest.fixture
+def stored(release):
+    return json.loads((release / "results/results.json").read_text())
 
 
 @pytest.fixture(autouse=True)
-def results(here, monkeypatch):
-    shutil.copytree(RELEASED, here, dirs_exist_ok=True)
+def results(here, monkeypatch, release):
+    shutil.copytree(release, here, dirs_exist_ok=True)
     for name, value in NO_DAEMON.items():
         monkeypatch.setenv(name, value)
     return here / "results"
@@ -46,9 +61,10 @@ def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
+@of_each_release
 @pytest.mark.parametrize("form", ["terminal", "markdown", "junit", "annotations"])
-def test_a_report_is_what_the_release_printed(command, form):
-    assert command("report", "--format", form) == (RELEASED / f"reports/{form}.txt").read_text()
+def test_a_report_is_what_the_release_printed(command, release, form):
+    assert command("report", "--format", form) == (release / f"reports/{form}.txt").read_text()
 
 
 def test_the_page_has_each_cell_with_its_evidence(command):
@@ -84,11 +100,12 @@ def test_diff_finds_the_one_cell_that_was_fixed(command, here):
     assert command("diff", "fixed", "results", status=1).startswith(f"newly failing\n  {WRONG}")
 
 
-def test_merge_keeps_every_cell_range_and_file(command, here, results):
+@of_each_release
+def test_merge_keeps_every_cell_range_and_file(command, here, results, stored):
     command("merge", "results", "--results", "whole")
     merged = json.loads((here / "whole/results.json").read_text())
     for key in ("cells", "ranges"):
-        assert without_new_fields(merged[key], STORED[key]) == STORED[key]
+        assert without_new_fields(merged[key], stored[key]) == stored[key]
     assert files_in(here / "whole") == files_in(results)
 
 
@@ -141,12 +158,39 @@ def test_the_stored_range_follows_from_the_stored_cells(results):
     assert history.ranges == list(folder.ranges)
 
 
-def test_writing_the_folder_again_loses_nothing(results):
-    (results / "results.json").write_text(json.dumps(STORED, indent=1))
+@of_each_release
+def test_writing_the_folder_again_loses_nothing(release, results, stored):
+    (results / "results.json").write_text(json.dumps(stored, indent=1))
     with writing(results) as folder:
         for result in list(folder.results.values()):
             folder.add(result)
     text = (results / "results.json").read_text()
     assert text.startswith('{"schema": 1,'), "the file was not written again"
-    assert without_new_fields(json.loads(text), STORED) == STORED
-    assert files_in(results) == files_in(RELEASED / "results")
+    assert without_new_fields(json.loads(text), stored) == stored
+    assert files_in(results) == files_in(release / "results")
+
+
+@of_each_release
+def test_every_cell_can_be_shown_and_rebuilt_from_the_folder_alone(command, here, results, stored):
+    for source in [path for path in here.rglob("*") if path.is_file()]:
+        if not source.is_relative_to(results):
+            source.unlink()
+    folder = ResultsFolder(results)
+    assert list(folder.results) == [cell["id"] for cell in stored["cells"]]
+    for name, result in folder.results.items():
+        assert printable(folder.text(result.runs[0].log)) in command("show", name)
+        assert rerun.cell_as_it_ran(result, folder).id == name
+
+
+@pytest.mark.parametrize("missing", [{}, {"diagnosis": None}], ids=["absent", "null"])
+def test_a_run_without_a_diagnosis_gets_an_opaque_one(results, stored, missing):
+    (cell,) = [cell for cell in stored["cells"] if cell["id"] == HANG]
+    (run,) = cell["runs"]
+    run |= missing
+    earlier = {"run": run, "changed": "source", "count": 1, "out_of": 1}
+    cell |= {"superseded": [run], "failed_attempt": run, "earlier_failures": [earlier]}
+    (results / "results.json").write_text(json.dumps(stored))
+    hang = ResultsFolder(results).results[HANG]
+    runs = [*hang.runs, *hang.superseded, hang.failed_attempt, hang.earlier_failures[0].run]
+    assert {run.diagnosis for run in runs} == {Diagnosis(Cause.OPAQUE_HANG, HANG_REASON)}
+    assert hang.diagnosis.verdict == "hang"

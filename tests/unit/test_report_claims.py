@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix.cli.progress import Progress
-from matrix.core.model.result import Provenance, Run
+from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal, upstream
 from matrix.reports.grid import legend, mark_of
 from matrix.reports.view import Evidence
 from matrix.results.folder import writing
-from tests.builders import a_cell, a_result
+from tests.builders import a_cell, a_result, a_run
 
 
 def timed_out(progress, **fields):
@@ -36,7 +36,7 @@ def for_upstream(evidence, cell=None):
 WITH_LOGS = [html.render, ci.junit, for_upstream]
 ALL = [in_terminal, markdown.render, *WITH_LOGS]
 FIRST_TRY = replace(timed_out(Movement.MOVING).runs[0], log="first.log", stacks="first.stacks")
-LATER_TRY = Run(Verdict.BROKEN, 0, "later.log", "the mirror is down")
+LATER_TRY = a_run(Verdict.BROKEN, 0, "later.log", "the mirror is down")
 
 
 @pytest.mark.parametrize("progress", [*Movement, None])

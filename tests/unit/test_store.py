@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Options
-from matrix.core.model.result import Run, StoredSource
+from matrix.core.model.result import StoredSource
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.merge import cells_of, check_parts, take_in
-from tests.builders import BUILDS, a_result
+from tests.builders import BUILDS, a_result, a_run
 
 
 def stored(path, *results):
@@ -52,7 +52,7 @@ def test_a_file_that_we_cannot_read_is_refused_and_left(here, content):
 def test_files_that_are_not_ours_are_never_deleted(here):
     (here / "notes.txt").write_text("mine")
     result = a_result()
-    stored(here, replace(result, runs=(Run(result.verdict, 1, "cells/../notes.txt"),)))
+    stored(here, replace(result, runs=(a_run(result.verdict, 1, "cells/../notes.txt"),)))
     stored(here, result)
     assert (here / "notes.txt").read_text() == "mine"
 
@@ -87,7 +87,7 @@ def test_a_diagnosis_comes_back_as_it_went_in(here):
 def store_a_run_with_all_its_files(path):
     result = a_result("crash")
     names = [f"cells/{result.id}/run-1.{end}" for end in ("log", "stacks", "outputs.json")]
-    run = Run(result.verdict, 1, names[0], stacks=names[1], outputs=names[2])
+    run = a_run(result.verdict, 1, names[0], stacks=names[1], outputs=names[2])
     with writing(path) as folder:
         for name in names:
             folder.write(name, name.encode())

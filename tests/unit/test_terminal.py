@@ -4,11 +4,10 @@ import pytest
 
 from matrix.cli.run import status_of
 from matrix.core.model.cell import Options
-from matrix.core.model.result import Run
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.rerun import rerun_command
 from matrix.reports.terminal import render
-from tests.builders import BUILDS, a_result
+from tests.builders import BUILDS, a_result, a_run
 
 HANG = {"allowed": (Verdict.HANG,), "expected_reason": "a known race"}
 
@@ -26,7 +25,7 @@ def test_every_build_fits_80_columns():
 
 
 def test_marks_say_all_without_colour():
-    runs = tuple(Run(Verdict(verdict), 1, "") for verdict in ["hang"] * 3 + ["pass"] * 7)
+    runs = tuple(a_run(Verdict(verdict), 1, "") for verdict in ["hang"] * 3 + ["pass"] * 7)
     results = [
         a_result("hang", "mpich-3.2.1", runs=runs),
         a_result("hang", "mpich-3.3.2", **HANG),

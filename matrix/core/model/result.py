@@ -11,6 +11,7 @@ from matrix.core.protocol.diagnosis import (
     Checked,
     Diagnosis,
     Finding,
+    Movement,
     Verdict,
     merged,
     overall,
@@ -53,7 +54,7 @@ class Run:
     log: str
     reason: str = ""
     stacks: str | None = None
-    diagnosis: Diagnosis | None = None  # the first release stored none
+    diagnosis: Diagnosis = field(kw_only=True)
     outputs: str | None = None  # a JSON file with each process's ending and output
     launches: tuple[LaunchResult, ...] = ()  # of a script or a command
     tests: tuple[SuiteTest, ...] = ()
@@ -92,13 +93,20 @@ class Run:
         """Return whether the program decided this run, and not the host, a limit or a fault."""
         if self.verdict is Verdict.SKIP and not self.passed_untested:
             by_the_program = (Cause.SKIP_STATUS, Cause.SKIP_OUTPUT, Cause.SUITE_SKIP)
-            return self.diagnosis is not None and self.diagnosis.kind in by_the_program
+            return self.diagnosis.kind in by_the_program
         return (self.verdict.is_judged or self.passed_untested) and not self.not_compared
 
     @property
     def passed_untested(self) -> bool:
         """Return whether it is a skip only because the build ignores one of its variables."""
-        return self.diagnosis is not None and self.diagnosis.kind is Cause.UNKNOWN_VARIABLE
+        return self.diagnosis.kind is Cause.UNKNOWN_VARIABLE
+
+
+def only_ran_out_of_time(run: Run | LaunchResult) -> bool:
+    """Return whether the run is a `hang` that may have ended if it had been given longer."""
+    if run.diagnosis is None or run.diagnosis.kind is not Cause.TIMEOUT:
+        return False
+    return run.diagnosis.progress not in (Movement.STUCK, Movement.RANKS_EXITED)
 
 
 @dataclass(frozen=True)
@@ -187,7 +195,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     superseded: tuple[Run, ...] = ()  # runs beside other cells, which a run alone replaced
     failed_attempt: Run | None = None  # a later try that we could not judge, so `runs` stayed
-    fingerprint: str = ""  # of all that went into the runs; the first release stored none
+    fingerprint: str = ""  # of all that went into the runs. No cell matches an empty one
     input: StoredInput | None = None
     tolerance: float | None = None  # from the options or the reproducer
     noise_runs: tuple[Run, ...] = ()  # made only to learn what varies in the output
@@ -272,8 +280,7 @@ class Result:
         return next(run for run in (*self.latest_runs, *self.runs) if run.verdict is self.verdict)
 
     @property
-    def diagnosis(self) -> Diagnosis | None:
-        """Return the telling run's diagnosis. A result of the first release has none."""
+    def diagnosis(self) -> Diagnosis:
         return self.representative_run.diagnosis
 
     @property

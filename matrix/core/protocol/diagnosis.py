@@ -79,8 +79,17 @@ class Cause(StrEnum):
     HOST_LACKS = "host-lacks"  # it could run on another host, or with another engine
     LIMIT = "limit"
     SETUP = "setup"
+    # Only the verdict is known. `message` is the whole reason, and no fact is read out of it.
+    OPAQUE_WRONG = "opaque-wrong"
+    OPAQUE_CRASH = "opaque-crash"
+    OPAQUE_ERROR = "opaque-error"
+    OPAQUE_HANG = "opaque-hang"
+    OPAQUE_NOBUILD = "opaque-nobuild"
+    OPAQUE_SKIP = "opaque-skip"
+    OPAQUE_BROKEN = "opaque-broken"
 
 
+_OPAQUE = {Cause(f"opaque-{each}"): each for each in Verdict if each is not Verdict.PASS}
 _VERDICTS = {
     Cause.PASSED: Verdict.PASS,
     Cause.EXIT_STATUS: Verdict.WRONG,
@@ -115,6 +124,7 @@ _VERDICTS = {
     Cause.HOST_LACKS: Verdict.SKIP,
     Cause.LIMIT: Verdict.BROKEN,
     Cause.SETUP: Verdict.BROKEN,
+    **_OPAQUE,
 }
 
 
@@ -192,6 +202,17 @@ class Diagnosis:
     @property
     def verdict(self) -> Verdict:
         return _VERDICTS[self.kind]
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.kind in _OPAQUE
+
+
+def opaque_diagnosis(verdict: Verdict, reason: str) -> Diagnosis:
+    """Return the diagnosis of a run of which only the verdict and its words are known."""
+    if verdict is Verdict.PASS:
+        return Diagnosis(Cause.PASSED)
+    return Diagnosis(Cause(f"opaque-{verdict}"), reason)
 
 
 # MERGED: What a checker found in a run, as data.

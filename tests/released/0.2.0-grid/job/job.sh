@@ -1,0 +1,4 @@
+#!/bin/sh
+set -e
+mpicc cart.c -o cart
+mpiexec -n 2 ./cart
