@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from matrix.cli.executing import RunOptions, executing, run_options
+from matrix.cli.executing import executing, run_options
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
@@ -21,6 +21,7 @@ from matrix.inputs.expand import expand
 from matrix.inputs.values import split_option
 from matrix.investigate.bisect import Checkout, commit_named, copy_of, judge_commit, search
 from matrix.lab import rerun
+from matrix.lab.lab import LabOptions
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.results.folder import ResultsFolder
 
@@ -44,7 +45,7 @@ def command(
     bad: str,
     configure: str,
     selected: SelectionOptions,
-    options: RunOptions,
+    options: LabOptions,
 ) -> Status:
     """Find the commit that broke a reproducer or, if --bad is the older one, that fixed it.
 

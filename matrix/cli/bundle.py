@@ -30,11 +30,10 @@ from matrix.investigate.bundle import (
 )
 from matrix.investigate.bundle_files import most_runs
 from matrix.investigate.check import cells_to_clear, run_checks
-from matrix.lab.lab import Lab
+from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import with_remembered_privileges
 from matrix.lab.plan import plan_cell
 from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
-from matrix.lab.schedule import default_jobs
 from matrix.platforms.families import FAMILIES
 from matrix.reports import conclusion, upstream
 from matrix.reports.markup import clipped, code
@@ -137,9 +136,8 @@ def command(
 def _check(cell: Cell, installer: DockerInstaller, progress: Progress) -> CheckSummary:
     """Check the cell's program. The results folder stays as it is."""
     progress.note("Checking whether the program is at fault")
-    jobs = default_jobs(installer.engine.host)
     with scratch_folder() as scratch, writing(scratch) as folder:
-        lab = Lab(installer.engine, installer, folder, jobs, progress)
+        lab = Lab(installer, folder, LabOptions(scratch), progress)
         return CheckSummary(run_checks(cells_to_clear(cell), lab))
 
 

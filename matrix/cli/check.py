@@ -3,7 +3,7 @@ from dataclasses import replace
 import click
 from rich.console import Console
 
-from matrix.cli.executing import RunOptions, executing, run_options
+from matrix.cli.executing import executing, run_options
 from matrix.cli.output import PAGE, print_conclusions, print_lines
 from matrix.cli.selection import (
     SelectionOptions,
@@ -19,6 +19,7 @@ from matrix.core.text import printable
 from matrix.inputs.expand import expand
 from matrix.investigate.check import run_checks
 from matrix.lab import rerun
+from matrix.lab.lab import LabOptions
 from matrix.platforms.settings import CHECK
 from matrix.reports import terminal
 from matrix.results.checks import CheckSummary, check_summaries
@@ -31,7 +32,7 @@ from matrix.results.folder import ResultsFolder
     "--strict", is_flag=True, help="Exit 3 if a checker is skipped because of this host or engine."
 )
 @run_options
-def command(strict: bool, selected: SelectionOptions, options: RunOptions) -> Status:
+def command(strict: bool, selected: SelectionOptions, options: LabOptions) -> Status:
     """Say whether a program is itself at fault, by running it under checkers.
 
     The checkers are mpi, asan and valgrind; --set check=NAME[,NAME] chooses among them. Exits 1 if

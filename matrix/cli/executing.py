@@ -1,10 +1,8 @@
 """What the commands that run cells have in common: the engine, the folder and the progress."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -17,31 +15,15 @@ from matrix.core.errors import Status
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.engines import ENGINES, connect, installer_for
+from matrix.engines import ENGINES
 from matrix.engines.engine import Installer
 from matrix.engines.local import LocalEngine
-from matrix.images.transfer import VARIABLE, Registry
+from matrix.images.transfer import VARIABLE
 from matrix.inputs.builds import unknown_build
-from matrix.lab.lab import Lab
+from matrix.lab.lab import Lab, LabOptions, open_lab
 from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
-from matrix.lab.schedule import default_jobs
 from matrix.lab.tuning import unpassed_variables
-from matrix.results.folder import ResultsFolder, writing
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """These options say how and where cells run. None leaves the choice to us."""
-
-    jobs: int | None
-    engine: str | None
-    base_image: str | None
-    image_cache: str | None
-    push_images: bool
-    results: Path
-
+from matrix.results.folder import ResultsFolder
 
 # This is not in `options`, since the engines import the Docker SDK and most commands need none.
 engine_option = click.option(
@@ -51,7 +33,7 @@ engine_option = click.option(
 )
 run_options = option_group(
     "options",
-    RunOptions,
+    LabOptions,
     click.option("--jobs", "-j", type=click.IntRange(1, 64), metavar="N", help="Cells at once."),
     engine_option,
     base_option,
@@ -73,41 +55,27 @@ run_options = option_group(
 
 @contextlib.contextmanager
 def executing(
-    options: RunOptions, cells: Sequence[Cell], selection: Selection | None
+    options: LabOptions, cells: Sequence[Cell], selection: Selection | None
 ) -> Iterator[Lab]:
     """Connect to the engine and lock the results folder. At the end, write the grid's page.
 
     A Slurm job has no selection: the command that sent it has checked its cells.
     """
     progress = Progress()
-    registry = Registry.named(options.image_cache, options.push_images)
-    with connect(options.engine) as engine:
+
+    def admit(installer: Installer) -> None:
         if selection:
             if options.engine != LocalEngine.name and not permits_the_host(selection):
-                refuse_unisolated(cells, engine.host, selection.asked)
+                refuse_unisolated(cells, installer.engine.host, selection.asked)
             remember_privileges(cells, options.results)
             _say_which_variables_stay_behind(cells, progress)
-        if not engine.host.isolates:
-            why = "" if options.engine else "This machine has no Docker daemon. "
-            progress.note(f"{why}The local engine is in use: it isolates nothing.")
-        installer = installer_for(engine, options.base_image, progress.building, registry)
-        if selection:
             _check_builds_exist(cells, selection, installer, options.results)
-        with writing(options.results) as folder, progress:
-            jobs = options.jobs or default_jobs(engine.host)
-            log.info("running on %s, %d at once, into %s", engine.host.engine, jobs, folder.path)
-            try:
-                yield Lab(
-                    engine,
-                    installer,
-                    folder,
-                    jobs,
-                    progress,
-                    options.base_image,
-                    bool(options.engine),
-                )
-            finally:
-                write_page(folder)
+
+    with open_lab(options, progress, admit) as lab, progress:
+        try:
+            yield lab
+        finally:
+            write_page(lab.folder)
     click.echo(err=True)
 
 

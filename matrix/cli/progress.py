@@ -12,6 +12,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.text import one_line, with_detail
 from matrix.core.time_to_go import longest_countdown, to_go
+from matrix.lab.lab import Observer
 from matrix.reports.grid import mark_of
 from matrix.reports.terminal import style_of
 
@@ -20,8 +21,8 @@ _REMIND_EVERY_SECONDS = 60
 _LEAST_CELLS, _LEAST_SECONDS = 3, 10
 
 
-class Progress:
-    """A progress display shows what each thread does, the cells done and the time to go."""
+class Progress(Observer):
+    """Shows what each thread does, the cells done and the time to go."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -43,6 +44,9 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self._ended.set()
         self._live.stop()
+
+    def expect(self, cells: int) -> None:
+        self.total += cells
 
     def note(self, message: str) -> None:
         self._console.print(Text(one_line(message)), soft_wrap=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from matrix.cli.executing import RunOptions, executing, permits_the_host, run_options, status_of
+from matrix.cli.executing import executing, permits_the_host, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import (
     PAGE,
@@ -33,8 +33,9 @@ from matrix.inputs import limits, shards
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
 from matrix.inputs.values import split_option
-from matrix.investigate.compare import compare_with_the_best, learn_noise
+from matrix.investigate.compare import compare
 from matrix.lab import rerun
+from matrix.lab.lab import LabOptions
 from matrix.lab.permissions import with_remembered_privileges
 from matrix.lab.slurm import recover_results, run_as_jobs
 from matrix.results.folder import ResultsFolder
@@ -71,7 +72,7 @@ def command(
     sbatch: str,
     write_ids: Path | None,
     selected: SelectionOptions,
-    options: RunOptions,
+    options: LabOptions,
 ) -> Status:
     """Run reproducers across MPI builds and environments, and print the grid.
 
@@ -123,8 +124,7 @@ def command(
                 run_as_jobs(pending, slurm, _job_flags(options), sbatch_flags, lab)
             else:
                 lab.run(pending)
-                compare_with_the_best(cells, lab)
-                learn_noise(cells, lab, is_a_shard=bool(shard and shard.count > 1))
+                compare(lab, cells, is_a_shard=bool(shard and shard.count > 1))
         except KeyboardInterrupt:
             flags = [*build_flags, "--strict"] if strict else build_flags
             if not lab.engine.host.isolates:
@@ -198,7 +198,7 @@ def _say(message: str) -> None:
     click.echo(printable(message), err=True)
 
 
-def _build_flags(selection: Selection, options: RunOptions) -> list[str]:
+def _build_flags(selection: Selection, options: LabOptions) -> list[str]:
     """Return the flags that a later command needs in order to get the same builds."""
     flags = []
     if options.base_image:
@@ -208,7 +208,7 @@ def _build_flags(selection: Selection, options: RunOptions) -> list[str]:
     return flags
 
 
-def _job_flags(options: RunOptions) -> list[str]:
+def _job_flags(options: LabOptions) -> list[str]:
     """Return the flags that tell a Slurm job how to run its cells."""
     values = {
         "engine": options.engine,
@@ -223,7 +223,7 @@ def _job_flags(options: RunOptions) -> list[str]:
 
 
 def _resume_command(
-    options: RunOptions,
+    options: LabOptions,
     flags: list[str],
     slurm: int | None,
     sbatch: str,

@@ -1,7 +1,7 @@
 import click
 from rich.text import Text
 
-from matrix.cli.executing import RunOptions, executing, run_options, status_of
+from matrix.cli.executing import executing, run_options, status_of
 from matrix.cli.options import show_option
 from matrix.cli.output import print_grid, print_lines, suggest_a_check
 from matrix.cli.progress import Progress
@@ -18,6 +18,7 @@ from matrix.inputs.expand import expand
 from matrix.investigate.compare import compare_with_the_best, learn_noise
 from matrix.investigate.versions import settle, with_every_release
 from matrix.lab import rerun
+from matrix.lab.lab import LabOptions
 from matrix.reports.releases import describe
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsFolder
@@ -30,7 +31,7 @@ from matrix.results.releases import History
 @show_option
 @run_options
 def command(
-    show: tuple[str, ...], resume: bool, selected: SelectionOptions, options: RunOptions
+    show: tuple[str, ...], resume: bool, selected: SelectionOptions, options: LabOptions
 ) -> Status:
     """Run a reproducer on every release, and say which releases fail.
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from matrix.core.comparing.usage import leaks
 from matrix.core.comparing.words import could_be_noise
+from matrix.core.model.answers import CompareAnswer
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
 from matrix.core.protocol.comparison import FILES, MEMORY, OUTPUT, TIME
@@ -12,14 +13,19 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.comparing import measured_aspects
 from matrix.lab.comparing import RUNS_TO_LEARN_NOISE, warnings_about_the_best
 from matrix.lab.lab import Lab
-from matrix.lab.record import add_noise_run
-from matrix.lab.worker import Outcome
 from matrix.results.cases import Case, build_order, case_of
 from matrix.results.outputs import Row, passing_runs, rows
 
 _ALONE = "was not compared, since no other build passed; name a reference with --compare"
 # A first measure only picks the suspects, so it is given some room.
 _SHARE_OF_THE_SLOWDOWN = 0.8
+
+
+def compare(lab: Lab, cells: Sequence[Cell], is_a_shard: bool = False) -> CompareAnswer | None:
+    """Run what it takes to tell true differences between these cells, which have run."""
+    compare_with_the_best(cells, lab)
+    learn_noise(cells, lab, is_a_shard)
+    return None
 
 
 def compare_with_the_best(cells: Sequence[Cell], lab: Lab) -> list[Cell]:
@@ -102,15 +108,14 @@ def learn_noise(cells: Sequence[Cell], lab: Lab, is_a_shard: bool = False) -> No
         if _may_run_again(chosen) and (row.differs or (is_a_shard and _could_vary(row, chosen))):
             row_of[chosen.id] = row
 
-    def record(outcome: Outcome) -> bool:
-        result = add_noise_run(folder.results[outcome.cell.id], outcome, folder)
+    def wants_more(result: Result) -> bool:
         others = [folder.results[each.id] for each in row_of[result.id].results]
         has_varied = len({run.product_digest for run in passing_runs(result)}) > 1
-        wants_more = (is_a_shard and has_varied) or Row(others, folder.text).differs
-        return wants_more and _may_run_again(result)
+        is_unsettled = (is_a_shard and has_varied) or Row(others, folder.text).differs
+        return is_unsettled and _may_run_again(result)
 
     if row_of:
-        lab.run_aside([_only_observed(by_id[name]) for name in row_of], record)
+        lab.add_noise_runs([_only_observed(by_id[name]) for name in row_of], wants_more)
 
 
 def _quickest(row: Row) -> Result:

@@ -9,7 +9,7 @@ from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
 from matrix.engines.engine import Engine, Installer
 from matrix.inputs.expand import expand
-from matrix.lab.resources import ResourcePool
+from matrix.lab.resources import SessionPool
 from matrix.lab.worker import Outcome, Worker, WorkerContext
 from matrix.platforms.environments import ENVIRONMENTS
 
@@ -95,9 +95,8 @@ def run_trials(
     on_start: Callable[[Cell], None],
 ) -> list[TrialResult]:
     """Run the trials in turn. If the first fails, so would all others, and they are left out."""
-    pool = ResourcePool(engine.host.cores, engine.host.usable_memory)
     results: list[TrialResult] = []
-    worker = Worker(WorkerContext(engine, installer, pool, remembers=False))
+    worker = Worker(WorkerContext(installer, SessionPool(engine), 1, remembers=False))
     try:
         for trial in trials:
             # Where there is a choice, this is MPICH, which is the quicker to install and to start.
@@ -108,7 +107,7 @@ def run_trials(
             if results[0].cause:
                 break
     finally:
-        worker.close_session()
+        worker.release()
     return results
 
 

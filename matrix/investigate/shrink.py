@@ -19,7 +19,7 @@ from matrix.images.toolchain import REDUCER
 from matrix.investigate.check import plainly_placed, suits_valgrind, under
 from matrix.lab.comparing import ComparingWorker, References
 from matrix.lab.plan import plan_cell
-from matrix.lab.resources import ResourcePool
+from matrix.lab.resources import SessionPool
 from matrix.lab.worker import Worker, WorkerContext
 from matrix.platforms.settings import CHECKERS
 from matrix.results.rates import failure_rate, runs_to_be_sure
@@ -137,8 +137,7 @@ def can_reduce_source(cell: Cell) -> bool:
 
 
 def context_for(installer: DockerInstaller) -> WorkerContext:
-    host = installer.engine.host
-    return WorkerContext(installer.engine, installer, ResourcePool(host.cores, host.usable_memory))
+    return WorkerContext(installer, SessionPool(installer.engine), 1)
 
 
 def oracle_for(
@@ -146,7 +145,10 @@ def oracle_for(
 ) -> tuple[Oracle, Cell]:
     """Check both builds. Also return the cell with as short a time limit as will do."""
     references = References()
-    on_bad, on_good = ComparingWorker(context, references), ComparingWorker(context, references)
+    on_bad, on_good = (
+        ComparingWorker(context, references, True),
+        ComparingWorker(context, references, True),
+    )
     build, seconds = _first_good(cell, good_builds, on_good)
     runs = runs_to_be_sure(failure_rate(result), 1, _MOST_RUNS)
     gone = UsageError(

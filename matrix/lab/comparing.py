@@ -78,13 +78,13 @@ _PLAINEST_ENVIRONMENT = "single"
 class ComparingWorker(Worker):
     """This worker has a second one for the references, so that neither changes its session."""
 
-    def __init__(self, context: WorkerContext, references: References) -> None:
-        super().__init__(context)
-        self._references, self._second = references, Worker(context)
+    def __init__(self, context: WorkerContext, references: References, revisits: bool) -> None:
+        super().__init__(context, revisits)
+        self._references, self._second = references, Worker(context, revisits)
 
-    def close(self) -> None:
-        self.close_session()
-        self._second.close_session()
+    def release(self) -> None:
+        super().release()
+        self._second.release()
 
     def outcomes(self, cell: Cell) -> Iterator[Outcome]:
         comparing, runs = cell.options.comparing, super().outcomes(cell)

@@ -1,30 +1,55 @@
 """The only way to run a cell."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
 
 from matrix.core.errors import MatrixError
-from matrix.core.model.cell import Cell
-from matrix.core.model.image import ImageRequest, Installation
+from matrix.core.model.answers import AnyAnswer
+from matrix.core.model.cell import Cell, Grid
+from matrix.core.model.host import Ability
+from matrix.core.model.image import Installation
 from matrix.core.model.result import Result, Run
+from matrix.engines import connect, installer_for
 from matrix.engines.engine import Engine, Installer
+from matrix.engines.local import LocalEngine
+from matrix.images.transfer import Registry
 from matrix.lab.fingerprint import RunTarget, fingerprint
+from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.lab.plan import plan_cell
-from matrix.lab.record import CellRecorder, with_runs
-from matrix.lab.schedule import run_cells
-from matrix.lab.worker import Outcome, broken
+from matrix.lab.record import CellRecorder, add_noise_run, with_runs
+from matrix.lab.rerun import cell_as_it_ran
+from matrix.lab.resources import SessionPool
+from matrix.lab.schedule import default_jobs, run_cells
+from matrix.lab.worker import Outcome, WorkerContext, broken
 from matrix.platforms.environments.guests import GUESTS
-from matrix.results.folder import ResultsWriter
+from matrix.results.folder import ResultsWriter, writing
 
 _log = logging.getLogger(__name__)
+_AnswerT = TypeVar("_AnswerT", bound=AnyAnswer)
 
 
-class Observer(Protocol):
-    """An observer is told how the work goes, so that it can show the user."""
+@dataclass(frozen=True)
+class LabOptions:
+    """How and where cells run. None leaves the choice to us."""
 
-    total: int
+    results: Path
+    engine: str | None = None
+    jobs: int | None = None
+    base_image: str | None = None
+    image_cache: str | None = None
+    push_images: bool = False
+
+
+class Observer:
+    """Is told how the work goes, from any thread. This one shows nothing."""
+
+    def expect(self, cells: int) -> None: ...
+
+    def building(self, name: str, detail: str) -> None: ...
 
     def running(self, cell: Cell | None) -> None: ...
 
@@ -33,46 +58,57 @@ class Observer(Protocol):
     def note(self, message: str) -> None: ...
 
 
-@dataclass
 class Lab:
-    """An lab is one command's engine, installer and results folder."""
+    """Runs cells in parallel into a results folder, and keeps containers open between calls."""
 
-    engine: Engine
-    installer: Installer
-    folder: ResultsWriter
-    jobs: int
-    observer: Observer
-    base_image: str | None = None
-    engine_is_named: bool = False  # if it is not, a cell may have finished on any engine
-    continued: set[str] = field(default_factory=set)  # ids whose stored runs the next ones join
-    _recorders: dict[str, CellRecorder] = field(default_factory=dict)
-    _installed: dict[str, Installation] = field(default_factory=dict)
+    def __init__(
+        self, installer: Installer, folder: ResultsWriter, options: LabOptions, observer: Observer
+    ) -> None:
+        self.engine: Engine = installer.engine
+        self.installer, self.folder = installer, folder
+        self.options, self.observer = options, observer
+        self.jobs = options.jobs or default_jobs(self.engine.host)
+        self.trusts_the_cache = True  # if not, it uses no proof or binary of an earlier command
+        self.continued: set[str] = set()  # ids whose stored runs the next ones join
+        self._recorders: dict[str, CellRecorder] = {}
+        self._sessions = SessionPool(self.engine)
+        self._context = WorkerContext(installer, self._sessions, self.jobs)
 
     def run(self, cells: Sequence[Cell]) -> list[Result]:
-        """Run the cells, and return what this command found for each."""
-        self.observer.total += len(cells)
-        self.run_aside(cells, self._record)
+        """Make new runs of the cells, and return what they found."""
+        if cells:
+            self.observer.expect(len(cells))
+            self._forget_the_host()
+            self._execute(cells, self._record)
         return self.results_of(cells)
 
-    def run_aside(self, cells: Sequence[Cell], on_outcome: Callable[[Outcome], bool]) -> None:
-        """Run each cell until `on_outcome` returns False. Storing the runs is left to that."""
-        run_cells(
-            cells,
-            self.engine,
-            self.installer,
-            self.jobs,
-            on_activity=self.observer.running,
-            on_outcome=on_outcome,
-            on_tick=self.folder.save_if_due,
-        )
-
     def resume(self, cells: Sequence[Cell]) -> list[Result]:
-        """Make only the runs that these cells still lack, and return a result for each."""
+        """Make only the runs that these cells still lack."""
         self.run(self.unfinished(cells))
         return self.results_of(cells)
 
+    def add_noise_runs(self, cells: Sequence[Cell], wants_more: Callable[[Result], bool]) -> None:
+        """Run stored cells again for their output alone. These runs count for no verdict."""
+
+        def record(outcome: Outcome) -> bool:
+            stored = self.folder.results[outcome.cell.id]
+            return wants_more(add_noise_run(stored, outcome, self.folder))
+
+        self._execute(cells, record)
+
+    def store(self, answer: _AnswerT) -> _AnswerT:
+        self.folder.add_answer(answer)
+        return answer
+
     def results_of(self, cells: Sequence[Cell]) -> list[Result]:
         return [self.folder.results[cell.id].latest for cell in cells]
+
+    def cell_of(self, result: Result) -> Cell:
+        """Return a stored cell as it ran. The folder may be anybody's, so it can permit nothing."""
+        cell = cell_as_it_ran(result, self.folder)
+        if self.options.engine != LocalEngine.name:
+            refuse_unisolated([cell], self.engine.host, Grid())
+        return with_remembered_privileges(cell, self.folder.path, Grid())
 
     def unfinished(self, cells: Sequence[Cell]) -> list[Cell]:
         """Return the cells that lack runs. Their stored runs that still count will be kept."""
@@ -103,26 +139,45 @@ class Lab:
         return pending
 
     def runs_that_count(self, result: Result, cell: Cell) -> tuple[Run, ...]:
-        """Return the runs of a result that this command need not make again for the cell."""
+        """Return the runs of a result that need not be made again for the cell."""
         runs = tuple(run for run in result.runs if run.is_conclusive)
         return runs if runs and self._has_same_inputs(result, cell) else ()
 
     def install(self, cell: Cell) -> Installation:
         """Install what the cell needs, once for each image. Raise MatrixError if that fails."""
-        return plan_cell(cell, self.engine.host, self._install_once).installation
+        return plan_cell(cell, self.engine.host, self._context.install).installation
 
     def record_broken(self, cell: Cell, message: str, log: str) -> None:
         """Record a cell that was to run elsewhere, and gave no result."""
         self._recorder(cell).add(Outcome(cell, broken(message, log)))
 
+    def close(self) -> None:
+        self._sessions.close_idle()
+
+    def _execute(
+        self, cells: Sequence[Cell], on_outcome: Callable[[Outcome], bool], revisits: bool = False
+    ) -> None:
+        """Run each cell until `on_outcome` returns False."""
+        tick = self.folder.save_if_due
+        run_cells(cells, self._context, self.observer.running, on_outcome, tick, revisits)
+
+    def _forget_the_host(self) -> None:
+        """Drop faults, and all that no key covers, since the caller may have changed the host."""
+        if Ability.OWN_INSTALL in self.engine.host.abilities:
+            self._sessions.close_idle()
+        self._context = WorkerContext(
+            self.installer, self._sessions, self.jobs, self.trusts_the_cache
+        )
+
     @property
     def _target(self) -> RunTarget:
-        return RunTarget(self.engine.host.engine, self.engine.host.platform, self.base_image)
+        host = self.engine.host
+        return RunTarget(host.engine, host.platform, self.options.base_image)
 
     def _has_same_inputs(self, result: Result, cell: Cell) -> bool:
         target, ran_on = self._target, result.provenance
         if ran_on.engine != target.engine:
-            if self.engine_is_named:
+            if self.options.engine:
                 return False
             target = replace(target, engine=ran_on.engine, platform=ran_on.platform)
         named = cell.settings.get(GUESTS.key, self.engine.host.guests)
@@ -145,11 +200,6 @@ class Lab:
             and (installation is None or installation.image == result.image)
         )
 
-    def _install_once(self, request: ImageRequest) -> Installation:
-        if request.key not in self._installed:
-            self._installed[request.key] = self.installer.install(request)
-        return self._installed[request.key]
-
     def _recorder(self, cell: Cell) -> CellRecorder:
         earlier = self.folder.results[cell.id] if cell.id in self.continued else None
         self.continued.discard(cell.id)
@@ -165,3 +215,23 @@ class Lab:
             del self._recorders[name]
             self.observer.finished(result)
         return result.is_partial
+
+
+@contextlib.contextmanager
+def open_lab(
+    options: LabOptions, observer: Observer, admit: Callable[[Installer], None] = lambda _: None
+) -> Iterator[Lab]:
+    """Connect to the engine and lock the results folder. `admit` may refuse before that is made."""
+    registry = Registry.named(options.image_cache, options.push_images)
+    with connect(options.engine) as engine:
+        installer = installer_for(engine, options.base_image, observer.building, registry)
+        admit(installer)
+        if not engine.host.isolates:
+            why = "" if options.engine else "This machine has no Docker daemon. "
+            observer.note(f"{why}The local engine is in use: it isolates nothing.")
+        with (
+            writing(options.results) as folder,
+            contextlib.closing(Lab(installer, folder, options, observer)) as lab,
+        ):
+            _log.info("running on %s, %d at once, into %s", engine.name, lab.jobs, folder.path)
+            yield lab

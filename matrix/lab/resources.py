@@ -1,16 +1,22 @@
-"""Shares the machine's cores and memory between cells, first come first served."""
+"""Shares the machine between cells: its cores, its memory and the sessions that are open."""
 
 import contextlib
+import logging
 import threading
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from matrix.core.model.host import GIB
+from matrix.core.model.host import GIB, SessionSpec
 from matrix.core.model.reproducer import Reproducer
 from matrix.core.protocol.cluster import MIB
+from matrix.engines.engine import Engine, Session
 from matrix.lab.plan import Plan
 
+_log = logging.getLogger(__name__)
+# Enough for a search on two builds under each checker. Each holds a network, of Docker's 31.
+_MOST_IDLE_SESSIONS = 6
 # A node holds a compiler or a launcher, and a rank holds an MPI and perhaps Python with numpy.
 _LIKELY_FOR_A_NODE = 256 * MIB
 _LIKELY_FOR_A_RANK = 96 * MIB
@@ -30,15 +36,13 @@ def likely_memory(plan: Plan, load: int) -> int:
 
 @dataclass(eq=False)
 class Reservation:
-    """A reservation is the share of the machine that one run holds."""
-
     ranks: int
     memory: int
     shared: bool = False  # whether any other overlapped this one
 
 
 class ResourcePool:
-    """The resource pool lets runs start only while their ranks and memory fit the machine."""
+    """Lets runs start in turn, and only while their ranks and memory fit the machine."""
 
     def __init__(self, ranks: int, memory: int) -> None:
         self._ranks, self._memory = ranks, memory
@@ -74,3 +78,41 @@ class ResourcePool:
             sum(each.ranks for each in together) <= self._ranks
             and sum(each.memory for each in together) <= self._memory
         )
+
+
+class SessionPool:
+    """Keeps the sessions that were used last open, so that the next trial starts no container."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._idle: list[tuple[SessionSpec, Session]] = []
+        self._lock = threading.Lock()
+
+    def take(self, spec: SessionSpec) -> Session:
+        with self._lock:
+            for place, (other, _) in enumerate(self._idle):
+                if other == spec:
+                    return self._idle.pop(place)[1]
+        _log.debug("opening a session in %s", spec.image or "this machine")
+        return self._engine.open(spec)
+
+    def give_back(self, spec: SessionSpec, session: Session) -> None:
+        with self._lock:
+            self._idle.append((spec, session))
+            oldest = self._idle.pop(0) if len(self._idle) > _MOST_IDLE_SESSIONS else None
+        if oldest:
+            self.discard(*oldest)
+
+    def discard(self, spec: SessionSpec, session: Session) -> None:
+        _log.debug("closing the session in %s", spec.image or "this machine")
+        try:
+            session.close()
+        except Exception:  # no reason to stop a grid: the engine clears up again at its end
+            _log.debug("the session did not close", exc_info=True)
+
+    def close_idle(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        with ThreadPoolExecutor() as closers:
+            for each in idle:
+                closers.submit(self.discard, *each)

@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import Host
-from matrix.engines.engine import Engine, Installer
 from matrix.lab.comparing import ComparingWorker, References
-from matrix.lab.resources import ResourcePool
 from matrix.lab.worker import Outcome, WorkerContext
 from matrix.platforms.environments import ENVIRONMENTS
 
 # Each worker takes a network, of which Docker has 31 by default.
 _MOST_DEFAULT_JOBS = 12
-_RANKS_A_CORE = 4
 _TICK_SECONDS = 0.2
 
 
@@ -26,7 +23,7 @@ def default_jobs(host: Host) -> int:
 
 
 class Backlog:
-    """The backlog holds the cells that are left, in groups that can share a session."""
+    """The cells that are left, in groups that can share a session."""
 
     def __init__(self, cells: Sequence[Cell], cores: int) -> None:
         self._cores = cores
@@ -56,7 +53,7 @@ class Backlog:
         return max(filter(self._wants_help, self._opened), key=len, default=deque())
 
     def _wants_help(self, group: deque[Cell]) -> bool:
-        """A second session must boot, and with few cores that delays the first."""
+        """Return whether enough cells remain to pay for booting another session."""
         return (
             bool(group) and len(group) * self._cores > ENVIRONMENTS[group[0].environment].boot_cost
         )
@@ -64,25 +61,21 @@ class Backlog:
 
 def run_cells(
     cells: Sequence[Cell],
-    engine: Engine,
-    installer: Installer,
-    jobs: int,
+    context: WorkerContext,
     on_activity: Callable[[Cell | None], None],
     on_outcome: Callable[[Outcome], bool],
     on_tick: Callable[[], None],
+    revisits: bool = False,
 ) -> None:
     """Run each cell for as long as `on_outcome` asks for another run, by returning True.
 
     That is called on the workers' threads, so no run waits in a queue and no interrupt cuts its
     recording short. It never overlaps itself or `on_tick`, and is not called after this returns.
     """
-    host = engine.host
-    pool = ResourcePool(max(host.cores * _RANKS_A_CORE, jobs * 2), host.usable_memory)
-    context, backlog = WorkerContext(engine, installer, pool), Backlog(cells, host.cores)
-    references = References()
+    backlog, references = Backlog(cells, context.engine.host.cores), References()
     stopping, recording = threading.Event(), threading.Lock()
     # Each worker holds one of these from the end of a run until that run is recorded.
-    handovers = [threading.Lock() for _ in range(min(jobs, len(cells)))]
+    handovers = [threading.Lock() for _ in range(min(context.jobs, len(cells)))]
     ended: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
     def hand_over(outcome: Outcome, handover: "threading.Lock") -> bool:
@@ -93,7 +86,7 @@ def run_cells(
                 return on_outcome(outcome)
 
     def work(handover: "threading.Lock") -> None:
-        worker = ComparingWorker(context, references)
+        worker = ComparingWorker(context, references, revisits)
         try:
             for cell in backlog.cells_for_a_worker():
                 on_activity(cell)
@@ -102,16 +95,16 @@ def run_cells(
                         break
                 if stopping.is_set():
                     return
-                ended.put(None)
             on_activity(None)
-            worker.close()
+            worker.release()
+            ended.put(None)
         except Exception as error:
             ended.put(error)
 
     try:
         for handover in handovers:
             threading.Thread(target=work, args=[handover], daemon=True).start()
-        left = len(cells)
+        left = len(handovers)
         while left:
             with contextlib.suppress(queue.Empty):
                 if error := ended.get(timeout=_TICK_SECONDS):

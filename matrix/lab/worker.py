@@ -15,25 +15,26 @@ from matrix.core.protocol.comparison import TIME, Baseline
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import InventoryRequest, Report
 from matrix.core.protocol.placement import LayoutError
-from matrix.engines.engine import Engine, Installer, Session, tools_digest
+from matrix.engines.engine import Installer, Session, tools_digest
 from matrix.inputs.layouts import layout_warnings, on_one_node
 from matrix.inputs.python_tests import why_idle, why_launch_is_idle
 from matrix.lab.cache import BuildCache, DiskBackend, MemoryBackend
 from matrix.lab.command_lines import compile_line, launch_line
 from matrix.lab.left_behind import explain_missing_file
 from matrix.lab.plan import Plan, obstacle, plan_cell
-from matrix.lab.resources import ResourcePool, likely_memory
+from matrix.lab.resources import ResourcePool, SessionPool, likely_memory
 from matrix.lab.tuning import check_settings, check_variables
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings import advice_on_transport
 
 _log = logging.getLogger(__name__)
+_RANKS_A_CORE = 4
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """An outcome is all that one run of a cell gave, before it is stored."""
+    """All that one run of a cell gave, before it is stored as a `Run`."""
 
     cell: Cell
     report: Report
@@ -52,13 +53,16 @@ def broken(message: str, log: str = "") -> Report:
 
 
 class WorkerContext:
-    """The worker context is what the workers of one command have in common."""
+    """What workers share."""
 
     def __init__(
-        self, engine: Engine, installer: Installer, pool: ResourcePool, remembers: bool = True
+        self, installer: Installer, sessions: SessionPool, jobs: int, remembers: bool = True
     ) -> None:
         """Unless it `remembers`, it uses no proof or binary of an earlier command."""
-        self.engine, self.pool, self._installer = engine, pool, installer
+        self.engine, self._installer = installer.engine, installer
+        self.sessions, self.jobs = sessions, jobs
+        host = self.engine.host
+        self.pool = ResourcePool(max(host.cores * _RANKS_A_CORE, jobs * 2), host.usable_memory)
         self._passing_cache = BuildCache(MemoryBackend())
         self._lasting_cache = BuildCache(DiskBackend()) if remembers else self._passing_cache
         self.failed_proofs: dict[str, Report] = {}
@@ -90,10 +94,11 @@ class WorkerContext:
 
 
 class Worker:
-    """A worker takes a cell from its plan to its outcomes. A fault stays in that cell."""
+    """Takes a cell from its plan to its outcomes. A fault stays in that cell."""
 
-    def __init__(self, context: WorkerContext) -> None:
-        self._context = context
+    def __init__(self, context: WorkerContext, revisits: bool = False) -> None:
+        """A search `revisits` its sessions. A grid is done with one when a worker moves on."""
+        self._context, self._revisits = context, revisits
         self._open: tuple[SessionSpec, Session] | None = None
 
     def outcomes(self, cell: Cell) -> Iterator[Outcome]:
@@ -126,17 +131,19 @@ class Worker:
             report = Report(Diagnosis(Cause.UNAVAILABLE, str(error)))
         except Exception as error:
             report = _report_of_fault(error)
-            self.close_session()
+            self._close_session()
         yield Outcome(cell, report, plan, self._proved_facts(plan) if plan else {})
 
-    def close_session(self) -> None:
+    def release(self) -> None:
+        """Leave the session open for whoever needs one like it."""
         opened, self._open = self._open, None
         if opened:
-            _log.debug("closing the session in %s", opened[0].image or "this machine")
-            try:
-                opened[1].close()
-            except Exception:  # no reason to stop a grid: the engine clears up again at its end
-                _log.debug("the session did not close", exc_info=True)
+            self._context.sessions.give_back(*opened)
+
+    def _close_session(self) -> None:
+        opened, self._open = self._open, None
+        if opened:
+            self._context.sessions.discard(*opened)
 
     def _with_an_environment(self, report: Report, cell: Cell) -> Report:
         """Name an environment of this host for the layout that a skip suggests."""
@@ -221,7 +228,7 @@ class Worker:
         reply = session.run(cache.apply(plan.job))
         cache.store(reply.learned)
         if not reply.reusable:
-            self.close_session()
+            self._close_session()
         report = explain_missing_file(reply.report, plan.cell, not plan.context.host.isolates)
         return unless_idle(report, plan.cell), reply.learned.failed_probe
 
@@ -239,9 +246,10 @@ class Worker:
 
     def _session(self, plan: Plan) -> Session:
         if self._open is None or self._open[0] != plan.session:
-            self.close_session()
-            _log.debug("opening a session in %s", plan.session.image or "this machine")
-            self._open = (plan.session, self._context.engine.open(plan.session))
+            if self._revisits:
+                self.release()
+            self._close_session()
+            self._open = (plan.session, self._context.sessions.take(plan.session))
         return self._open[1]
 
 

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
+from matrix.core.model.answers import AnyAnswer
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import Provenance, Range, Result, Run
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict, opaque_diagnosis
@@ -37,6 +38,7 @@ class Document:
     selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`
     shard: Shard | None = None  # the part of that selection which was run here
     ranges: tuple[Range, ...] = ()
+    answers: tuple[Annotated[AnyAnswer, Field(discriminator="kind")], ...] = ()  # newest last
 
 
 def read_document(path: Path) -> Document:
@@ -137,6 +139,7 @@ def encode_document(encoded_results: list[str], rest: Document) -> bytes:
     """
     fields = asdict(rest)
     del fields["cells"]
+    fields["answers"] = _within_limits(fields["answers"])
     head = json.dumps({"schema": SCHEMA, **fields}, allow_nan=False)
     cells = ",\n".join(encoded_results)
     return f'{head[:-1]}, "cells": [\n{cells}\n]}}\n'.encode()

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from matrix.core.errors import BrokenError, UsageError, unknown
 from matrix.core.files import replacing, write_atomically
+from matrix.core.model.answers import AnyAnswer
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import KEPT, Range, Result, StoredSource
 from matrix.core.paths import SHARED_MARK
@@ -41,6 +42,12 @@ class ResultsFolder:
         self.results = {result.id: result for result in document.cells}
         self.selection = with_origins(document.selection, self.live_origin)
         self.ranges, self.shard = document.ranges, document.shard
+        self._answers = list(document.answers)
+
+    @property
+    def answers(self) -> list[AnyAnswer]:
+        """Return the answers whose cells are unchanged, the newest last."""
+        return [answer for answer in self._answers if answer.holds(self.results)]
 
     @classmethod
     def existing(cls, path: Path) -> "ResultsFolder":
@@ -184,6 +191,10 @@ class ResultsWriter(ResultsFolder):
         kept = [each for each in self.ranges if cells.isdisjoint(each.cells)]
         self.ranges, self._unsaved = (*kept, *ranges), True
 
+    def add_answer(self, answer: AnyAnswer) -> None:
+        self._answers = [*(each for each in self._answers if not answer.replaces(each)), answer]
+        self._unsaved = True
+
     def save_if_due(self) -> None:
         if time.monotonic() >= self._next_save:
             self.save()
@@ -193,7 +204,7 @@ class ResultsWriter(ResultsFolder):
             return
         start = time.monotonic()
         selection = with_origins(self.selection, self.stored_origin)
-        rest = Document(selection=selection, shard=self.shard, ranges=self.ranges)
+        rest = Document((), selection, self.shard, self.ranges, tuple(self.answers))
         for name in self.results.keys() - self._encoded.keys():
             self.results[name], self._encoded[name] = encode_result(self.results[name])
         self.write(FILE_NAME, encode_document([self._encoded[name] for name in self.results], rest))

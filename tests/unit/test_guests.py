@@ -1,7 +1,6 @@
 """Which back end the guests get, and what follows from that."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +9,6 @@ from matrix.core.model.cell import Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.core.protocol.messages import Report
-from matrix.lab.lab import Lab
 from matrix.lab.rerun import host_as_it_ran
 from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
@@ -20,6 +18,7 @@ from matrix.runner.launch.running import RankId
 from matrix.runner.launch.sampling import Hang
 from matrix.runner.nodes.guest import Guest
 from tests.builders import HOST, a_cell, a_plan, a_result
+from tests.scripted import ScriptedLab
 from tests.unit.test_schedule import Fake
 
 ARM = replace(HOST, platform="linux/arm64")
@@ -88,11 +87,11 @@ def test_a_bundle_gets_the_back_end_that_ran():
 
 
 @pytest.mark.parametrize(("named", "kept"), [("", 1), ("qemu", 1), ("uml", 0)])
-def test_resume_keeps_no_run_of_another_back_end_than_the_one_named(named, kept):
+def test_resume_keeps_no_run_of_another_back_end_than_the_one_named(named, kept, tmp_path):
     cell = a_cell(env="nfs3")
     result = a_result(env="nfs3", provenance=Provenance("docker", guests="qemu"))
     result = replace(result, source=replace(result.source, digest=cell.reproducer.digest))
-    lab = Lab(SimpleNamespace(host=replace(HOST, guests=named)), None, None, 1, None)
+    lab = ScriptedLab(tmp_path, host=replace(HOST, guests=named))
     assert len(lab.runs_that_count(result, cell)) == kept
 
 

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.cli import executing, shell
+from matrix.cli import shell
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.engines import ENGINES
 from matrix.images.wheels import PackageIndex, WheelPackages
+from matrix.lab import lab
 from matrix.lab.lab import Lab
 from tests.builders import HOST
 from tests.command import MPICH
@@ -34,7 +35,7 @@ def engine(here, monkeypatch):
         fake.host = replace(HOST, engine=name, abilities=ENGINES[name].abilities)
         return fake
 
-    for module in (executing, shell):
+    for module in (lab, shell):
         monkeypatch.setattr(module, "connect", connect)
         monkeypatch.setattr(module, "installer_for", lambda *_: fake)
     for name in ("bug.c", "given/main.c", "mpi/bin/mpicc", "mpi/bin/mpiexec", "mpi/include/mpi.h"):

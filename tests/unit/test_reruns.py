@@ -8,13 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.cli import executing
 from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.model.cell import Options
 from matrix.core.model.host import GIB, Ability
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
-from matrix.lab import fingerprint, plan
+from matrix.lab import fingerprint, lab, plan
 from matrix.lab.resources import likely_memory
 from matrix.results.folder import ResultsFolder
 from tests.builders import HOST, INSTALLATION, a_cell, a_plan
@@ -54,8 +53,8 @@ class Scripted(Fake):
 def engine(here, monkeypatch):
     fake = Scripted()
     (here / "bug.c").write_text("/* bug */")
-    monkeypatch.setattr(executing, "connect", lambda name: fake)
-    monkeypatch.setattr(executing, "installer_for", lambda *_: fake)
+    monkeypatch.setattr(lab, "connect", lambda name: fake)
+    monkeypatch.setattr(lab, "installer_for", lambda *_: fake)
     return fake
 
 

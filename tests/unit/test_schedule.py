@@ -8,18 +8,20 @@ from matrix.core.errors import BrokenError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Learned, Report, RunReply
 from matrix.engines.engine import Engine, Session
+from matrix.lab.resources import SessionPool
 from matrix.lab.schedule import Backlog, run_cells
-from matrix.lab.worker import broken
+from matrix.lab.worker import WorkerContext, broken
 from tests.builders import HOST, INSTALLATION, a_cell
 
 
 class Fake(Engine, Session):
     """An engine, its one session and its installer."""
 
-    host = HOST
+    name, host = "docker", HOST
 
     def __init__(self, answer, unbuildable=""):
         super().__init__()
+        self.engine = self
         self.answer, self.unbuildable, self.opened = answer, unbuildable, 0
 
     def install(self, request):
@@ -53,7 +55,13 @@ class Fake(Engine, Session):
             verdicts.append(outcome.report.verdict)
             return outcome.report.verdict.is_judged and len(verdicts) < outcome.cell.repeat
 
-        run_cells(cells, self, self, jobs, lambda cell: None, take, lambda: None)
+        run_cells(
+            cells,
+            WorkerContext(self, SessionPool(self), jobs),
+            lambda cell: None,
+            take,
+            lambda: None,
+        )
         return found
 
 

@@ -1,0 +1,158 @@
+"""What the investigations conclude. `results.json` stores these, so fields are only ever added."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from matrix.core.model.cell import Options
+from matrix.core.model.digest import digest
+from matrix.core.model.result import Result, StoredSource
+from matrix.core.protocol.diagnosis import Finding, Verdict
+
+
+@dataclass(frozen=True)
+class Premise:
+    """One cell as it was when an answer was drawn from it."""
+
+    id: str
+    verdict: Verdict
+    source: str  # the digest of its reproducer
+    setup: str  # a digest of its image, its library and its input
+
+
+def premises_of(results: Iterable[Result]) -> tuple[Premise, ...]:
+    return tuple(dict.fromkeys(map(_premise, results)))
+
+
+def _premise(result: Result) -> Premise:
+    setup = digest(result.image, result.provenance.library, result.input and result.input.copy)
+    return Premise(result.id, result.verdict, result.source.digest, setup)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    kind: str
+    repro: str
+    cells: tuple[Premise, ...] = ()
+
+    def holds(self, results: Mapping[str, Result]) -> bool:
+        """Return whether its cells are unchanged. More runs with the same verdict are no change."""
+        found = [results.get(premise.id) for premise in self.cells]
+        return self.cells == premises_of(each for each in found if each and not each.stale)
+
+    def replaces(self, earlier: "Answer") -> bool:
+        """Return whether it answers the same question again, from at least the same cells."""
+        same = (self.kind, self.repro) == (earlier.kind, earlier.repro)
+        return same and {each.id for each in earlier.cells} <= {each.id for each in self.cells}
+
+
+@dataclass(frozen=True)
+class Check:
+    """How far one checker followed the program on one build."""
+
+    cell: str
+    checker: str
+    mpi: str
+    rate: str  # as in Result
+    verdict: Verdict
+    reason: str = ""
+    followed: bool = False  # the checker saw the ranks
+    failed: bool = False  # by itself, and so was followed only that far
+    inactive: str = ""  # these two are as in Checked
+    not_checked: tuple[str, ...] = ()
+    found: tuple[tuple[str, str], ...] = ()  # the kind and the location of each finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlameAnswer(Answer):
+    kind: Literal["blame"] = "blame"
+    blame: Literal["program", "library", "undecided"]
+    certain: bool
+    findings: tuple[Finding, ...] = ()  # each once, the gravest first
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [each for each in self.findings if each.accuses_the_program]
+
+    @property
+    def was_checked(self) -> bool:
+        return any(check.followed for check in self.checks)
+
+    def checks_with(self, finding: Finding) -> list[Check]:
+        return [each for each in self.checks if (finding.kind, finding.location) in each.found]
+
+    def replaces(self, earlier: Answer) -> bool:
+        """A program has one conclusion."""
+        return (self.kind, self.repro) == (earlier.kind, earlier.repro)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareAnswer(Answer):
+    kind: Literal["compare"] = "compare"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionsAnswer(Answer):
+    """It is about one row of the grid in one environment."""
+
+    kind: Literal["versions"] = "versions"
+    failing: tuple[str, ...]
+    passing: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BisectAnswer(Answer):
+    kind: Literal["bisect"] = "bisect"
+    commit: str | None  # None if skipped commits hide it
+    candidates: dict[str, str]  # the subject of that commit, or of each that it may be
+    family: str
+    fixes: bool  # the commit ended the failure, and did not bring it in
+    good: str
+    bad: str
+    runs: int  # of each commit, at the least
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShrinkAnswer(Answer):
+    """With `reproducer`, `ranks`, `settings` and `options` in place of its own, the first of
+    `cells` is the small cell."""
+
+    kind: Literal["shrink"] = "shrink"
+    source: str
+    ranks: int
+    call: str | None = None
+    reproducer: StoredSource
+    settings: dict[str, str] = field(default_factory=dict)
+    options: Options = field(default_factory=Options)
+    lines: int
+    original_lines: int
+    good: str  # the build on which it passes
+    checkers: tuple[str, ...] = ()  # they found nothing in it that the original lacks
+    tried: int = 0
+    stopped_by: Literal["", "budget", "interrupt"] = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundleAnswer(Answer):
+    kind: Literal["bundle"] = "bundle"
+    image: str
+    command: str  # it runs the image
+    shell: str
+    verdict: Verdict  # that the image gave when it was tried
+    output: str = ""  # of that try, if the verdict is not the cell's
+    most_runs: int = 1
+    context: str
+    saved: str = ""  # the name of the archive, without its folder
+    pushed: str = ""  # the digest
+    packages: tuple[str, ...] = ()
+    launcher_info: str = ""
+
+    @property
+    def reproduced(self) -> bool:
+        return self.verdict is self.cells[0].verdict
+
+
+AnyAnswer = (
+    BlameAnswer | CompareAnswer | VersionsAnswer | BisectAnswer | ShrinkAnswer | BundleAnswer
+)
