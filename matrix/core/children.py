@@ -5,7 +5,7 @@ import logging
 import shlex
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +33,14 @@ class Children:
         return child
 
     def run(
-        self, command: Sequence[str | Path], given: str = "", cwd: Path | None = None
+        self,
+        command: Sequence[str | Path],
+        given: str = "",
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
     ) -> tuple[int, str, str]:
         pipe = subprocess.PIPE
-        child = self.start(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd)
+        child = self.start(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=env)
         out, errors = child.communicate(given.encode())
         return child.returncode, out.decode(errors="replace"), errors.decode(errors="replace")
 

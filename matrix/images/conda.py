@@ -13,10 +13,9 @@ from typing import Any
 from matrix.core import paths
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError, HostLacksError
-from matrix.core.files import write_atomically
 from matrix.core.model.build import Build, Conda, release_of
 from matrix.core.model.digest import digest
-from matrix.images.toolchain import RATTLER, Platform, read_lock
+from matrix.images.toolchain import RATTLER, Platform, cached_solution, read_lock, solution_file
 
 _PINNED_SUBDIR = "linux-64"
 _NO_SOLUTION = 4  # conda_solver's; importing it would load rattler into the driver
@@ -131,8 +130,8 @@ class CondaForge:
         locked = self._locked(lock, specs)
         if locked and not libraries:
             return locked
-        # A kept answer without the lock tells of a conflict, which a warm run need not find again.
-        if locked and not self._kept((*specs, *libraries)).exists():
+        # A cached answer without the lock means a conflict, which a warm run need not find again.
+        if locked and not solution_file(self._solution_name((*specs, *libraries))).exists():
             exact = sorted(map(_exact_spec, locked))
             with contextlib.suppress(NotOnCondaForgeError):
                 return self._solved((*exact, *libraries))
@@ -147,18 +146,10 @@ class CondaForge:
         return None
 
     def _solved(self, specs: tuple[str, ...]) -> dict[str, str]:
-        """Solve once and keep the answer, so a build stays the same and a warm run is offline."""
-        kept = self._kept(specs)
-        if kept.exists():
-            _log.debug("reusing the conda solution for %s", ", ".join(specs))
-        else:
-            write_atomically(kept, json.dumps(self.solve(specs)).encode())
-        files: dict[str, str] = json.loads(kept.read_bytes())
-        return files
+        return dict(cached_solution(self._solution_name(specs), lambda: self.solve(specs)))
 
-    def _kept(self, specs: tuple[str, ...]) -> Path:
-        key = digest(specs, self.glibc, _channel(), self.platform.conda)
-        return paths.cache("solved", f"conda-{key}.json")
+    def _solution_name(self, specs: tuple[str, ...]) -> str:
+        return f"conda-{digest(specs, self.glibc, _channel(), self.platform.conda)}"
 
 
 def build_specs(build: Build, origin: Conda) -> tuple[str, ...]:

@@ -1,15 +1,23 @@
-"""Reads our pins: `containers/toolchain.toml`, and the locks that `make locks` writes."""
+"""Reads our pins: `containers/toolchain.toml`, the locks, and the solutions in our cache."""
 
 import json
+import logging
 import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from matrix.core import paths
 from matrix.core.errors import HostLacksError
+from matrix.core.files import write_atomically
 from matrix.core.model.build import release_of
-from matrix.core.paths import CONTAINERS
+from matrix.core.paths import CONTAINERS, cache_lock
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
+LOCKS = CONTAINERS / "locks"
+WHEEL_LOCK = LOCKS / "wheels.toml"
+_log = logging.getLogger(__name__)
 _DATA = tomllib.loads((CONTAINERS / "toolchain.toml").read_text("utf-8"))
 DEFAULT_BASE = DEFAULT_DISTRIBUTION.image
 DEBIAN_TOOLS: tuple[str, ...] = tuple(_DATA["debian"])
@@ -54,10 +62,6 @@ def python_pins(python: str) -> tuple[str, ...]:
     return tuple({pin.partition("==")[0]: pin for pin in pins}.values())
 
 
-LOCKS = CONTAINERS / "locks"
-WHEEL_LOCK = LOCKS / "wheels.toml"
-
-
 @dataclass(frozen=True)
 class CondaLock:
     """A conda lock is the solution of some specifications, as it was on the day of its making."""
@@ -90,3 +94,18 @@ def read_lock(subdir: str, name: str) -> CondaLock | None:
         return None
     entry = tomllib.loads(file.read_text("utf-8"))
     return CondaLock(tuple(entry["specs"]), entry["glibc"], entry["files"])
+
+
+def solution_file(name: str) -> Path:
+    return paths.cache("solved", f"{name}.json")
+
+
+def cached_solution(name: str, solve: Callable[[], object]) -> Any:
+    """Solve once and keep the answer, so an image stays the same and a warm run is offline."""
+    file = solution_file(name)
+    with cache_lock(name):
+        if file.exists():
+            _log.debug("reusing the solution %s", name)
+        else:
+            write_atomically(file, json.dumps(solve()).encode())
+    return json.loads(file.read_bytes())

@@ -1,5 +1,10 @@
 """`--pip` and the `pip` key, with an index that is a folder of small wheels."""
 
+import base64
+import http.server
+import io
+import tarfile
+import threading
 import zipfile
 from dataclasses import replace
 
@@ -10,7 +15,7 @@ from matrix.core.errors import BrokenError
 from matrix.core.model.cell import Options
 from matrix.images.layers import wheel_data_step
 from matrix.images.toolchain import python_pins
-from matrix.images.wheels import PackageIndex
+from matrix.images.wheels import PackageIndex, WheelPackages
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.reports.rerun import rerun_command
 from tests.builders import a_cell, a_plan, a_result
@@ -18,20 +23,25 @@ from tests.builders import a_cell, a_plan, a_result
 WHEELS = {
     "top-1.0": ["middle[more]", "old; python_version < '3.9'", "new; python_version >= '3.9'"],
     "middle-2.0": ["numpy", "bonus; extra == 'more'"],
+    "native-1.0": ["old; platform_machine == 'aarch64'", "new; platform_machine == 'x86_64'"],
     "picky-1.0": ["numpy<2"],
     **{name: [] for name in ("old-1.0", "new-1.0", "bonus-3.0", "numpy-1.26.0", "numpy-2.3.5")},
 }
 
 
+def write_wheel(folder, stem, requires):
+    name, version = stem.split("-")
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += ["Provides-Extra: more", *(f"Requires-Dist: {each}" for each in requires)]
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0")
+
+
 @pytest.fixture
 def index(tmp_path, monkeypatch):
     for stem, requires in WHEELS.items():
-        name, version = stem.split("-")
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        lines += ["Provides-Extra: more", *(f"Requires-Dist: {each}" for each in requires)]
-        with zipfile.ZipFile(tmp_path / f"{stem}-py3-none-any.whl", "w") as wheel:
-            wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
-            wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0")
+        write_wheel(tmp_path, stem, requires)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("MPI_MATRIX_CACHE", str(tmp_path / "cache"))
@@ -48,11 +58,79 @@ def test_dependencies_are_pinned_for_the_ranks_python_and_kept(index, tmp_path):
 
 @pytest.mark.parametrize(
     ("spec", "cause"),
-    [("picky", "with our .*numpy==2.3.5"), ("absent", "No matching distribution")],
+    [("picky", "with our .*numpy==2.3.5"), ("absent", "absent was not found")],
 )
 def test_what_cannot_be_installed_is_no_verdict(index, spec, cause):
     with pytest.raises(BrokenError, match=f"{spec}.*{cause}"):
         index.resolve((spec,))
+
+
+@pytest.mark.parametrize(("machine", "added"), [("x86_64", "new==1.0"), ("aarch64", "old==1.0")])
+def test_markers_are_read_for_the_images_machine(index, machine, added):
+    assert replace(index, machine=machine).resolve(("native",)) == ("native==1.0", added)
+
+
+@pytest.mark.parametrize("spec", ["unbuilt", "indirect"])
+def test_a_package_with_no_wheel_is_never_built(index, tmp_path, spec):
+    files = {
+        "pyproject.toml": '[build-system]\nrequires=[]\nbuild-backend="b"\nbackend-path=["."]',
+        "b.py": f"open({str(tmp_path / 'ran')!r}, 'w')",
+    }
+    with tarfile.open(tmp_path / "unbuilt-1.0.tar.gz", "w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"unbuilt-1.0/{name}")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    write_wheel(tmp_path, "indirect-1.0", [f"unbuilt @ file://{tmp_path}/unbuilt-1.0.tar.gz"])
+    with pytest.raises(BrokenError, match=f"cannot get {spec} as wheels.*unbuilt"):
+        index.resolve((spec,))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def private_index(index, tmp_path, monkeypatch):
+    """The address, with its password, of a server that alone has the wheels."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.headers["Authorization"] != f"Basic {base64.b64encode(b'me:s3cret').decode()}":
+                return self.send_error(401)
+            return super().send_head()
+
+        def translate_path(self, path):
+            return str(tmp_path / path.lstrip("/"))
+
+    for wheel in list(tmp_path.glob("*.whl")):
+        (tmp_path / wheel.name.partition("-")[0]).mkdir(exist_ok=True)
+        wheel.rename(tmp_path / wheel.name.partition("-")[0] / wheel.name)
+    for name in ("PIP_NO_INDEX", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://me:s3cret@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_pips_own_settings_name_the_index(
+    index, private_index, here, monkeypatch, caplog, by_variable
+):
+    empty = f"{private_index}/empty"
+    in_file = empty if by_variable else private_index
+    (here / "pip.conf").write_text(f"[global]\nquiet = 1\nuser = true\nindex-url = {in_file}\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(here / "pip.conf"))
+    monkeypatch.setenv("PIP_FIND_LINKS", str(here / "absent"))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", empty)
+    if by_variable:
+        monkeypatch.setenv("PIP_INDEX_URL", private_index)
+    caplog.set_level("DEBUG", "matrix")
+    pins = index.resolve(("native",))
+    folder = WheelPackages(pins, "x86_64").download("3.8", Children())
+    assert sorted(wheel.name.partition("-")[0] for wheel in folder.iterdir()) == ["native", "new"]
+    with pytest.raises(BrokenError, match="absent was not found") as refusal:
+        index.resolve(("absent",))
+    assert "s3cret" not in caplog.text + str(refusal.value) + refusal.value.log
 
 
 def test_what_conda_has_is_kept_even_if_the_index_lacks_it(index):
