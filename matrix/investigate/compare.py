@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from matrix.core.comparing.output import could_be_noise
 from matrix.core.comparing.usage import leaks
-from matrix.core.comparing.words import could_be_noise
 from matrix.core.model.answers import CompareAnswer
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result

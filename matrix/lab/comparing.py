@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from matrix.core.comparing.baseline import against, doubts, for_a_bundle
+from matrix.core.comparing.baseline import compare_to_baseline, doubts, for_a_bundle
 from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
@@ -128,7 +128,7 @@ class ComparingWorker(Worker):
             if reference.failure:
                 return _not_compared(outcome, reference.failure)
             baseline = reference.baseline(cell)
-            report = against(outcome.report, baseline)
+            report = compare_to_baseline(outcome.report, baseline)
             if report.verdict is Verdict.PASS or count >= RUNS_TO_LEARN_NOISE:
                 break
             reference.have_runs(count + 1, self._second)
@@ -136,7 +136,7 @@ class ComparingWorker(Worker):
             outcome = next(runs)
             if outcome.report.verdict is not Verdict.PASS:
                 return outcome
-            report = against(outcome.report, baseline)
+            report = compare_to_baseline(outcome.report, baseline)
         outcome = replace(outcome, report=report, compared_with=reference.cell.id)
         if report.verdict is not Verdict.PASS:
             return replace(outcome, baseline=for_a_bundle(baseline, report))

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
-from matrix.core.comparing.files import without_contents
+from matrix.core.comparing.baseline import without_contents
 from matrix.core.model.build import Conda
 from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest

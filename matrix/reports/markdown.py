@@ -28,7 +28,7 @@ from matrix.reports.grid import (
     where_it_fails,
 )
 from matrix.reports.markup import clipped, code, fenced, table_row
-from matrix.reports.side_by_side import differences
+from matrix.reports.outputs import differences
 from matrix.reports.view import NO_EXTRAS, CellGroup, Evidence, Extras, group_cells
 from matrix.results.checks import CheckSummary, check_summaries
 from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi, suites

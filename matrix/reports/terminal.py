@@ -38,7 +38,7 @@ from matrix.reports.grid import (
     verdict_of,
     where_it_fails,
 )
-from matrix.reports.side_by_side import differences
+from matrix.reports.outputs import differences
 from matrix.reports.view import NO_EXTRAS, CellGroup, Extras, group_cells
 from matrix.results.changes import Change, ChangeKind, ScoreChange
 from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi

@@ -4,11 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from matrix.core.comparing.files import ChangedFile, changed_files, unsteady_files
-from matrix.core.comparing.noise import Lines, Noise
-from matrix.core.comparing.output import ChangedLine, changed_lines
+from matrix.core.comparing.baseline import ChangedFile, changed_files, unsteady_files
+from matrix.core.comparing.output import ChangedLine, Lines, Noise, changed_lines
 from matrix.core.model.result import Result, Run
-from matrix.core.protocol.comparison import FILES, OUTPUT, Product
+from matrix.core.protocol.comparison import FILES, OUTPUT, CapturedOutput
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.results.cases import Case, case_of, in_grid_order
@@ -21,7 +20,7 @@ Read = Callable[[str], str]  # returns the text of a file of the results folder
 class OutputGroup:
     """An output group holds the cells of a row that agree."""
 
-    product: Product  # its first cell's
+    product: CapturedOutput  # its first cell's
     lines: Lines
     results: list[Result] = field(default_factory=list)
 
@@ -86,14 +85,14 @@ class Row:
         left, right = (group.product.files or {} for group in (one, other))
         return changed_files(left, right, unsteady_files(self._samples))
 
-    def product_of(self, run: Run) -> Product | None:
+    def product_of(self, run: Run) -> CapturedOutput | None:
         return read_product(run, self._read)
 
     def _agree(self, one: OutputGroup, other: OutputGroup) -> bool:
         return not any(self.changed_lines(one, other)) and not any(self.changed_files(one, other))
 
     @cached_property
-    def _samples(self) -> list[Product]:
+    def _samples(self) -> list[CapturedOutput]:
         # Of many repeats, a few show the noise as well as all.
         runs = passing_runs(self.repeated)[:20]
         return [product for product in map(self.product_of, runs) if product]

@@ -13,7 +13,7 @@ from matrix.core.model.digest import digest
 from matrix.core.model.result import KEPT, Run
 from matrix.core.model.tree import Tree
 from matrix.core.protocol.archive import is_plain
-from matrix.core.protocol.comparison import Baseline, Product
+from matrix.core.protocol.comparison import Baseline, CapturedOutput
 from matrix.results.folder import ResultsFolder, ResultsWriter
 
 
@@ -49,7 +49,9 @@ def store_kept(
 
 
 # MERGED: What a run printed and wrote, and what its reference did, in its cell's folder.
-def store_product(product: Product, stem: str, folder: ResultsWriter) -> tuple[str | None, str]:
+def store_product(
+    product: CapturedOutput, stem: str, folder: ResultsWriter
+) -> tuple[str | None, str]:
     """Return the file's name, which an empty product does without, and the product's digest."""
     files = product.files or {}
     name = None
@@ -58,12 +60,12 @@ def store_product(product: Product, stem: str, folder: ResultsWriter) -> tuple[s
     return name, digest(product.lines, {n: file.blocks for n, file in files.items()})
 
 
-def read_product(run: Run, read: Callable[[str], str]) -> Product | None:
+def read_product(run: Run, read: Callable[[str], str]) -> CapturedOutput | None:
     """Return None if the file is missing or damaged. The run then takes no part in comparing."""
     if run.product is None:
-        return Product(lines={}, pids=[]) if run.product_digest else None
+        return CapturedOutput(lines={}, pids=[]) if run.product_digest else None
     try:
-        return adapter_for(Product).validate_python(json.loads(read(run.product)))
+        return adapter_for(CapturedOutput).validate_python(json.loads(read(run.product)))
     except (ValueError, RecursionError):
         return None
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from matrix.core.comparing.words import shape_of, words_of
+from matrix.core.comparing.output import shape_of, words_of
 from matrix.core.model.result import Result
 from matrix.core.protocol.comparison import Difference
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, Verdict

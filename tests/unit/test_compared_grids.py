@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from matrix.core.errors import UnavailableError
-from matrix.core.protocol.comparison import Product, Usage
+from matrix.core.protocol.comparison import CapturedOutput, Usage
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
 from matrix.lab.worker import Outcome, Worker
@@ -21,7 +21,7 @@ OLDER = "openmpi-5.0.10"
 
 def passing(*lines, seconds=1.0, growth=0):
     usage = Usage(seconds, 30 * MIB, growth, growth)
-    product = Product({"rank 0": list(lines)} if lines else {}, [])
+    product = CapturedOutput({"rank 0": list(lines)} if lines else {}, [])
     return Report(Diagnosis(Cause.PASSED), usage=usage, product=product)
 
 

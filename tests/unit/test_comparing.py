@@ -6,14 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.core.comparing.alignment import aligned
-from matrix.core.comparing.files import changed_files, describe_file, unsteady_files
-from matrix.core.comparing.noise import Noise
-from matrix.core.comparing.output import ChangedLine, changed_lines, excerpts
+from matrix.core.comparing.baseline import changed_files, describe_file, unsteady_files
+from matrix.core.comparing.output import ChangedLine, Noise, aligned, changed_lines, excerpts
 from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower, steady_growth
-from matrix.core.protocol.comparison import BLOCK_BYTES, LEFT_OUT, Product, Usage
+from matrix.core.protocol.comparison import BLOCK_BYTES, LEFT_OUT, CapturedOutput, Usage
 from matrix.runner.launch.records import Calls
-from matrix.runner.steps.versions_in_output import without_versions
+from matrix.runner.steps.capture import without_versions
 
 MIB = 2**20
 OPEN_MPI = "Open MPI v5.0.11, package: Open MPI conda@a1b2 Distribution, ident: 5.0.11, Jan 1, 2026"
@@ -21,7 +19,7 @@ MPICH = "MPICH Version:      5.0.2\nMPICH Release date: unreleased\nMPICH Device
 
 
 def printed(text, pids=()):
-    return Product({"rank 0": text.split("\n")}, list(pids))
+    return CapturedOutput({"rank 0": text.split("\n")}, list(pids))
 
 
 def changes(reference_runs, other, tolerance=None):
@@ -201,7 +199,9 @@ def test_the_first_differing_offset_of_a_file(tmp_path, offset):
     content = bytearray(offset)
     (short,) = changed_files(before, described(), set())
     assert (short.offset, short.right) == (offset, "")
-    assert unsteady_files([Product({}, [], before), Product({}, [], described())]) == {"f"}
+    assert unsteady_files(
+        [CapturedOutput({}, [], before), CapturedOutput({}, [], described())]
+    ) == {"f"}
 
 
 @pytest.mark.parametrize(

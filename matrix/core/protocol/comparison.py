@@ -29,7 +29,7 @@ class WrittenFile:
 
 
 @dataclass(frozen=True)
-class Product:
+class CapturedOutput:
     """A product is what a passing run printed and wrote, without the MPI's own words."""
 
     lines: dict[str, list[str]]  # by process, for those that printed any
@@ -44,13 +44,13 @@ class Baseline:
     reference: str  # the build, as reports name it
     aspects: list[str]
     tolerance: float | None
-    products: list[Product]  # what varies between these runs is noise
+    products: list[CapturedOutput]  # what varies between these runs is noise
     steady_growth: int | None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Baseline":
         products = [
-            Product(
+            CapturedOutput(
                 each["lines"], each["pids"], each["files"] and written_files_from(each["files"])
             )
             for each in fields["products"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-from matrix.core.protocol.comparison import Product, Usage
+from matrix.core.protocol.comparison import CapturedOutput, Usage
 from matrix.core.protocol.diagnosis import Checked, Diagnosis, Verdict
 from matrix.core.protocol.job import Facts, Job, Program
 from matrix.core.protocol.reason import describe_ending, reason_for
@@ -63,7 +63,7 @@ class Report:
     made: tuple[str, ...] = ()  # those of the job's `absent` that it wrote by itself
     kept: dict[str, str] = field(default_factory=dict)  # files that `keep` matched, in base64
     usage: Usage = field(default_factory=Usage)
-    product: Product | None = None  # of a run that passed on its own terms
+    product: CapturedOutput | None = None  # of a run that passed on its own terms
     checked: Checked | None = None
 
     @property

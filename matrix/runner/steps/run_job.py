@@ -28,10 +28,10 @@ from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge
 from matrix.runner.launch.launch import Launch, launch
 from matrix.runner.launch.running import made_by_the_build
 from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.check import check_launch, in_the_light_of, noise_of
 from matrix.runner.steps.compile import CompileError, LimitError, build
 from matrix.runner.steps.files import kept_files, made_among
-from matrix.runner.steps.product import Printing
 from matrix.runner.tools import variables_with, with_tools
 
 _TRIES_TO_CLEAR_A_DOUBT = 4
@@ -45,9 +45,9 @@ def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
         if report.verdict.is_failure and (excuse := cluster.excuse(report.diagnosis)):
             report = replace(report, diagnosis=excuse)
         if "baseline" in job and report.verdict is Verdict.PASS:
-            from matrix.core.comparing.baseline import against
+            from matrix.core.comparing.baseline import compare_to_baseline
 
-            report = against(report, Baseline.from_json(job["baseline"]))
+            report = compare_to_baseline(report, Baseline.from_json(job["baseline"]))
     except Exception as error:
         report = _report_of_fault(error)
     return report, run.learned
@@ -115,7 +115,7 @@ class JobRun:
         report, warnings = self._with_files(report, ended.folder), list[str]()
         if report.verdict is Verdict.PASS:
             warnings += doubts_about_a_pass(ended, job["patterns"], job["checks"])
-            printing, program = Printing(job, self._cluster), programs_in(job["workload"])[0]
+            printing, program = OutputCollector(job, self._cluster), programs_in(job["workload"])[0]
             printing.add(ended)
             built = made_by_the_build(program, self._folders[program["key"]])
             report = printing.with_product(report, ended.folder, not_written=built)

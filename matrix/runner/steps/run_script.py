@@ -38,9 +38,9 @@ from matrix.runner.scripts.workspace import (
     keep_packages_importable,
     write_commands,
 )
+from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.check import in_the_light_of, of_all_launches
 from matrix.runner.steps.files import archive_of
-from matrix.runner.steps.product import Printing
 from matrix.runner.tools import TOOLS_HERE, variables_with
 
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
@@ -61,7 +61,7 @@ class ScriptRun:
         said = functools.partial(records.read_output, self._kept, COMMAND)
         self._ledger = Ledger(job, self._compiles, noise, said)
         self._loops = Loops(self._script)
-        self._printing = Printing(job, cluster)
+        self._printing = OutputCollector(job, cluster)
 
     def report(self) -> Report:
         cluster, context = self._cluster, self._context()

@@ -11,7 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrix.core.protocol.cluster import START_SCRIPT
-from matrix.core.protocol.comparison import LEFT_OUT, Product, WrittenFile, written_files_from
+from matrix.core.protocol.comparison import (
+    LEFT_OUT,
+    CapturedOutput,
+    WrittenFile,
+    written_files_from,
+)
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import Report
@@ -21,7 +26,6 @@ from matrix.runner.judge.messages import without_colours
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import OUTPUT_BYTES, Calls, Output, Record
 from matrix.runner.nodes.cluster import Cluster
-from matrix.runner.steps.versions_in_output import without_versions
 from matrix.runner.tools import TOOLS_HERE
 
 _FILE_SECONDS = 600
@@ -29,7 +33,7 @@ _FILE_SECONDS = 600
 _CUT = re.compile(r"^.*\n\[\d+ bytes of output left out\]\n.*$", re.MULTILINE)
 
 
-class Printing:
+class OutputCollector:
     """This gathers the lines of a run's processes, launch by launch."""
 
     def __init__(self, job: Job, cluster: Cluster) -> None:
@@ -70,7 +74,9 @@ class Printing:
             )
         if self._room <= 0:
             lines["later launches"] = [LEFT_OUT]
-        product = Product(lines={k: v for k, v in lines.items() if v}, pids=sorted(self._pids))
+        product = CapturedOutput(
+            lines={k: v for k, v in lines.items() if v}, pids=sorted(self._pids)
+        )
         if self._job.get("reads_files"):
             files = _written_files(working, list(not_written), since, self._cluster)
             product = replace(product, files=files)
@@ -110,3 +116,59 @@ def _written_files(
     if status:
         raise SetupError(f"cannot read the files to compare: {said.strip() or 'out of time'}", said)
     return written_files_from(json.loads(exchange.with_suffix(".out").read_text()))
+
+
+_LIBRARY = "<library>"
+_SHORTEST_START_OF_A_VERSION = 12
+_RELEASE = re.compile(r"\d+(?:\.\d+){2,}\w*")
+_NAMED_RELEASE = re.compile(
+    r"(?:Open ?MPI|MPICH2?|MVAPICH2?|Intel(?:\(R\))? MPI(?: Library)?|LAM/MPI)"
+    r"(?:\W{1,9}(?i:version\W{1,9})?v?\d+(?:(?:\.|, )\d+)+\w*|\b)"
+)
+
+
+def without_versions(text: str, calls: Calls) -> str:
+    text = _NAMED_RELEASE.sub(_LIBRARY, _without_the_librarys_account(text, calls))
+    if release := _RELEASE.search(calls.library):
+        text = re.sub(rf"(?<![\d.]){re.escape(release[0])}(?!\.?\d)", _LIBRARY, text)
+    if calls.standard:
+        number = calls.standard.replace(".", r"(?:\.|,? {1,12}|,? subversion\W{1,3})")
+        label = r"(?i)\b(version|standard|MPI)[ \t:=v(-]{1,20}"
+        text = re.sub(rf"{label}{number}(?!\.?\d)", r"\1 <version>", text)
+    return text
+
+
+def _without_the_librarys_account(text: str, calls: Calls) -> str:
+    """Replace the result of MPI_Get_library_version, however little of it the program printed."""
+    wanted = "".join(calls.library.split())
+    if len(wanted) < _SHORTEST_START_OF_A_VERSION:
+        return text
+    start = re.compile(r"\s*".join(map(re.escape, wanted[:_SHORTEST_START_OF_A_VERSION])))
+    pieces, position = [], 0
+    while found := start.search(text, position):
+        end, matched = _end_of_match(text, found.start(), wanted)
+        # MPICH's ends in a newline, which parts it from the rest of the program's line.
+        if matched == len(wanted) and calls.library_ends_a_line and text.startswith("\n", end):
+            end += 1
+        pieces += [text[position : found.start()], _LIBRARY]
+        position = end
+    return "".join([*pieces, text[position:]])
+
+
+def _end_of_match(text: str, start: int, wanted: str) -> tuple[int, int]:
+    """Return where the text stops following `wanted`, spaces apart, and how much of it came."""
+    end = whole_lines = start
+    matched = 0
+    for position in range(start, len(text)):
+        if matched == len(wanted):
+            return end, matched
+        if text[position] == wanted[matched]:
+            end, matched = position + 1, matched + 1
+        elif text[position] == "\n":
+            whole_lines = end
+        elif not text[position].isspace():
+            # The program's next line may begin with the same few letters by chance.
+            if whole_lines > start and end - whole_lines < _SHORTEST_START_OF_A_VERSION:
+                return whole_lines, 0
+            break
+    return end, matched
