@@ -48,3 +48,15 @@ def test_emulated_ranks_have_stacks_too(command):
     said = reasons(command)
     assert said["hang"].endswith(f"stuck or slow: {DEADLOCK}")
     assert "SIGSEGV at main.c:14" in said["everywhere"]
+
+
+@pytest.mark.parametrize("build", [OPENMPI, MPICH, "mpich-4.0.2-debian12"])  # Debian's is stripped
+def test_frames_tell_crashes_in_one_call_apart_and_are_the_same_in_every_run(command, build):
+    command("run", PROGRAMS / "crash-sites", "--mpi", build, "-n", "2,3")
+    seen = {}
+    for cell in command.cells():
+        frames = tuple(cell["runs"][0]["diagnosis"]["place"]["frames"])
+        assert 1 <= len(frames) <= 3
+        assert seen.setdefault(cell["settings"]["variant"], frames) == frames
+    assert len(set(seen.values())) == len(seen) == 5
+    assert (seen["callback"][0], seen["callback-aborts"][0]) == ("faulty_sum", "aborting_sum")

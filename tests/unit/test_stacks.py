@@ -1,6 +1,6 @@
 import pytest
 
-from matrix.runner.nodes.stacks import parse
+from matrix.runner.nodes.stacks import crash_place_of, parse, place_of
 
 
 def stack(*frames):
@@ -73,3 +73,48 @@ def test_a_stack_is_cut_if_unwinding_failed_short_of_the_program():
     threads = parse(text, [])["threads"]
     assert [thread["is_cut"] for thread in threads] == [True, False, False]
     assert threads[0]["function"] == "__vdso_clock_gettime64"
+
+
+def crash_frames(*frames, base=0x7F0000):
+    """Each frame is a name and a module. A name that begins with ! was interrupted by a signal."""
+    text = f"PID 7 - process\n{base:#x}-{base + 0x1000:#x} lib\n  [abc]\n  /lib\n  -\nTID 7:\n"
+    for number, (name, module) in enumerate(frames):
+        mark = "    " if number == 0 or name.startswith("!") else " - 1"
+        text += f"#{number}  0x{base + number:016x}{mark} {name.lstrip('!')} - /lib/{module}\n"
+        text += "    /w/main.c:4:1\n" if module == "program" else ""
+    return crash_place_of(parse(text, ["main.c"])).frames
+
+
+CALL = [("PMPI_Wait", "libmpi.so.40"), ("main", "program")]
+
+
+def test_a_crash_has_its_innermost_three_frames_whatever_the_address_layout():
+    frames = [("copy.isra.0", "libuct.so.0"), ("", "libmpi.so.40"), ("wait", "libmpi.so.40"), *CALL]
+    assert crash_frames(*frames) == ("copy", "libmpi.so.40+0x0", "wait")
+    assert crash_frames(*frames, base=0x550000) == crash_frames(*frames)
+
+
+@pytest.mark.parametrize(
+    "innermost",
+    [
+        [("", "libc.so.6")],
+        [("_intel_fast_memcpy", "libmpi.so.12")],
+        [("sched_yield", "yield.so")],
+        [("raise", "libc.so.6"), ("abort", "libc.so.6"), ("ucs_fatal_error_format", "libucs.so")],
+        [("show_stackframe", "libopen-pal.so"), ("!", "libc.so.6"), ("!memset", "libc.so.6")],
+    ],
+)
+def test_frames_in_which_many_crashes_end_are_left_out(innermost):
+    assert crash_frames(*innermost, ("unpack", "libmpi.so.40"), *CALL) == ("unpack", "PMPI_Wait")
+
+
+def test_a_callback_is_among_the_frames_but_a_crash_outside_mpi_has_none():
+    assert crash_frames(("my_abort", "program"), *CALL) == ("my_abort", "PMPI_Wait")
+    assert crash_frames(("dgemm", "libblas.so"), ("mpi_helper", "program"), CALL[1]) == ()
+
+
+def test_a_hang_has_no_frames_and_the_text_has_no_modules():
+    text = "0x10-0x20 lib\n  -\nTID 7:\n#0  0x11     poll - /libmpi.so\n#1  0x12 - 1 - /libmpi.so\n"
+    found = parse(text, [])
+    assert place_of(found).frames == () != crash_place_of(found).frames
+    assert found["text"] == "TID 7:\n#0  0x11 poll\n#1  0x12\n"

@@ -160,6 +160,8 @@ class Place:
     mpi_call: str = ""  # the outermost one
     function: str = ""  # the innermost one that has a name
     location: str = ""  # the innermost line of the reproducer, as `file:line`
+    # Of a crash inside the MPI, innermost first: functions' names, or else `library+0xoffset`.
+    frames: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -193,7 +193,7 @@ def _abort(who: str, diagnosis: Diagnosis) -> str:
 
 def _crash(who: str, diagnosis: Diagnosis) -> str:
     died, place = f"{who} died of {diagnosis.signal}", diagnosis.place
-    if place is None:
+    if place is None or not (place.mpi_call or place.function):
         return died
     # Outside MPI the innermost function is as a rule the C library's `raise`.
     if place.location and not place.mpi_call:

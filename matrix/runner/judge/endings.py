@@ -14,7 +14,7 @@ from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Record, signal_name
 from matrix.runner.launch.running import RankId
 from matrix.runner.launch.sampling import Crash
-from matrix.runner.nodes.stacks import place_of
+from matrix.runner.nodes.stacks import crash_place_of, place_of
 
 
 @dataclass(frozen=True)
@@ -222,11 +222,11 @@ def _skip(lines: list[str]) -> Diagnosis:
 
 
 def _crash(crash: Crash, lines: list[str]) -> Ending:
-    place = place_of(crash.sample) if crash.sample else None
+    place = crash_place_of(crash.sample) if crash.sample else None
     diagnosis = Diagnosis(
         Cause.SIGNAL,
         messages.crash_cause(lines),
         signal=signal_name(crash.signal),
-        place=place if place and (place.mpi_call or place.function) else None,
+        place=place if place and (place.mpi_call or place.function or place.frames) else None,
     )
     return Ending(diagnosis, crash.time, follows_another=crash.signal == signal.SIGPIPE)
