@@ -11,7 +11,6 @@ from matrix.cli.output import print_grid, write_page
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
-    can_be_read_once,
     read_selection,
     selection_options,
     shard_option,
@@ -48,7 +47,7 @@ def plan(form: str, shards: int | None, selected: SelectionOptions) -> None:
     """Print a matrix for GitHub's fromJSON, or a child pipeline for GitLab. Nothing is run."""
     if shards and shards > _JOB_LIMITS[form]:
         raise UsageError(f"{form} takes at most {_JOB_LIMITS[form]} jobs, not {shards}")
-    if selected.stdin and can_be_read_once(selected.stdin):
+    if selected.reads_a_stream:
         raise UsageError("the planned jobs cannot read what is piped in here; give --stdin a file")
     selection = read_selection(selected)
     found = expand(selection.grids(), selection.matrix_file.builds, {})

@@ -27,6 +27,7 @@ from matrix.core.model.build import (
 )
 from matrix.core.model.digest import digest
 from matrix.core.paths import CONTAINERS
+from matrix.inputs.values import frozen
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.configure import lenient_arguments
 
@@ -88,12 +89,8 @@ def own_build(name: str, path: Path) -> Build:
 def _from_entry(name: str, entry: dict[str, Any]) -> Build:
     family, version, suffix = [*name.split("-", 2), ""][:3]
     (kind,) = entry.keys() & _ORIGINS.keys()
-    origin = _ORIGINS[kind](**_frozen(entry.pop(kind)))
-    return Build(family, version, origin, suffix, **_frozen(entry))
-
-
-def _frozen(table: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}
+    origin = _ORIGINS[kind](**frozen(entry.pop(kind)))
+    return Build(family, version, origin, suffix, **frozen(entry))
 
 
 # MERGED: Describes builds from source, and digests the content that identifies them.

@@ -1,4 +1,4 @@
-"""Keeps two reproducers of one name apart."""
+"""Expands grids into cells, and gives each reproducer and input its name in their ids."""
 
 import base64
 import itertools
@@ -7,14 +7,16 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, Options
 from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import VARIANT, Expectation, Reproducer
+from matrix.core.options import OPTIONS, Join
 from matrix.core.text import plural
 from matrix.inputs import limits
 from matrix.inputs.builds import matcher, select, with_content
@@ -28,9 +30,10 @@ from matrix.platforms.settings import LAYOUT
 
 # A name in a results folder -> the origin and the digest of the reproducer that has it.
 Taken = Mapping[str, tuple[str, str]]
+log = logging.getLogger(__name__)
 
 
-def with_distinct_names(reproducers: Iterable[Reproducer], taken: Taken) -> dict[str, Reproducer]:
+def _with_distinct_names(reproducers: Iterable[Reproducer], taken: Taken) -> dict[str, Reproducer]:
     """Return the reproducers by origin, renamed where two would have one name.
 
     A reproducer keeps the name that it already has in the results folder.
@@ -75,10 +78,6 @@ def _name_with_place(name: str, origin: str) -> str:
     return f"{name}-{digest(place, length=6)}"
 
 
-# MERGED: Expands grids into cells.
-log = logging.getLogger(__name__)
-
-
 def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list[Cell]:
     """Return the cells of the grids, each once. `taken` has the results folder's names."""
     naming: dict[str, list[Grid]] = {}
@@ -86,7 +85,7 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
         for origin in grid.repro:
             naming.setdefault(origin, []).append(grid)
     loaded = {origin: _load(origin, its_grids) for origin, its_grids in naming.items()}
-    reproducers = with_distinct_names(itertools.chain(*loaded.values()), taken)
+    reproducers = _with_distinct_names(itertools.chain(*loaded.values()), taken)
     for each in reproducers.values():
         log.debug("loaded %s from %s: %s", each.name, each.origin, plural(len(each.files), "file"))
     cells: dict[str, Cell] = {}
@@ -97,7 +96,7 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
             wanted = tuple(known_name(VARIANT, name, variants) for name in grid.settings[VARIANT])
             grid = replace(grid, settings=grid.settings | {VARIANT: wanted})
         named = [with_content(build) for selector in grid.mpi for build in select(selector, builds)]
-        stdin, comparing = input_of(grid), comparing_of(grid, builds)
+        stdin, comparing = _input_of(grid), comparing_of(grid, builds)
         for reproducer in chosen:
             check_options(grid, reproducer)
             for environment in grid.env or reproducer.environments:
@@ -148,34 +147,21 @@ def _joined(first: Cell, second: Cell) -> Cell:
     asked = [comparing for comparing in asked if comparing != Comparing()]
     if asked and asked[0] != asked[-1]:
         raise UsageError(f"two grids compare {first.id} in different ways")
-    options = replace(
-        first.options,
-        comparing=asked[0] if asked else Comparing(),
-        keep=tuple(dict.fromkeys(first.options.keep + second.options.keep)),
-        timeout=_larger(first.id, "timeout", first.options.timeout, second.options.timeout),
-        command_timeout=_larger(
-            first.id,
-            "command_timeout",
-            first.options.command_timeout,
-            second.options.command_timeout,
-        ),
-        memory=_larger(first.id, "memory", first.options.memory, second.options.memory),
-    )
+    joined: dict[str, Any] = {"comparing": asked[0] if asked else Comparing()}
+    for option in (each for each in OPTIONS if each.join):
+        ours, theirs = (getattr(each.options, option.field) for each in (first, second))
+        if option.join is Join.UNION:
+            joined[option.field] = tuple(dict.fromkeys(ours + theirs))
+        elif ours != theirs:
+            larger = joined[option.field] = max(ours or 0, theirs or 0)  # None is the default
+            message = "two grids give %s a different %s; it runs once, with %g"
+            log.warning(message, first.id, option.field, larger)
     return replace(
         first,
-        options=options,
+        options=replace(first.options, **joined),
         repeat=max(first.repeat, second.repeat),
         environment_is_named=first.environment_is_named or second.environment_is_named,
     )
-
-
-def _larger(cell: str, limit: str, first: float | None, second: float | None) -> float | None:
-    """Return the larger of two grids' limits. One that is stated goes before a default."""
-    if first == second:
-        return first
-    chosen = max(first or 0, second or 0)
-    log.warning("two grids give %s a different %s; it runs once, with %g", cell, limit, chosen)
-    return chosen
 
 
 def _cells(
@@ -196,24 +182,15 @@ def _cells(
     if so_far + size > limits.CELLS:
         raise UsageError(f"the selection passes the limit of {limits.CELLS:,} cells")
     is_named = bool(grid.env) or not os.path.isabs(reproducer.origin)  # or it is a shipped case
-    name = input_name(stdin.origin, reproducer) if stdin else ""
+    shared = {each.name for each in fields(Options)} & {each.field for each in OPTIONS}
+    asked = {name: getattr(grid, name) for name in shared - {"variables"}}
+    asked["stdin"] = _input_name(stdin.origin, reproducer) if stdin else ""
+    if not reproducer.command:
+        asked["command_timeout"] = None
     for ranks, settings, variables, build in itertools.product(
         counts, _combinations(axes), _combinations(grid.variables), builds
     ):
-        options = Options(
-            variables,
-            grid.cflags,
-            grid.args,
-            grid.timeout,
-            grid.memory,
-            grid.pip,
-            grid.conda,
-            grid.apt,
-        )
-        options = replace(options, stdin=name, launcher_args=grid.launcher_args, keep=grid.keep)
-        options = replace(options, command=grid.command, junit=grid.junit)
-        if reproducer.command:
-            options = replace(options, command_timeout=grid.command_timeout)
+        options = Options(variables, **asked)
         cell = Cell(reproducer, build, environment, ranks, settings, options, grid.repeat or 1)
         any_ranks = not grid.ranks and (LAYOUT in settings or counts == Reproducer.ranks)
         any_environment = not grid.env and reproducer.environments == Reproducer.environments
@@ -234,8 +211,7 @@ def _selects(entry: Expectation, cell: Cell) -> bool:
     )
 
 
-# MERGED: Reads the input that `--stdin`, or a grid's `stdin`, names.
-def input_of(grid: Grid) -> Input | None:
+def _input_of(grid: Grid) -> Input | None:
     if not grid.stdin:
         return None
     if grid.stdin != PIPED:
@@ -251,7 +227,7 @@ def read_input(origin: str) -> Input:
     return Input(origin, read_bytes(path, limits.SOURCE_BYTES), path.stat().st_mode)
 
 
-def input_name(origin: str, reproducer: Reproducer) -> str:
+def _input_name(origin: str, reproducer: Reproducer) -> str:
     """Return a name for a cell's id, which is the same from any folder and on any machine."""
     path, home = Path(origin), Path(reproducer.origin).parent
     if home.is_absolute() and path.is_relative_to(home):

@@ -1,19 +1,15 @@
-"""The `[build.NAME]` tables of `matrix.toml`."""
+"""Loads `matrix.toml`: grids, and builds of the user's own."""
 
 import logging
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import Field
 
 from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build, Debian, FromSource
 from matrix.core.model.cell import Grid
 from matrix.core.paths import GRID_FILE, SHIPPED
-from matrix.inputs import limits
 from matrix.inputs.builds import (
     catalogue,
     check_build_name,
@@ -29,32 +25,14 @@ from matrix.inputs.comparing import aspect_names
 from matrix.inputs.files import find_file
 from matrix.inputs.layouts import with_host_files_read
 from matrix.inputs.reproducers import locate
-from matrix.inputs.toml_file import (
-    AptName,
-    Command,
-    CondaSpec,
-    Gibibytes,
-    JUnitGlob,
-    KeptGlob,
-    Pattern,
-    PipRequirement,
-    Ranks,
-    Seconds,
-    Some,
-    Table,
-    Text,
-    Tolerance,
-    VariableName,
-    Words,
-    load_toml,
-)
+from matrix.inputs.toml_file import Some, Table, Text, Words, load_toml, options_in, with_options
 from matrix.inputs.values import checked_settings, environment_names
 from matrix.platforms.families import FAMILIES
 
+log = logging.getLogger(__name__)
 
-class BuildTable(Table):
-    """A build table says where a user's own build comes from, and how it is compiled."""
 
+class _BuildTable(Table):
     install: Text | None = None
     source: Text | None = None
     tarball: Text | None = None
@@ -68,7 +46,7 @@ class BuildTable(Table):
     debug: bool = False
 
 
-def defined_build(name: str, table: BuildTable, folder: Path) -> Build:
+def _defined_build(name: str, table: _BuildTable, folder: Path) -> Build:
     """Return the build that a table defines. Its paths are relative to `folder`."""
     check_build_name(name)
     try:
@@ -77,7 +55,7 @@ def defined_build(name: str, table: BuildTable, folder: Path) -> Build:
         raise UsageError(f"in build.{name}: {error}") from None
 
 
-def _defined(name: str, table: BuildTable, folder: Path) -> Build:
+def _defined(name: str, table: _BuildTable, folder: Path) -> Build:
     places = table.model_fields_set & {"install", "source", "tarball", "debian", "url"}
     if len(places) > 1 or not (places or table.release):
         raise UsageError("give one of release, tarball, source, debian and install")
@@ -102,7 +80,7 @@ def _defined(name: str, table: BuildTable, folder: Path) -> Build:
     return source_build(name, family, version, source)
 
 
-def _located(table: BuildTable, folder: Path) -> tuple[str, str, FromSource]:
+def _located(table: _BuildTable, folder: Path) -> tuple[str, str, FromSource]:
     """Return the build's family, its version and the place of its source."""
     named = release_named(table.release) if table.release else None
     if table.source is not None:
@@ -138,51 +116,19 @@ def _existing(folder: Path, written: str) -> Path:
     return path
 
 
-# MERGED: Loads `matrix.toml`: grids, and builds of the user's own.
-log = logging.getLogger(__name__)
-
-
+@with_options(lambda option: True)
 class _GridTable(Table):
-    """A grid table is one `[[grid]]` of the file."""
-
-    repro: Some[Text]
-    mpi: Some[Text] = []
-    env: Some[str] = []
-    ranks: Some[Ranks] = []
-    set: dict[str, Some[Text]] = {}
-    vars: dict[VariableName, Some[Text]] = {}
-    cflags: Words = []
-    pip: Some[PipRequirement] = []
-    conda: Some[CondaSpec] = []
-    apt: Some[AptName] = []
-    stdin: Text = ""
-    launcher_args: Words = []
-    keep: Some[KeptGlob] = []
-    command: Command = ""
-    junit: JUnitGlob = ""
-    exclude: Some[Text] = []
-    args: Words | None = None
-    timeout: Seconds | None = None
-    command_timeout: Seconds | None = None
-    memory: Gibibytes | None = None
-    repeat: Annotated[int, Field(ge=1, le=limits.REPEAT)] | None = None
-    compare: Text = ""
-    compare_on: Some[str] = []
-    tolerance: Tolerance | None = None
-    ignore: Some[Pattern] = []
-    slowdown: Annotated[float, Field(gt=1, le=limits.SLOWDOWN)] | None = None
+    repro: Some[Text]  # the one key that it must have
 
 
 class _MatrixTable(Table):
-    """This table is the whole of `matrix.toml`."""
-
     grid: list[_GridTable] = []
-    build: dict[str, BuildTable] = {}
+    build: dict[str, _BuildTable] = {}
 
 
 @dataclass(frozen=True)
 class MatrixFile:
-    """A matrix file has the builds that can be named, and the grids to run by default."""
+    """The builds that can be named, and the grids to run by default."""
 
     builds: tuple[Build, ...]
     path: Path | None = None
@@ -199,37 +145,12 @@ class MatrixFile:
             raise UsageError(f"{self.path}: {error}") from None
 
     def _grid(self, table: _GridTable, folder: Path) -> Grid:
-        selectors = tuple(anchored(selector, folder) for selector in table.mpi)
-        for selector in selectors:
+        grid = resolved(Grid(**options_in(table)), folder)
+        for selector in grid.mpi:
             select(selector, self.builds)
-        return Grid(
-            repro=tuple(locate(reference, folder) for reference in table.repro),
-            mpi=selectors,
-            env=environment_names(table.env),
-            ranks=tuple(table.ranks),
-            settings=checked_settings(table.set),
-            variables={name: tuple(values) for name, values in table.vars.items()},
-            cflags=tuple(table.cflags),
-            args=None if table.args is None else tuple(table.args),
-            timeout=table.timeout,
-            command_timeout=table.command_timeout,
-            memory=table.memory,
-            repeat=table.repeat,
-            command=table.command,
-            junit=table.junit,
-            exclude=tuple(table.exclude),
-            pip=tuple(table.pip),
-            conda=tuple(table.conda),
-            apt=tuple(table.apt),
-            stdin=os.path.abspath(folder / os.path.expanduser(table.stdin)) if table.stdin else "",
-            launcher_args=with_host_files_read(table.launcher_args, folder),
-            keep=tuple(table.keep),
-            compare=anchored(table.compare, folder),
-            compare_on=aspect_names(table.compare_on),
-            tolerance=table.tolerance,
-            ignore=tuple(table.ignore),
-            slowdown=table.slowdown,
-        )
+        if grid.stdin:
+            return replace(grid, stdin=os.path.abspath(folder / os.path.expanduser(grid.stdin)))
+        return grid
 
 
 def load_matrix_file(path: Path | None = None) -> MatrixFile:
@@ -240,13 +161,27 @@ def load_matrix_file(path: Path | None = None) -> MatrixFile:
     log.info("reading %s", path)
     table = load_toml(path, _MatrixTable)
     try:
-        own = [defined_build(name, entry, path.parent) for name, entry in table.build.items()]
+        own = [_defined_build(name, entry, path.parent) for name, entry in table.build.items()]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return MatrixFile(in_order([*catalogue(), *own]), path, tuple(table.grid))
 
 
-def anchored(selector: str, folder: Path) -> str:
+def resolved(grid: Grid, folder: Path, splits_settings: bool = False) -> Grid:
+    """Return a grid with its names checked, and its relative paths taken from `folder`."""
+    return replace(
+        grid,
+        repro=tuple(locate(reference, folder) for reference in grid.repro),
+        mpi=tuple(_anchored(selector, folder) for selector in grid.mpi),
+        env=environment_names(grid.env),
+        settings=checked_settings(grid.settings, splits_settings),
+        launcher_args=with_host_files_read(grid.launcher_args, folder),
+        compare=_anchored(grid.compare, folder),
+        compare_on=aspect_names(grid.compare_on),
+    )
+
+
+def _anchored(selector: str, folder: Path) -> str:
     """Make the path of NAME=PATH absolute."""
     own = own_path(selector)
     return f"{own[0]}={(folder / own[1].expanduser()).absolute()}" if own else selector

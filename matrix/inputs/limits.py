@@ -1,14 +1,6 @@
-"""Limits on input, each well above real use."""
+"""Limits on input, each well above real use. Those of options are in their table."""
 
-from matrix.core.protocol.limits import MAX_RANKS
-
-RANKS = MAX_RANKS
-SLOWDOWN = 1000
-REPEAT = 10_000
 CELLS = 100_000
-TIMEOUT_SECONDS = 7 * 24 * 3600
-MEMORY_GIB = 4096
-LEAST_MEMORY_GIB = 0.125
 SOURCE_BYTES = 16 * 1024 * 1024
 PROJECT_BYTES = 1024**3
 PROJECT_FILES = 100_000

@@ -1,37 +1,28 @@
 """The keys of `repro.toml`, and the reproducer that they describe."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from matrix.core.errors import known_name
+from matrix.core.model.cell import Grid
 from matrix.core.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.core.model.tree import Tree
+from matrix.core.options import checked_pattern, shell_command, variable_name
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue, check_selector
 from matrix.inputs.files import plain_name
-from matrix.inputs.toml_file import (
-    AptName,
-    Command,
-    CondaSpec,
-    Gibibytes,
-    JUnitGlob,
-    KeptGlob,
-    Pattern,
-    PipRequirement,
-    Ranks,
-    Reason,
-    Seconds,
-    Some,
-    Table,
-    Text,
-    Tolerance,
-    VariableName,
-    Words,
-)
+from matrix.inputs.toml_file import Some, Table, Text, Words, options_in, with_options
 from matrix.inputs.values import checked_settings, environment_names
 
 _EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
+_OF_A_REPRODUCER = {each.name for each in fields(Reproducer)}
+_Pattern = Annotated[str, AfterValidator(checked_pattern)]
+_Variables = dict[Annotated[str, AfterValidator(variable_name)], Text]
+# A leading "-" would make it an option of apt.
+_Package = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][^\x00-\x1f]*$")]
 
 
 def _variant_name(name: str) -> str:
@@ -41,77 +32,57 @@ def _variant_name(name: str) -> str:
 
 
 class VariantTable(Table):
-    """A variant table is one `[variant.NAME]` of the file."""
-
     source: Text | None = None
-    command: Command = ""
+    command: Annotated[Text, AfterValidator(shell_command)] = ""
     args: Words | None = None
-    vars: dict[VariableName, Text] = {}
+    vars: _Variables = {}
     cflags: Words = []
 
 
+@with_options(lambda option: option.field in ("env", "ranks", "settings"))
 class _ExpectTable(Table):
-    """An expect table is one `[[expect]]` of the file."""
-
     verdict: Some[str]
-    reason: Reason
+    reason: Annotated[str, Field(pattern=r"\S")]
     mpi: Some[str] = []
-    env: Some[str] = []
-    ranks: Some[Ranks] = []
-    set: dict[str, Some[Text]] = {}
-
-
-# A leading "-" would make it an option of apt.
-_Package = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][^\x00-\x1f]*$")]
 
 
 class _LibrariesTable(Table):
-    """This table names the packages that the reproducer needs beside the MPI."""
-
     conda: Some[_Package] = []
     debian: Some[_Package] = []
 
 
+@with_options(lambda option: option.in_repro_toml)
 class ReproTable(Table):
-    """This table is the whole of `repro.toml`."""
-
+    listed_first = (
+        *("source", "command", "junit", "exclude", "sources", "build", "files", "data"),
+        *("libraries", "pip", "conda", "apt", "stdin", "launcher_args", "keep", "title"),
+        *("upstream", "ranks", "args", "vars"),
+    )
     source: Text | None = None
-    command: Command = ""
-    junit: JUnitGlob = ""
-    exclude: Some[Text] = []
     sources: Some[Text] = []
     build: Text = ""
     files: Some[Text] = []
     data: Some[Text] = []
     libraries: _LibrariesTable = _LibrariesTable()
-    pip: Some[PipRequirement] = []
-    conda: Some[CondaSpec] = []
-    apt: Some[AptName] = []
-    stdin: Text = ""
-    launcher_args: Words = []
-    keep: Some[KeptGlob] = []
     title: str = ""
     upstream: str = ""
-    ranks: Some[Ranks] = list(Reproducer.ranks)
-    args: Words = []
-    vars: dict[VariableName, Text] = {}
-    cflags: Words = []
-    timeout: Seconds = Reproducer.timeout
-    command_timeout: Seconds | None = None
-    memory: Gibibytes = Reproducer.memory
-    env: Some[str] = list(Reproducer.environments)
-    set: dict[str, Some[Text]] = {}
-    require: Some[Pattern] = []
-    forbid: Some[Pattern] = []
-    ignore: Some[Pattern] = []
-    tolerance: Tolerance | None = None
+    vars: _Variables = {}  # with one value each, unlike a grid's
+    require: Some[_Pattern] = []
+    forbid: Some[_Pattern] = []
     variant: dict[Annotated[str, AfterValidator(_variant_name)], VariantTable] = {}
     expect: list[_ExpectTable] = []
+
+    @property
+    def options(self) -> Grid:
+        return replace(Grid(**options_in(self)), variables={})
 
 
 def reproducer_of(
     table: ReproTable, name: str, origin: str, tree: Tree, variants: dict[str, Variant]
 ) -> Reproducer:
+    options = {key: value for key, value in options_in(table).items() if key in _OF_A_REPRODUCER}
+    options["environments"] = environment_names(table.options.env or Reproducer.environments)
+    options["settings"] = _settings(table.options.settings, table)
     return Reproducer(
         name=name,
         origin=origin,
@@ -120,29 +91,16 @@ def reproducer_of(
         variants=variants,
         title=table.title,
         upstream=table.upstream,
-        ranks=tuple(table.ranks),
-        environments=environment_names(table.env),
-        settings=_settings(table.set, table),
-        timeout=table.timeout,
-        command_timeout=table.command_timeout,
-        memory=table.memory,
         require=tuple(table.require),
         forbid=tuple(table.forbid),
-        ignore=tuple(table.ignore),
-        tolerance=table.tolerance,
         expectations=tuple(_expectation(entry, table) for entry in table.expect),
         build=table.build.replace("\r\n", "\n").strip(),
         libraries=Libraries(tuple(table.libraries.conda), tuple(table.libraries.debian)),
-        pip=tuple(table.pip),
-        junit=table.junit,
-        conda=tuple(table.conda),
-        apt=tuple(table.apt),
-        launcher_args=tuple(table.launcher_args),
-        keep=tuple(table.keep),
+        **options,
     )
 
 
-def _settings(given: dict[str, list[str]], table: ReproTable) -> dict[str, tuple[str, ...]]:
+def _settings(given: Mapping[str, Sequence[str]], table: ReproTable) -> dict[str, tuple[str, ...]]:
     settings = checked_settings(given)
     if VARIANT in settings:
         settings[VARIANT] = tuple(known_name(VARIANT, v, table.variant) for v in settings[VARIANT])
@@ -152,11 +110,12 @@ def _settings(given: dict[str, list[str]], table: ReproTable) -> dict[str, tuple
 def _expectation(entry: _ExpectTable, table: ReproTable) -> Expectation:
     for selector in entry.mpi:
         check_selector(selector, catalogue())
+    selects = Grid(**options_in(entry))
     return Expectation(
         verdicts=tuple(Verdict(known_name("verdict", v, _EXPECTABLE)) for v in entry.verdict),
         reason=entry.reason,
-        mpi=tuple(entry.mpi),
-        environments=environment_names(entry.env),
-        ranks=tuple(entry.ranks),
-        settings=_settings(entry.set, table),
+        mpi=selects.mpi,
+        environments=environment_names(selects.env),
+        ranks=selects.ranks,
+        settings=_settings(selects.settings, table),
     )

@@ -205,13 +205,13 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     is_script = _is_script(table, [home / name for name in texts])
     are_tests = bool(texts) and not table.build
     are_tests = are_tests and all(python_tests.only_defines_tests(*each) for each in texts.items())
-    exclude = [*table.exclude, *request.options.exclude]
+    exclude = [*table.options.exclude, *request.options.exclude]
     is_bare_program = found.is_bare and not is_script
     gatherer = Gatherer(home, is_bare_program, is_script, exclude)
     gatherer.walker.renamed = renamed
     if found.entry.lower() == DESCRIPTION and not found.inferred:
         gatherer.walker.insist(home / found.entry)
-    stdin = _take_stdin(table.stdin, gatherer) if table.stdin else ""
+    stdin = _take_stdin(table.options.stdin, gatherer) if table.options.stdin else ""
     further = _take_listed(table, gatherer)
     if is_script:
         texts = {name: runnable(content) for name, content in texts.items()}
@@ -222,7 +222,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     for name in texts if are_tests else ():
         python_tests.take_what_pytest_reads(home / name, gatherer)
     for variant in variants.values():
-        words = [*variant.args, *variant.variables.values(), *table.launcher_args]
+        words = [*variant.args, *variant.variables.values(), *table.options.launcher_args]
         gatherer.hear(mentions_in_arguments(words))
     gatherer.hear_the_user([*map(mentions_in_shell, request.commands)], request.words)
     gatherer.note_neighbours()
@@ -275,13 +275,13 @@ def _variants(found: _Found, home: Path, given_command: str) -> dict[str, Varian
         raise UsageError("its `source` and --command do not go together; take `source` out")
     variants = {}
     for name, own in owns.items():
-        source, command = own.source or table.source, own.command or table.command
+        source, command = own.source or table.source, own.command or table.options.command
         if source is None and not (command or given_command):
             raise UsageError("source is missing; name a file with it, or give a `command`")
         if source is not None and found.entry.lower() == DESCRIPTION:
             source = _source_name(home, source)
-        args = table.args if own.args is None else own.args
-        cflags = (*table.cflags, *own.cflags)
+        args = (table.options.args or ()) if own.args is None else own.args
+        cflags = (*table.options.cflags, *own.cflags)
         variants[name] = Variant(source or "", tuple(args), table.vars | own.vars, cflags, command)
     return variants
 

@@ -10,15 +10,15 @@ from pathlib import Path
 from matrix.core.errors import UsageError, unknown
 from matrix.core.model.reproducer import SUFFIXES, Expectation, Reproducer, Variant
 from matrix.core.model.tree import Tree
+from matrix.core.options import GIBIBYTES, RANKS, SECONDS, variable_name
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs import limits
 from matrix.inputs.files import decode, find_file, plain_name, read_bytes, stays_in
 from matrix.inputs.gathering.gatherer import Gatherer
-from matrix.inputs.values import variable_name
 from matrix.platforms.families.openmpi import HARMLESS_NOTICES
 
 _LIST = re.compile(r"testlist(\.(?!c$|py$|f\d*$|cpp$)\w+)?", re.IGNORECASE)
-_SECONDS = 180
+_DEFAULT_SECONDS = 180
 _MARKER = r"^[ \t]*No [Ee]rrors\s*$"
 _HARMLESS = rf"[ \t]*(?:No [Ee]rrors|Test Passed)\s*$|.*FORTRAN STOP|{HARMLESS_NOTICES}"
 _WARNINGS = r"|.*(?i:warn|abort)"
@@ -100,17 +100,15 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
         entry=entry,
         files=recipe.files.with_files({entry: " ".join(words).encode() + b"\n"}),
         variants={"": Variant(recipe.source, tuple(keys.get("arg", [])), variables, recipe.cflags)},
-        ranks=(int(_number("the rank count", [*words, "2"][1], 1, limits.RANKS)),),
-        timeout=_number(
-            "timeLimit", last.get("timeLimit", str(_SECONDS)), 1, limits.TIMEOUT_SECONDS
-        ),
+        ranks=(int(_number("the rank count", [*words, "2"][1], 1, RANKS.most)),),
+        timeout=_number("timeLimit", last.get("timeLimit", str(_DEFAULT_SECONDS)), 1, SECONDS.most),
         require=(_MARKER,) if reads_output else (),
         forbid=(stray, rf"{_MARKER}[\s\S]*{_MARKER}") if reads_output else (),
         expectations=(_MUST_FAIL,) if must_fail else (),
         sources=recipe.sources,
         skip_if=(r"^\s*Test Skipped",),
         skip=_why_skipped(last),
-        least_memory=_number("mem", last.get("mem", "0"), 0, limits.MEMORY_GIB),
+        least_memory=_number("mem", last.get("mem", "0"), 0, GIBIBYTES.most),
     )
 
 
@@ -124,7 +122,7 @@ def _why_skipped(keys: dict[str, str]) -> str:
     return ""
 
 
-def _number(what: str, text: str, least: int, most: int) -> float:
+def _number(what: str, text: str, least: int, most: float) -> float:
     if not re.fullmatch(r"\d+(\.\d*)?", text) or not least <= float(text) <= most:
         raise ValueError(f"{what} must be a number from {least} to {most}, not {text!r}")
     return float(text)

@@ -3,9 +3,9 @@
 import json
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,29 +14,22 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    create_model,
 )
 
 from matrix.core.errors import UsageError, unknown
+from matrix.core.options import OPTIONS, Option, Shape, split_words
 from matrix.inputs import limits
 from matrix.inputs.files import decode, read_bytes
-from matrix.inputs.values import (
-    apt_name,
-    checked_pattern,
-    conda_spec,
-    junit_glob,
-    kept_glob,
-    pip_requirement,
-    shell_command,
-    split_words,
-    variable_name,
-)
+from matrix.inputs.values import frozen
 
 T = TypeVar("T")
 
 
 class Table(BaseModel):
-    """A table is a part of a user's TOML file. It refuses unknown keys and wrong types."""
+    """Refuses unknown keys and wrong types."""
 
+    listed_first: ClassVar[tuple[str, ...]] = ()  # where a message has room for only some keys
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
     )
@@ -57,21 +50,42 @@ def _as_words(value: object) -> object:
 Some = Annotated[list[T], BeforeValidator(_as_list), Field(min_length=1)]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(_as_text)]
 Words = Annotated[list[Text], BeforeValidator(_as_words)]
-Reason = Annotated[str, Field(pattern=r"\S")]
-Pattern = Annotated[str, AfterValidator(checked_pattern)]
-Tolerance = Annotated[float, Field(ge=0, le=1)]
-PipRequirement = Annotated[str, AfterValidator(pip_requirement)]
-KeptGlob = Annotated[Text, AfterValidator(kept_glob)]
-Command = Annotated[Text, AfterValidator(shell_command)]
-JUnitGlob = Annotated[Text, AfterValidator(junit_glob)]
-CondaSpec = Annotated[str, AfterValidator(conda_spec)]
-AptName = Annotated[str, AfterValidator(apt_name)]
-VariableName = Annotated[str, AfterValidator(variable_name)]
-Ranks = Annotated[int, Field(ge=1, le=limits.RANKS)]
-Seconds = Annotated[float, Field(gt=0, le=limits.TIMEOUT_SECONDS)]
-Gibibytes = Annotated[float, Field(ge=limits.LEAST_MEMORY_GIB, le=limits.MEMORY_GIB)]
-
 TableT = TypeVar("TableT", bound=Table)
+
+
+def with_options(takes: Callable[[Option], bool]) -> Callable[[type[TableT]], type[TableT]]:
+    """Return a decorator that gives a table the keys of these options, unless it has them."""
+
+    def extended(table: type[TableT]) -> type[TableT]:
+        options = (each for each in OPTIONS if takes(each) and each.key not in table.model_fields)
+        keys: dict[str, Any] = {each.key: (_annotation(each), None) for each in options}
+        return create_model(table.__name__, __base__=table, **keys)
+
+    return extended
+
+
+def options_in(table: Table) -> dict[str, Any]:
+    """Return the options that a table sets, by their fields."""
+    given = (each for each in OPTIONS if each.key in table.model_fields_set)
+    return {each.field: frozen(getattr(table, each.key)) for each in given}
+
+
+def _annotation(option: Option) -> Any:
+    text: Any = Text if option.takes_numbers else str
+    checked = AfterValidator(option.check)
+    value: Any = Annotated[text, checked]
+    if span := option.range:
+        least: dict[str, Any] = {"gt" if span.excludes_least else "ge": span.least}
+        value = Annotated[int if span.is_whole else float, Field(le=span.most, **least)]
+    match option.shape:
+        case Shape.ONE:
+            return value
+        case Shape.MANY:
+            return Some[value]
+        case Shape.WORDS:
+            return Words
+        case Shape.AXES:
+            return dict[Annotated[str, checked], Some[text]]
 
 
 def load_toml(path: Path, shape: type[TableT]) -> TableT:
@@ -99,7 +113,8 @@ def _explain(error: ValidationError, shape: type[Table]) -> str:
     *parents, last = first["loc"]
     if first["type"] == "extra_forbidden":
         where = f"in {_place(parents)}: " if parents else ""
-        return where + str(unknown("key", str(last), _table_at(shape, parents).model_fields))
+        table = _table_at(shape, parents)
+        return where + str(unknown("key", str(last), [*table.listed_first, *table.model_fields]))
     if first["type"] == "missing":
         return f"{_place([*parents, last])} is missing"
     message = first["msg"].removeprefix("Value error, ")
@@ -116,6 +131,6 @@ def _table_at(shape: type[Table], path: list[int | str]) -> type[Table]:
     if not path:
         return shape
     # Tables nest as lists or as mappings, so a step is a key and then an index or a name.
-    annotation: typing.Any = shape.model_fields[str(path[0])].annotation
+    annotation: Any = shape.model_fields[str(path[0])].annotation
     inner = typing.get_args(annotation)
     return _table_at(inner[-1], path[2:]) if inner else _table_at(annotation, path[1:])

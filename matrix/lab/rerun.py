@@ -12,12 +12,12 @@ from matrix.core.model.digest import digest
 from matrix.core.model.host import DEFAULT_ENGINE, Host
 from matrix.core.model.reproducer import VARIANT, Reproducer
 from matrix.core.model.result import Result, StoredSource
+from matrix.core.options import RANKS, REPEAT
 from matrix.core.paths import SHIPPED
 from matrix.core.protocol.comparison import Baseline
 from matrix.inputs.builds import with_content
 from matrix.inputs.expand import Taken, read_input, with_expectation
 from matrix.inputs.files import is_archive
-from matrix.inputs.limits import RANKS, REPEAT
 from matrix.inputs.reproducers import load_reproducer, request_of
 from matrix.inputs.values import all_settings
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
@@ -204,7 +204,7 @@ def _cell_of(result: Result, reproducer: Reproducer) -> Cell:
         )
     for key in result.settings:
         known_name("setting", key, all_settings())
-    if result.ranks > RANKS or result.repeat > REPEAT:
+    if result.ranks > RANKS.most or result.repeat > REPEAT.most:
         raise UsageError(f"{result.id} has more ranks or runs than a cell may have")
     named = replace(reproducer, name=result.repro)
     return with_expectation(

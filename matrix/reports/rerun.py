@@ -8,8 +8,16 @@ from matrix.core.model.build import Build, FromSource, OwnInstall
 from matrix.core.model.cell import PIPED, Comparing
 from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
+from matrix.core.options import OPTIONS
 from matrix.core.protocol.placement import spelled
 from matrix.platforms.settings import LAYOUT
+
+# What runs comes first, and its limits last. The other options are in the order of `--help`.
+_PLACES = dict.fromkeys(["command", "junit", "exclude"], -1)
+_PLACES |= dict.fromkeys(["timeout", "command_timeout", "memory", "repeat"], 1)
+_IN_ORDER = sorted(
+    (each for each in OPTIONS if each.field != "args"), key=lambda each: _PLACES.get(each.field, 0)
+)
 
 
 def rerun_command(
@@ -38,40 +46,16 @@ def rerun_command(
         own = words[3:5] if isinstance(result.build.origin, OwnInstall) else []
         words = ["mpi-matrix", "check", reproducer, *own, "-n", str(result.ranks)]
         settings = {key: value for key, value in settings.items() if key in (VARIANT, LAYOUT)}
-    if options.command:
-        words += ["--command", options.command]
-    if options.junit:
-        words += ["--junit", options.junit]
-    for glob in result.source.loaded_with.exclude:
-        words += ["--exclude", glob]
-    for key, value in settings.items():
-        words += ["--set", f"{key}={value}"]
-    for name, value in options.variables.items():
-        words += ["--var", f"{name}={value}"]
-    if options.cflags:
-        words += ["--cflags", shlex.join(options.cflags)]
-    for requirement in options.pip:
-        words += ["--pip", requirement]
-    for spec in options.conda:
-        words += ["--conda", spec]
-    for name in options.apt:
-        words += ["--apt", name]
     is_piped = result.input is not None and result.input.origin == PIPED
+    given = vars(options) | _comparing_options(options.comparing)
+    given |= {"settings": settings, "exclude": result.source.loaded_with.exclude}
     if options.stdin:
-        words += ["--stdin", PIPED if is_piped else stdin or options.stdin]
-    if options.launcher_args:
-        words += ["--launcher-args", shlex.join(options.launcher_args)]
-    for glob in options.keep:
-        words += ["--keep", glob]
-    words += _comparing_flags(options.comparing)
-    if options.timeout:
-        words += ["--timeout", f"{options.timeout:g}"]
-    if options.command_timeout:
-        words += ["--command-timeout", f"{options.command_timeout:g}"]
-    if options.memory:
-        words += ["--memory", f"{options.memory:g}"]
+        given["stdin"] = PIPED if is_piped else stdin or options.stdin
     if result.repeat > 1 and not checks:
-        words += ["--repeat", str(result.repeat)]
+        given["repeat"] = result.repeat
+    for option in _IN_ORDER:
+        for text in option.texts(given.get(option.field)):
+            words += [option.flag, text]
     words += extra
     if options.args is not None:
         words += ["--", *options.args]
@@ -80,21 +64,17 @@ def rerun_command(
     return shlex.join(words)
 
 
-def _comparing_flags(comparing: Comparing) -> list[str]:
-    words = []
+def _comparing_options(comparing: Comparing) -> dict[str, object]:
+    given: dict[str, object] = {"tolerance": comparing.tolerance, "ignore": comparing.ignore}
     if comparing.reference:
         parts = [_selector(comparing.reference), comparing.environment]
-        words += ["--compare", "/".join(filter(None, parts))]
+        given["compare"] = "/".join(filter(None, parts))
     aspects = comparing.judged or comparing.aspects
     if aspects != Comparing.aspects:
-        words += ["--compare-on", ",".join(aspects)]
-    if comparing.tolerance is not None:
-        words += ["--tolerance", f"{comparing.tolerance:g}"]
-    for pattern in comparing.ignore:
-        words += ["--ignore", pattern]
+        given["compare_on"] = aspects
     if comparing.slowdown != Comparing.slowdown:
-        words += ["--slowdown", f"{comparing.slowdown:g}"]
-    return words
+        given["slowdown"] = comparing.slowdown
+    return given
 
 
 def _selector(build: Build) -> str:

@@ -7,12 +7,16 @@ from matrix.core.model.build import Build, natural_order
 from matrix.core.model.cell import Options
 from matrix.core.model.reproducer import VARIANT
 from matrix.core.model.result import Result
+from matrix.core.options import OPTIONS
 from matrix.core.protocol.diagnosis import Cause
 from matrix.platforms.families import FAMILIES
 
 # A case is a row of the grid: all that identifies a cell except its build and its environment.
 Case = tuple[str, ...]
 _NO_OPTIONS = Options()
+# All that is in a cell's id names its row. These have a shorter form, or a place of their own.
+_APART = ("variables", "cflags", "args", "command", "junit")
+_WITH_THEIR_FLAGS = [each for each in OPTIONS if each.id_part and each.field not in _APART]
 _OF_COMMANDS = (Cause.FAILED_BEFORE_LAUNCH, Cause.COMMAND_FAILED, Cause.NOTHING_LAUNCHED)
 
 
@@ -38,13 +42,9 @@ def case_of(result: Result) -> Case:
 def _option_words(options: Options) -> list[str]:
     words = [f"{name}={shlex.quote(value)}" for name, value in sorted(options.variables.items())]
     words.append(shlex.join(options.cflags))
-    words += [shlex.join(["--pip", requirement]) for requirement in sorted(set(options.pip))]
-    words += [shlex.join(["--conda", spec]) for spec in sorted(set(options.conda))]
-    words += [shlex.join(["--apt", name]) for name in sorted(set(options.apt))]
-    if options.stdin:
-        words.append(shlex.join(["--stdin", options.stdin]))
-    if options.launcher_args:
-        words.append(shlex.join(["--launcher-args", shlex.join(options.launcher_args)]))
+    for option in _WITH_THEIR_FLAGS:
+        texts = option.texts(option.canonical(getattr(options, option.field)))
+        words += [shlex.join([option.flag, text]) for text in texts]
     if options.args is not None:
         words.append(shlex.join(["--", *options.args]))
     return words

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from matrix.cli.selection import read_stdin_option
+from matrix.cli.main import execute
 from matrix.core.model.cell import Input
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
+from matrix.inputs.selection import parse_selection
 from matrix.lab import slurm
 from matrix.lab.command_lines import launch_line
 from matrix.lab.lab import Lab
@@ -181,7 +182,7 @@ def test_only_waiting_input_draws_a_warning_and_it_stays(monkeypatch, capsys, wa
         if closed:
             source.close()
         monkeypatch.setattr("sys.stdin", pipe)
-        read_stdin_option(None)
+        execute(["list", "cells", "rma-cas64"])
         source.close()
         assert pipe.read() == waiting
     assert ("--stdin -" in capsys.readouterr().err) == bool(waiting)
@@ -190,10 +191,11 @@ def test_only_waiting_input_draws_a_warning_and_it_stays(monkeypatch, capsys, wa
 def test_a_redirected_file_draws_a_warning(ran, here, monkeypatch, capsys):
     with (here / "deck.in").open() as file:
         monkeypatch.setattr("sys.stdin", file)
-        read_stdin_option(None)
+        execute(["list", "cells", "rma-cas64"])
     assert "--stdin -" in capsys.readouterr().err
 
 
 def test_a_shells_process_substitution_counts_as_piped():
     with subprocess.Popen(["printf", "abc"], stdout=subprocess.PIPE) as process:
-        assert read_stdin_option(f"/dev/fd/{process.stdout.fileno()}") == ("-", "YWJj")
+        asked = parse_selection([f"--stdin=/dev/fd/{process.stdout.fileno()}"]).asked
+    assert (asked.stdin, asked.piped) == ("-", "YWJj")

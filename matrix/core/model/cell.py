@@ -1,6 +1,7 @@
-"""The standard input that a user gives to a cell, apart from the reproducer."""
+"""Grids as the user wrote them, and the cells that they expand to."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -17,12 +18,22 @@ from matrix.core.model.reproducer import (
     language_of,
     with_arguments,
 )
+from matrix.core.options import ID_PARTS, OPTIONS, Shape
 from matrix.core.protocol.comparison import OUTPUT
+
+PIPED = "-"
+_BY_ID_PART = {
+    part: sorted((each for each in OPTIONS if each.id_part == part), key=lambda o: o.is_late)
+    for part in ID_PARTS
+}
+# The digest of any other part also covers its name, so that two parts never look alike.
+_UNLABELLED = ("program", "launch", "packages")
+_PLAIN = re.compile(r"[A-Za-z0-9_+][A-Za-z0-9_.+=-]{0,39}")
 
 
 @dataclass(frozen=True)
 class Comparing:
-    """This says with which build a cell is compared, on what, and how strictly."""
+    """With which build a cell is compared, on what, and how strictly."""
 
     reference: Build | None = None
     environment: str = ""  # the reference's, if that is not the cell's own
@@ -40,12 +51,9 @@ class Comparing:
         return (self.chosen_for,) if self.chosen_for else self.aspects
 
 
-PIPED = "-"
-
-
 @dataclass(frozen=True)
 class Input:
-    """An input is what `--stdin` names. It is no part of the source, so it makes nothing stale."""
+    """What `--stdin` names. It is no part of the source, so it makes nothing stale."""
 
     origin: str  # an absolute path, or PIPED
     content: bytes
@@ -54,18 +62,13 @@ class Input:
 
 @dataclass(frozen=True)
 class StoredInput:
-    """A stored input says where an input came from, and where the results folder has its copy."""
-
     origin: str  # relative to the results folder, or PIPED
-    copy: str
-
-
-_PLAIN = re.compile(r"[A-Za-z0-9_+][A-Za-z0-9_.+=-]{0,39}")
+    copy: str  # in the results folder
 
 
 @dataclass(frozen=True)
 class Options:
-    """Options are what the user adds to, or changes in, what the reproducer asks for."""
+    """What the user adds to, or changes in, what the reproducer asks for."""
 
     variables: dict[str, str] = field(default_factory=dict)
     cflags: tuple[str, ...] = ()
@@ -77,16 +80,28 @@ class Options:
     apt: tuple[str, ...] = ()
     stdin: str = ""  # a name for the cell's input, which stays the same when that is edited
     launcher_args: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()  # globs; they change nothing that runs, so the id leaves them out
+    keep: tuple[str, ...] = ()  # globs
     command: str = ""
     junit: str = ""
-    comparing: Comparing = field(default_factory=Comparing)  # the id leaves this out too
+    comparing: Comparing = field(default_factory=Comparing)
     command_timeout: float | None = None
+
+    def id_parts(self) -> Iterator[str]:
+        for part, options in _BY_ID_PART.items():
+            given = [o.field for o in options if getattr(self, o.field) != getattr(_UNSET, o.field)]
+            if given:
+                counted = (o for o in options if o.field in given or not o.is_late)
+                values = [each.canonical(getattr(self, each.field)) for each in counted]
+                label = [] if part in _UNLABELLED else [part]
+                yield digest(*label, *values, length=8)
+
+
+_UNSET = Options()
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A cell is one reproducer on one build, with an environment, rank count and settings."""
+    """One reproducer on one build, with an environment, rank count and settings."""
 
     reproducer: Reproducer
     build: Build
@@ -105,19 +120,7 @@ class Cell:
         parts = [self.reproducer.name, self.build.id, self.environment, f"n{self.ranks}"]
         for key, value in sorted(self.settings.items()):
             parts.append(f"{key}={value if _PLAIN.fullmatch(value) else digest(value, length=8)}")
-        options = self.options
-        if options.pip:
-            added = (options.variables, options.cflags, options.args, sorted(set(options.pip)))
-            parts.append(digest(*added, length=8))
-        elif options.variables or options.cflags or options.args is not None:
-            parts.append(digest(options.variables, options.cflags, options.args, length=8))
-        if options.stdin or options.launcher_args:
-            parts.append(digest(options.stdin, options.launcher_args, length=8))
-        if options.command or options.junit:
-            parts.append(digest("command", options.command, options.junit, length=8))
-        if options.conda or options.apt:
-            parts.append(digest(sorted(set(options.conda)), sorted(set(options.apt)), length=8))
-        return "/".join(parts)
+        return "/".join([*parts, *self.options.id_parts()])
 
     @property
     def variant(self) -> Variant:
@@ -215,7 +218,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Grid:
-    """A grid is a cross product as the user wrote it. An empty axis takes its defaults."""
+    """A cross product as the user wrote it. An empty axis takes its defaults."""
 
     repro: tuple[str, ...] = ()
     mpi: tuple[str, ...] = ()
@@ -250,14 +253,14 @@ class Grid:
         unset = Grid()
         names = [axis.name for axis in fields(other)]
         given = {n: getattr(other, n) for n in names if getattr(other, n) != getattr(unset, n)}
-        given["settings"] = self.settings | other.settings
-        given["variables"] = self.variables | other.variables
+        for axes in (each.field for each in OPTIONS if each.shape is Shape.AXES):
+            given[axes] = getattr(self, axes) | getattr(other, axes)
         return replace(self, **given)
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A shard is the part of a selection's cells that one machine runs."""
+    """The part of a selection's cells that one machine runs."""
 
     index: int  # from 1
     count: int
