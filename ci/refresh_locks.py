@@ -3,6 +3,7 @@
 `python -m ci.refresh_locks [NAME...]` refreshes the named locks, or all of them.
 """
 
+import json
 import sys
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from matrix.images.toolchain import (
     RATTLER,
     WHEEL_LOCK,
     CondaLock,
-    checksum_lines,
     lock_file,
     platform_named,
     python_pins,
@@ -48,6 +48,15 @@ def wanted_wheels() -> list[tuple[str, tuple[str, ...]]]:
     return wanted + [(DEFAULT_DISTRIBUTION.python, each.requirements) for each in origins]
 
 
+def lock_text(lock: CondaLock) -> str:
+    head = f'specs = {json.dumps(lock.specs)}\nglibc = "{lock.glibc}"\n'
+    return f"{head}\n[files]\n{checksum_lines(lock.files)}"
+
+
+def checksum_lines(checksums: dict[str, str]) -> str:
+    return "".join(f'"{name}" = "{sha256}"\n' for name, sha256 in sorted(checksums.items()))
+
+
 def _write(file: Path, text: str) -> None:
     if not file.exists() or file.read_text("utf-8") != text:
         file.write_text(text, "utf-8")
@@ -71,7 +80,7 @@ def refresh(names: list[str]) -> None:
             _refresh_wheels()
         else:
             lock = CondaLock(wanted[name], conda.glibc, conda.solve(wanted[name]))
-            _write(lock_file(PLATFORM.conda, name), lock.as_text())
+            _write(lock_file(PLATFORM.conda, name), lock_text(lock))
     for file in (LOCKS / PLATFORM.conda).iterdir():
         if file.stem not in wanted:
             file.unlink()

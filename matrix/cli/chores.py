@@ -11,7 +11,7 @@ from matrix.core.files import remove_tree
 from matrix.core.text import plural, printable
 from matrix.images import housekeeping
 from matrix.images.daemon import Daemon, UnreachableDaemonError
-from matrix.images.housekeeping import to_give_up
+from matrix.images.housekeeping import select_evictions
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Language -> the file to make, and its template.
@@ -69,9 +69,9 @@ def clean(older_than: float | None, keep_size: float | None, dry_run: bool) -> N
         images = [name for image in ours for name in housekeeping.removable_names(image)]
         entries, size = housekeeping.cache_folders(), housekeeping.cache_bytes()
     else:
-        in_cache = housekeeping.kept_in_cache()
-        kept = [*(housekeeping.kept_images(daemon) if daemon else []), *in_cache]
-        doomed = to_give_up(kept, older_than, None if keep_size is None else keep_size * 1e9)
+        in_cache = housekeeping.removable_in_cache()
+        kept = [*(housekeeping.removable_images(daemon) if daemon else []), *in_cache]
+        doomed = select_evictions(kept, older_than, None if keep_size is None else keep_size * 1e9)
         images = [each.name for each in doomed if each not in in_cache]
         entries = [Path(each.name) for each in doomed if each in in_cache]
         size = sum(each.size for each in doomed if each in in_cache)

@@ -15,8 +15,6 @@ _log = logging.getLogger(__name__)
 
 
 class Children:
-    """These are the processes that an engine has started, so that it can end them."""
-
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: list[subprocess.Popen[bytes]] = []

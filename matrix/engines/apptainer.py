@@ -13,7 +13,6 @@ from pathlib import Path
 
 from matrix.core import cgroup, paths
 from matrix.core.errors import BrokenError, HostLacksError
-from matrix.core.model.build import FromSource, OwnInstall
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
@@ -21,7 +20,7 @@ from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.protocol.cluster import START, TOOLS, WORK
 from matrix.core.text import with_last_line
 from matrix.engines.docker import DockerEngine, DockerInstaller
-from matrix.engines.engine import Engine, ImageInstaller
+from matrix.engines.engine import Engine, ImageInstaller, shell_command
 from matrix.engines.local import (
     LocalEngine,
     LocalInstaller,
@@ -43,11 +42,14 @@ _NO_NAMESPACE = re.compile(
     r"Failed to create user namespace|Could not write info to setgroups"
     r"|mount namespace requires privileges"
 )
-NO_NETWORK = ("--net", "--network=none")
+_NO_NETWORK = ("--net", "--network=none")
+# As a variable, which a release before 1.4 ignores, where it would refuse the flag.
+_PACK_QUICKLY = "APPTAINER_MKSQUASHFS_ARGS=-comp gzip -Xcompression-level 1"
+_log = logging.getLogger(__name__)
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
-def explained(error: BrokenError) -> BrokenError:
+def explain_failure(error: BrokenError) -> BrokenError:
     """Return a failure of Apptainer's with its cause and remedy, where we know them."""
     if not _NO_NAMESPACE.search(error.log):
         return error
@@ -64,16 +66,16 @@ def explained(error: BrokenError) -> BrokenError:
     )
 
 
-def file_of(image: str) -> Path:
+def _image_file(image: str) -> Path:
     return paths.cache("apptainer", image.partition("/")[2].replace(":", "-") + ".sif")
 
 
-def search_path(program: str) -> str:
-    """conda-forge's Apptainer has its helpers, such as mksquashfs, beside it."""
+def _search_path(program: str) -> str:
+    """Return a PATH with the program's folder, where conda-forge's has mksquashfs and the like."""
     return f"{Path(program).parent}:{os.environ['PATH']}"
 
 
-def confinement() -> list[str]:
+def _confinement() -> list[str]:
     """Return the flags of `apptainer exec` that keep a cell from the user's files and processes."""
     # An MPI may name its shared memory by process number, so /dev/shm must be private too.
     flags = ["--cleanenv", "--contain", "--pid", "--ipc", "--no-privs"]
@@ -84,20 +86,17 @@ def confinement() -> list[str]:
 
 
 class ApptainerEngine(LocalEngine):
-    """This engine starts the runner with `apptainer exec`, in an image that is one file."""
-
     name = "apptainer"
     abilities = frozenset({Ability.IMAGES, Ability.OWN_INSTALL})
 
     def __init__(self) -> None:
         super().__init__()
         self.program = "apptainer"
-        self.network_flags: tuple[str, ...] = NO_NETWORK  # none, where the site forbids these
+        self.network_flags: tuple[str, ...] = _NO_NETWORK  # none, where the site forbids these
         self.helpers: list[Engine] = []  # a Docker daemon that builds images for us
 
     def session_for(self, spec: SessionSpec) -> LocalSession:
-        """The user's own install has no image, and runs as it is."""
-        if not spec.image:
+        if not spec.image:  # the user's own install runs as it is
             return LocalSession(spec)
         return ApptainerSession(spec, self.program, self.network_flags)
 
@@ -108,12 +107,12 @@ class ApptainerEngine(LocalEngine):
 
 
 class ApptainerSession(LocalSession):
-    """This session is a local one whose runner sees only the image and its own folder."""
+    """A local session whose runner sees only the image and its own folder."""
 
     def __init__(self, spec: SessionSpec, program: str, network_flags: tuple[str, ...]) -> None:
         super().__init__(spec)
         (self.folder / "tmp").mkdir()
-        self._enter = [program, "--silent", "--nocolor", "exec", *confinement(), *network_flags]
+        self._enter = [program, "--silent", "--nocolor", "exec", *_confinement(), *network_flags]
         for name, place in {"tools": TOOLS, "work": WORK, "tmp": "/tmp"}.items():
             self._enter += ["--bind", f"{self.folder / name}:{place}"]
         self._enter += ["--bind", f"{self.folder}/tmp:/var/tmp"]
@@ -126,40 +125,27 @@ class ApptainerSession(LocalSession):
         if cgroup.ROOT.is_dir():
             self._enter += ["--bind", f"{cgroup.ROOT}:{cgroup.ROOT}:ro"]
         # APPTAINER_BIND and its kin would change the cell unseen.
-        self.environment = {"PATH": search_path(program), "APPTAINER_TMPDIR": str(self.folder)}
+        self.environment = {"PATH": _search_path(program), "APPTAINER_TMPDIR": str(self.folder)}
 
     def serve_command(self, cluster: str) -> list[str | Path]:
-        return [
-            *self._enter,
-            "--pwd",
-            WORK,
-            file_of(self.spec.image),
-            *START,
-            "serve",
-            WORK,
-            cluster,
-        ]
+        return [*self._enter_at(WORK), *START, "serve", WORK, cluster]
 
     def exchange(self, line: bytes) -> bytes:
         try:
             return super().exchange(line)
         except BrokenError as error:
-            raise explained(error) from None
+            raise explain_failure(error) from None
 
     def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
-        command: list[str | Path] = [*self._enter, "--pwd", folder, file_of(self.spec.image), "env"]
-        command += [f"{name}={value}" for name, value in variables.items()]
-        command += ["sh", "-c", 'PATH="$0:$PATH" exec bash --norc', ":".join([TOOLS, *path])]
-        return subprocess.run(command, env=self.environment).returncode
+        command = [*self._enter_at(folder), "env", *(f"{k}={v}" for k, v in variables.items())]
+        return subprocess.run([*command, *shell_command(path)], env=self.environment).returncode
 
-
-# As a variable, which a release before 1.4 ignores, where it would refuse the flag.
-_PACK_QUICKLY = "APPTAINER_MKSQUASHFS_ARGS=-comp gzip -Xcompression-level 1"
-_log = logging.getLogger(__name__)
+    def _enter_at(self, folder: str) -> list[str | Path]:
+        return [*self._enter, "--pwd", folder, _image_file(self.spec.image)]
 
 
 class ApptainerInstaller(ImageInstaller):
-    """The Apptainer installer converts our images, which a Docker daemon or a registry supplies."""
+    """Converts our images, which a Docker daemon or a registry supplies."""
 
     def __init__(
         self, engine: ApptainerEngine, base: str, say: Say, registry: Registry | None
@@ -173,12 +159,12 @@ class ApptainerInstaller(ImageInstaller):
         self._has_tried_the_network = False
 
     def install(self, request: ImageRequest) -> Installation:
-        if isinstance(request.build.origin, OwnInstall):
+        if request.build.is_own_install:
             return self._folders.install(request)
         self._apptainer.program = shutil.which("apptainer") or self._folders.program("apptainer")
         design = self.design(request)
         tag = self._tag_of(request, design)
-        file = file_of(tag)
+        file = _image_file(tag)
         with cache_lock(digest("apptainer", tag)):
             if file.exists():
                 _log.debug("found the image %s as %s", tag, file)
@@ -200,14 +186,14 @@ class ApptainerInstaller(ImageInstaller):
             if not self._has_tried_the_network:
                 self._has_tried_the_network = True
                 # If it starts in neither way, each cell will say why.
-                if not self._starts(image, *NO_NETWORK) and self._starts(image):
+                if not self._starts(image, *_NO_NETWORK) and self._starts(image):
                     _log.warning("this site denies a network namespace, so cells have its network")
                     self._apptainer.network_flags = ()
         return bool(self._apptainer.network_flags)
 
     def _starts(self, image: Path, *flags: str) -> bool:
         try:
-            self._run("exec", *confinement(), *flags, "--pwd=/", image, "true")
+            self._run("exec", *_confinement(), *flags, "--pwd=/", image, "true")
         except BrokenError:
             return False
         return True
@@ -222,9 +208,8 @@ class ApptainerInstaller(ImageInstaller):
         return DockerInstaller(engine, self._base, self._say, self._registry)
 
     def _tag_of(self, request: ImageRequest, design: ImageDesign) -> str:
-        from_source = isinstance(request.build.origin, FromSource)
         distribution = distribution_of(request.build)
-        if self.base_for(distribution) == distribution.image and not from_source:
+        if self.base_for(distribution) == distribution.image and not request.build.is_from_source:
             base = official_base_identity(distribution)
             return tag_for(design.layers, base, self.resolver.platform)
         if not self._docker:
@@ -255,9 +240,9 @@ class ApptainerInstaller(ImageInstaller):
 
     def _run(self, *words: str | Path) -> str:
         program = self._apptainer.program
-        command = ["env", f"PATH={search_path(program)}", _PACK_QUICKLY, program, "--nocolor"]
+        command = ["env", f"PATH={_search_path(program)}", _PACK_QUICKLY, program, "--nocolor"]
         status, out, errors = self.engine.children.run([*command, *words])
         if status:
             message = with_last_line(f"apptainer {words[0]} failed", errors)
-            raise explained(BrokenError(message, errors))
+            raise explain_failure(BrokenError(message, errors))
         return out

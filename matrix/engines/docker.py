@@ -14,7 +14,14 @@ from matrix.core.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.protocol.cluster import BACKEND_NAMES, HEAD, START, TOOLS, WORK, ContainerSpec
 from matrix.core.text import with_last_line
-from matrix.engines.engine import Engine, ImageInstaller, Session, architecture_of, tools
+from matrix.engines.engine import (
+    Engine,
+    ImageInstaller,
+    Session,
+    architecture_of,
+    shell_command,
+    tools,
+)
 from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say
 from matrix.images.daemon import STDOUT, Daemon, daemon_faults, frames, hang_up, send
 from matrix.images.transfer import Registry
@@ -26,7 +33,7 @@ _WITHOUT_PRIVILEGE = ("setpriv", "--no-new-privs", "--inh-caps=-all", "--ambient
 
 
 class DockerEngine(Engine):
-    """This engine speaks to a Docker daemon, or to anything else that has Docker's API."""
+    """Speaks to anything that has Docker's API, such as Podman."""
 
     name = "docker"
     abilities = frozenset({Ability.IMAGES, Ability.CONTAINER_SPEC})
@@ -73,7 +80,7 @@ def _guests_named() -> str:
 
 
 class DockerSession(Session):
-    """This session has a container for each node, and a network between them."""
+    """A container for each node, and a network between them."""
 
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
@@ -94,9 +101,11 @@ class DockerSession(Session):
         wanted = spec.container
         tmpfs = dict.fromkeys(wanted.tmpfs, "mode=755")
         tmpfs["/tmp"] = tmpfs["/var/tmp"] = f"exec,mode=1777,size={wanted.memory}"
+        # With this option, the snap's AppArmor profile lets no program start.
+        confinement = [] if self._daemon.is_snap else ["no-new-privileges"]
         needs = wanted.sdk_arguments() | {
             "cap_drop": ["ALL"],
-            "security_opt": [*self._confinement(), *wanted.security],
+            "security_opt": [*confinement, *wanted.security],
             "read_only": True,
             "tmpfs": tmpfs,
             "network_mode": self._network or "none",
@@ -111,17 +120,11 @@ class DockerSession(Session):
         else:
             needs["volumes_from"] = self._containers[:1]
         if self._network:
-            api = self._daemon.api
-            endpoint = {self._network: api.create_endpoint_config(aliases=[name])}
-            options["networking_config"] = api.create_networking_config(endpoint)
+            options["networking_config"] = self._daemon.networking(self._network, name)
         command = [*_WITHOUT_PRIVILEGE, *command]
         container, link = self._daemon.start(spec.image, command, needs, **options)
         self._containers.append(container)
         self._links.append(link)
-
-    def _confinement(self) -> list[str]:
-        # With this option, the snap's AppArmor profile lets no program start.
-        return [] if self._daemon.is_snap else ["no-new-privileges"]
 
     def exchange(self, line: bytes) -> bytes:
         reply, said = bytearray(), bytearray()
@@ -146,8 +149,7 @@ class DockerSession(Session):
         command = ["docker", "exec", "-it" if sys.stdin.isatty() else "-i", "--workdir", folder]
         command += [f"--env={name}={value}" for name, value in variables.items()]
         command += [self._containers[0], *_WITHOUT_PRIVILEGE]
-        command += ["sh", "-c", 'PATH="$0:$PATH" exec bash --norc', ":".join([TOOLS, *path])]
-        return subprocess.run(command).returncode
+        return subprocess.run([*command, *shell_command(path)]).returncode
 
     def close(self) -> None:
         # The head goes last: its removal takes the volumes that the others use.
@@ -160,8 +162,6 @@ class DockerSession(Session):
 
 
 class DockerInstaller(ImageInstaller):
-    """The Docker installer builds each image on the daemon that will run it."""
-
     def __init__(
         self, engine: DockerEngine, base: str, say: Say, registry: Registry | None = None
     ) -> None:
@@ -203,7 +203,10 @@ class DockerInstaller(ImageInstaller):
 
 
 def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: ContainerSpec) -> str:
-    """Return its output. The spec's limits hold, since it is still somebody else's code."""
+    """Run a bundle as its reader would, with only its declared needs, and return its output.
+
+    The spec's limits hold, since it is still somebody else's code.
+    """
     api = daemon.api
     with daemon_faults("running the bundle"), contextlib.ExitStack() as cleanup:
         network = ""
@@ -216,9 +219,7 @@ def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: Container
             needs |= {"network_mode": network or "none", "volumes_from": volumes_from}
             named = {}
             if network:
-                endpoint = {network: api.create_endpoint_config(aliases=[host])}
-                networking = api.create_networking_config(endpoint)
-                named = {"hostname": host, "networking_config": networking}
+                named = {"hostname": host, "networking_config": daemon.networking(network, host)}
             container = daemon.create_as_it_is(image, words, needs, **named)
             cleanup.callback(daemon.remove, container)
             return container

@@ -20,6 +20,7 @@ from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.tree import Tree
 from matrix.core.paths import CONTAINERS, PACKAGE
 from matrix.core.protocol.archive import File, FileAttributes
+from matrix.core.protocol.cluster import TOOLS
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import (
     HasProjectRequest,
@@ -37,7 +38,7 @@ from matrix.core.protocol.messages import (
 )
 from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.planner import ImageDesign, ImagePlanner
-from matrix.images.resolver import PackageResolver, as_of_today
+from matrix.images.resolver import PackageResolver, pin_to_today
 from matrix.images.toolchain import platform_named
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
@@ -46,10 +47,24 @@ _ReplyT = TypeVar("_ReplyT")
 _PIECE_BYTES = 2 * 1024 * 1024
 # The runner keeps the real time limits. These are for a runner that has itself stopped.
 _RUN_OVERHEAD_SECONDS, _STAGE_SECONDS, _INVENTORY_SECONDS, _REDUCE_SECONDS = 1800, 600, 300, 900
+# All that the runner imports. An import rule holds these to the standard library.
+_MODULES = (
+    "__init__.py",
+    "core/__init__.py",
+    "core/cgroup.py",
+    "core/errors.py",
+    "core/globs.py",
+    "core/files.py",
+    "core/text.py",
+    "core/comparing/*.py",
+    "core/protocol/**/*.py",
+    "runner/**/*.py",
+)
+_EXECUTABLE = FileAttributes(mode=0o755)
 
 
 class Session(ABC):
-    """A session is a runner that waits for requests, with the nodes that it serves."""
+    """A runner that waits for requests, with the nodes that it serves."""
 
     def send_tree(self, tree: Tree) -> None:
         """Make sure that the runner holds the tree. Call this before each job that needs it."""
@@ -113,8 +128,6 @@ class Session(ABC):
 
 
 class Engine(ABC):
-    """An engine is a way to start runners on one host: in containers, or as plain processes."""
-
     name: ClassVar[str]
     abilities: ClassVar[frozenset[Ability]]
     host: Host
@@ -136,25 +149,14 @@ class Engine(ABC):
         self.close()
 
 
+def shell_command(path: list[str]) -> list[str]:
+    """Return the command of a shell in an image, with our tools and `path` first on its PATH."""
+    return ["sh", "-c", 'PATH="$0:$PATH" exec bash --norc', ":".join([TOOLS, *path])]
+
+
 def architecture_of(machine: str) -> str:
     """Return the machine's name as a container platform spells it."""
     return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
-
-
-# All that the runner imports. An import rule holds these to the standard library.
-_MODULES = (
-    "__init__.py",
-    "core/__init__.py",
-    "core/cgroup.py",
-    "core/errors.py",
-    "core/globs.py",
-    "core/files.py",
-    "core/text.py",
-    "core/comparing/*.py",
-    "core/protocol/**/*.py",
-    "runner/**/*.py",
-)
-_EXECUTABLE = FileAttributes(mode=0o755)
 
 
 @cache
@@ -173,7 +175,7 @@ def tools_digest() -> str:
 
 
 class Installer(ABC):
-    """An installer puts a build, with what a language needs, where its engine can run it."""
+    """Puts a build, with what a language needs, where its engine can run it."""
 
     def __init__(self, engine: Engine, glibc: str) -> None:
         self.engine = engine
@@ -201,8 +203,6 @@ class Installer(ABC):
 
 
 class ImageInstaller(Installer):
-    """An image installer serves an engine that runs cells in images of a distribution."""
-
     def __init__(self, engine: Engine, base: str) -> None:
         # conda packages that suit the oldest distribution suit the others too.
         super().__init__(engine, DEFAULT_DISTRIBUTION.glibc)
@@ -225,6 +225,6 @@ class ImageInstaller(Installer):
             if request.foreign:
                 raise UnavailableError(f"{request.build.id} runs on the host's architecture only")
             architecture = self.resolver.platform.debian
-            distribution, build = as_of_today(distribution, request.build, architecture)
+            distribution, build = pin_to_today(distribution, request.build, architecture)
             request = replace(request, build=build)
         return ImagePlanner(self.resolver, distribution).design(request)

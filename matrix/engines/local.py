@@ -27,6 +27,7 @@ from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine, Installer, Session, architecture_of, tools
 from matrix.images.builder import Say
+from matrix.images.conda import CondaPackages
 from matrix.images.housekeeping import note_use
 from matrix.images.layers import (
     Packages,
@@ -37,11 +38,10 @@ from matrix.images.layers import (
     wheel_steps,
 )
 from matrix.images.resolver import (
-    CondaEnvironment,
-    compiler_flags,
     conda_environment,
     libraries_for,
     search_variables,
+    with_conda_folder,
 )
 from matrix.images.wheel_commands import write_commands
 from matrix.images.wheel_unpacker import unpack_wheels
@@ -49,10 +49,11 @@ from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.families import FAMILIES
 
+_PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+_log = logging.getLogger(__name__)
+
 
 class LocalEngine(Engine):
-    """This engine starts the runner as a child of the driver."""
-
     name = "local"
     abilities = frozenset({Ability.OWN_INSTALL})
 
@@ -91,8 +92,6 @@ class LocalEngine(Engine):
 
 
 class LocalSession(Session):
-    """This session is a runner process, with a temporary folder of its own."""
-
     def __init__(self, spec: SessionSpec) -> None:
         self.spec = spec
         # Short, because MPI puts Unix sockets below it and their paths have 107 bytes.
@@ -148,20 +147,15 @@ class LocalSession(Session):
             remove_tree(self.folder)
 
 
-_PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
-_log = logging.getLogger(__name__)
-
-
 class LocalInstaller(Installer):
-    """The local installer unpacks packages on this machine. It needs no root and no compiler."""
+    """Unpacks packages on this machine. It needs no root and no compiler."""
 
     def __init__(self, engine: Engine, say: Say) -> None:
         super().__init__(engine, platform.libc_ver()[1])
         self._say = say
 
     def install(self, request: ImageRequest) -> Installation:
-        build = request.build
-        origin = build.origin
+        build, origin = request.build, request.build.origin
         installed: list[str] = []
         if request.apt:
             raise HostLacksError(f"Debian's {', '.join(request.apt)} can be had in images only")
@@ -177,19 +171,16 @@ class LocalInstaller(Installer):
                 if libraries_for(request).debian:
                     raise HostLacksError("Debian's libraries need containers")
                 conda = conda_environment(request, self.resolver)
-                packages = (
-                    conda.packages if conda and conda.mpis else self.resolver.mpi(build, origin)
-                )
+                packages = conda if conda and conda.mpis else self.resolver.mpi(build, origin)
                 prefix = self._folder(build.id, packages)
                 installed += packages.names
                 toolchain = self._toolchain(request, installed)
                 state = ""
         conda_prefix = prefix
         if conda and not conda.mpis:
-            conda_prefix = self._folder("conda-packages", conda.packages)
-            installed += conda.packages.names
-            flags = compiler_flags(conda_prefix, prefix)
-            toolchain = replace(toolchain, path=(f"{conda_prefix}/bin",), flags=flags)
+            conda_prefix = self._folder("conda-packages", conda)
+            installed += conda.names
+            toolchain = with_conda_folder(toolchain, conda_prefix, prefix)
         if request.needs_python:
             python, wheels = self._python(request, conda, conda_prefix)
             folder = self._folder("mpi4py", wheels)
@@ -200,7 +191,7 @@ class LocalInstaller(Installer):
         variables = FAMILIES[build.family].variables(build, prefix, toolchain)
         if conda:
             for name, folders in search_variables(conda_prefix).items():
-                own = os.environ.get(name) if isinstance(origin, OwnInstall) else None
+                own = os.environ.get(name) if build.is_own_install else None
                 variables[name] = f"{folders}:{own}" if own else folders
         key = digest(prefix, vars(toolchain), state)
         return Installation(key, prefix, toolchain, tuple(installed), variables=variables)
@@ -211,11 +202,11 @@ class LocalInstaller(Installer):
         return f"{self._folder(package, self.resolver.conda.resolve((package,)))}/bin/{name}"
 
     def _python(
-        self, request: ImageRequest, conda: CondaEnvironment | None, conda_prefix: str
+        self, request: ImageRequest, conda: CondaPackages | None, conda_prefix: str
     ) -> tuple[str, WheelPackages]:
         """Return the cell's one Python, and all the wheels that go with it."""
         if conda and conda.python:
-            wheels = self.resolver.wheels_beside_conda(request, conda.python, conda.python_pins)
+            wheels = self.resolver.wheels_beside_conda(request, conda)
             return f"{conda_prefix}/bin/python", wheels
         wheels = self.resolver.python_packages(_PYTHON_VERSION)
         if added := self.resolver.added_wheels(request, _PYTHON_VERSION):

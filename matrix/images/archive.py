@@ -1,10 +1,22 @@
 """Tar archives for the daemon, with which we share no file system."""
 
+import contextlib
 import io
 import tarfile
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+from matrix.core.paths import scratch_folder
 
 USER_ID = 10001  # that of the cells' user, which `containers/layers/base.sh` makes
+
+
+@contextlib.contextmanager
+def scratch_file() -> Iterator[IO[bytes]]:
+    """Yield a nameless file on the cache's disk, since /tmp may be too small for an archive."""
+    with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as file:
+        yield file
 
 
 def of_files(files: Mapping[str, bytes]) -> bytes:
@@ -22,8 +34,8 @@ def add_file(archive: tarfile.TarFile, name: str, content: bytes) -> None:
     archive.addfile(entry, io.BytesIO(content))
 
 
-def impersonal(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Neither the user's name nor their umask belongs in an image."""
+def anonymize(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Drop the user's name and umask, which do not belong in an image."""
     entry.uid = entry.gid = 0
     entry.uname = entry.gname = ""
     entry.mode = 0o755 if entry.mode & 0o100 else 0o644

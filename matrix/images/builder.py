@@ -9,7 +9,6 @@ import logging
 import re
 import shlex
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -39,7 +38,6 @@ from matrix.images.layers import (
     UnpackWheels,
     bootstrap_step,
     content_of,
-    explain_failure,
     official_base_identity,
     tag_for,
     write_inputs,
@@ -53,12 +51,21 @@ PACKAGES_LABEL = f"{LABEL}.packages"
 _APT_OPTIONS = "-o Acquire::Retries=3 -o Acquire::Languages=none -o APT::Update::Error-Mode=any"
 _UNPACKING = "mpi-matrix-unpacking"  # not in /run/build, which takes memory
 _ERROR_LINE = re.compile(r"^E: .*|^.*\berror\b.*", re.MULTILINE | re.IGNORECASE)
+_COMPILER_ERROR = re.compile(r"^.*(?:\berror:|undefined reference|^E: ).*", re.MULTILINE | re.I)
 _UNAVAILABLE = re.compile(r"^unavailable (.+)", re.MULTILINE)  # a script's reason for a skip
 _log = logging.getLogger(__name__)
+# It is called with the name of what is being made, and the latest line of its output.
+Say = Callable[[str, str], None]
+
+_CCACHE_VOLUME = "mpi-matrix-ccache"
+_UNPACKED_DEBIAN = f"{REPOSITORY}/unpacked-debian"
+# These are guesses, for work that this machine has not done before.
+_SECONDS_FOR_THE_BASE, _SECONDS_FOR_A_LAYER = 60, 30
+_SECONDS_TO_CONFIGURE, _CORE_SECONDS_TO_COMPILE = 240, 700
 
 
 class BuildContainer:
-    """A build container starts from the layer below, is changed by steps, and is then committed."""
+    """Starts from the layer below, is changed by steps, and is then committed."""
 
     def __init__(
         self, daemon: Daemon, parent: str, say: Callable[[str], None], ccache: str = ""
@@ -106,12 +113,12 @@ class BuildContainer:
 
     def unpack(self, step: UnpackConda | UnpackWheels, downloads: Mapping[str, Path]) -> None:
         """Unpack packages in the container. The host's disk may ignore case, modes or links."""
-        with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as tar:
+        with archive.scratch_file() as tar:
             with tarfile.open(fileobj=tar, mode="w", dereference=True) as inputs:
                 for name, content in step.files.items():
                     archive.add_file(inputs, f"{_UNPACKING}/{name}", content)
                 for name, file in downloads.items():
-                    inputs.add(file, f"{_UNPACKING}/{name}", filter=archive.impersonal)
+                    inputs.add(file, f"{_UNPACKING}/{name}", filter=archive.anonymize)
             tar.seek(0)
             self.add_archive(tar, "/")
         self.run_script(replace(step.script, arguments=(f"/{_UNPACKING}", step.prefix)))
@@ -167,19 +174,8 @@ class BuildContainer:
         return output
 
 
-# It is called with the name of what is being made, and the latest line of its output.
-Say = Callable[[str, str], None]
-
-_CCACHE_VOLUME = "mpi-matrix-ccache"
-_UNPACKED_DEBIAN = f"{REPOSITORY}/unpacked-debian"
-# These are guesses, for work that this machine has not done before.
-_SECONDS_FOR_THE_BASE, _SECONDS_FOR_A_LAYER = 60, 30
-_SECONDS_TO_CONFIGURE, _CORE_SECONDS_TO_COMPILE = 240, 700
-_log = logging.getLogger(__name__)
-
-
 class ImageBuilder:
-    """An image builder finds, pulls or builds each layer of an image, and builds none twice."""
+    """Finds, pulls or builds each layer of an image, and builds none twice."""
 
     def __init__(
         self,
@@ -219,10 +215,9 @@ class ImageBuilder:
 
     def inspect(self, image: str) -> dict[str, Any] | None:
         try:
-            found: dict[str, Any] = self.daemon.api.inspect_image(image)
+            return dict(self.daemon.api.inspect_image(image))
         except NotFound:
             return None
-        return found
 
     def _obtain_once(self, layers: Sequence[Layer], tag: str) -> None:
         with cache_lock(digest(tag)):
@@ -251,7 +246,7 @@ class ImageBuilder:
         _log.info("building the image %s on %s", tag, parent)
         guess = _SECONDS_FOR_A_LAYER if below else _SECONDS_FOR_THE_BASE
         with (
-            self._telling(layer.name, f"layer {layer.name}", guess) as say,
+            self._progress(layer.name, f"layer {layer.name}", guess) as say,
             contextlib.closing(BuildContainer(self.daemon, parent, say)) as container,
         ):
             try:
@@ -264,7 +259,7 @@ class ImageBuilder:
         _log.info("built the image %s", tag)
 
     @contextlib.contextmanager
-    def _telling(self, name: str, work: str, guess: float) -> Iterator[Callable[[str], None]]:
+    def _progress(self, name: str, work: str, guess: float) -> Iterator[Callable[[str], None]]:
         """Yield a function that shows a line of the work's output, with its time to go."""
         with counting_down(work, guess) as countdown:
 
@@ -316,20 +311,20 @@ class ImageBuilder:
         _log.info("compiling %s on %s, with its log in %s", step.name, parent, log)
         guess = _SECONDS_TO_CONFIGURE + _CORE_SECONDS_TO_COMPILE / self._cores
         with (
-            self._telling(f"{step.name} from source", f"source {step.family}", guess) as say,
+            self._progress(f"{step.name} from source", f"source {step.family}", guess) as say,
             contextlib.closing(
                 BuildContainer(self.daemon, parent, say, _CCACHE_VOLUME)
             ) as container,
             scratch_folder() as scratch,
         ):
-            with tempfile.TemporaryFile(dir=scratch) as inputs:
+            with archive.scratch_file() as inputs:
                 write_inputs(step.source, inputs)
                 container.add_archive(inputs, "/build")
             try:
                 output = container.run_script(step.script)
             except BrokenError as error:
                 log.write_text(error.log, "utf-8")
-                raise explain_failure(error.log, log) from error
+                raise _explain_compile_failure(error.log, log) from error
             log.write_text(output, "utf-8")
             container.copy_out(step.prefix, scratch / "built.tar")
             (scratch / "built.tar").replace(built)
@@ -350,9 +345,7 @@ class ImageBuilder:
             _log.debug("found the base image %s", self._base)
             return self._base
         refusal = self._pull_base()
-        if refusal:
-            return self._unpack_debian()
-        return self._base
+        return self._unpack_debian() if refusal else self._base
 
     def _pull_base(self) -> str:
         """Pull the base image, and return the reason if that fails."""
@@ -369,7 +362,17 @@ class ImageBuilder:
             return tag
         _log.info("assembling the image %s from Debian's packages", tag)
         self._say("debian", "no registry answers, so the base comes from Debian's packages")
-        with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as root:
+        with archive.scratch_file() as root:
             debian.write_root(self._distribution, self._platform.debian, root)
             transfer.import_root(self.daemon, root, tag, self._platform.debian)
         return tag
+
+
+def _explain_compile_failure(output: str, log: Path) -> BrokenError:
+    """Return an error that gives the first error line as its reason, and the lines around it."""
+    lines = output.splitlines()
+    found = _COMPILER_ERROR.search(output)
+    at = output.count("\n", 0, found.start()) if found else len(lines) - 1
+    around = "".join(f"{line}\n" for line in lines[max(at - 10, 0) : at + 15])
+    reason = lines[at].strip()[:250] if lines else "it printed nothing"
+    return BrokenError(reason, f"{around}[the whole log is {log}]\n")

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
+
 from matrix.core import paths
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError, HostLacksError
@@ -20,6 +22,7 @@ from matrix.images.toolchain import RATTLER, Platform, cached_solution, read_loc
 _PINNED_SUBDIR = "linux-64"
 _NO_SOLUTION = 4  # conda_solver's; importing it would load rattler into the driver
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@|/t/[^/\s]+")  # a mirror's password or token
+_MPIS = {"mpich", "mpich2", "openmpi", "mvapich", "mvapich2", "impi_rt"}
 _PUBLIC = "conda-forge"
 _SOLVER = Path(__file__).with_name("conda_solver.py")
 _UNPACKER = Path(__file__).with_name("conda_unpacker.py")
@@ -32,7 +35,7 @@ class NotOnCondaForgeError(BrokenError):
 
 @dataclass(frozen=True)
 class CondaPackages:
-    """This record names exact conda packages that share a prefix, and the links that they lack."""
+    """Exact packages that share a prefix, and the symlinks that they lack."""
 
     files: dict[str, str]  # each package's checksum, by its path in the channel
     subdir: str
@@ -44,6 +47,27 @@ class CondaPackages:
     def names(self) -> list[str]:
         """Return `name=version=build` for each package."""
         return sorted("=".join(_parts(path)) for path in self.files)
+
+    @property
+    def mpis(self) -> set[str]:
+        return _MPIS & {_parts(path)[0] for path in self.files}
+
+    @property
+    def python(self) -> str:
+        """Return the release of its Python, such as 3.11, or nothing if it has none."""
+        versions = {name: version for name, version, _ in map(_parts, self.files)}
+        return ".".join(versions.get("python", "").split(".")[:2])
+
+    @property
+    def python_pins(self) -> tuple[str, ...]:
+        """Return its Python packages as pip would name them."""
+        pins = []
+        for name, version, build in (exact.split("=") for exact in self.names):
+            # The build tells a module from a library of the same name, such as tzdata.
+            if "py" in build and name[0].isalnum() and "python" not in (name, build[-6:]):
+                with contextlib.suppress(InvalidVersion):
+                    pins.append(f"{name}=={Version(version)}")
+        return tuple(pins)
 
     def download(self, children: Children) -> dict[str, Path]:
         """Return the archives in our cache, by the paths at which the unpacker looks for them."""
@@ -73,7 +97,7 @@ class CondaPackages:
 
 @dataclass(frozen=True)
 class CondaForge:
-    """This class resolves package specifications against conda-forge, or the user's mirror."""
+    """conda-forge, or the user's mirror of it."""
 
     platform: Platform
     glibc: str
@@ -114,13 +138,8 @@ class CondaForge:
         return CondaPackages(files, subdir, origin.links)
 
     def _ask(self, action: str, **question: object) -> Any:
-        where = {"channel": _channel(), "subdir": self.platform.conda}
-        request = {
-            "do": action,
-            "cache": str(paths.cache("conda", "repodata")),
-            **where,
-            **question,
-        }
+        request = {"do": action, "channel": _channel(), "subdir": self.platform.conda, **question}
+        request["cache"] = str(paths.cache("conda", "repodata"))
         return json.loads(_run(self.children, _SOLVER, action, request))
 
     def _with_libraries(

@@ -27,6 +27,11 @@ from matrix.platforms.distribution import Distribution
 
 ARCHIVE = "https://archive.debian.org/debian"
 KEYS = CONTAINERS / "keys"
+_WANTED = ("apt", "mawk", "passwd", "usr-is-merged")
+_MERGED = ("bin", "sbin", "lib", "lib64")
+# Podman writes these files if an image lacks them, and base-passwd would then keep Podman's.
+_ACCOUNTS = {f"usr/share/base-passwd/{name}.master": f"etc/{name}" for name in ("passwd", "group")}
+_UNWANTED = re.compile(r"usr/share/(doc|info|locale|man)/")
 _log = logging.getLogger(__name__)
 
 
@@ -65,10 +70,6 @@ def _index_at(site: str, codename: str, architecture: str) -> str:
     return _listed_index(site, _release_at(site, codename), architecture)
 
 
-def _release_at(site: str, codename: str) -> deb822.Release:
-    return _verified(download(f"{site}/dists/{codename}/InRelease"), codename)
-
-
 def _listed_index(site: str, release: deb822.Release, architecture: str) -> str:
     folder, path = f"{site}/dists/{release['Codename']}", f"main/binary-{architecture}/Packages.xz"
     checksums = {entry["name"]: entry["sha256"] for entry in release.get("SHA256", [])}
@@ -77,8 +78,9 @@ def _listed_index(site: str, release: deb822.Release, architecture: str) -> str:
     return lzma.decompress(download(f"{folder}/{path}", checksums[path])).decode()
 
 
-def _verified(signed: bytes, codename: str) -> deb822.Release:
+def _release_at(site: str, codename: str) -> deb822.Release:
     """Return the part of InRelease that Debian signed."""
+    signed = download(f"{site}/dists/{codename}/InRelease")
     keys = pysequoia.Cert.split_file(str(KEYS / f"{codename}.asc"))
     try:
         text = pysequoia.verify(bytes=signed, store=lambda _: keys).bytes
@@ -96,16 +98,13 @@ def _verified(signed: bytes, codename: str) -> deb822.Release:
     return release
 
 
-_WANTED = ("apt", "mawk", "passwd", "usr-is-merged")
-_MERGED = ("bin", "sbin", "lib", "lib64")
-# Podman writes these files if an image lacks them, and base-passwd would then keep Podman's.
-_ACCOUNTS = {f"usr/share/base-passwd/{name}.master": f"etc/{name}" for name in ("passwd", "group")}
-_UNWANTED = re.compile(r"usr/share/(doc|info|locale|man)/")
-
-
 def write_root(distribution: Distribution, architecture: str, out: IO[bytes]) -> None:
+    """Write a root file system as a tar. The packages are only unpacked, which needs no Linux.
+
+    `bootstrap.sh` installs them inside the container.
+    """
     site, index = find_index(distribution.codename, architecture)
-    packages = essential_packages(index)
+    packages = _essential_packages(index)
     pool = ThreadPoolExecutor(8)
     try:
         with tarfile.open(fileobj=out, mode="w") as root:
@@ -119,7 +118,7 @@ def write_root(distribution: Distribution, architecture: str, out: IO[bytes]) ->
     out.seek(0)
 
 
-def essential_packages(index: str) -> dict[str, Any]:
+def _essential_packages(index: str) -> dict[str, Any]:
     """Return Debian's essential packages and apt, with all that they depend on."""
     entries = {text.split(maxsplit=2)[1]: text for text in index.strip().split("\n\n")}
     pending = [name for name, text in entries.items() if "\nEssential: yes" in text]

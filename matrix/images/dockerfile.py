@@ -41,7 +41,7 @@ def dockerfile_context(
 
 
 class _ContextWriter:
-    """A context writer turns steps into scripts, and gives each script a numbered folder."""
+    """Turns steps into scripts, and gives each script a numbered folder."""
 
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}

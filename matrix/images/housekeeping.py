@@ -17,26 +17,14 @@ from matrix.images.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
 
 # MPI_MATRIX_CACHE may name a folder that holds other things too.
-_CACHE_FOLDERS = (
-    "apptainer",
-    "built",
-    "checkouts",
-    "conda",
-    "durations",
-    "permits",
-    "prefixes",
-    "programs",
-    "proofs",
-    "scratch",
-    "solved",
-    "used",
-    "wheels",
-)
+_EVICTED_BY_ENTRY = ("apptainer", "built", "checkouts", "prefixes")
+_EVICTED_WHOLE = ("conda", "programs", "wheels")
+_SMALL_FOLDERS = ("durations", "permits", "proofs", "scratch", "solved", "used")
 
 
 @dataclass(frozen=True)
-class Kept:
-    """This record describes an image or an entry of the cache that `clean` could remove."""
+class Removable:
+    """An image or a cache entry that `clean` could remove."""
 
     name: str  # an image's tag, or a path
     size: int  # what its removal frees
@@ -50,15 +38,17 @@ def note_use(name: str | Path) -> None:
         mark.touch()
 
 
-def last_use(name: str | Path, made: float) -> float:
+def _last_use(name: str | Path, made: float) -> float:
     with contextlib.suppress(OSError):
         return max(made, _mark(name).stat().st_mtime)
     return made
 
 
-def to_give_up(kept: Iterable[Kept], days: float | None, size: float | None) -> list[Kept]:
+def select_evictions(
+    entries: Iterable[Removable], days: float | None, size: float | None
+) -> list[Removable]:
     """Return those unused for `days`, and then the longest unused until the rest fit `size`."""
-    in_order = sorted(kept, key=lambda each: each.used)
+    in_order = sorted(entries, key=lambda each: each.used)
     left, doomed = sum(each.size for each in in_order), []
     for each in in_order:
         too_old = days is not None and each.used < time.time() - days * 24 * 3600
@@ -81,9 +71,17 @@ def our_images(daemon: Daemon) -> list[dict[str, Any]]:
 
 def image_bytes(daemon: Daemon) -> int:
     """Return the size of our images, counting a shared layer once."""
+    every = _all_images(daemon)
+    return sum(_own_size(image, every) for image in our_images(daemon))
+
+
+def _all_images(daemon: Daemon) -> dict[str, Any]:
     with daemon_faults("listing images"):
-        sizes = {image["Id"]: image["Size"] for image in daemon.api.images(all=True)}
-    return sum(image["Size"] - sizes.get(image["ParentId"], 0) for image in our_images(daemon))
+        return {image["Id"]: image for image in daemon.api.images(all=True)}
+
+
+def _own_size(image: dict[str, Any], every: dict[str, Any]) -> int:
+    return int(image["Size"] - every.get(image["ParentId"], {}).get("Size", 0))
 
 
 def removable_names(image: dict[str, Any]) -> list[str]:
@@ -96,21 +94,21 @@ def removable_names(image: dict[str, Any]) -> list[str]:
 
 
 def _short(tag: str) -> str:
-    """Podman puts a registry before every name."""
+    """Return the tag without the registry that Podman puts before every name."""
     return tag.removeprefix("docker.io/").removeprefix("localhost/")
 
 
 def remove_images(daemon: Daemon, names: list[str]) -> list[str]:
-    """Remove the images, and return the names of those that are in use and so were kept."""
-    kept = []
+    """Remove the images, and return the names of those that stay, being in use."""
+    in_use = []
     with daemon_faults("removing images"):
         for name in names:
             try:
                 daemon.api.remove_image(name)
             except APIError as error:
                 if error.status_code != 404:
-                    kept.append(name)
-    return kept
+                    in_use.append(name)
+    return in_use
 
 
 def remove_volumes(daemon: Daemon) -> None:
@@ -122,42 +120,37 @@ def remove_volumes(daemon: Daemon) -> None:
 
 
 def cache_folders() -> list[Path]:
-    return [folder for folder in map(paths.cache, _CACHE_FOLDERS) if folder.is_dir()]
+    names = sorted([*_EVICTED_BY_ENTRY, *_EVICTED_WHOLE, *_SMALL_FOLDERS])
+    return [folder for folder in map(paths.cache, names) if folder.is_dir()]
 
 
 def cache_bytes() -> int:
     return _bytes_in(cache_folders())
 
 
-def kept_images(daemon: Daemon) -> list[Kept]:
+def removable_images(daemon: Daemon) -> list[Removable]:
     """Return our images. A layer counts as used when one above it was, and comes after those."""
-    with daemon_faults("listing images"):
-        every = {image["Id"]: image for image in daemon.api.images(all=True)}
-    ours, used = our_images(daemon), dict[str, float]()
+    every, ours, used = _all_images(daemon), our_images(daemon), dict[str, float]()
     for image in ours:
-        times = [last_use(name, image["Created"]) for name in removable_names(image)]
+        times = [_last_use(name, image["Created"]) for name in removable_names(image)]
         # One that the user has tagged stays, and so does all below it.
         when, below = max(times, default=math.inf), image
         while below:
             used[below["Id"]] = max(used.get(below["Id"], 0), when)
             below = every.get(below["ParentId"], {})
     return [
-        Kept(
-            name, image["Size"] - every.get(image["ParentId"], {}).get("Size", 0), used[image["Id"]]
-        )
+        Removable(name, _own_size(image, every), used[image["Id"]])
         for image in ours
         for name in removable_names(image)
         if used[image["Id"]] < math.inf
     ]
 
 
-def kept_in_cache() -> list[Kept]:
+def removable_in_cache() -> list[Removable]:
     """Return the cache's large entries. conda's downloads count as one."""
-    folders = (paths.cache(name) for name in ("apptainer", "built", "checkouts", "prefixes"))
-    entries = [entry for folder in folders for entry in folder.glob("*")]
-    entries += [*paths.cache().glob("conda"), *paths.cache().glob("programs")]
-    entries += paths.cache().glob("wheels")
-    return [Kept(str(e), _bytes_in([e]), last_use(e, e.stat().st_mtime)) for e in entries]
+    entries = [entry for name in _EVICTED_BY_ENTRY for entry in paths.cache(name).glob("*")]
+    entries += [folder for folder in map(paths.cache, _EVICTED_WHOLE) if folder.exists()]
+    return [Removable(str(e), _bytes_in([e]), _last_use(e, e.stat().st_mtime)) for e in entries]
 
 
 def _bytes_in(entries: list[Path]) -> int:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from matrix.core.errors import BrokenError
 from matrix.core.git import tree_files
 from matrix.core.model.build import FromSource
 from matrix.core.model.digest import digest
@@ -32,7 +31,7 @@ Packages = CondaPackages | WheelPackages
 
 @dataclass(frozen=True)
 class RunScript:
-    """This step runs a shell script as root. Its files lie in /run/build, outside the layer."""
+    """Runs a shell script as root. Its files lie in /run/build, outside the layer."""
 
     name: str
     text: str
@@ -52,8 +51,6 @@ class RunScript:
 
 @dataclass(frozen=True)
 class UnpackConda:
-    """This step unpacks exact conda packages into a prefix."""
-
     packages: CondaPackages
     prefix: str
     script: RunScript = field(default_factory=lambda: script_step("unpack-conda.sh"))
@@ -67,7 +64,7 @@ class UnpackConda:
 
 @dataclass(frozen=True)
 class UnpackWheels:
-    """This step unpacks the wheels that suit the image's Python into a prefix."""
+    """Unpacks the wheels that suit the image's Python."""
 
     packages: WheelPackages
     prefix: str
@@ -75,14 +72,11 @@ class UnpackWheels:
 
     @property
     def files(self) -> dict[str, bytes]:
-        """Return what the script needs in its folder, besides the downloads."""
         return {"unpack.py": self.packages.unpacker}
 
 
 @dataclass(frozen=True)
 class CompileMpi:
-    """This step compiles an MPI from source, and installs it into a prefix."""
-
     name: str = field(compare=False)
     source: FromSource = field(compare=False)
     source_digest: str
@@ -99,7 +93,7 @@ Step = RunScript | UnpackConda | UnpackWheels | CompileMpi
 
 @dataclass(frozen=True)
 class Layer:
-    """A layer is a list of steps that are saved together, and the variables that it sets."""
+    """Steps that are committed together, and the variables that they set."""
 
     name: str = field(compare=False)
     steps: tuple[Step, ...]
@@ -194,26 +188,13 @@ def tag_for(layers: Sequence[Layer], base_identity: str, platform: Platform) -> 
     return f"{REPOSITORY}/{layers[-1].name.lower()}:{content}"
 
 
-_COMPILER_ERROR = re.compile(r"^.*(?:\berror:|undefined reference|^E: ).*", re.MULTILINE | re.I)
-
-
-def explain_failure(output: str, log: Path) -> BrokenError:
-    """Return an error that gives the first error line as its reason, and the lines around it."""
-    lines = output.splitlines()
-    found = _COMPILER_ERROR.search(output)
-    at = output.count("\n", 0, found.start()) if found else len(lines) - 1
-    around = "".join(f"{line}\n" for line in lines[max(at - 10, 0) : at + 15])
-    reason = lines[at].strip()[:250] if lines else "it printed nothing"
-    return BrokenError(reason, f"{around}[the whole log is {log}]\n")
-
-
 def write_inputs(source: FromSource, out: IO[bytes]) -> None:
     """Write an archive of the source and its patches, laid out as `build-mpi.sh` expects."""
     with tarfile.open(fileobj=out, mode="w") as inputs:
         if source.form == "folder":
             folder = Path(source.location)
             for name in tree_files(folder):
-                inputs.add(folder / name, f"source/{name}", filter=archive.impersonal)
+                inputs.add(folder / name, f"source/{name}", filter=archive.anonymize)
         elif source.form == "debian":
             archive.add_file(inputs, "debian", source.location.encode())
         elif source.form == "tarball":

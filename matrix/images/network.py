@@ -22,7 +22,7 @@ class NoSuchFileError(BrokenError):
 
 @dataclass(frozen=True)
 class Download:
-    """A download is a file that is known by its checksum, and fetched only when it is needed."""
+    """A file that is known by its checksum, and fetched only when it is needed."""
 
     url: str = field(compare=False)
     sha256: str

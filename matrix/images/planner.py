@@ -13,11 +13,11 @@ from matrix.core.model.host import Architecture
 from matrix.core.model.image import ImagePart, ImageRequest, Toolchain
 from matrix.core.model.reproducer import ANY_FAMILY, Language
 from matrix.core.paths import CONTAINERS
+from matrix.images.conda import CondaPackages
 from matrix.images.layers import (
     CompileMpi,
     Layer,
     RunScript,
-    Step,
     commands_step,
     helper_files,
     part_layer,
@@ -27,30 +27,220 @@ from matrix.images.layers import (
 )
 from matrix.images.network import Download
 from matrix.images.resolver import (
-    CondaEnvironment,
     PackageResolver,
-    compiler_flags,
     conda_environment,
     libraries_for,
     search_variables,
+    with_conda_folder,
 )
-from matrix.images.toolchain import (
-    DEBIAN_TOOLS,
-    FOREIGN_LIBRARIES,
-    FOREIGN_MPI4PY,
-    FOREIGN_MPI4PY_4,
-    FOREIGN_PYTHON,
-    SOURCE_TOOLS,
-)
+from matrix.images.toolchain import DEBIAN_TOOLS, FOREIGN, SOURCE_TOOLS
 from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import Distribution
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.configure import configure_arguments
 
+_MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
+_CONDA = "/opt/conda"  # for conda packages that need no MPI
+_BESIDE_CONDA = "/opt/wheels"  # takes the place of _PYTHON when the Python is conda's
+
 
 @dataclass(frozen=True)
-class AptSteps:
-    """This class puts packages below the MPI, except those that depend on one."""
+class ImageDesign:
+    layers: list[Layer]
+    prefix: str
+    toolchain: Toolchain
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ImagePlanner:
+    resolver: PackageResolver
+    distribution: Distribution
+
+    def design(self, request: ImageRequest) -> ImageDesign:
+        build, debian = request.build, self.distribution
+        for name in (part.name for part in request.parts):
+            if name in debian.lacks:
+                raise UnavailableError(
+                    f"{build.id} runs on {debian.title}, for which we have no {name}"
+                )
+        if request.foreign:
+            _check_foreign_packages(request, request.foreign)
+        apt = _AptSteps.of(request)
+        conda = conda_environment(request, self.resolver)
+        prefix, mpi_layers = self._mpi_layers(build, conda)
+        layers = [self._base_layer(), *map(part_layer, request.parts)]
+        layers += apt.shared_layers()
+        if conda and conda.python and request.needs_python:
+            apt.refuse_modules()
+        shared, toolchain = self._conda_and_pip_layers(request, conda, prefix)
+        layers += shared
+        if fortran := self.resolver.special_fortran(request):
+            layers.append(Layer(f"gfortran-{build.gfortran}", prefix_steps(fortran, _FORTRAN)))
+            toolchain = replace(toolchain, fc=self.resolver.platform.compiler(_FORTRAN, "gfortran"))
+        layers += mpi_layers
+        layers[-1] = apt.add_to(layers[-1])
+        if apt.names and request.needs_python and toolchain.python_packages == _PYTHON:
+            layers[-1] = layers[-1].followed_by(_debian_python_step(_PYTHON))
+
+        family = FAMILIES[build.family]
+        variables = family.variables(build, prefix, toolchain)
+        if conda:
+            variables |= search_variables(prefix if conda.mpis else _CONDA)
+        by_hand = family.variables_by_hand(build) | {
+            "MPI_PREFIX": prefix,
+            "MPI4PY_LIBMPI": f"{_MPI}/lib:",
+            "PATH": ":".join(
+                ["/usr/local/bin", f"{_MPI}/bin", *toolchain.path, "/usr/sbin:/usr/bin"]
+            ),
+        }
+        if conda and conda.python:
+            by_hand["PYTHONPATH"] = toolchain.python_packages
+            by_hand["MPI_MATRIX_PYTHON"] = "/usr/bin/python3"  # the runner's
+        layers[-1] = replace(layers[-1], variables=variables | by_hand)
+        if request.foreign:
+            layers = self._with_foreign(layers, request, request.foreign, prefix)
+        return ImageDesign(layers, prefix, toolchain, variables)
+
+    def _conda_and_pip_layers(
+        self, request: ImageRequest, conda: CondaPackages | None, prefix: str
+    ) -> tuple[list[Layer], Toolchain]:
+        """Return the layers that lie below the MPI, and a toolchain with the cell's one Python."""
+        layers = []
+        toolchain = Toolchain(python_packages=_PYTHON)
+        if conda and not conda.mpis:
+            layers.append(Layer("conda-packages", prefix_steps(conda, _CONDA)))
+            toolchain = with_conda_folder(toolchain, _CONDA, prefix)
+        wheels: WheelPackages | None
+        if conda and conda.python and request.needs_python:
+            python = f"{prefix if conda.mpis else _CONDA}/bin/python"
+            toolchain = replace(toolchain, python=python, python_packages=_BESIDE_CONDA)
+            wheels = self.resolver.wheels_beside_conda(request, conda)
+        else:
+            wheels = self.resolver.added_wheels(request, self.distribution.python)
+        if wheels:
+            folder = toolchain.python_packages
+            layers.append(Layer("pip-packages", wheel_steps(wheels, folder)))
+            toolchain = replace(toolchain, path=(f"{folder}/bin", *toolchain.path))
+        return layers, toolchain
+
+    def _base_layer(self) -> Layer:
+        (by_hand,) = helper_files("mpiexec-by-hand").values()
+        debian = self.distribution
+        rolling = script_step(
+            "rolling.sh", debian.codename, debian.glibc, debian.gcc, debian.python
+        )
+        steps = (
+            *([rolling] if debian.rolls else []),
+            script_step("apt.sh", *DEBIAN_TOOLS),
+            script_step("base.sh"),
+            *prefix_steps(self.resolver.python_packages(self.distribution.python), _PYTHON),
+            commands_step({"mpiexec": by_hand, "mpirun": by_hand}),
+        )
+        return Layer("base", steps, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"})
+
+    def _mpi_layers(self, build: Build, conda: CondaPackages | None) -> tuple[str, list[Layer]]:
+        """Return the prefix of the native MPI, and the layers that install it."""
+        if conda and conda.mpis:
+            return _MPI, [Layer(build.id, prefix_steps(conda, _MPI))]
+        origin = build.origin
+        match origin:
+            case OwnInstall():
+                raise HostLacksError(f"{build.id} is installed on this machine: use --engine local")
+            case Conda() | Wheels():
+                packages = self.resolver.mpi(build, origin)
+                return _MPI, [Layer(build.id, prefix_steps(packages, _MPI))]
+            case Debian():
+                apt = "apt-exact.sh" if build.rolls else "apt.sh"
+                steps = [script_step(apt, *origin.packages), script_step("debian-mpi.sh")]
+                if origin.before:
+                    steps.insert(0, script_step(origin.before))
+                return "/usr", [Layer(build.id, tuple(steps))]
+            case FromSource():
+                needs = []
+                if origin.packages:
+                    needs.append(part_layer(ImagePart("libraries", origin.packages)))
+                step = self._compile_step(build, origin, _MPI, [self._base_layer(), *needs])
+                return _MPI, [*needs, Layer(build.id, (step,))]
+
+    def _with_foreign(
+        self, native: list[Layer], request: ImageRequest, foreign: Architecture, prefix: str
+    ) -> list[Layer]:
+        """Return the layers, with the same build added for another architecture."""
+        build, origin = request.build, request.build.origin
+        if not isinstance(origin, Debian | FromSource):
+            raise UnavailableError(f"{build.id} cannot be installed for {foreign.name}")
+        base, *middle, top = native
+        below = [base, *_cross_tools_layers(foreign), *middle]
+        packages = self._foreign_packages(foreign, origin.packages)
+        top, foreign_prefix = top.followed_by(packages), f"{foreign.root}/usr"
+        if isinstance(origin, FromSource):
+            foreign_prefix = f"{foreign.root}/mpi"
+            needs = [*below, Layer("libraries", (packages,))]
+            top = top.followed_by(self._compile_step(build, origin, foreign_prefix, needs, foreign))
+        target = (foreign.root, foreign.triple, foreign.qemu if foreign.emulated else "")
+        arguments = (*target, prefix, foreign_prefix, FAMILIES[build.family].show_flag)
+        files = helper_files("pmix-handshake.c")
+        top = top.followed_by(script_step("foreign-wrappers.sh", *arguments, files=files))
+        if request.has_ranks_in(Language.PYTHON) and Language.PYTHON in build.languages:
+            return [*below, top, Layer(build.id, self._foreign_python(foreign))]
+        return [*below, top]
+
+    def _foreign_packages(self, foreign: Architecture, names: Sequence[str]) -> RunScript:
+        target = (foreign.root, foreign.debian, foreign.triple, self.distribution.gcc)
+        return script_step("foreign-packages.sh", *target, *FOREIGN["libraries"], *names)
+
+    def _foreign_python(self, foreign: Architecture) -> tuple[RunScript, ...]:
+        """Return the steps that install Python and numpy, and compile mpi4py."""
+        python = self.distribution.python
+        mpi4py, script, tools = FOREIGN["mpi4py"], "foreign-mpi4py.sh", []
+        if release_of(python) >= (3, 13):
+            mpi4py, script = FOREIGN["mpi4py_4"], "foreign-mpi4py-4.sh"
+            tools.append(script_step("apt.sh", "cython3"))
+        files = {"mpi4py.tar.gz": Download(mpi4py["url"], mpi4py["sha256"])}
+        return (
+            *tools,
+            self._foreign_packages(foreign, FOREIGN["python"]),
+            script_step("foreign-python.sh", foreign.root, foreign.triple),
+            script_step(
+                script, foreign.root, foreign.debian, python, mpi4py["version"], files=files
+            ),
+        )
+
+    def _compile_step(
+        self,
+        build: Build,
+        source: FromSource,
+        prefix: str,
+        needs: Sequence[Layer],
+        foreign: Architecture | None = None,
+    ) -> CompileMpi:
+        family = FAMILIES[build.family]
+        triple = foreign.triple if foreign else f"{self.resolver.platform.machine}-linux-gnu"
+        cross_flags = [f"--host={triple}", *family.cross_configure] if foreign else []
+        flags = [flag.replace("{triple}", triple) for flag in configure_arguments(build, source)]
+        options = ["--keep-source"] if source.debug else []
+        if build.release < family.parallel_make_since:
+            options.append("--serial")
+        return CompileMpi(
+            name=f"{build.id}-{foreign.name}" if foreign else build.id,
+            source=source,
+            source_digest=source.content,
+            family=build.family,
+            version=build.version,
+            prefix=prefix,
+            script=script_step("build-mpi.sh", *options, prefix, *flags, *cross_flags),
+            needs=tuple(needs),
+            tools=part_layer(ImagePart("source-tools", SOURCE_TOOLS)),
+        )
+
+
+@dataclass(frozen=True)
+class _AptSteps:
+    """Puts Debian's packages below the MPI, except those that depend on one.
+
+    Only apt knows which those are, so the scripts decide that as they run.
+    """
 
     request: ImageRequest
     names: tuple[str, ...]
@@ -77,7 +267,7 @@ class AptSteps:
         names = [name for name in self.names if name not in self._by_family]
         return [Layer("apt-packages", (script_step("apt-shared.sh", *names),))] if names else []
 
-    def around(self, mpi: Layer) -> Layer:
+    def add_to(self, mpi: Layer) -> Layer:
         """Return the MPI's layer with the step that adds, or refuses, what depends on an MPI."""
         if not self.names:
             return mpi
@@ -100,13 +290,13 @@ class AptSteps:
         return f"{build.id} for {foreign.name}" if foreign else build.id
 
 
-def debian_python_step(prefix: str) -> RunScript:
+def _debian_python_step(prefix: str) -> RunScript:
     """Return the step that lets Debian's numpy and mpi4py, if they came, replace ours."""
     check = (CONTAINERS / "layers/debian-python.py").read_bytes()
     return script_step("debian-python.sh", prefix, files={"debian-python.py": check})
 
 
-def check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:
+def _check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:
     """Raise UnavailableError unless the packages are tools of a script, which runs natively."""
     lacking = f"not installed for {architecture.name} ranks"
     if request.libraries.conda or request.libraries.debian:
@@ -121,261 +311,12 @@ def check_foreign_packages(request: ImageRequest, architecture: Architecture) ->
             raise UnavailableError(f"Debian's {name} is {lacking}")
 
 
-@dataclass(frozen=True)
-class ForeignSteps:
-    """This class makes the steps that install a distribution's files for one architecture."""
-
-    architecture: Architecture
-    distribution: Distribution
-
-    def tools_layers(self) -> list[Layer]:
-        """Return the layers of the cross-compilers, and of what starts and debugs their code."""
-        architecture = self.architecture
-        compilers = tuple(f"{name}-{architecture.triple}" for name in ("gcc", "g++", "gfortran"))
-        tools = part_layer(ImagePart(f"{architecture.name}-tools", compilers))
-        if architecture.emulated:
-            return [part_layer(ImagePart("emulators", ("qemu-user", "gdb-multiarch"))), tools]
-        starter = script_step(
-            "foreign-starter.sh",
-            architecture.triple,
-            architecture.starter,
-            files=helper_files("start-32-bit.c"),
-        )
-        return [tools.followed_by(starter)]
-
-    def packages(self, names: Sequence[str]) -> RunScript:
-        return script_step(
-            "foreign-packages.sh",
-            self.architecture.root,
-            self.architecture.debian,
-            self.architecture.triple,
-            self.distribution.gcc,
-            *FOREIGN_LIBRARIES,
-            *names,
-        )
-
-    def wrappers(self, build: Build, native_prefix: str, foreign_prefix: str) -> RunScript:
-        return script_step(
-            "foreign-wrappers.sh",
-            self.architecture.root,
-            self.architecture.triple,
-            self.architecture.qemu if self.architecture.emulated else "",
-            native_prefix,
-            foreign_prefix,
-            FAMILIES[build.family].show_flag,
-            files=helper_files("pmix-handshake.c"),
-        )
-
-    def python(self) -> tuple[RunScript, ...]:
-        """Return the steps that install Python and numpy, and compile mpi4py."""
-        mpi4py, script, tools = FOREIGN_MPI4PY, "foreign-mpi4py.sh", []
-        if release_of(self.distribution.python) >= (3, 13):
-            mpi4py, script = FOREIGN_MPI4PY_4, "foreign-mpi4py-4.sh"
-            tools.append(script_step("apt.sh", "cython3"))
-        source = Download(mpi4py["url"], mpi4py["sha256"])
-        return (
-            *tools,
-            self.packages(FOREIGN_PYTHON),
-            script_step("foreign-python.sh", self.architecture.root, self.architecture.triple),
-            script_step(
-                script,
-                self.architecture.root,
-                self.architecture.debian,
-                self.distribution.python,
-                mpi4py["version"],
-                files={"mpi4py.tar.gz": source},
-            ),
-        )
-
-
-_MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
-_CONDA = "/opt/conda"  # for conda packages that need no MPI
-_BESIDE_CONDA = "/opt/wheels"  # takes the place of _PYTHON when the Python is conda's
-
-
-@dataclass(frozen=True)
-class ImageDesign:
-    """An image design lists an image's layers, and says where its MPI and compilers are."""
-
-    layers: list[Layer]
-    prefix: str
-    toolchain: Toolchain
-    variables: dict[str, str]
-
-
-@dataclass(frozen=True)
-class ImagePlanner:
-    """An image planner translates an image request into layers."""
-
-    resolver: PackageResolver
-    distribution: Distribution
-
-    def design(self, request: ImageRequest) -> ImageDesign:
-        self._check_parts(request)
-        if request.foreign:
-            check_foreign_packages(request, request.foreign)
-        build = request.build
-        apt = AptSteps.of(request)
-        conda = conda_environment(request, self.resolver)
-        prefix, mpi_layers = self._mpi_layers(build, conda)
-        layers = [self._base_layer(), *map(part_layer, request.parts)]
-        layers += apt.shared_layers()
-        if conda and conda.python and request.needs_python:
-            apt.refuse_modules()
-        shared, toolchain = self._conda_and_pip_layers(request, conda, prefix)
-        layers += shared
-        if fortran := self.resolver.special_fortran(request):
-            layers.append(Layer(f"gfortran-{build.gfortran}", prefix_steps(fortran, _FORTRAN)))
-            toolchain = replace(toolchain, fc=self.resolver.platform.compiler(_FORTRAN, "gfortran"))
-        layers += mpi_layers
-        layers[-1] = apt.around(layers[-1])
-        if apt.names and request.needs_python and toolchain.python_packages == _PYTHON:
-            layers[-1] = layers[-1].followed_by(debian_python_step(_PYTHON))
-
-        family = FAMILIES[build.family]
-        variables = family.variables(build, prefix, toolchain)
-        if conda:
-            variables |= search_variables(prefix if conda.mpis else _CONDA)
-        by_hand = family.variables_by_hand(build) | {
-            "MPI_PREFIX": prefix,
-            "MPI4PY_LIBMPI": f"{_MPI}/lib:",
-            "PATH": ":".join(
-                ["/usr/local/bin", f"{_MPI}/bin", *toolchain.path, "/usr/sbin:/usr/bin"]
-            ),
-        }
-        if conda and conda.python:
-            by_hand["PYTHONPATH"] = toolchain.python_packages
-            by_hand["MPI_MATRIX_PYTHON"] = "/usr/bin/python3"  # the runner's
-        layers[-1] = replace(layers[-1], variables=variables | by_hand)
-        if request.foreign:
-            layers = self._with_foreign(layers, request, request.foreign, prefix)
-        return ImageDesign(layers, prefix, toolchain, variables)
-
-    def _check_parts(self, request: ImageRequest) -> None:
-        for part in request.parts:
-            if part.name in self.distribution.lacks:
-                raise UnavailableError(
-                    f"{request.build.id} runs on {self.distribution.title},"
-                    f" for which we have no {part.name}"
-                )
-
-    def _conda_and_pip_layers(
-        self, request: ImageRequest, conda: CondaEnvironment | None, prefix: str
-    ) -> tuple[list[Layer], Toolchain]:
-        """Return the layers that lie below the MPI, and a toolchain with the cell's one Python."""
-        layers = []
-        toolchain = Toolchain(python_packages=_PYTHON)
-        if conda and not conda.mpis:
-            layers.append(Layer("conda-packages", prefix_steps(conda.packages, _CONDA)))
-            flags = compiler_flags(_CONDA, prefix)
-            toolchain = replace(toolchain, path=(f"{_CONDA}/bin",), flags=flags)
-        wheels: WheelPackages | None
-        if conda and conda.python and request.needs_python:
-            python = f"{prefix if conda.mpis else _CONDA}/bin/python"
-            toolchain = replace(toolchain, python=python, python_packages=_BESIDE_CONDA)
-            wheels = self.resolver.wheels_beside_conda(request, conda.python, conda.python_pins)
-        else:
-            wheels = self.resolver.added_wheels(request, self.distribution.python)
-        if wheels:
-            folder = toolchain.python_packages
-            layers.append(Layer("pip-packages", wheel_steps(wheels, folder)))
-            toolchain = replace(toolchain, path=(f"{folder}/bin", *toolchain.path))
-        return layers, toolchain
-
-    def _base_layer(self) -> Layer:
-        (by_hand,) = helper_files("mpiexec-by-hand").values()
-        debian = self.distribution
-        rolling = script_step(
-            "rolling.sh", debian.codename, debian.glibc, debian.gcc, debian.python
-        )
-        steps = (
-            *([rolling] if debian.rolls else []),
-            script_step("apt.sh", *DEBIAN_TOOLS),
-            script_step("base.sh"),
-            *prefix_steps(self.resolver.python_packages(self.distribution.python), _PYTHON),
-            commands_step({"mpiexec": by_hand, "mpirun": by_hand}),
-        )
-        return Layer("base", steps, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"})
-
-    def _mpi_layers(self, build: Build, conda: CondaEnvironment | None) -> tuple[str, list[Layer]]:
-        """Return the prefix of the native MPI, and the layers that install it."""
-        if conda and conda.mpis:
-            return _MPI, [Layer(build.id, prefix_steps(conda.packages, _MPI))]
-        origin = build.origin
-        match origin:
-            case OwnInstall():
-                raise HostLacksError(f"{build.id} is installed on this machine: use --engine local")
-            case Conda() | Wheels():
-                packages = self.resolver.mpi(build, origin)
-                return _MPI, [Layer(build.id, prefix_steps(packages, _MPI))]
-            case Debian():
-                apt = "apt-exact.sh" if build.rolls else "apt.sh"
-                steps = [script_step(apt, *origin.packages), script_step("debian-mpi.sh")]
-                if origin.before:
-                    steps.insert(0, script_step(origin.before))
-                return "/usr", [Layer(build.id, tuple(steps))]
-            case FromSource():
-                needs = []
-                if origin.packages:
-                    needs.append(part_layer(ImagePart("libraries", origin.packages)))
-                step = self._compile_step(build, origin, _MPI, [self._base_layer(), *needs])
-                return _MPI, [*needs, Layer(build.id, (step,))]
-
-    def _with_foreign(
-        self, native: list[Layer], request: ImageRequest, architecture: Architecture, prefix: str
-    ) -> list[Layer]:
-        """Return the layers, with the same build added for another architecture."""
-        build = request.build
-        origin = build.origin
-        foreign = ForeignSteps(architecture, self.distribution)
-        base, *middle, top = native
-        below = [base, *foreign.tools_layers(), *middle]
-        steps: list[Step]
-        match origin:
-            case Debian():
-                foreign_prefix = f"{architecture.root}/usr"
-                steps = [foreign.packages(origin.packages)]
-            case FromSource():
-                foreign_prefix = f"{architecture.root}/mpi"
-                libraries = foreign.packages(origin.packages)
-                needs = [*below, Layer("libraries", (libraries,))]
-                compiled = self._compile_step(build, origin, foreign_prefix, needs, architecture)
-                steps = [libraries, compiled]
-            case _:
-                raise UnavailableError(f"{build.id} cannot be installed for {architecture.name}")
-        layers = [*below, top.followed_by(*steps, foreign.wrappers(build, prefix, foreign_prefix))]
-        if request.has_ranks_in(Language.PYTHON) and Language.PYTHON in build.languages:
-            layers.append(Layer(build.id, foreign.python()))
-        return layers
-
-    def _compile_step(
-        self,
-        build: Build,
-        source: FromSource,
-        prefix: str,
-        needs: Sequence[Layer],
-        architecture: Architecture | None = None,
-    ) -> CompileMpi:
-        if architecture:
-            name = f"{build.id}-{architecture.name}"
-            triple = architecture.triple
-            cross_flags = [f"--host={triple}", *FAMILIES[build.family].cross_configure]
-        else:
-            name = build.id
-            triple = f"{self.resolver.platform.machine}-linux-gnu"
-            cross_flags = []
-        flags = [flag.replace("{triple}", triple) for flag in configure_arguments(build, source)]
-        options = ["--keep-source"] if source.debug else []
-        if build.release < FAMILIES[build.family].parallel_make_since:
-            options.append("--serial")
-        return CompileMpi(
-            name=name,
-            source=source,
-            source_digest=source.content,
-            family=build.family,
-            version=build.version,
-            prefix=prefix,
-            script=script_step("build-mpi.sh", *options, prefix, *flags, *cross_flags),
-            needs=tuple(needs),
-            tools=part_layer(ImagePart("source-tools", SOURCE_TOOLS)),
-        )
+def _cross_tools_layers(foreign: Architecture) -> list[Layer]:
+    """Return the layers of the cross-compilers, and of what starts and debugs their code."""
+    compilers = tuple(f"{name}-{foreign.triple}" for name in ("gcc", "g++", "gfortran"))
+    tools = part_layer(ImagePart(f"{foreign.name}-tools", compilers))
+    if foreign.emulated:
+        return [part_layer(ImagePart("emulators", ("qemu-user", "gdb-multiarch"))), tools]
+    files = helper_files("start-32-bit.c")
+    starter = script_step("foreign-starter.sh", foreign.triple, foreign.starter, files=files)
+    return [tools.followed_by(starter)]

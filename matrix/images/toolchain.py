@@ -25,15 +25,12 @@ SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
 FETCHING_TOOLS: tuple[str, ...] = tuple(_DATA["fetching_tools"])
 RATTLER: str = _DATA["rattler"]
 REDUCER: tuple[str, ...] = tuple(_DATA["reducer"])
-FOREIGN_LIBRARIES: tuple[str, ...] = tuple(_DATA["foreign"]["libraries"])
-FOREIGN_PYTHON: tuple[str, ...] = tuple(_DATA["foreign"]["python"])
-FOREIGN_MPI4PY: dict[str, str] = _DATA["foreign"]["mpi4py"]
-FOREIGN_MPI4PY_4: dict[str, str] = _DATA["foreign"]["mpi4py_4"]
+FOREIGN: dict[str, Any] = _DATA["foreign"]
 
 
 @dataclass(frozen=True)
 class Platform:
-    """A platform is a host's architecture, as the kernel, conda and Debian name it."""
+    """A host's architecture, as the kernel, conda and Debian name it."""
 
     machine: str
     conda: str
@@ -64,24 +61,14 @@ def python_pins(python: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class CondaLock:
-    """A conda lock is the solution of some specifications, as it was on the day of its making."""
-
     specs: tuple[str, ...]
     glibc: str  # the packages run on this version and on later ones
     files: dict[str, str]  # each package's checksum, by its path in the channel
-
-    def as_text(self) -> str:
-        head = f'specs = {json.dumps(self.specs)}\nglibc = "{self.glibc}"\n'
-        return f"{head}\n[files]\n{checksum_lines(self.files)}"
 
 
 def wheel_checksums() -> dict[str, str]:
     """Return the checksums of the wheels that we pin, by their file names."""
     return tomllib.loads(WHEEL_LOCK.read_text("utf-8"))
-
-
-def checksum_lines(checksums: dict[str, str]) -> str:
-    return "".join(f'"{name}" = "{sha256}"\n' for name, sha256 in sorted(checksums.items()))
 
 
 def lock_file(subdir: str, name: str) -> Path:

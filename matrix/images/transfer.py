@@ -10,7 +10,6 @@ import logging
 import os
 import re
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,15 +20,15 @@ from docker.errors import APIError, DockerException
 
 from matrix.core.errors import BrokenError, UsageError
 from matrix.core.files import replacing
-from matrix.core.paths import scratch_folder
-from matrix.images.archive import add_file
+from matrix.images import archive
 from matrix.images.daemon import LABEL, Daemon, daemon_faults
 
+VARIABLE = "MPI_MATRIX_IMAGE_CACHE"
+_log = logging.getLogger(__name__)
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = rf"{_HOST}{_PART}(?:/{_PART})*"
 _REFERENCE = re.compile(rf"({_NAME})(?::(\w[\w.-]{{0,127}}))?", re.ASCII)
-_log = logging.getLogger(__name__)
 
 
 def checked_reference(text: str) -> tuple[str, str]:
@@ -95,10 +94,10 @@ def import_root(daemon: Daemon, root: IO[bytes], tag: str, architecture: str) ->
     }
     # With no host in the name, Podman would put `localhost` before it.
     manifest = {"Config": "config.json", "Layers": [layer.name], "RepoTags": [f"docker.io/{tag}"]}
-    with scratch_folder() as scratch, tempfile.TemporaryFile(dir=scratch) as image:
+    with archive.scratch_file() as image:
         with tarfile.open(fileobj=image, mode="w") as files:
-            add_file(files, "manifest.json", json.dumps([manifest]).encode())
-            add_file(files, "config.json", json.dumps(config).encode())
+            archive.add_file(files, "manifest.json", json.dumps([manifest]).encode())
+            archive.add_file(files, "config.json", json.dumps(config).encode())
             files.addfile(layer, root)
         image.seek(0)
         error = _first_error(daemon.api.load_image(image))
@@ -124,13 +123,9 @@ def _first_error(steps: Iterable[dict[str, Any]]) -> str:
     return str(next(filter(None, errors), ""))
 
 
-VARIABLE = "MPI_MATRIX_IMAGE_CACHE"
-_log = logging.getLogger(__name__)
-
-
 @dataclass
 class Registry:
-    """A registry is asked for each image that is missing, and is pushed to only on request."""
+    """Asked for each image that is missing, and pushed to only on request."""
 
     repository: str
     pushes: bool = False
@@ -154,8 +149,7 @@ class Registry:
     def fetch(self, daemon: Daemon, tag: str) -> bool:
         """Pull an image, and return whether the registry gave it."""
         remote = self.name_of(tag)
-        refusal = pull(daemon, remote)
-        if refusal:
+        if pull(daemon, remote):  # which gives the reason for a failure
             return False
         daemon.api.tag(remote, *tag.rsplit(":", 1))
         daemon.api.remove_image(remote)

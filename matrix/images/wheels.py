@@ -174,8 +174,8 @@ def _check_against_lock(found: dict[str, str]) -> None:
 def _run_pip(words: list[str], failure: str, children: Children) -> str:
     """Run pip in an empty folder, since it builds a file there that is named as a requirement."""
     command = [sys.executable, "-P", "-m", "pip", *words]
-    # With either of these two on, `pip config list` would leave settings out.
-    variables = os.environ | {"PIP_QUIET": "0", "PIP_USER": "0"}
+    # If the user has made pip quiet, `pip config list` would print nothing.
+    variables = os.environ | {"PIP_QUIET": "0"}
     with scratch_folder() as empty:
         status, output, errors = children.run(command, cwd=empty, env=variables)
     if status:

@@ -11,7 +11,7 @@ from matrix.core.paths import CONTAINERS
 
 @dataclass(frozen=True)
 class Distribution:
-    """A distribution is the release of Debian that an image is built on."""
+    """The release of Debian that an image is built on."""
 
     name: str  # as in the ids of its builds
     title: str  # as a reader knows it

@@ -15,18 +15,36 @@ from matrix.core.protocol.job import Claim
 from matrix.core.protocol.limits import MAX_NODES, MAX_RANKS, SANITIZER_STATUS
 from matrix.core.protocol.placement import spelled
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.families.family import TRANSPORTS, lacking
+from matrix.platforms.families.family import TRANSPORTS, TransportUnavailableError
+
+CHECK, LAYOUT, TRANSPORT = "check", "layout", "transport"
+_TERM = re.compile(r"\s*(?:([1-9][0-9]{0,3})\s*x\s*)?([1-9][0-9]{0,3})\s*", re.IGNORECASE)
+_ASAN_OPTIONS = (
+    # The program's own first error ends it. The library's errors do not, since some are noise.
+    "halt_on_error=0",
+    # Otherwise one noisy memcpy would hide the errors of every later one.
+    "suppress_equal_pcs=0",
+    f"exitcode={SANITIZER_STATUS}",
+    "detect_leaks=0",  # every Open MPI leaks
+    "detect_odr_violation=0",
+    "allocator_may_return_null=1",
+    "handle_segv=0:handle_sigbus=0:handle_sigfpe=0",  # a crash is judged as in any other cell
+    "print_legend=0",
+)
+_VALGRIND = (
+    *("valgrind", "--quiet", "--vgdb=no", "--error-limit=no", "--num-callers=40"),
+    *("--show-leak-kinds=none", "--errors-for-leak-kinds=none", "--child-silent-after-fork=yes"),
+)
+_CHECKER = Preload("checker.h", "checks the program's MPI calls", folder="checker")
 
 
 class Inventory(Protocol):
-    """An inventory tells what an installed build has."""
-
     def __call__(self, command: list[str] | None = None) -> str:
         """Return the output of the command, or of the family's own. A failure gives nothing."""
 
 
 class Setting:
-    """A setting is an axis of the grid: a key, the values that it takes, and what each adds."""
+    """An axis of the grid: a key, the values that it takes, and what each adds."""
 
     splits_at_commas = True  # on the command line
 
@@ -48,19 +66,11 @@ class Setting:
         """Raise UnavailableError if the installed build turns out to lack the value."""
 
 
-TRANSPORT = "transport"
-
-
 def describe_transport(settings: Mapping[str, str]) -> str:
     return TRANSPORTS.get(settings.get(TRANSPORT, ""), "the MPI's own choice")
 
 
 class TransportSetting(Setting):
-    """This setting asks the cell's family to select a transport, and proves that it is used."""
-
-    def __init__(self) -> None:
-        super().__init__(TRANSPORT, TRANSPORTS)
-
     def contribute(self, value: str, context: CellContext) -> Contribution:
         build, layout = context.cell.build, context.layout
         if layout.ranks < 2:
@@ -87,7 +97,7 @@ class TransportSetting(Setting):
         if not inventory():
             raise BrokenError(f"{cell.build.id} does not say which transports it has")
         if not family.has_transport(value, inventory()):
-            raise lacking(cell.build, value)
+            raise TransportUnavailableError(cell.build, value)
 
 
 def advice_on_transport(context: CellContext) -> list[str]:
@@ -95,7 +105,7 @@ def advice_on_transport(context: CellContext) -> list[str]:
     cell = context.cell
     for transport in () if TRANSPORT in cell.settings else ("ucx", "ofi"):
         with contextlib.suppress(UnavailableError):
-            whole = TransportSetting().contribute(transport, context).variables.items()
+            whole = SETTINGS[TRANSPORT].contribute(transport, context).variables.items()
             chosen = [
                 name for name, value in whole if cell.variables.get(name) == value == transport
             ]
@@ -106,11 +116,6 @@ def advice_on_transport(context: CellContext) -> list[str]:
 
 
 class IoSetting(Setting):
-    """This setting chooses between OMPIO and ROMIO, and proves which one opens a file."""
-
-    def __init__(self) -> None:
-        super().__init__("io", ("ompio", "romio"), "I/O component")
-
     def contribute(self, value: str, context: CellContext) -> Contribution:
         build, title = context.cell.build, value.upper()
         absent = {"none": f"{build.id} has no {title} that can open a file here"}
@@ -120,10 +125,6 @@ class IoSetting(Setting):
             probe_steps=(ProbeStep.shipped("io"),),
             claims=(claim,),
         )
-
-
-LAYOUT = "layout"
-_TERM = re.compile(r"\s*(?:([1-9][0-9]{0,3})\s*x\s*)?([1-9][0-9]{0,3})\s*", re.IGNORECASE)
 
 
 def ranks_by_node(value: str) -> list[int]:
@@ -143,34 +144,13 @@ def ranks_by_node(value: str) -> list[int]:
 
 
 class LayoutSetting(Setting):
-    """`catalog/layouts.py` applies it, and the environment's own claims prove it."""
-
-    def __init__(self) -> None:
-        super().__init__(LAYOUT)
+    """`inputs/layouts.py` applies it, and the environment's own claims prove it."""
 
     def parse(self, value: str) -> str:
         return spelled(ranks_by_node(value))
 
 
-_ASAN_OPTIONS = (
-    # The program's own first error ends it. The library's errors do not, since some are noise.
-    "halt_on_error=0",
-    # Otherwise one noisy memcpy would hide the errors of every later one.
-    "suppress_equal_pcs=0",
-    f"exitcode={SANITIZER_STATUS}",
-    "detect_leaks=0",  # every Open MPI leaks
-    "detect_odr_violation=0",
-    "allocator_may_return_null=1",
-    "handle_segv=0:handle_sigbus=0:handle_sigfpe=0",  # a crash is judged as in any other cell
-    "print_legend=0",
-)
-_VALGRIND = (
-    *("valgrind", "--quiet", "--vgdb=no", "--error-limit=no", "--num-callers=40"),
-    *("--show-leak-kinds=none", "--errors-for-leak-kinds=none", "--child-silent-after-fork=yes"),
-)
-
-
-def asan(context: CellContext) -> Contribution:
+def _asan(context: CellContext) -> Contribution:
     if context.cell.language is Language.PYTHON:
         raise UnavailableError("asan needs a program that is compiled")
     own = Contribution(
@@ -181,10 +161,10 @@ def asan(context: CellContext) -> Contribution:
         },
         slowdown=2,
     )
-    return fold([own, _of_both("asan")])
+    return fold([own, _buffer_checks("asan")])
 
 
-def valgrind(context: CellContext) -> Contribution:
+def _valgrind(context: CellContext) -> Contribution:
     if Ability.IMAGES not in context.host.abilities:
         raise HostLacksError("valgrind can be had in images only")
     own = Contribution(
@@ -194,10 +174,10 @@ def valgrind(context: CellContext) -> Contribution:
         slowdown=10,
         hides_stacks=True,
     )
-    return fold([own, _of_both("valgrind", "-DUNDER_VALGRIND")])
+    return fold([own, _buffer_checks("valgrind", "-DUNDER_VALGRIND")])
 
 
-def _of_both(name: str, *cflags: str) -> Contribution:
+def _buffer_checks(name: str, *cflags: str) -> Contribution:
     purpose = f"asks {name} whether the buffers that are given to MPI calls are large enough"
     headers = ("arguments.h", "buffer_notes.h", "memory_tool.h")
     says = f"{name} knows where a block of memory ends"
@@ -208,30 +188,16 @@ def _of_both(name: str, *cflags: str) -> Contribution:
     )
 
 
-_CHECKER = Preload("checker.h", "checks the program's MPI calls", folder="checker")
-
-
-def contribute(context: CellContext) -> Contribution:
-    """Raise UnavailableError where the checker cannot work."""
+def _mpi_checker(context: CellContext) -> Contribution:
     if context.cell.build.family == "lam":
         raise UnavailableError("the checker needs an MPI of version 3 or later")
     return Contribution(preloads=(_CHECKER,), slowdown=2)
 
 
-CHECK = "check"
-CHECKERS = {
-    "mpi": contribute,
-    "asan": asan,
-    "valgrind": valgrind,
-}
+CHECKERS = {"mpi": _mpi_checker, "asan": _asan, "valgrind": _valgrind}
 
 
 class CheckSetting(Setting):
-    """This setting puts the ranks under a checker, whose findings the cell then has."""
-
-    def __init__(self) -> None:
-        super().__init__(CHECK, CHECKERS, "checker")
-
     def contribute(self, value: str, context: CellContext) -> Contribution:
         if foreign := context.layout.foreign:
             raise UnavailableError(f"no checker works on {foreign.name} ranks on this host")
@@ -242,9 +208,9 @@ class CheckSetting(Setting):
 
 _ALL = (
     Setting(VARIANT),  # its values are checked against the reproducer
-    TransportSetting(),
-    IoSetting(),
-    CheckSetting(),
-    LayoutSetting(),
+    TransportSetting(TRANSPORT, TRANSPORTS),
+    IoSetting("io", ("ompio", "romio"), "I/O component"),
+    CheckSetting(CHECK, CHECKERS, "checker"),
+    LayoutSetting(LAYOUT),
 )
 SETTINGS: dict[str, Setting] = {each.key: each for each in _ALL}

@@ -17,8 +17,8 @@ def test_a_denied_user_namespace_has_its_remedy(tmp_path, monkeypatch, switch, r
     file = tmp_path / "apparmor_restrict_unprivileged_userns"
     file.write_text(switch)
     monkeypatch.setattr(apptainer, "_APPARMOR_SWITCH", file)
-    error = apptainer.explained(BrokenError("the runner ended", ON_UBUNTU))
+    error = apptainer.explain_failure(BrokenError("the runner ended", ON_UBUNTU))
     assert remedy in str(error)
     assert error.log == ON_UBUNTU
     other = BrokenError("the runner ended", "FATAL: no space left on device")
-    assert apptainer.explained(other) is other
+    assert apptainer.explain_failure(other) is other

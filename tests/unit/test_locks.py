@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from ci.refresh_locks import PLATFORM, wanted_locks, wanted_wheels
+from ci.refresh_locks import PLATFORM, lock_text, wanted_locks, wanted_wheels
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Conda
@@ -90,7 +90,7 @@ def after_a_new_release(here, monkeypatch):
     specs = ("mpich ==1.0 h0",)
     (here / "linux-64").mkdir()
     lock = CondaLock(specs, DEFAULT_DISTRIBUTION.glibc, conda().solve(specs))
-    toolchain.lock_file("linux-64", MINE.id).write_text(lock.as_text())
+    toolchain.lock_file("linux-64", MINE.id).write_text(lock_text(lock))
     monkeypatch.setenv(CHANNEL, make_channel(here / "new", *NEW))
     return here / "new"
 

@@ -118,7 +118,7 @@ def test_pips_own_settings_name_the_index(
 ):
     empty = f"{private_index}/empty"
     in_file = empty if by_variable else private_index
-    (here / "pip.conf").write_text(f"[global]\nquiet = 1\nuser = true\nindex-url = {in_file}\n")
+    (here / "pip.conf").write_text(f"[global]\nquiet = 1\nindex-url = {in_file}\n")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(here / "pip.conf"))
     monkeypatch.setenv("PIP_FIND_LINKS", str(here / "absent"))
     monkeypatch.setenv("UV_DEFAULT_INDEX", empty)

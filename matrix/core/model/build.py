@@ -11,8 +11,6 @@ _AFTER_EVERY_RELEASE = (9999, 0, 0)
 
 @dataclass(frozen=True)
 class Conda:
-    """This origin is a package of conda-forge."""
-
     build: str = ""  # empty for a release that the catalogue does not know
     sha256: str = ""
     also: tuple[str, ...] = ()
@@ -22,8 +20,6 @@ class Conda:
 
 @dataclass(frozen=True)
 class Debian:
-    """This origin is a set of Debian's packages."""
-
     packages: tuple[str, ...]
     before: str = ""  # a script of `containers/layers` to run first
     kind: Literal["debian"] = "debian"
@@ -31,8 +27,6 @@ class Debian:
 
 @dataclass(frozen=True)
 class Wheels:
-    """This origin is a set of wheels from PyPI."""
-
     requirements: tuple[str, ...]
     links: dict[str, str] = field(default_factory=dict)
     kind: Literal["wheels"] = "wheels"
@@ -40,16 +34,12 @@ class Wheels:
 
 @dataclass(frozen=True)
 class OwnInstall:
-    """This origin is an MPI that the user has installed on the host."""
-
     prefix: str
     kind: Literal["install"] = "install"
 
 
 @dataclass(frozen=True)
 class FromSource:
-    """This origin is source code that we compile."""
-
     form: Literal["download", "tarball", "folder", "debian"]
     location: str  # an address, a path, or a source package's name
     sha256: str = ""
@@ -68,7 +58,7 @@ Origin = Conda | Debian | Wheels | OwnInstall | FromSource
 
 @dataclass(frozen=True)
 class Build:
-    """A build is one release of an MPI family from one origin: a column of the grid."""
+    """One release of an MPI family from one origin: a column of the grid."""
 
     family: str
     version: str
@@ -88,6 +78,14 @@ class Build:
     @property
     def release(self) -> tuple[int, ...]:
         return _AFTER_EVERY_RELEASE if self.rolls else release_of(self.version)
+
+    @property
+    def is_own_install(self) -> bool:
+        return isinstance(self.origin, OwnInstall)
+
+    @property
+    def is_from_source(self) -> bool:
+        return isinstance(self.origin, FromSource)
 
     @property
     def rolls(self) -> bool:

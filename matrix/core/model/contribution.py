@@ -14,7 +14,7 @@ from matrix.core.protocol.job import Claim
 
 @dataclass(frozen=True)
 class Preload:
-    """A preload is a C file of `containers/preloads`. The cell's record says that it was loaded."""
+    """A C file of `containers/preloads`. The cell's record says that it was loaded."""
 
     source: str
     purpose: str  # completes a sentence that begins with the file's name
@@ -41,21 +41,13 @@ def observer(cflags: tuple[str, ...]) -> Preload:
         " library's version, has wrapped and spawned processes watched,"
         " and comes with ASAN_OPTIONS=verify_asan_link_order=0"
     )
-    headers = (
-        "abort.h",
-        "executable.h",
-        "space.h",
-        "spawn.h",
-        "exec.h",
-        "usage.h",
-        "watched.h",
-    )
+    headers = ("abort.h", "executable.h", "space.h", "spawn.h", "exec.h", "usage.h", "watched.h")
     return Preload(OBSERVER, purpose, headers, cflags)
 
 
 @dataclass(frozen=True)
 class CellContext:
-    """A cell's context is what a contributor may look at. It is known before any image is."""
+    """What a contributor may look at. It is known before any image is."""
 
     cell: Cell
     layout: Layout
@@ -73,7 +65,7 @@ class CellContext:
 
 @dataclass(frozen=True)
 class ProbeStep:
-    """A probe step is C code that defines `static void report_NAME(int rank, int size)`.
+    """C code that defines `static void report_NAME(int rank, int size)`.
 
     The probe calls that function on every rank, and it prints lines of the form `fact KEY=VALUE`.
     """
@@ -88,7 +80,7 @@ class ProbeStep:
 
 @dataclass(frozen=True)
 class Contribution:
-    """A contribution is what one contributor adds to a cell.
+    """What one contributor adds to a cell.
 
     Its variables, flags, prefix and preloads go to the C probe too, so that a claim can prove them.
     """

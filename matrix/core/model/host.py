@@ -14,8 +14,6 @@ _MEMORY_SHARE = 0.8
 
 
 class Ability(StrEnum):
-    """An ability is something that an engine can do. Environments ask for these."""
-
     IMAGES = "images"  # it runs our images, apart from the user's own files
     CONTAINER_SPEC = "container-spec"  # it grants privileges and networks, as a spec asks
     OWN_INSTALL = "own-install"  # it runs an MPI that is installed on this machine
@@ -23,7 +21,7 @@ class Ability(StrEnum):
 
 @dataclass(frozen=True)
 class Host:
-    """A host is a machine as one engine sees it."""
+    """A machine as one engine sees it."""
 
     engine: str
     platform: str
@@ -46,7 +44,7 @@ class Host:
 
 @dataclass(frozen=True)
 class SessionSpec:
-    """A session spec says what an engine must open. Cells with equal specs share a session."""
+    """What an engine must open. Cells with equal specs share a session."""
 
     image: str
     container: ContainerSpec
@@ -57,7 +55,7 @@ class SessionSpec:
 
 @dataclass(frozen=True)
 class Architecture:
-    """An architecture is an entry of `containers/architectures.toml`."""
+    """An entry of `containers/architectures.toml`."""
 
     name: str
     platform: str  # as Docker names a host of this architecture

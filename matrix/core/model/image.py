@@ -10,7 +10,7 @@ from matrix.core.model.reproducer import Language, Libraries
 
 @dataclass(frozen=True)
 class ImagePart:
-    """An image part is a layer below the MPI: the distribution's packages, then a script."""
+    """A layer below the MPI: the distribution's packages, then a script."""
 
     name: str
     packages: tuple[str, ...] = ()
@@ -21,7 +21,7 @@ class ImagePart:
 
 @dataclass(frozen=True)
 class ImageRequest:
-    """An image request names all that must be installed for a cell. Installers see no more."""
+    """All that must be installed for a cell. Installers see no more."""
 
     build: Build
     language: Language = Language.C
@@ -47,7 +47,7 @@ class ImageRequest:
 
 @dataclass(frozen=True)
 class Toolchain:
-    """A toolchain names the programs around an MPI. An empty compiler is the wrappers' own."""
+    """The programs around an MPI. An empty compiler is the wrappers' own."""
 
     cc: str = "gcc"
     cxx: str = "g++"
@@ -61,8 +61,6 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class Installation:
-    """An installation is a build, with its toolchain, at a place where an engine can run it."""
-
     key: str  # changes whenever anything in it does
     prefix: str
     toolchain: Toolchain

@@ -24,9 +24,7 @@ from matrix.platforms.settings import Setting
 _ROOT = Setting("root", ("little", "big"), "byte order")
 
 
-class OfAnArchitecture(Environment):
-    """Such an environment has one node, on which some ranks are of a named architecture."""
-
+class ArchitectureEnvironment(Environment):
     needs = Ability.IMAGES
     slowdown = 5
     setup_cost = 60
@@ -37,8 +35,7 @@ class OfAnArchitecture(Environment):
 
     def contribute(self, context: CellContext) -> Contribution:
         cell, layout = context.cell, context.layout
-        from_source = isinstance(cell.build.origin, FromSource)
-        if layout.foreign and from_source and cell.language is Language.FORTRAN:
+        if layout.foreign and cell.build.is_from_source and cell.language is Language.FORTRAN:
             raise UnavailableError(
                 "an MPI's Fortran bindings cannot be configured when cross-compiling"
             )
@@ -63,9 +60,7 @@ class OfAnArchitecture(Environment):
         return Claim(says=says, fact="machine", match=patterns)
 
 
-class OneArchitecture(OfAnArchitecture):
-    """In this environment every rank is of the one architecture."""
-
+class OneArchitecture(ArchitectureEnvironment):
     default_builds = ("openmpi-4.1.4-debian12", "mpich-4.0.2-debian12")
 
     def __init__(self, foreign: Architecture) -> None:
@@ -88,9 +83,7 @@ class OneArchitecture(OfAnArchitecture):
         return contribution
 
 
-class MixedEndian(OfAnArchitecture):
-    """In this environment one job has ranks of both byte orders."""
-
+class MixedEndian(ArchitectureEnvironment):
     name = "mixed-endian"
     default_builds = ("lam-7.1.4-debian12",)
     settings = (_ROOT,)

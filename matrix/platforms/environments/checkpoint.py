@@ -34,7 +34,7 @@ PRIVILEGES = ContainerSpec(
 
 
 class CheckpointOn(Setting):
-    """This setting is the text that every rank prints before the checkpoint is taken."""
+    """The text that every rank prints before the checkpoint is taken."""
 
     splits_at_commas = False
 
@@ -48,8 +48,6 @@ class CheckpointOn(Setting):
 
 
 class Checkpointed(Single):
-    """This environment dumps the whole job, launcher included, and lets it go on from the dump."""
-
     name = "checkpoint"
     summary = "one node, where the whole job is dumped with CRIU, killed and restored"
     needs = Ability.CONTAINER_SPEC

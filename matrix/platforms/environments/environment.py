@@ -17,7 +17,7 @@ SHARED_FOLDER = Claim(says="all ranks share a working folder", fact="shared_fold
 
 
 class Environment(ABC):
-    """An environment is what surrounds a cell's ranks: nodes, storage and architecture."""
+    """What surrounds a cell's ranks: nodes, storage and architecture."""
 
     name: str
     summary: str

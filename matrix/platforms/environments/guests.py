@@ -35,12 +35,17 @@ _EMULATED_HOST_SLOWDOWN = 4  # qemu is then emulated itself
 _QEMU_MEMORY = 448 * MIB
 # Programs are compiled outside the guests, so these flags can ask for more than qemu emulates.
 _BEYOND_QEMU = re.compile(r"-m(?:arch|cpu)=native|-mavx512\w+|-march=x86-64-v4")
+CARD = "eth0"  # where users' variables may have to name the network, it has this name
+_GUEST_TOOLS = ImagePart(
+    "guests",
+    ("nfs-kernel-server", "rpcbind", "iproute2", "iputils-ping", "kmod", "e2fsprogs", "mount"),
+    "guests.sh",
+)
+_SERVER_AND_RUNNER_MEMORY = GIB // 2
 
 
 @dataclass(frozen=True)
 class BackendNeeds:
-    """These are the things that one back end needs, on one host."""
-
     name: BackendName
     image_part: ImagePart
     slowdown: int = 1
@@ -50,28 +55,7 @@ class BackendNeeds:
 _UML = BackendNeeds("uml", ImagePart("uml", ("user-mode-linux",), "uml.sh", ("uml-xstate.c",)))
 
 
-def backend_for(context: CellContext) -> BackendNeeds:
-    """Raise UnavailableError if the back end cannot run the cell here."""
-    cell, host = context.cell, context.host
-    named = _named(cell, host)
-    if named == "uml" and not _can_run_uml(host):
-        raise HostLacksError(
-            "User-Mode Linux runs on x86-64 hosts only, and not under emulation;"
-            " use --set guests=qemu"
-        )
-    if named != "qemu" and _can_run_uml(host):
-        return _UML
-    return qemu_for(cell, host)
-
-
-def host_with_qemu(cell: Cell, host: Host) -> Host | None:
-    """Return the host with qemu as its back end, if User-Mode Linux was only our own choice."""
-    if _named(cell, host) or not _can_run_uml(host):
-        return None
-    return replace(host, guests="qemu")
-
-
-def _named(cell: Cell, host: Host) -> str:
+def _named_backend(cell: Cell, host: Host) -> str:
     return cell.settings.get(GUESTS.key, host.guests)
 
 
@@ -96,17 +80,8 @@ def qemu_for(cell: Cell, host: Host) -> BackendNeeds:
     return BackendNeeds("qemu", part, slowdown, _QEMU_MEMORY)
 
 
-CARD = "eth0"  # where users' variables may have to name the network, it has this name
-_GUEST_TOOLS = ImagePart(
-    "guests",
-    ("nfs-kernel-server", "rpcbind", "iproute2", "iputils-ping", "kmod", "e2fsprogs", "mount"),
-    "guests.sh",
-)
-_MEMORY_FOR_THE_SERVER_AND_US = GIB // 2
-
-
 class OnGuests(Environment):
-    """Such an environment has its nodes as guests in one container. Their folder is on NFSv4."""
+    """The nodes are guests in one container. Their folder is on NFSv4."""
 
     nodes = TWO_NODES
     image_parts: tuple[ImagePart, ...] = ()
@@ -120,13 +95,24 @@ class OnGuests(Environment):
     )
 
     def backend(self, context: CellContext) -> BackendNeeds:
-        return backend_for(context)
+        """Raise UnavailableError if the back end cannot run the cell here."""
+        cell, host = context.cell, context.host
+        named = _named_backend(cell, host)
+        if named == "uml" and not _can_run_uml(host):
+            raise HostLacksError(
+                "User-Mode Linux runs on x86-64 hosts only, and not under emulation;"
+                " use --set guests=qemu"
+            )
+        return _UML if named != "qemu" and _can_run_uml(host) else qemu_for(cell, host)
 
     def network(self, cell: Cell) -> Network:
         return Network()
 
     def fallback(self, cell: Cell, host: Host) -> Host | None:
-        return host_with_qemu(cell, host)
+        """Choose qemu, if User-Mode Linux was only our own choice."""
+        if _named_backend(cell, host) or not _can_run_uml(host):
+            return None
+        return replace(host, guests="qemu")
 
     def setup(self, context: CellContext) -> GuestSetup:
         backend = self.backend(context)
@@ -148,7 +134,7 @@ class OnGuests(Environment):
                 f"the proof of {self.name} needs the first and the last rank on different nodes",
                 ranks_on_each(layout.nodes),
             )
-        memory = len(self.nodes) * context.node_memory + _MEMORY_FOR_THE_SERVER_AND_US
+        memory = len(self.nodes) * context.node_memory + _SERVER_AND_RUNNER_MEMORY
         emulator_memory = (len(self.nodes) + 1) * backend.memory
         own_kernels = Claim(says="each node has its own kernel", fact="boot", groups=layout.nodes)
         return Contribution(

@@ -35,12 +35,16 @@ _ONE_ADDRESS = Claim(
     fact="docker0",
     match=[r"^172\.17\.0\.1/16$"],
 )
+_DEVICE = "rxe0"
+_COUNTED = Claim(
+    says="each node's RDMA device counts the packets of a message between the nodes",
+    fact="rdma_packets",
+    match=["^enough,"],
+)
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A condition is one value of the setting `network`."""
-
     network: Network
     claims: tuple[Claim, ...]
     # Unless they must overtake each other, pings go one at a time, so that no buffer overflows.
@@ -70,8 +74,6 @@ _NETWORK = Setting("network", _CONDITIONS)
 
 
 class Lan(OnGuests):
-    """In this environment, the network between the two nodes is the thing under test."""
-
     name = "lan"
     summary = "two kernels on a network that is clean, slow or lossy, or has a docker0"
     settings = (*OnGuests.settings, _NETWORK)
@@ -93,16 +95,8 @@ def _condition(cell: Cell) -> Condition:
     return _CONDITIONS[cell.settings.get(_NETWORK.key, "clean")]
 
 
-_DEVICE = "rxe0"
-_COUNTED = Claim(
-    says="each node's RDMA device counts the packets of a message between the nodes",
-    fact="rdma_packets",
-    match=["^enough,"],
-)
-
-
 class Roce(OnGuests):
-    """This environment always runs under qemu, since User-Mode Linux has no RDMA."""
+    """Always runs under qemu, since User-Mode Linux has no RDMA."""
 
     name = "roce"
     summary = "two kernels under qemu, whose messages go over verbs on Soft-RoCE"

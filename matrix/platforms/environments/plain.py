@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
 from matrix.core.model.host import Ability
@@ -18,10 +17,10 @@ from matrix.platforms.environments.environment import (
 )
 from matrix.platforms.settings import Setting
 
+_LAUNCHER = Setting("launcher", ("mpiexec", "srun"))
+
 
 class Single(Environment):
-    """This environment has one node with a local disk, and every engine can give it."""
-
     name = "single"
     summary = "all ranks on one node, with a local disk"
     needs: Ability | None = None
@@ -38,8 +37,6 @@ class Single(Environment):
 
 
 class TwoNode(Environment):
-    """This environment has two containers, with a network stack each."""
-
     name = "two-node"
     summary = "half the ranks in each of two containers, on an internal network"
     nodes = TWO_NODES
@@ -66,11 +63,8 @@ class ManyNode(TwoNode):
     setup_cost = 10
 
 
-_LAUNCHER = Setting("launcher", ("mpiexec", "srun"))
-
-
 class OwnSite(Environment):
-    """This environment leaves the nodes to the launcher, and gives it none of our flags."""
+    """Leaves the nodes to the launcher, and gives it none of our flags."""
 
     name = "site"
     summary = "your own install, on the nodes that its launcher picks, in the current folder"
@@ -94,6 +88,6 @@ class OwnSite(Environment):
         return [f"{prefix}/bin/mpiexec"]
 
     def contribute(self, context: CellContext) -> Contribution:
-        if not isinstance(context.cell.build.origin, OwnInstall):
+        if not context.cell.build.is_own_install:
             raise UnavailableError(f"{self.name} is for your own install: --mpi NAME=PATH")
         return Contribution(container=container_for_each_node(context), claims=(SHARED_FOLDER,))

@@ -19,11 +19,16 @@ _LOCKS = {
     "overlap": "a lock succeeds on both nodes at once",
     "fail": "a lock request fails",
 }
+# The options that users may add, and how the kernel shows each once it holds. Those that choose
+# the version or the locking are the environment's own.
+_FLAGS = ("noac", "sync", "dirsync", "nocto", "soft", "hard", "nordirplus", "noacl", "noatime")
+_NUMBERS = ("rsize", "wsize", "timeo", "retrans", "nconnect")
+_CACHE_TIMES = ("acregmin", "acregmax", "acdirmin", "acdirmax")
+_DEFAULT_CACHE_TIMES = dict(zip(_CACHE_TIMES, ("3", "60", "30", "60"), strict=True))
+_LOOKUP_CACHES = ("none", "pos")
 
 
 class Storage(OnGuests):
-    """In a storage environment, the network file system is the thing under test."""
-
     locks = "exclude"
 
     def contribute(self, context: CellContext) -> Contribution:
@@ -38,17 +43,8 @@ class Storage(OnGuests):
     def mount_claims(self, context: CellContext) -> list[Claim]: ...
 
 
-# The options that users may add, and how the kernel shows each once it holds. Those that choose
-# the version or the locking are the environment's own.
-_FLAGS = ("noac", "sync", "dirsync", "nocto", "soft", "hard", "nordirplus", "noacl", "noatime")
-_NUMBERS = ("rsize", "wsize", "timeo", "retrans", "nconnect")
-_CACHE_TIMES = ("acregmin", "acregmax", "acdirmin", "acdirmax")
-_DEFAULT_CACHE_TIMES = dict(zip(_CACHE_TIMES, ("3", "60", "30", "60"), strict=True))
-_LOOKUP_CACHES = ("none", "pos")
-
-
 class MountOptions(Setting):
-    """This setting adds options to the clients' mount. A `+` joins several."""
+    """Adds options to the clients' mount. A `+` joins several."""
 
     def parse(self, value: str) -> str:
         options = [option.strip().lower() for option in value.split("+")]
@@ -62,8 +58,6 @@ _MOUNT = MountOptions("mount")
 
 @dataclass
 class Nfs(Storage):
-    """An NFS environment has a protocol version, a way in which locks behave, and a server."""
-
     name: str
     summary: str
     version: str = "3"
@@ -75,7 +69,7 @@ class Nfs(Storage):
         options = [f"vers={self.version}"]
         if self.locks == "overlap":
             options.append("nolock")
-        options += _added(context.cell)
+        options += _mount_options(context.cell)
         export = "/storage" if self.version == "3" else "/"
         statd = "dead-statd" if self.locks == "fail" else "statd"
         mount = ["nfs-client", "{server}", export, ",".join(options), statd]
@@ -91,11 +85,11 @@ class Nfs(Storage):
         claims = [
             on_clients(f"the working folder is {where}", "file_system", "^nfs4?$", "^ext4$"),
             on_clients(
-                f"the protocol is NFSv{self.version}", "mount", _has(f"vers={self.version}")
+                f"the protocol is NFSv{self.version}", "mount", _has_option(f"vers={self.version}")
             ),
         ]
-        for option in _added(context.cell):
-            claims.append(on_clients(f"the mount has {option}", "mount", _shown(option)))
+        for option in _mount_options(context.cell):
+            claims.append(on_clients(f"the mount has {option}", "mount", _mount_pattern(option)))
         return claims
 
 
@@ -114,22 +108,20 @@ def _check_option(option: str) -> None:
         raise unknown("mount option", option, known)
 
 
-def _added(cell: Cell) -> list[str]:
-    if _MOUNT.key in cell.settings:
-        return cell.settings[_MOUNT.key].split("+")
-    return []
+def _mount_options(cell: Cell) -> list[str]:
+    return cell.settings[_MOUNT.key].split("+") if _MOUNT.key in cell.settings else []
 
 
-def _has(option: str) -> str:
+def _has_option(option: str) -> str:
     return f"^(?=(.*,)?{re.escape(option)}(,|$))"
 
 
-def _shown(option: str) -> str:
+def _mount_pattern(option: str) -> str:
     name, _, value = option.partition("=")
     if name == "actimeo":
-        return "".join(_shown(f"{each}={value}") for each in _CACHE_TIMES)
+        return "".join(_mount_pattern(f"{each}={value}") for each in _CACHE_TIMES)
     # The kernel leaves out a cache time that is at its default.
-    return f"^(?!.*{name}=)" if _DEFAULT_CACHE_TIMES.get(name) == value else _has(option)
+    return f"^(?!.*{name}=)" if _DEFAULT_CACHE_TIMES.get(name) == value else _has_option(option)
 
 
 NFS = (
@@ -146,7 +138,7 @@ NFS = (
 
 
 class GlusterFs(Storage):
-    """This environment uses the guests' own FUSE, so the container needs no device for it."""
+    """Uses the guests' own FUSE, so the container needs no device for it."""
 
     name = "glusterfs"
     summary = "two nodes on a GlusterFS volume, over FUSE"

@@ -14,6 +14,14 @@ from matrix.core.model.reproducer import Language
 from matrix.core.protocol.job import TOOLS_FOLDER, Claim
 from matrix.core.protocol.placement import placed
 
+NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
+# UCX, in any family, puts the time, the host and the process before what it logs.
+UCX_NOTICE = r"\[\d+\.\d+\] \[[\w.-]+:\d+ *:.*"
+FABRIC_NOTICE = r"^(?:librdmacm|libibverbs|hwloc(?:/\w+)?): .*"
+# ROMIO, in any family, ends the job with a plain MPI_Abort.
+ROMIO_LOCK_FAILED = (
+    r"(?P<what>File locking failed in \w+)\((?:[\s\S]{0,2000}?^ADIOI_\w+:: (?P<detail>.*))?"
+)
 TRANSPORTS = {
     "shm": "shared memory",
     "tcp": "TCP",
@@ -32,7 +40,7 @@ RANKS_TOGETHER = Claim(
 )
 
 
-def through(title: str, layer: str) -> Claim:
+def layer_claim(title: str, layer: str) -> Claim:
     return Claim(says=f"messages go through {title}", fact="layer", match=[f"^{layer}$"])
 
 
@@ -54,18 +62,9 @@ def verbs_variables(transport: str, layout: Layout) -> dict[str, str]:
     return {"FI_PROVIDER": "verbs", "FI_UNIVERSE_SIZE": "16"}
 
 
-def lacking(build: Build, transport: str) -> UnavailableError:
-    return UnavailableError(f"{build.id} has no transport through {TRANSPORTS[transport]}")
-
-
-NODE_SHELL = f"{TOOLS_FOLDER}/node-shell"
-# UCX, in any family, puts the time, the host and the process before what it logs.
-UCX_NOTICE = r"\[\d+\.\d+\] \[[\w.-]+:\d+ *:.*"
-FABRIC_NOTICE = r"^(?:librdmacm|libibverbs|hwloc(?:/\w+)?): .*"
-# ROMIO, in any family, ends the job with a plain MPI_Abort.
-ROMIO_LOCK_FAILED = (
-    r"(?P<what>File locking failed in \w+)\((?:[\s\S]{0,2000}?^ADIOI_\w+:: (?P<detail>.*))?"
-)
+class TransportUnavailableError(UnavailableError):
+    def __init__(self, build: Build, transport: str) -> None:
+        super().__init__(f"{build.id} has no transport through {TRANSPORTS[transport]}")
 
 
 def flags_taking(*by_count: str) -> dict[str, int]:
@@ -74,7 +73,7 @@ def flags_taking(*by_count: str) -> dict[str, int]:
 
 
 class Family(ABC):
-    """A family is one implementation of MPI: how it compiles, launches and tells of errors."""
+    """One implementation of MPI: how it compiles, launches and tells of errors."""
 
     name: ClassVar[str]
     title: ClassVar[str]
@@ -87,8 +86,10 @@ class Family(ABC):
     compiler_variables: ClassVar[tuple[str, str, str]]
     # The variables in which its launchers give a rank its number.
     rank_variables: ClassVar[tuple[str, ...]]
-    # How the names begin of its tuning variables, of its files in /dev/shm, and of its package.
     transports_beyond_loopback: ClassVar[tuple[str, ...]] = ()  # these need another interface
+    # The script of `containers/tools` that prints what `protocol.tuning` reads.
+    inventory_script: ClassVar[str] = ""
+    # How the names begin of its tuning variables, of its files in /dev/shm, and of its package.
     parameter_prefixes: ClassVar[tuple[str, ...]] = ()
     segment_prefixes: ClassVar[tuple[str, ...]] = ()
     package_prefix: ClassVar[str] = ""  # if that is not the family's name
@@ -156,9 +157,9 @@ class Family(ABC):
         if self.sessions_since and build.release >= self.sessions_since:
             interface.append("-DHAS_SESSIONS")
         observing = Contribution(preloads=(observer(tuple(interface)),))
-        return fold([observing, self.yielding(build)]) if context.is_crowded else observing
+        return fold([observing, self.yield_when_idle(build)]) if context.is_crowded else observing
 
-    def yielding(self, build: Build) -> Contribution:
+    def yield_when_idle(self, build: Build) -> Contribution:
         """Return what makes a waiting rank leave its core to others."""
         return Contribution(preloads=(YIELD,))
 
@@ -212,7 +213,7 @@ class Family(ABC):
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
         """Raise UnavailableError for a transport that the build is known not to have."""
         if transport != "tcp":
-            raise lacking(build, transport)
+            raise TransportUnavailableError(build, transport)
         return Contribution(claims=(OVER_TCP,))
 
     def usual_verbs(self, build: Build) -> str:
@@ -224,8 +225,7 @@ class Family(ABC):
         raise UnavailableError(f"{self.title} cannot use verbs")
 
     def inventory_command(self, prefix: str) -> list[str]:
-        """Return the command, if there is one, that prints what `protocol.tuning` reads."""
-        return []
+        return [f"{TOOLS_FOLDER}/{self.inventory_script}", prefix] if self.inventory_script else []
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return True

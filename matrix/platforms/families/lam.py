@@ -17,7 +17,7 @@ _OWN_HOST = "127.0.0.1"
 
 
 class Lam(Family):
-    """LAM/MPI is no longer developed, but it runs mixed-endian jobs, so it serves as a control."""
+    """No longer developed, but it runs mixed-endian jobs, so it serves as a control."""
 
     name = "lam"
     title = "LAM/MPI"
@@ -45,7 +45,7 @@ class Lam(Family):
         named = ContainerSpec(extra_hosts={"localhost2": _FOREIGN_HOST})
         return fold([super().contribute(context), Contribution(container=named)])
 
-    def yielding(self, build: Build) -> Contribution:
+    def yield_when_idle(self, build: Build) -> Contribution:
         return Contribution()  # over TCP its ranks sleep while they wait
 
     def variables_for(self, architecture: Architecture | None, layout: Layout) -> dict[str, str]:

@@ -10,7 +10,7 @@ from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, Wheels
 from matrix.core.model.contribution import YIELD, CellContext, Contribution
 from matrix.core.model.image import Toolchain
 from matrix.core.model.layout import Layout
-from matrix.core.protocol.job import TOOLS_FOLDER, Claim
+from matrix.core.protocol.job import Claim
 from matrix.core.protocol.placement import BARE_HOSTS_IN_TURN, HOSTS_IN_TURN
 from matrix.platforms.families.family import (
     EACH_RANK_APART,
@@ -19,9 +19,9 @@ from matrix.platforms.families.family import (
     OVER_TCP,
     RANKS_TOGETHER,
     Family,
+    TransportUnavailableError,
     flags_taking,
-    lacking,
-    through,
+    layer_claim,
     verbs_variables,
 )
 
@@ -29,8 +29,6 @@ _GFORKER = "--with-pm=gforker"
 
 
 class Mpich(Family):
-    """MPICH is launched by Hydra or gforker, and is the base of several other families."""
-
     name = "mpich"
     title = "MPICH"
     library_name = r"MPICH Version:\s*"
@@ -90,6 +88,7 @@ class Mpich(Family):
     handle_type = "int"
     info_null = "0x1c000000"
     sessions_since = (4,)
+    inventory_script = "mpich-inventory"
     show_flag = "-show"
     version_file: ClassVar[tuple[str, str] | None] = (
         "maint/version.m4",
@@ -120,11 +119,11 @@ class Mpich(Family):
             raise UnavailableError(f"{build.id} has the launcher gforker, which uses one node only")
         return super().contribute(context)
 
-    def yielding(self, build: Build) -> Contribution:
+    def yield_when_idle(self, build: Build) -> Contribution:
         if build.device.startswith("ch4:ofi"):
             return Contribution(preloads=(replace(YIELD, cflags=("-DPOLLS_UNDER_A_MUTEX",)),))
         if not self.throttles_since or build.release < self.throttles_since:
-            return super().yielding(build)
+            return super().yield_when_idle(build)
         throttle = "MPIR_CVAR_CH4_PROGRESS_THROTTLE"
         return Contribution({throttle: "1", f"{throttle}_NO_PROGRESS_COUNT": "1"})
 
@@ -142,19 +141,13 @@ class Mpich(Family):
         is_old = build.family == "mpich" and build.release < (3, 3)
         apart = "MPIR_CVAR_CH3_NOLOCAL" if is_old else "MPIR_CVAR_NOLOCAL"
         if transport == "shm":
-            return Contribution(
-                {apart: "0"},
-                claims=(
-                    RANKS_TOGETHER,
-                    OFF_THE_NETWORK,
-                ),
-            )
+            return Contribution({apart: "0"}, claims=(RANKS_TOGETHER, OFF_THE_NETWORK))
         # Each rank then counts as a node, and so uses the network module, whichever that is.
         variables = {apart: "1", "FI_PROVIDER": "tcp"}
         if transport == "tcp":
             return Contribution(variables | {"UCX_TLS": "tcp,self"}, claims=(OVER_TCP,))
         variables["MPIR_CVAR_CH4_NETMOD"] = transport
-        return Contribution(variables, claims=(EACH_RANK_APART, _through(transport)))
+        return Contribution(variables, claims=(EACH_RANK_APART, _netmod_claim(transport)))
 
     def usual_verbs(self, build: Build) -> str:
         return "ofi" if build.device == "ch4:ofi" else "ucx"
@@ -163,12 +156,9 @@ class Mpich(Family):
         if build.device.startswith("ch3"):
             raise UnavailableError(f"{build.id} has the device {build.device}, with no verbs")
         if transport == "openib":
-            raise lacking(build, transport)
+            raise TransportUnavailableError(build, transport)
         variables = verbs_variables(transport, layout) | {"MPIR_CVAR_CH4_NETMOD": transport}
-        return Contribution(variables, claims=(_through(transport),))
-
-    def inventory_command(self, prefix: str) -> list[str]:
-        return [f"{TOOLS_FOLDER}/mpich-inventory", prefix]
+        return Contribution(variables, claims=(_netmod_claim(transport),))
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return transport in ("shm", "tcp") or f"MPIR_CVAR_CH4_NETMOD={transport}" in inventory
@@ -199,25 +189,7 @@ class Mpich(Family):
         return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"
 
 
-def _has_gforker(build: Build) -> bool:
-    match build.origin:
-        case FromSource(lenient=lenient, configure=configure):
-            # The last such option counts, and the first launcher in it becomes `mpiexec`.
-            options = [each for each in (*lenient, *configure) if each.startswith("--with-pm=")]
-            return bool(options) and options[-1].startswith(_GFORKER)
-        case OwnInstall(prefix=prefix):
-            return Path(prefix, "bin/mpiexec").resolve().name == "mpiexec.gforker"
-    return False
-
-
-def _through(transport: str) -> Claim:
-    """A build that has both modules uses libfabric exactly when it does not use UCX."""
-    return through("UCX", "ucx") if transport == "ucx" else through("libfabric", "not-ucx")
-
-
 class Mvapich(Mpich):
-    """MVAPICH is MPICH under another name, with its own release numbers."""
-
     name = "mvapich"
     title = "MVAPICH"
     descends_from = "mpich"
@@ -230,7 +202,7 @@ class Mvapich(Mpich):
 
 
 class IntelMpi(Mpich):
-    """Intel MPI derives from MPICH, and reaches every network through its own libfabric."""
+    """Reaches every network through its own libfabric."""
 
     name = "intelmpi"
     title = "Intel MPI"
@@ -260,12 +232,12 @@ class IntelMpi(Mpich):
         }
         return super().variables(build, prefix, toolchain) | own
 
-    def yielding(self, build: Build) -> Contribution:
+    def yield_when_idle(self, build: Build) -> Contribution:
         return Contribution({"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"})
 
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
         if transport == "ucx":
-            raise lacking(build, transport)
+            raise TransportUnavailableError(build, transport)
         if transport == "shm":
             return Contribution({"I_MPI_FABRICS": "shm"}, claims=(OFF_THE_NETWORK,))
         # Its one way to TCP is libfabric.
@@ -273,7 +245,7 @@ class IntelMpi(Mpich):
 
     def select_verbs(self, build: Build, transport: str, layout: Layout) -> Contribution:
         if transport != "ofi":
-            raise lacking(build, transport)
+            raise TransportUnavailableError(build, transport)
         return Contribution(verbs_variables(transport, layout))
 
     def has_transport(self, transport: str, inventory: str) -> bool:
@@ -282,3 +254,19 @@ class IntelMpi(Mpich):
     def library_pattern(self, build: Build) -> str:
         # The library leaves out the third number.
         return self.library_name + re.escape(".".join(build.version.split(".")[:2])) + r"(?!\d)"
+
+
+def _has_gforker(build: Build) -> bool:
+    match build.origin:
+        case FromSource(lenient=lenient, configure=configure):
+            # The last such option counts, and the first launcher in it becomes `mpiexec`.
+            options = [each for each in (*lenient, *configure) if each.startswith("--with-pm=")]
+            return bool(options) and options[-1].startswith(_GFORKER)
+        case OwnInstall(prefix=prefix):
+            return Path(prefix, "bin/mpiexec").resolve().name == "mpiexec.gforker"
+    return False
+
+
+def _netmod_claim(transport: str) -> Claim:
+    """A build that has both modules uses libfabric exactly when it does not use UCX."""
+    return layer_claim("UCX", "ucx") if transport == "ucx" else layer_claim("libfabric", "not-ucx")

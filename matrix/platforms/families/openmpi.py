@@ -8,7 +8,6 @@ from matrix.core.model.build import Build, Conda, release_of
 from matrix.core.model.contribution import CellContext, Contribution, fold
 from matrix.core.model.host import Architecture
 from matrix.core.model.layout import Layout
-from matrix.core.protocol.job import TOOLS_FOLDER
 from matrix.core.protocol.placement import HOST_OF_EACH_RANK, HOSTS_WITH_SLOTS
 from matrix.platforms.families.family import (
     NODE_SHELL,
@@ -16,7 +15,7 @@ from matrix.platforms.families.family import (
     OVER_TCP,
     Family,
     flags_taking,
-    through,
+    layer_claim,
     verbs_variables,
 )
 
@@ -27,7 +26,7 @@ HARMLESS_NOTICES = (
     r"\[\S+\] (?:mca_base_component_repository_open: unable to open .*\(ignored\)"
     r"|osc_ucx_component\.c:\d+ +Error: OSC UCX component priority set inside component query)"
 )
-_OWN_LAYER = through("Open MPI's own layer, ob1", "ob1")
+_OWN_LAYER = layer_claim("Open MPI's own layer, ob1", "ob1")
 _COMPONENTS = {
     "ucx": "OMPI_MCA_pml=ucx",
     "ofi": "OMPI_MCA_mtl=ofi",
@@ -44,7 +43,7 @@ _ADVICE = r"-{74}\n(?:.*\n){0,60}?-{74}$"  # each piece stands between two rules
 
 
 class OpenMpi(Family):
-    """Open MPI is tuned through MCA parameters. Its launcher is ORTE, or PRRTE from release 5."""
+    """Its launcher is ORTE, or PRRTE from release 5."""
 
     name = "openmpi"
     title = "Open MPI"
@@ -113,6 +112,7 @@ class OpenMpi(Family):
     info_null = 'variable_named("ompi_mpi_info_null")'
     transports_beyond_loopback = ("ofi",)
     sessions_since = (5,)
+    inventory_script = "openmpi-inventory"
     show_flag = "--showme"
     version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
     cross_configure = ("--disable-mpi-fortran",)
@@ -130,7 +130,7 @@ class OpenMpi(Family):
             raise UnavailableError("Open MPI has no 32-bit support from release 5 on")
         return super().contribute(context)
 
-    def yielding(self, build: Build) -> Contribution:
+    def yield_when_idle(self, build: Build) -> Contribution:
         # By itself it yields only when the machine has too few cores, whatever we may use of them.
         return Contribution({_PARAMETER + "mpi_yield_when_idle": "1"})
 
@@ -167,8 +167,8 @@ class OpenMpi(Family):
         parameters, claims = {
             "shm": ({"pml": "ob1", "btl": f"self,{shared}"}, [_OWN_LAYER, OFF_THE_NETWORK]),
             "tcp": (tcp, [_OWN_LAYER, OVER_TCP]),
-            "ucx": (ucx, [through("UCX", "ucx")]),
-            "ofi": (ofi, [through("libfabric", "ofi")]),
+            "ucx": (ucx, [layer_claim("UCX", "ucx")]),
+            "ofi": (ofi, [layer_claim("libfabric", "ofi")]),
         }[transport]
         return Contribution(_as_variables(parameters), claims=tuple(claims))
 
@@ -202,9 +202,6 @@ class OpenMpi(Family):
                 parameters |= {"pml_ucx_tls": "any", "pml_ucx_devices": "any"}
         own = Contribution(variables | _as_variables(parameters))
         return fold([self.select_transport(build, transport, layout), own])
-
-    def inventory_command(self, prefix: str) -> list[str]:
-        return [f"{TOOLS_FOLDER}/openmpi-inventory", prefix]
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return _COMPONENTS.get(transport, "") in inventory
