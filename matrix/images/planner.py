@@ -37,7 +37,7 @@ from matrix.images.toolchain import DEBIAN_TOOLS, FOREIGN, SOURCE_TOOLS
 from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import Distribution
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.families.configure import configure_arguments
+from matrix.platforms.families.source import RECIPES, configure_arguments
 
 _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _CONDA = "/opt/conda"  # for conda packages that need no MPI
@@ -215,12 +215,12 @@ class ImagePlanner:
         needs: Sequence[Layer],
         foreign: Architecture | None = None,
     ) -> CompileMpi:
-        family = FAMILIES[build.family]
+        recipe = RECIPES[build.family]
         triple = foreign.triple if foreign else f"{self.resolver.platform.machine}-linux-gnu"
-        cross_flags = [f"--host={triple}", *family.cross_configure] if foreign else []
+        cross_flags = [f"--host={triple}", *recipe.cross_configure] if foreign else []
         flags = [flag.replace("{triple}", triple) for flag in configure_arguments(build, source)]
         options = ["--keep-source"] if source.debug else []
-        if build.release < family.parallel_make_since:
+        if build.release < recipe.parallel_make_since:
             options.append("--serial")
         return CompileMpi(
             name=f"{build.id}-{foreign.name}" if foreign else build.id,

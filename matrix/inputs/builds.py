@@ -29,7 +29,7 @@ from matrix.core.model.digest import digest
 from matrix.core.paths import CONTAINERS
 from matrix.inputs.values import frozen
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.families.configure import lenient_arguments
+from matrix.platforms.families.source import RECIPES, lenient_arguments
 
 _BUILD_NAME = re.compile(r"(?=.{1,40}$)[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*")
 _ORIGINS = {"conda": Conda, "debian": Debian, "wheels": Wheels, "source": FromSource}
@@ -114,7 +114,7 @@ def release_named(name: str) -> tuple[str, str]:
     """Return the family and version in `openmpi-4.1.6`, or in a tarball's name."""
     found = _RELEASE_NAME.match(name.strip())
     family = FAMILIES.get(found[1].lower()) if found else None
-    if not found or not family or not family.version_file:
+    if not found or not family or family.name not in RECIPES:
         raise UsageError(
             f"{name!r} does not begin with a release such as openmpi-4.1.6 or mpich-4.2.0"
         )
@@ -123,14 +123,12 @@ def release_named(name: str) -> tuple[str, str]:
 
 def release_in(folder: Path) -> tuple[str, str] | None:
     """Return the family and version of a source tree, or None if the folder is not one."""
-    for family in FAMILIES.values():
-        if not family.version_file:
-            continue
-        file = folder / family.version_file[0]
+    for family, recipe in RECIPES.items():
+        file = folder / recipe.version_file[0]
         if file.is_file():
             text = file.read_text("utf-8", errors="replace")
-            if found := re.search(family.version_file[1], text, re.DOTALL | re.MULTILINE):
-                return family.name, ".".join(found.groups())
+            if found := re.search(recipe.version_file[1], text, re.DOTALL | re.MULTILINE):
+                return family, ".".join(found.groups())
     return None
 
 
@@ -177,7 +175,7 @@ DEBUG = "debug"
 def debug_build(release: Build, known: Sequence[Build]) -> Build:
     """Return a prebuilt release as compiled by us, with symbols and its own checks."""
     family = FAMILIES[release.family]
-    if not family.version_file:
+    if family.name not in RECIPES:
         raise UsageError(f"{family.title} has no debug builds: we cannot build it from source")
     if release.rolls:
         raise UsageError(f"{release.id} has no debug build, since it is not a fixed release")
@@ -188,7 +186,7 @@ def debug_build(release: Build, known: Sequence[Build]) -> Build:
         )
     in_debian = _packaged_by_debian(release, known)
     if in_debian:
-        packages, configure = family.debian_libraries(release)
+        packages, configure = RECIPES[release.family].debian_libraries(release)
         source = FromSource("debian", release.family, configure=configure, packages=packages)
     else:
         source = _upstream_source(release)
@@ -217,7 +215,7 @@ def _upstream_source(release: Build) -> FromSource:
             f"we have no checksum for the source of {name}; define the build in matrix.toml,"
             " with release, sha256 and `debug = true`"
         )
-    address = FAMILIES[release.family].download_address(release.version)
+    address = RECIPES[release.family].download_address(release.version)
     return FromSource("download", address, checksums[name])
 
 

@@ -27,7 +27,7 @@ from matrix.inputs.layouts import with_host_files_read
 from matrix.inputs.reproducers import locate
 from matrix.inputs.toml_file import Some, Table, Text, Words, load_toml, options_in, with_options
 from matrix.inputs.values import checked_settings, environment_names
-from matrix.platforms.families import FAMILIES
+from matrix.platforms.families.source import RECIPES
 
 log = logging.getLogger(__name__)
 
@@ -98,15 +98,13 @@ def _located(table: _BuildTable, folder: Path) -> tuple[str, str, FromSource]:
             for build in catalogue()
             if isinstance(build.origin, Debian)
             and not build.distribution
-            and FAMILIES[build.family].version_file
+            and build.family in RECIPES
         }
         family = known_name("Debian source package", table.debian, versions)
         return family, versions[family], FromSource("debian", family)
     if not named or not table.sha256:
         raise UsageError("a download needs both release and sha256")
-    return *named, FromSource(
-        "download", table.url or FAMILIES[named[0]].download_address(named[1])
-    )
+    return *named, FromSource("download", table.url or RECIPES[named[0]].download_address(named[1]))
 
 
 def _existing(folder: Path, written: str) -> Path:

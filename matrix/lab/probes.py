@@ -15,6 +15,7 @@ from matrix.core.protocol.job import Claim, Library, Probe, Workload
 from matrix.lab.workloads import Sources, WorkloadBuilder, our_file
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.families import FAMILIES
+from matrix.platforms.families.source import RECIPES
 
 _PROBE_SECONDS, _SECONDS_A_NODE = 120, 10
 _PROBES = {Language.CXX: "probe.cpp", Language.FORTRAN: "probe.F90", Language.PYTHON: "probe.py"}
@@ -160,7 +161,7 @@ def _of_distribution(build: Build) -> Contribution:
 def _of_debugging(build: Build) -> Contribution:
     if not isinstance(build.origin, FromSource) or not build.origin.debug:
         return Contribution()
-    fact, pattern = FAMILIES[build.family].debug_fact
+    fact, pattern = RECIPES[build.family].debug_fact
     says = "a debugger finds the library's source lines"
     claims = (
         Claim(says=says, fact="library_source", match=["^/"]),

@@ -10,7 +10,7 @@ from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run, 
 from matrix.core.protocol.diagnosis import Blame, Finding, Severity, Verdict
 from matrix.core.protocol.reason import describe_ranks
 from matrix.core.text import one_line, plural, printable, with_detail
-from matrix.platforms.families.configure import configure_line
+from matrix.platforms.families.source import configure_line
 from matrix.reports.grid import (
     LONGEST_REASON,
     OUT_OF_TIME,

@@ -20,7 +20,7 @@ from matrix.inputs.values import settings_in_force
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
-from matrix.platforms.families.configure import configure_line
+from matrix.platforms.families.source import configure_line
 from matrix.platforms.settings import describe_transport
 from matrix.reports import conclusion, markdown
 from matrix.reports.facts import failure_texts, launch_list, other_run_facts

@@ -1,4 +1,4 @@
-"""What surrounds the ranks, and its proof: one file each."""
+"""What surrounds the ranks, and its proof."""
 
 from matrix.platforms.environments.architectures import ARCHITECTURES
 from matrix.platforms.environments.checkpoint import Checkpointed

@@ -1,4 +1,4 @@
-"""One file an MPI family: how it compiles, launches and tells of an error."""
+"""The MPI families: how each compiles, launches and tells of an error."""
 
 from matrix.platforms.families.family import Family
 from matrix.platforms.families.lam import Lam

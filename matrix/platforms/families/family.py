@@ -122,16 +122,6 @@ class Family(ABC):
     sessions_since: ClassVar[tuple[int, ...] | None] = None
     # Makes a compiler wrapper print its command.
     show_flag: ClassVar[str]
-    # For a family that we build from source: the file with a tree's version, and its pattern.
-    version_file: ClassVar[tuple[str, str] | None] = None
-    cross_configure: ClassVar[tuple[str, ...]] = ()
-    # What turns on its symbols and its own checks, and a pattern for the probe's fact about those.
-    debug_configure: ClassVar[tuple[str, ...]] = ()
-    debug_fact: ClassVar[tuple[str, str]] = ("", "")
-    # The first releases that need no leniency from the compilers of C and of Fortran.
-    strict_c_since: ClassVar[tuple[int, ...]] = ()
-    strict_fortran_since: ClassVar[tuple[int, ...]] = ()
-    parallel_make_since: ClassVar[tuple[int, ...]] = ()
     # Whether its issue template asks for the submodules of a git checkout.
     asks_for_submodules: ClassVar[bool] = False
 
@@ -198,17 +188,6 @@ class Family(ABC):
     def variables_for(self, architecture: Architecture | None, layout: Layout) -> dict[str, str]:
         """Return what a rank of this architecture needs. None is the host's own."""
         return {}
-
-    def download_address(self, version: str) -> str:
-        raise NotImplementedError
-
-    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
-        """Return the options of `configure` that leave out parts which no longer build or run."""
-        return ()
-
-    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Return the packages that Debian's source is compiled on, and options that pick them."""
-        return (), ()
 
     def select_transport(self, build: Build, transport: str, layout: Layout) -> Contribution:
         """Raise UnavailableError for a transport that the build is known not to have."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, Wheels, release_of
+from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, Wheels
 from matrix.core.model.contribution import YIELD, CellContext, Contribution
 from matrix.core.model.image import Toolchain
 from matrix.core.model.layout import Layout
@@ -25,7 +25,7 @@ from matrix.platforms.families.family import (
     verbs_variables,
 )
 
-_GFORKER = "--with-pm=gforker"
+GFORKER = "--with-pm=gforker"
 
 
 class Mpich(Family):
@@ -90,16 +90,6 @@ class Mpich(Family):
     sessions_since = (4,)
     inventory_script = "mpich-inventory"
     show_flag = "-show"
-    version_file: ClassVar[tuple[str, str] | None] = (
-        "maint/version.m4",
-        r"MPICH_VERSION_m4\],\s*\[([\w.]+)\]",
-    )
-    cross_configure = ("--disable-fortran",)
-    debug_configure = ("--enable-g=most", "--enable-fast=O0", "--disable-static")
-    debug_fact = ("library", "configure:.* --enable-g=(?!no)")
-    strict_c_since = (3, 4)
-    strict_fortran_since = (4, 1)
-    parallel_make_since = (1, 5)
     cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     throttles_since: ClassVar[tuple[int, ...] | None] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
@@ -174,20 +164,6 @@ class Mpich(Family):
             command += [*self.remote_shell, self.hosts]
         return command
 
-    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
-        # Its launcher would be MPD, which needs Python 2 and daemons.
-        return (_GFORKER,) if build.release < (1, 3) else ()
-
-    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        return (("libucx-dev",), ()) if "ucx" in build.device else ((), ())
-
-    def download_address(self, version: str) -> str:
-        release = release_of(version)
-        # A series' first release has its ".0" from 4.2 on.
-        name = version if release >= (4, 2) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
-        project = "mpich2" if release < (3,) else "mpich"
-        return f"https://www.mpich.org/static/downloads/{name}/{project}-{name}.tar.gz"
-
 
 class Mvapich(Mpich):
     name = "mvapich"
@@ -198,7 +174,6 @@ class Mvapich(Mpich):
     parameter_prefixes = (*Mpich.parameter_prefixes, "MVP_", "MV2_")
     cross_memory_since = (4,)
     throttles_since = None
-    version_file = None
 
 
 class IntelMpi(Mpich):
@@ -213,7 +188,6 @@ class IntelMpi(Mpich):
     parameter_prefixes = (*Mpich.parameter_prefixes, "I_MPI_")
     segment_prefixes = ("Intel_MPI",)
     package_prefix = "impi-rt"
-    version_file = None
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
     hosts = BARE_HOSTS_IN_TURN  # it takes a count after a name, and ignores it
 
@@ -261,7 +235,7 @@ def _has_gforker(build: Build) -> bool:
         case FromSource(lenient=lenient, configure=configure):
             # The last such option counts, and the first launcher in it becomes `mpiexec`.
             options = [each for each in (*lenient, *configure) if each.startswith("--with-pm=")]
-            return bool(options) and options[-1].startswith(_GFORKER)
+            return bool(options) and options[-1].startswith(GFORKER)
         case OwnInstall(prefix=prefix):
             return Path(prefix, "bin/mpiexec").resolve().name == "mpiexec.gforker"
     return False

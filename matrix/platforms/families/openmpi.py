@@ -1,10 +1,9 @@
 """Open MPI."""
 
-import re
 from typing import ClassVar
 
 from matrix.core.errors import UnavailableError
-from matrix.core.model.build import Build, Conda, release_of
+from matrix.core.model.build import Build, Conda
 from matrix.core.model.contribution import CellContext, Contribution, fold
 from matrix.core.model.host import Architecture
 from matrix.core.model.layout import Layout
@@ -114,11 +113,6 @@ class OpenMpi(Family):
     sessions_since = (5,)
     inventory_script = "openmpi-inventory"
     show_flag = "--showme"
-    version_file = ("VERSION", r"^major=(\d+)\s+minor=(\d+)\s+release=(\d+)")
-    cross_configure = ("--disable-mpi-fortran",)
-    debug_configure = ("--enable-debug", "CFLAGS=-g -O0")
-    debug_fact = ("guarded_objects", "^yes$")
-    strict_c_since = strict_fortran_since = (4, 0, 4)
 
     def certain_notices(self) -> tuple[str, ...]:
         # Its process ids have five digits or more, unlike a program's `[rank:0]`.
@@ -244,23 +238,6 @@ class OpenMpi(Family):
         if architecture and layout.is_mixed:
             return {"QEMU_SET_ENV": f"LD_PRELOAD={architecture.root}/pmix-handshake.so"}
         return {}
-
-    def options_for_old_source(self, build: Build) -> tuple[str, ...]:
-        # VampirTrace, a profiler in C++ that no cell uses.
-        return ("--enable-contrib-no-build=vt",) if (1, 3) <= build.release < (2,) else ()
-
-    def debian_libraries(self, build: Build) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        packages = ("libevent-dev", "libhwloc-dev", "libpmix-dev", "zlib1g-dev")
-        external = ("--with-libevent=external", "--with-hwloc=external")
-        return packages, (*external, "--with-pmix=/usr/lib/{triple}/pmix2", "--disable-oshmem")
-
-    def download_address(self, version: str) -> str:
-        release = release_of(version)
-        major, minor, *_ = release
-        # A series' first release has its ".0" from 1.10 on.
-        name = version if release >= (1, 10) else re.sub(r"^(\d+\.\d+)\.0$", r"\1", version)
-        series = f"https://download.open-mpi.org/release/open-mpi/v{major}.{minor}"
-        return f"{series}/openmpi-{name}.tar.bz2"
 
 
 def _loopback(build: Build) -> dict[str, str]:
