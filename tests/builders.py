@@ -23,7 +23,7 @@ from matrix.core.protocol.reason import reason_for
 from matrix.engines.docker import DockerEngine
 from matrix.inputs.builds import catalogue
 from matrix.lab.plan import plan_cell
-from matrix.reports.view import Evidence
+from matrix.reports.view import View
 
 HOST = Host("docker", "linux/amd64", "6.1", 2, 16 * GIB, "test", DockerEngine.abilities)
 INSTALLATION = Installation("key", "/opt/mpi", Toolchain(), ("mpich=5.0.2=h0",), "image:1")
@@ -118,16 +118,16 @@ def hostile_suite():
         a_suite("mpich-4.3.2", {HOSTILE: "wrong"}),
         a_suite("mpich-5.0.2", {HOSTILE: "pass"}),
     ]
-    return Evidence(results, lambda name: HOSTILE, lambda result: HOSTILE)
+    return View(results, lambda name: HOSTILE, lambda result: HOSTILE)
 
 
-def hostile_evidence():
+def hostile_view():
     options = Options(variables={"V": HOSTILE}, args=(HOSTILE,))
     result = a_result("wrong", reason=HOSTILE, options=options, expected_reason=HOSTILE)
     source = replace(result.source, title=HOSTILE, upstream="javascript:hacked=1")
     runs = (replace(result.runs[0], stacks="stacks"),)
     hostile = replace(result, source=source, runs=runs, warnings=(HOSTILE,))
-    return Evidence([hostile], lambda name: HOSTILE, lambda result: HOSTILE)
+    return View([hostile], lambda name: HOSTILE, lambda result: HOSTILE)
 
 
 def a_finding(severity=Severity.ERROR, blame=Blame.PROGRAM, location="bug.c:8"):

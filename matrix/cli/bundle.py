@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from matrix.cli.options import base_option, cell_argument, results_option
-from matrix.cli.output import evidence_of, print_lines, write_file
+from matrix.cli.output import print_lines, write_file
 from matrix.cli.progress import Progress
 from matrix.core.errors import Status, UsageError
 from matrix.core.model.cell import Cell, Grid
@@ -37,6 +37,7 @@ from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
 from matrix.platforms.families import FAMILIES
 from matrix.reports import conclusion, upstream
 from matrix.reports.markup import clipped, code
+from matrix.reports.view import View
 from matrix.results.checks import CheckSummary
 from matrix.results.folder import ResultsFolder, writing
 
@@ -124,11 +125,11 @@ def command(
                 launcher_info=launcher_info,
                 check=check,
             )
-            write_file(report, upstream.render(result, wanted, evidence_of(folder), handover))
+            write_file(report, upstream.render(result, wanted, View.of(folder), handover))
             done["report"] = str(report)
     status = _conclude(trial, done, push)
     if check:
-        read_line = evidence_of(folder).line_reader(result)
+        read_line = View.of(folder).line_reader(result)
         print_lines([Text(), *conclusion.for_a_terminal(check, read_line, Console().width)])
     return status
 

@@ -4,7 +4,7 @@ import click
 from rich.console import Console
 
 from matrix.cli.executing import executing, run_options
-from matrix.cli.output import PAGE, print_conclusions, print_lines
+from matrix.cli.output import print_conclusions, print_lines
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
@@ -22,6 +22,7 @@ from matrix.lab import rerun
 from matrix.lab.lab import LabOptions
 from matrix.platforms.settings import CHECK
 from matrix.reports import terminal
+from matrix.reports.html import PAGE
 from matrix.results.checks import CheckSummary, check_summaries
 from matrix.results.folder import ResultsFolder
 

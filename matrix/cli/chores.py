@@ -1,17 +1,17 @@
+"""The commands that need no results folder and run no cell: `new` and `clean`."""
+
 import logging
 import shlex
 from pathlib import Path
 
 import click
-from rich.filesize import decimal
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
 from matrix.core.files import remove_tree
 from matrix.core.text import plural, printable
-from matrix.images import housekeeping
-from matrix.images.daemon import Daemon, UnreachableDaemonError
-from matrix.images.housekeeping import select_evictions
+
+log = logging.getLogger(__name__)
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Language -> the file to make, and its template.
@@ -42,9 +42,6 @@ def new(name: Path, language: str) -> None:
     click.echo(printable(f"Made {name / source} and {name / 'repro.toml'}. Run it with:\n  {run}"))
 
 
-log = logging.getLogger(__name__)
-
-
 @click.command("clean")
 @click.option(
     "--older-than", type=click.FloatRange(0), metavar="DAYS", help="Only what was unused so long."
@@ -58,6 +55,13 @@ log = logging.getLogger(__name__)
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 def clean(older_than: float | None, keep_size: float | None, dry_run: bool) -> None:
     """Remove our images, our cache, and what killed runs left. Results and bundles stay."""
+    # These are slow to load, and `new` has no use for them.
+    from rich.filesize import decimal
+
+    from matrix.images import housekeeping
+    from matrix.images.daemon import Daemon, UnreachableDaemonError
+    from matrix.images.housekeeping import select_evictions
+
     daemon = None
     try:
         daemon = Daemon()

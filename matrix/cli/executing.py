@@ -8,7 +8,6 @@ from pathlib import Path
 import click
 
 from matrix.cli.options import base_option, option_group, results_option
-from matrix.cli.output import write_page
 from matrix.cli.progress import Progress
 from matrix.cli.selection import Selection
 from matrix.core.errors import Status
@@ -23,6 +22,7 @@ from matrix.inputs.builds import unknown_build
 from matrix.lab.lab import Lab, LabOptions, open_lab
 from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
 from matrix.lab.tuning import unpassed_variables
+from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder
 
 # This is not in `options`, since the engines import the Docker SDK and most commands need none.

@@ -1,4 +1,4 @@
-"""Prints the rows of `list`, as a table or as JSON."""
+"""The `list` command. It imports the readers of users' files late, since they are slow to load."""
 
 import json
 from collections.abc import Sequence
@@ -18,33 +18,11 @@ from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print a JSON array.")
-
-
-def print_rows(rows: Sequence[dict[str, Any]], columns: list[str], as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(rows, indent=1))
-        return
-    table = [[_text(row[column]) for column in columns] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-    click.echo(printable("\n".join(lines)))
-
-
-def _text(value: str | list[str]) -> str:
-    return value if isinstance(value, str) else " ".join(value)
-
-
-# MERGED: It imports the readers of users' files late, since they are slow to load.
-_ORIGINS = {
-    "conda": "conda-forge",
-    "wheels": "PyPI",
-    "install": "own install",
-    "source": "source",
-}
+_ORIGINS = {"conda": "conda-forge", "wheels": "PyPI", "install": "own install", "source": "source"}
 
 
 class _Lists(click.Group):
-    """This group imports `list cells` only when it is used."""
+    """Imports `list cells` only when it is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted([*self.commands, "cells"])
@@ -103,6 +81,20 @@ def repros(as_json: bool) -> None:
         for each in map(load_reproducer, shipped_names())
     ]
     print_rows(rows, ["name", "title"], as_json)
+
+
+def print_rows(rows: Sequence[dict[str, Any]], columns: list[str], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(rows, indent=1))
+        return
+    table = [[_text(row[column]) for column in columns] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    click.echo(printable("\n".join(lines)))
+
+
+def _text(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else " ".join(value)
 
 
 def _origin_of(build: Build) -> str:

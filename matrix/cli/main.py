@@ -49,7 +49,7 @@ def load_command(place: str) -> click.Command:
 
 
 class _Commands(click.Group):
-    """This group imports a command's module only when the command is used."""
+    """Imports a command's module only when the command is used."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
@@ -81,6 +81,22 @@ def cli() -> None:
     \b
     Start with:  mpi-matrix run bug.c -n 4
     """
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+def completion(shell: str) -> None:
+    """Print a script that lets a shell complete commands, options, builds and cells.
+
+    \b
+    bash, in ~/.bashrc:  eval "$(mpi-matrix completion bash)"
+    zsh, in ~/.zshrc:    eval "$(mpi-matrix completion zsh)"
+    fish, once:          mpi-matrix completion fish > ~/.config/fish/completions/mpi-matrix.fish
+    """
+    completion = get_completion_class(shell)
+    assert completion
+    root = click.get_current_context().find_root().command
+    click.echo(completion(root, {}, "mpi-matrix", "_MPI_MATRIX_COMPLETE").source())
 
 
 def execute(arguments: list[str]) -> int:
@@ -126,19 +142,3 @@ def _interrupt(*_: object) -> NoReturn:
 def _fail(message: str, status: Status) -> int:
     print(f"mpi-matrix: {printable(message)}", file=sys.stderr)
     return status
-
-
-@click.command("completion")
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
-def completion(shell: str) -> None:
-    """Print a script that lets a shell complete commands, options, builds and cells.
-
-    \b
-    bash, in ~/.bashrc:  eval "$(mpi-matrix completion bash)"
-    zsh, in ~/.zshrc:    eval "$(mpi-matrix completion zsh)"
-    fish, once:          mpi-matrix completion fish > ~/.config/fish/completions/mpi-matrix.fish
-    """
-    completion = get_completion_class(shell)
-    assert completion
-    root = click.get_current_context().find_root().command
-    click.echo(completion(root, {}, "mpi-matrix", "_MPI_MATRIX_COMPLETE").source())

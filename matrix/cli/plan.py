@@ -1,5 +1,6 @@
+"""The commands that split a grid and join its results: `list cells`, `plan` and `merge`."""
+
 import json
-import logging
 import shlex
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import click
 
 from matrix.cli.list import json_option, print_rows
 from matrix.cli.options import results_option
-from matrix.cli.output import print_grid, write_page
+from matrix.cli.output import print_grid
 from matrix.cli.selection import (
     SelectionOptions,
     WithProgramArguments,
@@ -17,16 +18,15 @@ from matrix.cli.selection import (
 )
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Shard
-from matrix.core.model.result import StoredSource
 from matrix.core.paths import TEMPLATES
 from matrix.core.templating import render_template
 from matrix.inputs.comparing import check_references_are_named
-from matrix.inputs.expand import expand, name_beside
-from matrix.inputs.reproducers import Request, load_reproducer
+from matrix.inputs.expand import expand
 from matrix.inputs.shards import by_build, split, take
 from matrix.lab.rerun import names_taken
+from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder, writing
-from matrix.results.merge import cells_of, check_overlap, check_parts, origin_in, take_in
+from matrix.results.merge import merge_parts, plan_merge
 
 _JOB_LIMITS = {"github": 256, "gitlab": 200}
 _MOST_BY_DEFAULT = 16
@@ -91,9 +91,6 @@ def cells(as_json: bool, results: Path, shard: Shard | None, selected: Selection
     print_rows(rows, ["id"], as_json)
 
 
-log = logging.getLogger(__name__)
-
-
 @click.command("merge")
 @click.argument(
     "folders", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="DIR..."
@@ -104,42 +101,9 @@ def merge(folders: tuple[Path, ...], results: Path) -> None:
     if results.resolve() in {folder.resolve() for folder in folders}:
         raise UsageError(f"{results} is one of the folders to merge; name another with --results")
     parts = list(map(ResultsFolder.existing, folders))
-    check_parts(parts)
-    names = _new_names(parts, ResultsFolder(results))
-    check_overlap(parts, names)
-    merged = []
+    earlier = ResultsFolder(results)
+    names = plan_merge(parts, earlier, names_taken(earlier))
     with writing(results) as whole:
-        whole.select(parts[0].selection if parts[0].shard else ())
-        for part, new_names in zip(parts, names, strict=True):
-            log.info("taking in %s", part.path)
-            merged += take_in(part, whole, cells_of(part), new_names)
+        merged = merge_parts(parts, names, whole)
         write_page(whole)
-    print_grid([whole.results[cell] for cell in merged], whole)
-
-
-def _new_names(parts: list[ResultsFolder], whole: ResultsFolder) -> list[dict[str, str]]:
-    """Return for each part what its reproducers are called in the whole."""
-    taken = dict(names_taken(whole))
-    replaceable = set(taken)
-    found = []
-    for part in parts:
-        sources, new_names = part.current_sources(), {}
-        for name in dict.fromkeys(result.repro for result in cells_of(part)):
-            content = sources[name].digest
-            origin = whole.live_origin(origin_in(whole, sources[name], part))
-            # As with `run`, the source that a file now holds replaces that file's older one.
-            if name in replaceable and taken[name][0] == origin and _holds(origin, sources[name]):
-                del taken[name]
-            new_names[name] = name_beside(name, origin, content, taken)
-            taken[new_names[name]] = (origin, content)
-            replaceable.discard(new_names[name])
-        found.append(new_names)
-    return found
-
-
-def _holds(origin: str, source: StoredSource) -> bool:
-    try:
-        live = load_reproducer(origin, Request(source.loaded_with))
-        return live.digest == source.digest
-    except (UsageError, OSError):
-        return False
+    print_grid(merged, whole)

@@ -6,14 +6,7 @@ import click
 
 from matrix.cli.executing import executing, permits_the_host, run_options, status_of
 from matrix.cli.options import show_option
-from matrix.cli.output import (
-    PAGE,
-    is_verbose,
-    print_grid,
-    results_flag,
-    suggest_a_check,
-    write_file,
-)
+from matrix.cli.output import is_verbose, print_grid, suggest_a_check, write_file
 from matrix.cli.selection import (
     Selection,
     SelectionOptions,
@@ -38,6 +31,8 @@ from matrix.lab import rerun
 from matrix.lab.lab import LabOptions
 from matrix.lab.permissions import with_remembered_privileges
 from matrix.lab.slurm import recover_results, run_as_jobs
+from matrix.reports.html import PAGE
+from matrix.reports.view import results_flag
 from matrix.results.folder import ResultsFolder
 
 # Compute nodes seldom have a Docker daemon.

@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from matrix.cli.options import base_option, cell_argument, results_option
-from matrix.cli.output import input_path
 from matrix.cli.progress import Progress
 from matrix.core.errors import Status, UsageError
 from matrix.core.files import write_atomically
@@ -37,6 +36,7 @@ from matrix.lab.rerun import cell_as_it_ran
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.reports.facts import finding_heading
 from matrix.reports.rerun import rerun_command
+from matrix.reports.view import input_path
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsFolder
 

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import known_suffix
@@ -52,6 +52,12 @@ def plain_name(text: str) -> str:
     """Make a name safe for a shell, a path and a compiler's wrapper script."""
     letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.sub(r"[^A-Za-z0-9_.-]+", "-", letters).strip("-.")[:60] or "program"
+
+
+def compiled_name(source: str) -> str:
+    """Return a plain name for the file, since MPI's wrappers are scripts that mangle odd ones."""
+    path = PurePosixPath(source)
+    return str(path.with_name(plain_name(path.stem) + (known_suffix(path.name) or "")))
 
 
 def folded(name: str) -> str:

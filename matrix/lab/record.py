@@ -24,7 +24,7 @@ from matrix.platforms.families import FAMILIES
 from matrix.results.folder import FAILED_ATTEMPT, ResultsWriter
 from matrix.results.merge import next_number, with_history
 from matrix.results.run_files import store_baseline, store_kept, store_product
-from matrix.results.sources import keep_input, keep_source
+from matrix.results.sources import store_input, store_source
 
 
 class CellRecorder:
@@ -103,7 +103,7 @@ class CellRecorder:
             reason=run.reason,
             image=plan.installation.image if plan else "",
             runs=(run,),
-            source=keep_source(cell.reproducer, self._folder),
+            source=store_source(cell.reproducer, self._folder),
             build=cell.build,
             options=cell.options,
             timeout=plan.job["workload"]["timeout"] if plan else cell.timeout,
@@ -111,7 +111,7 @@ class CellRecorder:
             warnings=tuple(outcome.report.warnings),  # later runs would add near copies
             fingerprint=fingerprint(cell, self._target, plan.installation if plan else None),
             conditions=_conditions(plan, self._target) if plan else "",
-            input=keep_input(cell.input, self._folder) if cell.input else None,
+            input=store_input(cell.input, self._folder) if cell.input else None,
             tolerance=cell.tolerance,
         )
 

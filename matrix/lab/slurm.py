@@ -27,7 +27,7 @@ from matrix.inputs.shards import split
 from matrix.lab.lab import Lab
 from matrix.results.folder import ResultsFolder, ResultsWriter, writing
 from matrix.results.merge import take_in
-from matrix.results.sources import keep_tree
+from matrix.results.sources import store_tree
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _with_stored_trees(cells: Sequence[Cell], folder: ResultsWriter) -> list[Cel
     """Jobs read the files from the results folder, since they may not see this machine's cache."""
     stored = {}
     for name, reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.items():
-        entries = read_tar(folder.file(keep_tree(reproducer.files, folder)).absolute()).entries
+        entries = read_tar(folder.file(store_tree(reproducer.files, folder)).absolute()).entries
         stored[name] = replace(reproducer, files=replace(reproducer.files, entries=entries))
     return [replace(cell, reproducer=stored[cell.reproducer.name]) for cell in cells]
 

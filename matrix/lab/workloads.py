@@ -8,7 +8,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
-from pathlib import PurePosixPath
 
 from matrix.core.model.contribution import (
     FOREIGN_PROGRAMS,
@@ -34,7 +33,7 @@ from matrix.core.protocol.job import (
     ShellFacts,
     Workload,
 )
-from matrix.inputs.files import decode, plain_name
+from matrix.inputs.files import compiled_name, decode
 from matrix.inputs.gathering.compiler import Role, in_compile_order, values_of, with_paths
 from matrix.inputs.launches import shell_facts
 from matrix.inputs.layouts import slurm_variables
@@ -253,12 +252,6 @@ class WorkloadBuilder:
 @cache
 def our_file(name: str) -> File:
     return File((CONTAINERS / name).read_bytes())
-
-
-def compiled_name(source: str) -> str:
-    """Return a plain name for the file, since MPI's wrappers are scripts that mangle odd ones."""
-    path = PurePosixPath(source)
-    return str(path.with_name(plain_name(path.stem) + (known_suffix(path.name) or "")))
 
 
 def _runnable(file: File) -> File:

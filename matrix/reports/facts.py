@@ -1,32 +1,43 @@
-"""Lists what is known about one cell, as named lines of text."""
+"""Words what is known about one cell: its outcome, provenance, findings, launches and tests."""
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 
 from matrix.core.model.build import Build, FromSource
 from matrix.core.model.result import EarlierFailure, LaunchResult, Result, Run, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Blame, Finding, Severity, Verdict
 from matrix.core.protocol.reason import describe_ranks
-from matrix.core.text import one_line, plural, printable, with_detail
+from matrix.core.text import in_bytes, in_seconds, one_line, plural, printable, with_detail
 from matrix.platforms.families.source import configure_line
 from matrix.reports.grid import (
     LONGEST_REASON,
     OUT_OF_TIME,
     label_of,
-    measure_facts,
     rate_of,
     score_rate,
-    shortened,
     verdict_of,
 )
-from matrix.reports.markup import clipped
-from matrix.results.cases import in_grid_order, is_script
-from matrix.results.signature import remark_key
-from matrix.results.suites import Score, scores_of
+from matrix.reports.markup import clipped, listed, shortened
+from matrix.results.cases import is_script
+from matrix.results.suites import scores_of
 
+# It takes a `file:line`, and returns that line's text if the file is known.
+LineReader = Callable[[str], str]
+MOST_FINDINGS = 10
+MOST_LISTED = 20  # launches, or failed tests
+_MOST_SITES = 6
 _REPLACED_RUNS_LISTED = 3
+_LONGEST_LINE = 200
+_LONGEST_COMMAND = 2000
+_LABELS = {
+    (Severity.ERROR, Blame.PROGRAM): "error of the program",
+    (Severity.ERROR, Blame.LIBRARY): "error inside the MPI",
+    (Severity.ERROR, Blame.UNKNOWN): "error of the program or of the MPI",
+    (Severity.WARNING, Blame.PROGRAM): "warning",
+    (Severity.WARNING, Blame.LIBRARY): "warning about the MPI",
+    (Severity.WARNING, Blame.UNKNOWN): "warning",
+}
 
 
 def outcome_facts(result: Result) -> dict[str, str]:
@@ -41,13 +52,13 @@ def outcome_facts(result: Result) -> dict[str, str]:
             "stale": "the source has been edited since this ran" if result.stale else "",
             "verdict": verdict,
             "reason": result.reason,
-            "note": standing_failure_note(result),
+            "note": _standing_failure_note(result),
             "tests": _test_counts(result),
-            **check_facts(result),
+            **_check_facts(result),
             "warning": "\n".join(result.warnings),
-            **measure_facts(result),
+            **_measure_facts(result),
             **other_run_facts(result),
-            "earlier": "\n".join(map(earlier_failure_note, result.earlier_failures)),
+            "earlier": "\n".join(map(_earlier_failure_note, result.earlier_failures)),
             "expected": with_detail(expected, result.expected_reason),
             "upstream": result.source.upstream,
         }
@@ -56,14 +67,30 @@ def outcome_facts(result: Result) -> dict[str, str]:
 
 def other_run_facts(result: Result) -> dict[str, str]:
     """Return what is known of the runs that do not count towards the verdict."""
-    replaced = [superseded_note(run) for run in result.superseded[:_REPLACED_RUNS_LISTED]]
-    if unlisted := result.superseded[_REPLACED_RUNS_LISTED:]:
-        replaced.append(f"and {plural(len(unlisted), 'more such run')}")
+    replaced = listed(
+        [*map(_superseded_note, result.superseded)], _REPLACED_RUNS_LISTED, "such run"
+    )
     facts = {"first try": "\n".join(replaced)}
     if result.failed_attempt:
-        facts["later try"] = failed_attempt_note(result.failed_attempt)
+        facts["later try"] = _failed_attempt_note(result.failed_attempt)
         facts["evidence"] = f"from {result.finished}" if result.finished else ""
     return _known(facts)
+
+
+def other_run_files(result: Result, every_try: bool = False) -> dict[str, str]:
+    """Return, by their titles, the logs and stacks of the runs that do not count."""
+    runs = {f"try {n} beside other cells": run for n, run in enumerate(result.superseded, 1)}
+    if runs and not every_try:  # the first stands for all
+        runs = {"the first try, beside other cells": result.superseded[0]}
+    if result.failed_attempt:
+        runs["the later try"] = result.failed_attempt
+    runs |= {f"the earlier {each.run.verdict}": each.run for each in result.earlier_failures}
+    files = {}
+    for name, run in runs.items():
+        files[f"Output of {name}"] = run.log
+        if run.stacks:
+            files[f"Stacks of {name}"] = run.stacks
+    return files
 
 
 def provenance_facts(result: Result) -> dict[str, str]:
@@ -93,114 +120,20 @@ def provenance_facts(result: Result) -> dict[str, str]:
     )
 
 
-def _source_facts(build: Build) -> dict[str, str]:
-    source = build.origin
-    if not isinstance(source, FromSource):
-        return {}
-    facts = {"configure": configure_line(build, source)}
-    if source.lenient:
-        facts["lenient"] = f"for this old release we added {shlex.join(source.lenient)}"
-    return facts
-
-
-def _test_counts(result: Result) -> str:
-    counts = Counter(score.verdict for score in scores_of(result).values())
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-
-
-def _known(facts: dict[str, str]) -> dict[str, str]:
-    return {name: text for name, text in facts.items() if text}
-
-
-# MERGED: Remarks, and the remarks that are alike.
-@dataclass(frozen=True)
-class Remark:
-    """A remark is a warning or a note under the grid, with the cells that it is about."""
-
-    label: str
-    text: str  # the first cell's
-    results: list[Result] = field(default_factory=list)
-    texts: set[str] = field(default_factory=set)  # those of all its cells
-
-    @property
-    def cells(self) -> str:
-        """Name the first cell, and count the others."""
-        first, *others = self.results
-        if not others:
-            return first.id
-        alike = " with one like it" if len(self.texts) > 1 else ""
-        return f"{first.id} and {plural(len(others), 'more cell')}{alike}"
-
-
-def remarks(results: Iterable[Result]) -> list[Remark]:
-    """Return each kind of remark once. Warnings come last, so a terminal keeps them in sight."""
-    found: dict[tuple[str, str], Remark] = {}
-    for result in in_grid_order(r for r in results if any(_remarks_on(r))):
-        for label, text in _remarks_on(result):
-            remark = found.setdefault((label, remark_key(text)), Remark(label, text))
-            remark.texts.add(text)
-            if not remark.results or remark.results[-1] is not result:
-                remark.results.append(result)
-    return sorted(found.values(), key=lambda remark: remark.label)
-
-
-def superseded_note(run: Run) -> str:
-    return with_detail(
-        f"beside other cells it gave {verdict_of(run)}, so it ran again alone", run.reason
-    )
-
-
-def failed_attempt_note(attempt: Run) -> str:
-    said = f"a later try gave {attempt.verdict}, so the verdict and its evidence are older"
-    return with_detail(said, attempt.reason)
-
-
-def earlier_failure_note(failure: EarlierFailure) -> str:
-    rate = f" {failure.count}/{failure.out_of}" if failure.out_of > 1 else ""
-    said = f"before a change to the {failure.changed} it gave {verdict_of(failure.run)}{rate}"
-    return with_detail(said, failure.run.reason)
-
-
-def standing_failure_note(result: Result) -> str:
-    """Explain a failure that the latest command did not meet. Return nothing for other cells."""
-    verdict = result.verdict
-    if not verdict.is_failure or any(run.verdict is verdict for run in result.latest_runs):
-        return ""
-    return (
-        "the verdict is from an earlier command, and counts until the source, the build or the"
-        " limits change. To start afresh, name another folder with --results"
-    )
-
-
-def _remarks_on(result: Result) -> Iterator[tuple[str, str]]:
-    if standing := standing_failure_note(result):
+def remarks_on(result: Result) -> Iterator[tuple[str, str]]:
+    """Yield each note or warning that a reader must see beside the verdict, after its label."""
+    if standing := _standing_failure_note(result):
         yield "note", standing
     for failure in result.earlier_failures:
         if (failure.run.verdict, failure.run.reason) != (result.verdict, result.reason):
-            yield "note", earlier_failure_note(failure)
+            yield "note", _earlier_failure_note(failure)
     for run in result.superseded:
         if verdict_of(run) != verdict_of(result.representative_run):
-            yield "note", superseded_note(run)
+            yield "note", _superseded_note(run)
     if result.failed_attempt:
-        yield "note", failed_attempt_note(result.failed_attempt)
+        yield "note", _failed_attempt_note(result.failed_attempt)
     for warning in result.warnings:
         yield "warning", warning
-
-
-# MERGED: Words one finding of a checker, with the lines of source that it is about.
-# It takes a `file:line`, and returns that line's text if the file is known.
-LineReader = Callable[[str], str]
-MOST_FINDINGS = 10
-_LONGEST_LINE = 200
-_MOST_SITES = 6
-_LABELS = {
-    (Severity.ERROR, Blame.PROGRAM): "error of the program",
-    (Severity.ERROR, Blame.LIBRARY): "error inside the MPI",
-    (Severity.ERROR, Blame.UNKNOWN): "error of the program or of the MPI",
-    (Severity.WARNING, Blame.PROGRAM): "warning",
-    (Severity.WARNING, Blame.LIBRARY): "warning about the MPI",
-    (Severity.WARNING, Blame.UNKNOWN): "warning",
-}
 
 
 def finding_heading(finding: Finding) -> str:
@@ -235,54 +168,41 @@ def as_text(
     findings: Sequence[Finding], read_line: LineReader, most: int | None = MOST_FINDINGS
 ) -> str:
     blocks = []
-    for finding in findings[:most]:
-        lines = [one_line(finding.message), *listing_of(finding, read_line)]
+    for finding in findings:
+        lines = [
+            finding_heading(finding),
+            one_line(finding.message),
+            *listing_of(finding, read_line),
+        ]
         if finding.mend:
             lines.append(f"Usual fix: {one_line(finding.mend)}")
-        blocks.append("\n  ".join([finding_heading(finding), *lines]))
-    if rest := len(findings) - len(blocks):
-        blocks.append(f"and {plural(rest, 'more finding')}")
-    return "\n\n".join(blocks)
-
-
-def check_facts(result: Result) -> dict[str, str]:
-    """Return what the cell's checker did, apart from its findings."""
-    checked = result.representative_run.checked
-    if checked is None:
-        return {}
-    said = plural(len(result.findings), "finding")
-    if checked.inactive:
-        said = with_detail("it was not active", checked.inactive)
-    return {"checker": f"{checked.checker}: {said}", "unchecked": "\n".join(checked.not_checked)}
-
-
-# MERGED: Words what happened inside one cell of a script: its launches, and its failed tests.
-MOST_LISTED = 20
-LONGEST_COMMAND = 2000
+        blocks.append("\n  ".join(lines))
+    return "\n\n".join(listed(blocks, most, "finding"))
 
 
 def launch_list(result: Result, most: int | None = MOST_LISTED) -> str:
-    """List the telling run's launches in order. If they are too many, the passes go first."""
+    """List the representative run's launches in order. Of too many, the passes go first."""
     numbered = list(enumerate(result.representative_run.launches, 1))
     failures_first = sorted(numbered, key=lambda pair: pair[1].verdict is Verdict.PASS)
-    listed = failures_first[:most]
+    shown = failures_first[:most]
     lines = []
-    for number, launch in sorted(listed, key=lambda pair: pair[0]):
+    for number, launch in sorted(shown, key=lambda pair: pair[0]):
         said = f"{number}. {verdict_of(launch)}, after {launch.seconds:.1f} s"
         lines.append(with_detail(said, shortened(launch.reason, LONGEST_REASON)))
         lines += [f"   {name + ':':7}{line}" for name, line in launch_facts(launch).items()]
-    if rest := Counter(verdict_of(launch) for _, launch in failures_first[len(listed) :]):
+    if rest := Counter(verdict_of(launch) for _, launch in failures_first[len(shown) :]):
         counts = ", ".join(f"{count} {verdict}" for verdict, count in rest.items())
         lines.append(f"and {rest.total()} more: {counts}")
     return "\n".join(lines)
 
 
-def launch_facts(launch: LaunchResult) -> dict[str, str]:
+def launch_facts(launch: LaunchResult | None) -> dict[str, str]:
+    if launch is None:
+        return {}
     facts = {}
     if launch.typed and launch.typed != launch.command:
-        facts["typed"] = clipped(launch.typed, LONGEST_COMMAND)
-    facts["ran"] = clipped(launch.command, LONGEST_COMMAND)
-    return facts
+        facts["typed"] = clipped(launch.typed, _LONGEST_COMMAND)
+    return facts | {"ran": clipped(launch.command, _LONGEST_COMMAND)}
 
 
 def failure_texts(
@@ -295,19 +215,20 @@ def failure_texts(
     run = result.representative_run
     troubles = [score for score in scores_of(result).values() if score.is_trouble]
     troubles.sort(key=lambda score: score.test.name != run.diagnosis.test)
-    listed = troubles[:most]
+    shown = troubles[:most]
     texts: dict[str, str] = {}
     shown_with: dict[str, str] = {}  # a file of stacks -> the test under which it is
-    for number, score in enumerate(listed, 1):
-        name, parts = label_of(score.test.name), [_account(score)]
+    for number, score in enumerate(shown, 1):
+        name, said = label_of(score.test.name), with_detail(score_rate(score), score.test.reason)
+        parts = ["\n".join([said, *fact_lines(launch_facts(score.launch))])]
         if score.stacks in shown_with:
             parts.append(f"Its stacks are those of {shown_with[score.stacks]}.")
         elif score.stacks:
             shown_with[score.stacks] = name
             parts.append(read(score.stacks))
         texts[f"Failed test {number}: {name}"] = "\n\n".join(parts)
-    if len(troubles) > len(listed):
-        rest = plural(len(troubles) - len(listed), "more failed test")
+    if len(troubles) > len(shown):
+        rest = plural(len(troubles) - len(shown), "more failed test")
         texts["Other failed tests"] = f"Left out for length: {rest}."
     own = read(run.stacks) if run.stacks else ""
     if own and not any(own in text for text in texts.values()):
@@ -318,16 +239,11 @@ def failure_texts(
             stacks = read(file)
             if stacks != own:
                 texts[f"Stacks of launch {number}"] = stacks
-    if limit is None:
-        return texts
-    return _sharing(texts, limit)
+    return texts if limit is None else _sharing(texts, limit)
 
 
-def _account(score: Score) -> str:
-    lines = [with_detail(score_rate(score), score.test.reason)]
-    if score.launch:
-        lines += [f"{name}: {line}" for name, line in launch_facts(score.launch).items()]
-    return "\n".join(lines)
+def fact_lines(facts: dict[str, str]) -> list[str]:
+    return [f"{name}: {text}" for name, text in facts.items()]
 
 
 def _sharing(texts: dict[str, str], limit: int) -> dict[str, str]:
@@ -337,3 +253,76 @@ def _sharing(texts: dict[str, str], limit: int) -> dict[str, str]:
         fitted[title] = clipped(texts[title], max(limit, 0) // (len(texts) - len(fitted)))
         limit -= len(fitted[title])
     return {title: fitted[title] for title in texts}
+
+
+def _check_facts(result: Result) -> dict[str, str]:
+    """Return what the cell's checker did, apart from its findings."""
+    checked = result.representative_run.checked
+    if checked is None:
+        return {}
+    said = plural(len(result.findings), "finding")
+    if checked.inactive:
+        said = with_detail("it was not active", checked.inactive)
+    return {"checker": f"{checked.checker}: {said}", "unchecked": "\n".join(checked.not_checked)}
+
+
+def _measure_facts(result: Result) -> dict[str, str]:
+    run, facts = result.representative_run, {}
+    if run.mpi_seconds is not None:
+        facts["time"] = f"{in_seconds(run.mpi_seconds)} from MPI_Init to MPI_Finalize"
+    if run.peak_memory is not None:
+        facts["memory"] = f"{in_bytes(run.peak_memory)} at the peak of the largest rank"
+        if run.memory_growth is not None:
+            facts["memory"] += f"; {in_bytes(run.memory_growth)} of growth after MPI_Init"
+    if run.compared_with == result.id:
+        facts["compared"] = "this is the reference"
+    elif run.compared_with:
+        facts["compared"] = f"with {run.compared_with}"
+    return facts
+
+
+def _source_facts(build: Build) -> dict[str, str]:
+    source = build.origin
+    if not isinstance(source, FromSource):
+        return {}
+    facts = {"configure": configure_line(build, source)}
+    if source.lenient:
+        facts["lenient"] = f"for this old release we added {shlex.join(source.lenient)}"
+    return facts
+
+
+def _test_counts(result: Result) -> str:
+    counts = Counter(score.verdict for score in scores_of(result).values())
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+
+
+def _superseded_note(run: Run) -> str:
+    return with_detail(
+        f"beside other cells it gave {verdict_of(run)}, so it ran again alone", run.reason
+    )
+
+
+def _failed_attempt_note(attempt: Run) -> str:
+    said = f"a later try gave {attempt.verdict}, so the verdict and its evidence are older"
+    return with_detail(said, attempt.reason)
+
+
+def _earlier_failure_note(failure: EarlierFailure) -> str:
+    rate = f" {failure.count}/{failure.out_of}" if failure.out_of > 1 else ""
+    said = f"before a change to the {failure.changed} it gave {verdict_of(failure.run)}{rate}"
+    return with_detail(said, failure.run.reason)
+
+
+def _standing_failure_note(result: Result) -> str:
+    """Explain a failure that the latest command did not meet. Return nothing for other cells."""
+    verdict = result.verdict
+    if not verdict.is_failure or any(run.verdict is verdict for run in result.latest_runs):
+        return ""
+    return (
+        "the verdict is from an earlier command, and counts until the source, the build or the"
+        " limits change. To start afresh, name another folder with --results"
+    )
+
+
+def _known(facts: dict[str, str]) -> dict[str, str]:
+    return {name: text for name, text in facts.items() if text}

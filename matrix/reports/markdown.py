@@ -1,37 +1,16 @@
 """Writes the grid and its failures in Markdown, for an issue or a step summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural, with_detail
-from matrix.reports import conclusion
-from matrix.reports.facts import remarks
-from matrix.reports.grid import (
-    FINDINGS_SHOWN,
-    LONGEST_REASON,
-    ONE_MPI_ONLY,
-    Panel,
-    failures_in,
-    first_rows,
-    heading_of,
-    label_of,
-    legend,
-    mark_of,
-    panels,
-    rows_left_out,
-    score_mark,
-    score_rate,
-    shortened,
-    suite_tally,
-    tally,
-    where_it_fails,
-)
-from matrix.reports.markup import clipped, code, fenced, table_row
+from matrix.reports import conclusion, grid
+from matrix.reports.markup import clipped, code, fenced, listed, table_row
 from matrix.reports.outputs import differences
-from matrix.reports.view import NO_EXTRAS, CellGroup, Evidence, Extras, group_cells
-from matrix.results.checks import CheckSummary, check_summaries
-from matrix.results.suites import Score, Suite, SuiteRow, failing_on_one_mpi, suites
+from matrix.reports.view import Panel, View, group_cells
+from matrix.results.checks import CheckSummary
+from matrix.results.suites import SuiteRow, failing_on_one_mpi
 
 # GitHub takes 65,536 characters in an issue; the rest is for the reporter's own words.
 LIMIT = 60_000
@@ -40,143 +19,96 @@ _WIDTH = 100
 _LONGEST_LINE = 2000
 
 
-def render(evidence: Evidence, measures: Sequence[str] = ()) -> str:
-    results = evidence.results
-    extras = Extras.of(results, evidence.outputs, measures)
-    groups = [_group(group, evidence) for group in reversed(group_cells(results))]
+def render(view: View) -> str:
+    groups = [_group(cells, view) for cells in reversed(group_cells(view.results))]
     notes = [
         f"**{each.label}**: {code(clipped(each.text, _LONGEST_LINE))}, in {code(each.cells)}"
-        for each in reversed(remarks(results))
+        for each in reversed(view.remarks)
     ]
-    summary = f"**{tally(results)}{extras.outputs.summary}**"
-    if changed := "\n".join(line.plain for line in differences(extras.outputs, _WIDTH)).strip():
+    summary = f"**{view.tally}**"
+    if changed := "\n".join(line.plain for line in differences(view.outputs, _WIDTH)).strip():
         summary += f"\n\n{fenced(clipped(changed, LIMIT // 8))}"
-    if singled_out := failing_on_one_mpi(suites(results).values()):
-        summary += f"\n\n{_findings(singled_out)}"
-    conclusions = [_conclusion(each, evidence) for each in check_summaries(results)]
-    if conclusions:
+    if rows := failing_on_one_mpi(view.suites.values()):
+        tests = listed([*map(_one_mpi_failure, rows)], grid.TESTS_NAMED, "test")
+        summary += f"\n\n**{grid.ONE_MPI_ONLY}**\n\n{_bullets(tests)}"
+    if conclusions := [_conclusion(each, view) for each in view.checks]:
         summary += f"\n\n{_as_many_as_fit(conclusions, LIMIT // 4, 'checked program')}"
     # Each has its own share, so that many failures do not crowd out a warning.
     said = _as_many_as_fit(groups, LIMIT // 2, "note")
     said = "\n\n".join(filter(None, [_as_many_as_fit(notes, LIMIT // 8, "remark"), said]))
-    tables = grid(results, LIMIT - len(summary) - len(said) - 10, extras)
-    return "\n\n".join(filter(None, [summary, tables, said])) + "\n"
+    shown = tables(view, LIMIT - len(summary) - len(said) - 10)
+    return "\n\n".join(filter(None, [summary, shown, said])) + "\n"
 
 
-def grid(results: list[Result], limit: int, extras: Extras = NO_EXTRAS) -> str:
+def tables(view: View, limit: int) -> str:
     """Return a table for each environment. If they do not fit, drop rows with no failure."""
-    key, found = code("   ".join([legend(results), *extras.keys]).strip()), panels(results)
-    tables = ["\n".join(_table(panel, extras, with_quiet_rows=True)) for panel in found]
-    whole = "\n\n".join([*tables, key]).strip()
-    if len(whole) <= limit:
-        return whole
+    key, panels = code("   ".join([grid.legend(view.results), *view.keys]).strip()), view.panels
+    whole = ["\n".join(_table(panel, view, with_quiet_rows=True)) for panel in panels]
+    if len(text := "\n\n".join([*whole, key]).strip()) <= limit:
+        return text
     note = f"Rows in which every cell passes or is skipped are left out. {key}".strip()
-    lines = [
-        line for panel in found for line in [*_table(panel, extras, with_quiet_rows=False), ""]
-    ]
+    lines = [line for each in panels for line in [*_table(each, view, with_quiet_rows=False), ""]]
     return note + "\n\n" + _as_many_as_fit(lines, limit - len(note) - 2, "line", "\n").strip()
 
 
-def _table(panel: Panel, extras: Extras, with_quiet_rows: bool) -> Iterator[str]:
+def _table(panel: Panel, view: View, with_quiet_rows: bool) -> Iterator[str]:
     """Yield a table's lines, and then the totals of its suites."""
-    if any(map(first_rows, panel.suites.values())):
-        yield from _table_with_tests(panel, extras, with_quiet_rows)
-    else:
-        yield from _table_of_cells(panel, extras, with_quiet_rows)
-    for case in panel.cases:
-        suite = panel.suites.get(case)
-        if suite and (with_quiet_rows or first_rows(suite)):
-            yield ""
-            yield _suite_tally(panel.label(case), suite)
+    across = [build.id for build in panel.builds]
+    rows = [(row.label, row.marks, list(row.tests())) for row in panel.rows]
+    # Many builds go down, since a page is narrow.
+    if len(across) > max(len(rows), 6) and not any(tests for _, _, tests in rows):
+        rows = [(name, [row[1][number] for row in rows], []) for number, name in enumerate(across)]
+        across = [row.label for row in panel.rows]
+    lines = []
+    for label, marks, tests in rows:
+        is_loud = any(mark and (mark.verdict.is_failure or not mark.as_expected) for mark in marks)
+        if with_quiet_rows or tests or is_loud:
+            lines.append(_row(code(label), marks, view))
+            lines += [_row(f"&emsp;{code(name)}", each, view) for name, each in tests]
+    if lines:
+        yield table_row([code(text) for text in [panel.environment, *across]])
+        yield "|---" * (len(across) + 1) + "|"
+        yield from lines
+    for row in panel.rows:
+        if row.suite and (with_quiet_rows or grid.first_rows(row.suite)):
+            said = f"{code(row.label)} has {grid.suite_tally(row.suite)}."
+            if left_out := grid.rows_left_out(row.suite):
+                said += f" {left_out} The HTML grid has every test."
+            yield from ("", said)
 
 
-def _conclusion(summary: CheckSummary, evidence: Evidence) -> str:
+def _row(label: str, marks: list[grid.Mark | None], view: View) -> str:
+    return table_row([label, *(_marked(mark, view) if mark else "" for mark in marks)])
+
+
+def _marked(mark: grid.Mark, view: View) -> str:
+    text = mark.text if mark.as_expected else f"**{mark.text}**"
+    return text + view.beside(mark.cell) if mark.cell else text
+
+
+def _conclusion(summary: CheckSummary, view: View) -> str:
     first = summary.results[0]
-    said = conclusion.in_markdown(summary, evidence.line_reader(first), LIMIT // 12)
+    said = conclusion.in_markdown(summary, view.line_reader(first), LIMIT // 12)
     return f"The check of {code(first.repro)}:\n\n{said}"
 
 
-def _findings(rows: list[SuiteRow]) -> str:
-    lines = [f"**{ONE_MPI_ONLY}**", ""]
-    for row in rows[:FINDINGS_SHOWN]:
-        first = failures_in(row)[0]
-        said = with_detail(score_rate(first), shortened(first.test.reason, LONGEST_REASON))
-        lines.append(f"- {code(label_of(row.name))} {where_it_fails(row, code)}: {code(said)}")
-    if len(rows) > FINDINGS_SHOWN:
-        lines.append(f"- and {plural(len(rows) - FINDINGS_SHOWN, 'more test')}")
-    return "\n".join(lines)
+def _one_mpi_failure(row: SuiteRow) -> str:
+    said = code(grid.score_summary(row.failures[0]))
+    return f"{code(grid.label_of(row.name))} {grid.where_it_fails(row, code)}: {said}"
 
 
-def _suite_tally(case: str, suite: Suite) -> str:
-    said = f"{code(case)} has {suite_tally(suite)}."
-    if left_out := rows_left_out(suite):
-        said += f" {left_out} The HTML grid has every test."
-    return said
-
-
-def _table_with_tests(panel: Panel, extras: Extras, with_quiet_rows: bool) -> Iterator[str]:
-    yield from _head(panel.environment, [build.id for build in panel.builds])
-    for case in panel.cases:
-        cells, suite = [panel.at(case, build) for build in panel.builds], panel.suites.get(case)
-        rows = first_rows(suite) if suite else []
-        if with_quiet_rows or rows or any(cell and not _is_quiet(cell) for cell in cells):
-            yield table_row([code(panel.label(case)), *(_mark(c, extras) for c in cells)])
-        if suite:
-            for row in rows:
-                marks = [_score_mark(suite.score(c, row.name)) if c else "" for c in cells]
-                yield table_row([f"&emsp;{code(label_of(row.name))}", *marks])
-
-
-def _head(corner: str, across: list[str]) -> Iterator[str]:
-    yield table_row([code(text) for text in [corner, *across]])
-    yield "|---" * (len(across) + 1) + "|"
-
-
-def _score_mark(score: Score | None) -> str:
-    if score is None or score.as_expected:
-        return score_mark(score)
-    return f"**{score_mark(score)}**"
-
-
-def _table_of_cells(panel: Panel, extras: Extras, with_quiet_rows: bool) -> Iterator[str]:
-    """Yield a table's lines. Many builds go down and not across, since a page is narrow."""
-    cases, builds = [panel.label(case) for case in panel.cases], [b.id for b in panel.builds]
-    rows = [[panel.at(case, build) for build in panel.builds] for case in panel.cases]
-    across, down = builds, cases
-    if len(builds) > max(len(cases), 6):
-        across, down, rows = cases, builds, [list(column) for column in zip(*rows, strict=True)]
-    shown = [
-        table_row([code(label), *(_mark(cell, extras) for cell in row)])
-        for label, row in zip(down, rows, strict=True)
-        if with_quiet_rows or any(cell and not _is_quiet(cell) for cell in row)
-    ]
-    if shown:
-        yield from _head(panel.environment, across)
-        yield from shown
-
-
-def _is_quiet(result: Result) -> bool:
-    return result.as_expected and not result.verdict.is_failure
-
-
-def _mark(result: Result | None, extras: Extras) -> str:
-    if result is None:
-        return ""
-    mark = mark_of(result) if result.as_expected else f"**{mark_of(result)}**"
-    return mark + extras.beside(result)
-
-
-def _group(group: CellGroup, evidence: Evidence) -> str:
-    example, results = group.example, group.results
+def _group(cells: list[Result], view: View) -> str:
+    example, is_skip = cells[0], cells[0].verdict is Verdict.SKIP
     reason = code(clipped(example.reason, _LONGEST_LINE))
-    lines = [with_detail(f"**{heading_of(example)}**", reason), ""]
-    listed = 1 if example.verdict is Verdict.SKIP else _CELLS_LISTED
-    lines += [f"- {code(result.id)}" for result in results[:listed]]
-    if len(results) > listed:
-        lines += [f"- and {plural(len(results) - listed, 'more cell')}"]
-    if example.verdict is not Verdict.SKIP:
-        lines += ["", fenced(clipped(evidence.rerun(example), _LONGEST_LINE), "sh")]
-    return "\n".join(lines)
+    names = listed([code(cell.id) for cell in cells], 1 if is_skip else _CELLS_LISTED, "cell")
+    parts = [with_detail(f"**{grid.heading_of(example)}**", reason), _bullets(names)]
+    if not is_skip:
+        parts.append(fenced(clipped(view.rerun(example), _LONGEST_LINE), "sh"))
+    return "\n\n".join(parts)
+
+
+def _bullets(items: list[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
 
 
 def _as_many_as_fit(parts: list[str], limit: int, noun: str, joint: str = "\n\n") -> str:

@@ -1,8 +1,8 @@
-"""Keeps text as text in Markdown."""
+"""Fits other people's text into a report: shortened, and in Markdown kept as mere text."""
 
 import re
 
-from matrix.core.text import one_line, printable
+from matrix.core.text import one_line, plural, printable
 
 
 def clipped(text: str, limit: int) -> str:
@@ -12,6 +12,20 @@ def clipped(text: str, limit: int) -> str:
         return text
     half = max(limit // 2 - 20, 1)
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def shortened(text: str, limit: int) -> str:
+    """Return one line, without its middle if it is too long. Names often differ at their ends."""
+    line = one_line(text)
+    if len(line) <= limit:
+        return line
+    return f"{line[: limit // 2]}[...]{line[-limit // 2 :]}"
+
+
+def listed(items: list[str], most: int | None, noun: str) -> list[str]:
+    """Return the first items, and then a count of the others."""
+    rest = len(items) - len(items[:most])
+    return [*items[:most], f"and {plural(rest, f'more {noun}')}"] if rest else items
 
 
 def code(text: str) -> str:

@@ -7,7 +7,7 @@ from matrix.core.model.result import Result, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural
 from matrix.platforms.families import FAMILIES
-from matrix.reports.grid import FINDINGS_SHOWN, label_of, rate_of, verdict_of
+from matrix.reports.grid import TESTS_NAMED, label_of, rate_of, verdict_of
 from matrix.results.rates import chance_of_a_miss
 from matrix.results.releases import Gap, History, histories_of_tests
 from matrix.results.signature import distinct_failures
@@ -43,7 +43,7 @@ def describe(history: History, quote: Callable[[str], str] = str) -> list[str]:
 
 
 def _tests(history: History, quote: Callable[[str], str]) -> Iterator[str]:
-    found, others = histories_of_tests(history, FINDINGS_SHOWN)
+    found, others = histories_of_tests(history, TESTS_NAMED)
     for name, own in found.items():
         yield f"Test {quote(label_of(name))}: {_headline(own)}"
     if others:

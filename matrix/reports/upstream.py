@@ -27,7 +27,7 @@ from matrix.reports.facts import failure_texts, launch_list, other_run_facts
 from matrix.reports.grid import rate_of
 from matrix.reports.markup import clipped, code, fenced
 from matrix.reports.releases import describe
-from matrix.reports.view import Evidence
+from matrix.reports.view import View
 from matrix.results.cases import case_of, is_script
 from matrix.results.checks import CheckSummary
 from matrix.results.releases import histories
@@ -52,9 +52,22 @@ _NO_RANK_STARTED = (
 )
 
 
+_RANK = re.compile(r"^--- (.*)\n", re.MULTILINE)
+_THREAD = re.compile(r"^TID \d+:\n", re.MULTILINE)
+_FRAME = re.compile(r"^#\d+ +0x[0-9a-f]+ *(.*(?:\n {4}.*)?)", re.MULTILINE)
+_PROCESS_NUMBER = re.compile(r"^PID \d+ - .*\n|(?<=^Thread )\w+ ", re.MULTILINE)
+_WAIT = re.compile(r"poll|select|wait|sleep|futex|^_*(?:read|accept4?|recv\w*)\b")
+# An MPI call, Python code, or a line in one of the folders in which we build and run programs.
+_WORK = re.compile(r"^P?MPI_|^_PyEval|\n.*/(?:program|cell)-\d+/")
+_POLLING = re.compile(r"^\S*progress", re.IGNORECASE)
+_INNERMOST_FRAMES = 3
+
+_Thread = tuple[str, ...]  # its frames, innermost first
+
+
 @dataclass(frozen=True)
 class Handover:
-    """A handover describes the image that maintainers get, and how it did when it was tried."""
+    """The image that maintainers get, and how it did when it was tried."""
 
     command: str
     shell: str
@@ -66,35 +79,35 @@ class Handover:
     check: CheckSummary | None = None
 
 
-def render(result: Result, cell: Cell, evidence: Evidence, handover: Handover) -> str:
+def render(result: Result, cell: Cell, view: View, handover: Handover) -> str:
     limit = markdown.LIMIT
     # Odd text can grow when it is escaped, and many small parts add up.
     while True:
-        text = _within(limit, result, cell, evidence, handover)
+        text = _within(limit, result, cell, view, handover)
         if len(text) <= markdown.LIMIT:
             return text
         limit //= 2
 
 
-def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover: Handover) -> str:
+def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handover) -> str:
     room = {part: int(limit * share) for part, share in _SHARES.items()}
     family = FAMILIES[result.build.family]
     relatives = [
         other
-        for other in evidence.results
+        for other in view.results
         if (other.repro, other.source.digest) == (result.repro, result.source.digest)
     ]
     alike = [r for r in relatives if (r.env, case_of(r)) == (result.env, case_of(result))]
     known = [history for history in histories(alike) if len(history.cells) > 1]
     sources, unshown = _sources(cell, room["source"])
     failures = failure_texts(
-        result, lambda file: condensed(evidence.read(file)), room["stacks"], most=_TESTS_LISTED
+        result, lambda file: condensed(view.read(file)), room["stacks"], most=_TESTS_LISTED
     )
-    check, read_line = handover.check, evidence.line_reader(result)
+    check, read_line = handover.check, view.line_reader(result)
     stacks = failures.pop("Stacks", "")
     launches = clipped(launch_list(result), room["launches"])
     origin, diagnosis = result.build.origin, result.diagnosis
-    other_runs = evidence.of_other_runs(replace(result, earlier_failures=()), room["other runs"])
+    other_runs = view.other_runs(replace(result, earlier_failures=()), room["other runs"])
     return render_template(
         TEMPLATES / "upstream.md",
         result=result,
@@ -113,8 +126,8 @@ def _within(limit: int, result: Result, cell: Cell, evidence: Evidence, handover
         transport=describe_transport(settings_in_force(cell)),
         fabric=ENVIRONMENTS[result.env].fabric,
         releases=[line for history in known for line in describe(history, code)],
-        grid=markdown.grid(relatives, room["grid"]),
-        output=fenced(evidence.output(result, room["output"])),
+        grid=markdown.tables(View.bare(relatives), room["grid"]),
+        output=fenced(view.text(result.representative_run.log, room["output"])),
         stacks=fenced(stacks) if stacks else "",
         failures={title: fenced(text) for title, text in failures.items()},
         launches=fenced(launches) if launches else "",
@@ -205,22 +218,8 @@ def _sources(cell: Cell, room: int) -> tuple[dict[str, str], int]:
     return shown, len(names) - len(shown)
 
 
-# MERGED: Shortens the stacks of a job for a reader: ranks that are alike once, and no idle threads.
-_RANK = re.compile(r"^--- (.*)\n", re.MULTILINE)
-_THREAD = re.compile(r"^TID \d+:\n", re.MULTILINE)
-_FRAME = re.compile(r"^#\d+ +0x[0-9a-f]+ *(.*(?:\n {4}.*)?)", re.MULTILINE)
-_PROCESS_NUMBER = re.compile(r"^PID \d+ - .*\n|(?<=^Thread )\w+ ", re.MULTILINE)
-_WAIT = re.compile(r"poll|select|wait|sleep|futex|^_*(?:read|accept4?|recv\w*)\b")
-# An MPI call, Python code, or a line in one of the folders in which we build and run programs.
-_WORK = re.compile(r"^P?MPI_|^_PyEval|\n.*/(?:program|cell)-\d+/")
-_POLLING = re.compile(r"^\S*progress", re.IGNORECASE)
-_INNERMOST_FRAMES = 3
-
-_Thread = tuple[str, ...]  # its frames, innermost first
-
-
 def condensed(stacks: str) -> str:
-    """Return text that is not stacks of ours as it is."""
+    """Show ranks that are alike once, and no idle threads. Other text stays as it is."""
     before, *parts = _RANK.split(stacks)
     groups: dict[object, list[tuple[str, str]]] = {}
     idle = 0

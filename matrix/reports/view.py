@@ -1,22 +1,79 @@
-"""Gives a report what it needs from a results folder."""
+"""The one view of a grid, from which every format is written."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
-from matrix.core.model.result import Result, Run
+from matrix.core.model.build import Build, natural_order
+from matrix.core.model.cell import PIPED
+from matrix.core.model.host import DEFAULT_ENGINE
+from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.reports.facts import LineReader, as_text
-from matrix.reports.grid import compared_measures, key_to, measures_of
+from matrix.platforms.environments import ENVIRONMENTS
+from matrix.reports import facts, grid
+from matrix.reports.grid import Mark
 from matrix.reports.markup import clipped
-from matrix.reports.outputs import KEY, Outputs, no_outputs
-from matrix.results.cases import in_grid_order
-from matrix.results.signature import group_key
+from matrix.reports.outputs import KEY, Outputs
+from matrix.reports.rerun import rerun_command
+from matrix.results.cases import Case, build_order, case_of, in_grid_order, script_words
+from matrix.results.checks import CheckSummary, check_summaries
+from matrix.results.folder import ResultsFolder
+from matrix.results.signature import group_key, remark_key
+from matrix.results.sources import SourceTexts
+from matrix.results.suites import Suite, SuiteRow, failing_on_one_mpi, suites
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """Evidence is a folder's results, with the means to read their files and to rerun them."""
+class CaseRow:
+    words: list[str]  # those of the case that its row shows
+    cells: list[Result | None]  # for each build of the panel
+    suite: Suite | None
+
+    @property
+    def label(self) -> str:
+        return " ".join(self.words)
+
+    @property
+    def marks(self) -> list[Mark | None]:
+        return [Mark.of(cell) if cell else None for cell in self.cells]
+
+    def tests(self, all_tests: bool = False) -> Iterator[tuple[str, list[Mark | None]]]:
+        """Yield the label and the marks of each test's row under this one."""
+        if suite := self.suite:
+            for row in suite.rows if all_tests else grid.first_rows(suite):
+                marks = [Mark.of(suite.score(c, row.name)) if c else None for c in self.cells]
+                yield grid.label_of(row.name), marks
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The table of one environment."""
+
+    environment: str
+    builds: list[Build]
+    rows: list[CaseRow]
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A warning or a note under the grid, which several cells may share."""
+
+    label: str
+    text: str  # the first cell's
+    results: list[Result] = field(default_factory=list)
+    texts: set[str] = field(default_factory=set)  # those of all its cells
+
+    @property
+    def cells(self) -> str:
+        alike = " with one like it" if self.results[1:] and len(self.texts) > 1 else ""
+        return grid.first_and_count(self.results) + alike
+
+
+@dataclass(frozen=True)
+class View:
+    """Results, arranged for a reader. Each part is worked out once, when a format asks for it."""
 
     results: list[Result]
     read: Callable[[str], str]  # returns the text of a file of the folder
@@ -24,8 +81,82 @@ class Evidence:
     # The text of a cell's source file, by its name without folders, and the names that there are.
     source: Callable[[Result, str], str] = lambda result, name: ""
     source_names: Callable[[Result], list[str]] = lambda result: []
+    show: Sequence[str] = ()  # the measures that were asked for
+    is_bare: bool = False  # nothing stands beside the marks
 
-    def line_reader(self, result: Result) -> LineReader:
+    @classmethod
+    def of(cls, folder: ResultsFolder) -> "View":
+        """Return a view of the whole folder, whose commands name no path of this machine."""
+        texts, results = SourceTexts(folder), list(folder.results.values())
+        return cls(results, folder.text, _portable_rerun, texts.text, texts.names)
+
+    @classmethod
+    def local(
+        cls, results: list[Result], folder: ResultsFolder, flags: Sequence[str], show: Sequence[str]
+    ) -> "View":
+        """Return a view of some cells, whose commands work from the user's current folder."""
+        return cls(results, folder.text, lambda cell: local_rerun(cell, folder, flags), show=show)
+
+    @classmethod
+    def bare(cls, results: list[Result]) -> "View":
+        return cls(results, str, str, is_bare=True)
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        by_environment: dict[str, list[Result]] = {name: [] for name in ENVIRONMENTS}
+        for result in self.results:
+            by_environment.setdefault(result.env, []).append(result)
+        return [self._panel(name, found) for name, found in by_environment.items() if found]
+
+    @cached_property
+    def suites(self) -> dict[tuple[str, Case], Suite]:
+        return suites(self.results)
+
+    @cached_property
+    def one_mpi_failures(self) -> list[SuiteRow]:
+        return failing_on_one_mpi(r.suite for panel in self.panels for r in panel.rows if r.suite)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return Outputs([] if self.is_bare else self.results, self.read)
+
+    @cached_property
+    def checks(self) -> list[CheckSummary]:
+        return check_summaries(self.results)
+
+    @cached_property
+    def measures(self) -> tuple[str, ...]:
+        """What was compared is always shown."""
+        return () if self.is_bare else (*self.show, *grid.compared_measures(self.results))
+
+    @cached_property
+    def remarks(self) -> list[Remark]:
+        """Return each kind of remark once. Warnings come last, where a terminal keeps them."""
+        found: dict[tuple[str, str], Remark] = {}
+        for result in in_grid_order(r for r in self.results if any(facts.remarks_on(r))):
+            for label, text in facts.remarks_on(result):
+                remark = found.setdefault((label, remark_key(text)), Remark(label, text))
+                remark.texts.add(text)
+                if not remark.results or remark.results[-1] is not result:
+                    remark.results.append(result)
+        return sorted(found.values(), key=lambda remark: remark.label)
+
+    @property
+    def tally(self) -> str:
+        return grid.tally(self.results) + self.outputs.summary
+
+    @property
+    def keys(self) -> list[str]:
+        """Explain what `beside` adds."""
+        measures = [key for name, key in grid.MEASURE_KEYS.items() if name in self.measures]
+        return [KEY, *measures] if self.outputs.letters else measures
+
+    def beside(self, cell: Result) -> str:
+        """Return what follows a cell's mark: the letter of its output, its time and its memory."""
+        parts = [self.outputs.letters.get(cell.id, ""), grid.measures_of(cell, self.measures)]
+        return "".join(f" {part}" for part in parts if part)
+
+    def line_reader(self, result: Result) -> facts.LineReader:
         def read_line(location: str) -> str:
             name, _, number = location.rpartition(":")
             lines = self.source(result, name).split("\n")
@@ -34,91 +165,35 @@ class Evidence:
 
         return read_line
 
+    def text(self, file: str | None, limit: int) -> str:
+        return clipped(self.read(file), limit) if file is not None else ""
+
     def findings(self, result: Result, limit: int) -> str:
-        return clipped(as_text(result.findings, self.line_reader(result)), limit)
+        return clipped(facts.as_text(result.findings, self.line_reader(result)), limit)
 
-    @cached_property
-    def outputs(self) -> Outputs:
-        return Outputs(self.results, self.read)
-
-    def output(self, result: Result, limit: int) -> str:
-        return clipped(self.read(result.representative_run.log), limit)
-
-    def stacks(self, result: Result, limit: int) -> str:
-        name = result.representative_run.stacks
-        return clipped(self.read(name), limit) if name else ""
-
-    def of_other_runs(self, result: Result, limit: int) -> dict[str, str]:
-        """Return, by their titles, the logs and stacks of the runs that do not count.
-
-        They share `limit`. Of many replaced runs, the first stands for all.
-        """
-        files: dict[str, str] = {}
-        if result.superseded:
-            files |= titled_files(result.superseded[0], "the first try, beside other cells")
-        if result.failed_attempt:
-            files |= titled_files(result.failed_attempt, "the later try")
-        files |= files_of_earlier_failures(result)
-        texts = {title: self.read(file) for title, file in files.items()}
+    def other_runs(self, result: Result, limit: int) -> dict[str, str]:
+        """Return the texts of `other_run_files`, which share `limit`."""
+        texts = {title: self.read(file) for title, file in facts.other_run_files(result).items()}
         return {title: clipped(text, limit // len(texts)) for title, text in texts.items() if text}
 
-
-def titled_files(run: Run, name: str) -> dict[str, str]:
-    """Return the files of a run's output and stacks, by titles that end in the run's name."""
-    files = {f"Output of {name}": run.log}
-    if run.stacks:
-        files[f"Stacks of {name}"] = run.stacks
-    return files
-
-
-def files_of_earlier_failures(result: Result) -> dict[str, str]:
-    files: dict[str, str] = {}
-    for failure in result.earlier_failures:
-        files |= titled_files(failure.run, f"the earlier {failure.run.verdict}")
-    return files
-
-
-# MERGED: What a grid shows beside each verdict: the letter of its output, its time and its memory.
-@dataclass(frozen=True)
-class Extras:
-    """Extras are the additions to one grid. By default there are none."""
-
-    outputs: Outputs = field(default_factory=no_outputs)
-    measures: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, results: list[Result], outputs: Outputs, measures: Sequence[str] = ()) -> "Extras":
-        """What was compared is always shown."""
-        return cls(outputs, (*measures, *compared_measures(results)))
-
-    def beside(self, result: Result) -> str:
-        """Return the text that follows the cell's mark, with a space before it."""
-        parts = [self.outputs.letters.get(result.id, ""), measures_of(result, self.measures)]
-        return "".join(f" {part}" for part in parts if part)
-
-    @property
-    def keys(self) -> list[str]:
-        letters = [KEY] if self.outputs.letters else []
-        return [*letters, *key_to(self.measures)]
+    def _panel(self, environment: str, results: list[Result]) -> Panel:
+        placed = {(case_of(result), result.mpi): result for result in results}
+        builds = sorted({result.mpi: result.build for result in results}.values(), key=build_order)
+        # A command is long, so a script's own words show only where they tell its rows apart.
+        shared: dict[str, set[str]] = {}
+        for result in placed.values():
+            own = set(script_words(result))
+            shared[result.repro] = shared.get(result.repro, own) & own
+        rows = []
+        for case in sorted({c for c, _ in placed}, key=lambda c: list(map(natural_order, c))):
+            words = [case[0], *(word for word in case[1:] if word not in shared[case[0]])]
+            cells = [placed.get((case, build.id)) for build in builds]
+            rows.append(CaseRow(words, cells, self.suites.get((environment, case))))
+        return Panel(environment, builds, rows)
 
 
-NO_EXTRAS = Extras()
-
-
-# MERGED: Groups the cells that ended alike, so that a report describes each outcome once.
-@dataclass(frozen=True)
-class CellGroup:
-    """A cell group holds the cells that share one failure, skip or unexpected pass."""
-
-    results: list[Result]
-
-    @property
-    def example(self) -> Result:
-        return self.results[0]
-
-
-def group_cells(results: Iterable[Result]) -> list[CellGroup]:
-    """Group all cells but the expected passes.
+def group_cells(results: list[Result]) -> list[list[Result]]:
+    """Group the cells that ended alike, apart from the expected passes.
 
     Skips come first and unexpected outcomes last, where a terminal leaves them in sight.
     """
@@ -126,12 +201,48 @@ def group_cells(results: Iterable[Result]) -> list[CellGroup]:
     notable = (r for r in results if r.verdict is not Verdict.PASS or not r.as_expected)
     for result in in_grid_order(notable):
         by_key.setdefault(group_key(result), []).append(result)
-    return sorted((CellGroup(cells) for cells in by_key.values()), key=_importance)
+    return sorted(
+        by_key.values(), key=lambda g: (g[0].verdict != Verdict.SKIP, not g[0].as_expected)
+    )
 
 
-def _importance(group: CellGroup) -> int:
-    if group.example.verdict is Verdict.SKIP:
-        return 0
-    if group.example.as_expected:
-        return 1
-    return 2
+def local_rerun(
+    result: Result, folder: ResultsFolder, extra: Sequence[str] = (), checks: bool = False
+) -> str:
+    """Return the command that runs a cell again from the current folder."""
+    reproducer = folder.live_origin(result.source.origin)
+    if os.path.isabs(reproducer) and Path(reproducer).is_relative_to(Path.cwd()):
+        near = os.path.relpath(reproducer)
+        # A bare word could be an option, or the name of a shipped reproducer.
+        reproducer = near if "." in near and near[0] != "-" else f"./{near}"
+    flags = [*_engine_flag(result), *extra, *results_flag(folder)]
+    return rerun_command(result, reproducer, flags, input_path(result, folder), checks)
+
+
+def input_path(result: Result, folder: ResultsFolder) -> str:
+    """Return the path of a cell's input from the current folder. What was piped has only a copy."""
+    if result.input is None:
+        return ""
+    if result.input.origin == PIPED:
+        return str(folder.path / result.input.copy)
+    path = folder.live_origin(result.input.origin)
+    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+
+
+def results_flag(folder: ResultsFolder) -> list[str]:
+    return [] if folder.path == Path("results") else ["--results", str(folder.path)]
+
+
+def _portable_rerun(result: Result) -> str:
+    origin = result.source.origin
+    file, colons, member = origin.partition("::")
+    is_a_path = origin.startswith((os.curdir, "~/"))
+    reproducer = f"./{Path(file).name}{colons}{member}" if is_a_path else origin
+    if Path(origin).name == os.pardir:  # the results lie inside the reproducer's folder
+        reproducer = os.curdir
+    return rerun_command(result, reproducer, _engine_flag(result))
+
+
+def _engine_flag(result: Result) -> list[str]:
+    engine = result.provenance.engine
+    return ["--engine", engine] if engine and engine != DEFAULT_ENGINE else []

@@ -3,15 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Generic, TypeVar
 
+from matrix.core.errors import Status
 from matrix.core.model.build import natural_order
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.results.suites import Score, scores_of
 
+_Side = TypeVar("_Side", Result, Score)
+
 
 class ChangeKind(StrEnum):
-    """A change's kind says what happened to a cell or a test. `diff` keeps this order."""
+    """`diff` keeps this order."""
 
     GONE = "gone"
     ADDED = "added"
@@ -22,12 +26,14 @@ class ChangeKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Change:
-    """A change is one cell that differs between two folders. One of the folders may lack it."""
+class Change(Generic[_Side]):
+    """A cell that differs, or a test that differs in a cell that both folders have."""
 
     kind: ChangeKind
-    old: Result | None
-    new: Result | None
+    old: _Side | None
+    new: _Side | None
+    cell: str
+    test: str = ""
 
     @property
     def is_new_failure(self) -> bool:
@@ -40,82 +46,43 @@ class Change:
     def is_newly_broken(self) -> bool:
         return self.new is not None and self.new.verdict is Verdict.BROKEN and not self.new.stale
 
-    @property
-    def source_differs(self) -> bool:
-        if self.old is None or self.new is None:
-            return False
-        return self.old.source.digest != self.new.source.digest
 
+class Changes:
+    """All that differs, in the order of the cells' ids."""
 
-@dataclass(frozen=True)
-class ScoreChange:
-    """A score change is one test that differs in a cell that both folders have."""
-
-    kind: ChangeKind
-    cell: str
-    name: str
-    old: Score | None
-    new: Score | None
-
-    @property
-    def is_new_failure(self) -> bool:
-        if self.kind is ChangeKind.ADDED and self.new is not None:
-            return self.new.verdict.is_failure and not self.new.as_expected
-        return self.kind is ChangeKind.NEWLY_FAILS
+    def __init__(self, old: Mapping[str, Result], new: Mapping[str, Result]) -> None:
+        self.cells: list[Change[Result]] = []
+        self.tests: list[Change[Score]] = []
+        self.out_of = len({*old, *new})
+        for cell in sorted({*old, *new}, key=natural_order):
+            before, after = old.get(cell), new.get(cell)
+            if kind := _kind(before, after):
+                self.cells.append(Change(kind, before, after, cell))
+            if before and after and not after.stale:  # which would say nothing new of its tests
+                were, are = scores_of(before), scores_of(after)
+                for test in were | are:
+                    if kind := _kind(were.get(test), are.get(test)):
+                        self.tests.append(Change(kind, were.get(test), are.get(test), cell, test))
+        self.all: list[Change[Result] | Change[Score]] = [*self.cells, *self.tests]
 
     @property
-    def is_newly_broken(self) -> bool:
-        return self.new is not None and self.new.verdict is Verdict.BROKEN
+    def status(self) -> Status:
+        if any(change.is_newly_broken for change in self.all):
+            return Status.BROKEN
+        failing = any(change.is_new_failure for change in self.all)
+        return Status.UNEXPECTED if failing else Status.AS_EXPECTED
 
 
-def score_changes(old: Mapping[str, Result], new: Mapping[str, Result]) -> list[ScoreChange]:
-    """Return the tests that differ, cell by cell. A stale cell says nothing new about its tests."""
-    found = []
-    for cell in sorted(old.keys() & new.keys(), key=natural_order):
-        if new[cell].stale:
-            continue
-        before, after = scores_of(old[cell]), scores_of(new[cell])
-        for name in before | after:
-            if kind := _kind_of_test(before.get(name), after.get(name)):
-                found.append(ScoreChange(kind, cell, name, before.get(name), after.get(name)))
-    return found
-
-
-def changes(old: Mapping[str, Result], new: Mapping[str, Result]) -> list[Change]:
-    """Return the cells that differ, in the order of their ids."""
-    found = []
-    for name in sorted({*old, *new}, key=natural_order):
-        before, after = old.get(name), new.get(name)
-        if kind := _kind(before, after):
-            found.append(Change(kind, before, after))
-    return found
-
-
-def _kind(old: Result | None, new: Result | None) -> ChangeKind | None:
+def _kind(old: _Side | None, new: _Side | None) -> ChangeKind | None:
     if old is None:
         return ChangeKind.ADDED
     if new is None:
         return ChangeKind.GONE
-    if (old.verdict, old.stale) == (new.verdict, new.stale):
+    if old.verdict is new.verdict and (old.stale == new.stale or isinstance(new, Score)):
         return None
-    if new.stale:
+    if new.stale or not new.verdict.is_judged:
         return ChangeKind.UNJUDGED
-    return _between(old, new, new.allowed)
-
-
-def _kind_of_test(old: Score | None, new: Score | None) -> ChangeKind | None:
-    if old is None:
-        return ChangeKind.ADDED
-    if new is None:
-        return ChangeKind.GONE
-    if old.verdict is new.verdict:
-        return None
-    return _between(old, new, new.cell.allowed)
-
-
-def _between(old: Result | Score, new: Result | Score, allowed: tuple[Verdict, ...]) -> ChangeKind:
-    if not new.verdict.is_judged:
-        return ChangeKind.UNJUDGED
+    allowed = new.cell.allowed if isinstance(new, Score) else new.allowed
     # A known race that falls the other way is neither a regression nor a fix.
     if old.verdict is new.verdict or {old.verdict, new.verdict} <= set(allowed):
         return ChangeKind.CHANGED

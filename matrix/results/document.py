@@ -32,7 +32,7 @@ _UNREADABLE = (ValueError, TypeError, RecursionError)
 
 @dataclass(frozen=True)
 class Document:
-    """A document is the content of `results.json`."""
+    """The content of `results.json`."""
 
     cells: tuple[Result, ...] = ()
     selection: tuple[Grid, ...] = ()  # the latest run's, for `--resume`

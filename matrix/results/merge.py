@@ -1,5 +1,6 @@
-"""What stays of a stored cell when it runs again, or when a merge brings newer runs of it."""
+"""Joins results: a cell's new runs with its stored ones, and one folder with another."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +11,12 @@ from matrix.core.files import pieces_of
 from matrix.core.model.cell import Shard, StoredInput
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
+from matrix.inputs.expand import Taken, name_beside
+from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
 from matrix.results.run_files import copy_file, copy_run
+
+log = logging.getLogger(__name__)
 
 _MOST_EARLIER_RUNS = 1000
 _MOST_EARLIER_WARNINGS = 20
@@ -66,6 +71,103 @@ def next_number(runs: Iterable[Run]) -> int:
     return max((int(each[1]) for each in found if each), default=0) + 1
 
 
+def plan_merge(
+    parts: list[ResultsFolder], whole: ResultsFolder, taken: Taken
+) -> list[dict[str, str]]:
+    """Return for each part what its reproducers are called in the whole. Nothing is written.
+
+    Refuse parts that are incomplete, or that share a cell.
+    """
+    check_parts(parts)
+    names = _new_names(parts, whole, dict(taken))
+    holders: dict[str, ResultsFolder] = {}
+    for part, new_names in zip(parts, names, strict=True):
+        for result in cells_of(part):
+            cell = _new_id(result, new_names)
+            holder = holders.setdefault(cell, part)
+            if holder is not part:
+                raise UsageError(f"{cell} is given twice: in {holder.path} and {part.path}")
+    return names
+
+
+def merge_parts(
+    parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter
+) -> list[Result]:
+    whole.select(parts[0].selection if parts[0].shard else ())
+    merged = []
+    for part, new_names in zip(parts, names, strict=True):
+        log.info("taking in %s", part.path)
+        merged += take_in(part, whole, cells_of(part), new_names)
+    return [whole.results[cell] for cell in merged]
+
+
+def check_parts(parts: Sequence[ResultsFolder]) -> None:
+    """Refuse shards that do not make one whole grid, and folders that lack a file."""
+    for part in parts:
+        if part.shard:
+            _check_shards(parts, part, part.shard)
+            break
+    for part in parts:
+        results = cells_of(part)
+        for name in [*(name for each in results for name in each.files), *_shared(results, part)]:
+            if not part.has(name):
+                raise UsageError(f"{part.path} lacks {name}")
+
+
+def cells_of(part: ResultsFolder) -> list[Result]:
+    """Return the cells to merge. A shard's folder may also hold others, from earlier runs."""
+    names = part.shard.cells if part.shard else part.results
+    return [part.results[name] for name in names if name in part.results]
+
+
+def take_in(
+    part: ResultsFolder,
+    whole: ResultsWriter,
+    results: list[Result],
+    new_names: Mapping[str, str] | None = None,
+) -> list[str]:
+    """Copy these cells of `part` into `whole`, with their files and ranges. Return their ids.
+
+    `new_names` maps a reproducer's name in `part` to the one that it gets in `whole`.
+    """
+    names = new_names or {}
+    ids = {result.id: _new_id(result, names) for result in results}
+    copied: set[object] = set()
+    origins: dict[str, str] = {}
+    for result in results:
+        cell, stored = ids[result.id], whole.results.get(ids[result.id])
+        if stored and result.stale and not stored.stale:
+            continue
+        if stored and stored.should_keep_over(result.runs[0], result.source.digest, result.options):
+            attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
+            whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
+            continue
+        source = result.source
+        shared = (source.copy, source.archive, result.provenance.packages, result.input)
+        if shared not in copied:
+            copied.add(shared)
+            for name in _shared([result], part):
+                whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
+        if source.origin not in origins:
+            origins[source.origin] = _origin_in(whole, source, part)
+        source = replace(source, origin=origins[source.origin])
+        repro = names.get(result.repro, result.repro)
+        copy = replace(_copy_cell(result, part, whole, cell), repro=repro, source=source)
+        if given := result.input:
+            copy = replace(copy, input=replace(given, origin=_origin_in(whole, given, part)))
+        whole.add(copy)
+    ranges = [
+        replace(
+            each, repro=names.get(each.repro, each.repro), cells=tuple(ids[c] for c in each.cells)
+        )
+        for each in part.ranges
+        if ids.keys() >= set(each.cells)
+    ]
+    if ranges:
+        whole.set_ranges(ranges, set(ids.values()))
+    return list(ids.values())
+
+
 def _what_changed(stored: Result, new: Result) -> str:
     contents = [(r.source.digest, r.input and r.input.copy) for r in (stored, new)]
     if contents[0] != contents[1]:
@@ -92,99 +194,47 @@ def _set_aside(run: Run, cell: str, folder: ResultsWriter) -> Run:
     try:
         return copy_run(replace(run, tests=()), folder, folder, cell, stem)
     except (OSError, UsageError):  # somebody has deleted its files
-        log = folder.write(f"cells/{cell}/{stem}.log", run.reason.encode(errors="replace"))
-        return Run(run.verdict, run.seconds, log, run.reason, diagnosis=run.diagnosis)
+        file = folder.write(f"cells/{cell}/{stem}.log", run.reason.encode(errors="replace"))
+        return Run(run.verdict, run.seconds, file, run.reason, diagnosis=run.diagnosis)
 
 
-# MERGED: Joins results folders.
-def check_parts(parts: Sequence[ResultsFolder]) -> None:
-    """Refuse shards that do not make one whole grid, and folders that lack a file."""
+def _new_names(
+    parts: list[ResultsFolder], whole: ResultsFolder, taken: dict[str, tuple[str, str]]
+) -> list[dict[str, str]]:
+    replaceable = set(taken)
+    found = []
     for part in parts:
-        if part.shard:
-            _check_shards(parts, part, part.shard)
-            break
-    for part in parts:
-        results = cells_of(part)
-        for name in [*(name for each in results for name in each.files), *_shared(results, part)]:
-            if not part.has(name):
-                raise UsageError(f"{part.path} lacks {name}")
+        sources, new_names = part.current_sources(), {}
+        for name in dict.fromkeys(result.repro for result in cells_of(part)):
+            content = sources[name].digest
+            origin = whole.live_origin(_origin_in(whole, sources[name], part))
+            # As with `run`, the source that a file now holds replaces that file's older one.
+            if name in replaceable and taken[name][0] == origin and _holds(origin, sources[name]):
+                del taken[name]
+            new_names[name] = name_beside(name, origin, content, taken)
+            taken[new_names[name]] = (origin, content)
+            replaceable.discard(new_names[name])
+        found.append(new_names)
+    return found
 
 
-def check_overlap(parts: Sequence[ResultsFolder], names: Sequence[Mapping[str, str]]) -> None:
-    """Refuse folders that share a cell. `names` has the new names of each one's reproducers."""
-    holders: dict[str, ResultsFolder] = {}
-    for part, new_names in zip(parts, names, strict=True):
-        for result in cells_of(part):
-            cell = _new_id(result, new_names)
-            holder = holders.setdefault(cell, part)
-            if holder is not part:
-                raise UsageError(f"{cell} is given twice: in {holder.path} and {part.path}")
+def _holds(origin: str, source: StoredSource) -> bool:
+    try:
+        live = load_reproducer(origin, Request(source.loaded_with))
+        return live.digest == source.digest
+    except (UsageError, OSError):
+        return False
 
 
-def cells_of(part: ResultsFolder) -> list[Result]:
-    """Return the cells to merge. A shard's folder may also hold others, from earlier runs."""
-    names = part.shard.cells if part.shard else part.results
-    return [part.results[name] for name in names if name in part.results]
-
-
-def origin_in(whole: ResultsFolder, source: StoredSource | StoredInput, part: ResultsFolder) -> str:
+def _origin_in(
+    whole: ResultsFolder, source: StoredSource | StoredInput, part: ResultsFolder
+) -> str:
     """Return the origin that `whole` stores for one of the sources of `part`."""
     origin = part.live_origin(source.origin)
     # A shard that came from another machine is no longer beside its sources.
     if os.path.exists(origin.partition("::")[0]):
         return whole.stored_origin(origin)
     return source.origin
-
-
-def take_in(
-    part: ResultsFolder,
-    whole: ResultsWriter,
-    results: list[Result],
-    new_names: Mapping[str, str] | None = None,
-) -> list[str]:
-    """Copy these cells of `part` into `whole`, with their files and ranges. Return their ids.
-
-    `new_names` maps a reproducer's name in `part` to the one that it gets in `whole`.
-    """
-    names = new_names or {}
-    ids = {result.id: _new_id(result, names) for result in results}
-    copied: set[object] = set()
-    origins: dict[str, str] = {}
-    for result in results:
-        cell, stored = ids[result.id], whole.results.get(ids[result.id])
-        if stored and result.stale and not stored.stale:
-            continue
-        if stored and stored.should_keep_over(result.runs[0], result.source.digest, result.options):
-            attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
-            whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
-            continue
-        shared = (
-            result.source.copy,
-            result.source.archive,
-            result.provenance.packages,
-            result.input,
-        )
-        if shared not in copied:
-            copied.add(shared)
-            _copy_shared(result, part, whole)
-        if result.source.origin not in origins:
-            origins[result.source.origin] = origin_in(whole, result.source, part)
-        source = replace(result.source, origin=origins[result.source.origin])
-        repro = names.get(result.repro, result.repro)
-        copy = replace(_copy_cell(result, part, whole, cell), repro=repro, source=source)
-        if given := result.input:
-            copy = replace(copy, input=replace(given, origin=origin_in(whole, given, part)))
-        whole.add(copy)
-    ranges = [
-        replace(
-            each, repro=names.get(each.repro, each.repro), cells=tuple(ids[c] for c in each.cells)
-        )
-        for each in part.ranges
-        if ids.keys() >= set(each.cells)
-    ]
-    if ranges:
-        whole.set_ranges(ranges, set(ids.values()))
-    return list(ids.values())
 
 
 def _new_id(result: Result, new_names: Mapping[str, str]) -> str:
@@ -245,12 +295,6 @@ def _check_shards(parts: Sequence[ResultsFolder], first: ResultsFolder, sample: 
 
 def _is_whole(result: Result | None) -> bool:
     return result is not None and not result.is_partial and not result.stale
-
-
-def _copy_shared(result: Result, part: ResultsFolder, whole: ResultsWriter) -> None:
-    for name in _shared([result], part):
-        path = part.file(name)
-        whole.write_shared(name, pieces_of(path), path.stat().st_mode)
 
 
 def _shared(results: Sequence[Result], part: ResultsFolder) -> list[str]:

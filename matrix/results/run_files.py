@@ -1,4 +1,4 @@
-"""The files that `keep` took from a run, in its cell's folder."""
+"""Stores, reads and copies a run's files in its cell's folder: kept files and compared output."""
 
 import base64
 import json
@@ -48,7 +48,6 @@ def store_kept(
     return tuple(stored.values()), warnings
 
 
-# MERGED: What a run printed and wrote, and what its reference did, in its cell's folder.
 def store_product(
     product: CapturedOutput, stem: str, folder: ResultsWriter
 ) -> tuple[str | None, str]:
@@ -81,7 +80,6 @@ def read_baseline(name: str, read: Callable[[str], str]) -> Baseline:
         raise UsageError(f"{name} is missing or damaged; run the cell again") from None
 
 
-# MERGED: Copies a run's files into a cell's folder, from the same results folder or from another.
 def copy_run(run: Run, part: ResultsFolder, whole: ResultsWriter, cell: str, stem: str = "") -> Run:
     plain = replace(run, kept=()).files
     copies = {name: copy_file(name, part, whole, cell, stem) for name in plain}

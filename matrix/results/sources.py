@@ -1,11 +1,11 @@
-"""The copy of a reproducer that a results folder keeps: a tar file, and a description.
+"""The copies of reproducers and inputs that a results folder keeps.
 
-The files of a small one also lie there plainly, for people to read. Tools that carry a folder drop
-their modes, times and links, so these are never read back.
+A reproducer's is a tar file and a description. The files of a small one also lie there plainly, for
+people to read. Tools that carry a folder drop their modes, times and links, so these are never read
+back.
 """
 
 import base64
-import contextlib
 import json
 import os
 import re
@@ -22,31 +22,23 @@ from matrix.core.files import write_atomically
 from matrix.core.model.cell import Input, StoredInput
 from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import DESCRIPTION, Reproducer, Variant, known_suffix
-from matrix.core.model.result import StoredSource
+from matrix.core.model.result import Result, StoredSource
 from matrix.core.model.tree import Entry, Tree, Why, checked_tree, read_tar
 from matrix.core.paths import scratch_folder
 from matrix.core.protocol.archive import FileAttributes
-from matrix.inputs.files import decode
+from matrix.inputs.files import compiled_name, decode
 from matrix.results.document import FILE_NAME
 from matrix.results.folder import PROJECTS, ResultsFolder, ResultsWriter
 
 _MOST_PLAIN_FILES, _MOST_PLAIN_BYTES = 200, 16 * 1024 * 1024
 _HIDDEN_OR_UNPORTABLE = re.compile(r'(^|/)\.|[":<>|*?\r\n]')
+_LARGEST_SHOWN_BYTES = 1024 * 1024
 
 
-@dataclass(frozen=True)
-class _Manifest:
-    """What release 0.2.0 stored beside the plain files, which were a program's only copy."""
-
-    attributes: dict[str, FileAttributes]
-    hidden: dict[str, str] = field(default_factory=dict)  # contents, in base64
-    data: tuple[str, ...] = ()
-
-
-def keep_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
+def store_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
     """Put a copy of the reproducer into the folder, unless it is there, and describe it."""
     tree, copy = reproducer.files, f"sources/{reproducer.digest}"
-    archive = keep_tree(tree, folder)
+    archive = store_tree(tree, folder)
     source = StoredSource(
         origin=folder.stored_origin(reproducer.origin),
         digest=reproducer.digest,
@@ -77,8 +69,13 @@ def keep_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
     return source
 
 
-def keep_tree(tree: Tree, folder: ResultsWriter) -> str:
+def store_tree(tree: Tree, folder: ResultsWriter) -> str:
     return folder.write_shared(f"{PROJECTS}/{tree.digest}.tar", tree.tar(), tree.mode)
+
+
+def store_input(given: Input, folder: ResultsWriter) -> StoredInput:
+    copy = folder.write_shared(_input_name(given.content), [given.content], given.mode)
+    return StoredInput(folder.stored_origin(given.origin), copy)
 
 
 def stored_reproducer(
@@ -111,6 +108,62 @@ def stored_tree(source: StoredSource, folder: ResultsFolder, hashes: bool = True
     return tree
 
 
+def stored_input(stored: StoredInput, folder: ResultsFolder) -> Input:
+    """Return the input as it was when the cell ran."""
+    path = folder.file(stored.copy)
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the stored {path}: {error.strerror}") from None
+    if _input_name(content) != stored.copy:
+        raise UsageError(f"the copy of the input in {path} has been changed since the run")
+    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode)
+
+
+class SourceTexts:
+    """Reads stored sources by the bare names that stacks and findings give them, each once."""
+
+    def __init__(self, folder: ResultsFolder) -> None:
+        self._folder = folder
+        self._entries: dict[str, dict[str, list[Entry]]] = {}  # by digest, and then by bare name
+        self._decoded = cache(lambda entry: decode(b"".join(entry.pieces())))
+
+    def names(self, result: Result) -> list[str]:
+        """Return the names, without folders, that just one file of the reproducer has."""
+        return [name for name, entries in self._listing(result.source).items() if len(entries) == 1]
+
+    def text(self, result: Result, name: str) -> str:
+        """Return nothing for a file that is unknown, ambiguous or too large.
+
+        Nor is there any for one that some reader of the results may not read, since a page in the
+        folder would show it to them.
+        """
+        # A main file with an odd name is compiled under a plain one.
+        renamed = (each for each in self.names(result) if compiled_name(each) == name)
+        return self._text(result.source, name) or self._text(result.source, next(renamed, ""))
+
+    def _text(self, source: StoredSource, name: str) -> str:
+        entries = self._listing(source).get(name, [])
+        return self._decoded(entries[0]) if len(entries) == 1 else ""
+
+    def _listing(self, source: StoredSource) -> dict[str, list[Entry]]:
+        if source.digest not in self._entries:
+            found = self._entries[source.digest] = {}
+            with suppress(UsageError):
+                tree = stored_tree(source, self._folder, hashes=False)
+                file = self._folder.file(FILE_NAME)
+                readers = file.stat().st_mode & 0o044 if file.exists() else 0o044
+                for name, entry in tree.entries.items():
+                    is_text = entry.is_file and entry.size <= _LARGEST_SHOWN_BYTES
+                    if is_text and not readers & ~tree.mode_of(name):
+                        found.setdefault(os.path.basename(name), []).append(entry)
+        return self._entries[source.digest]
+
+
+def _input_name(content: bytes) -> str:
+    return f"inputs/{digest(content)}"
+
+
 def _description_of(source: StoredSource) -> str:
     # The digest covers the names of the reproducer's own files, so none of them has this one.
     key = digest(source.copy, source.tree, source.flag_paths, asdict(source.loaded_with), length=8)
@@ -132,6 +185,18 @@ def _reading(source: StoredSource, folder: ResultsFolder) -> Iterator[None]:
     except (ValueError, RecursionError, tarfile.TarError) as error:
         copy, cause = folder.path / (source.archive or source.copy), str(error).partition("\n")[0]
         raise UsageError(f"the stored copy {copy} is damaged: {cause}") from None
+
+
+# The rest reads the copies of releases 0.1.0 and 0.2.0, which stored no description.
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    """What release 0.2.0 stored beside the plain files, which were a program's only copy."""
+
+    attributes: dict[str, FileAttributes]
+    hidden: dict[str, str] = field(default_factory=dict)  # contents, in base64
+    data: tuple[str, ...] = ()
 
 
 def _earlier_digest(reproducer: Reproducer, folder: ResultsWriter) -> str:
@@ -202,64 +267,3 @@ def _plain_copy(source: StoredSource, folder: ResultsFolder) -> tuple[Tree, tupl
 def _is_a_copy(path: Path) -> bool:
     """A later run of the same source adds its description to the folder."""
     return path.is_file() and not re.fullmatch(r"reproducer-[0-9a-f]{8}\.json", path.name)
-
-
-# MERGED: The copy of a cell's input that a results folder keeps.
-def keep_input(given: Input, folder: ResultsWriter) -> StoredInput:
-    copy = folder.write_shared(_copy_name(given.content), [given.content], given.mode)
-    return StoredInput(folder.stored_origin(given.origin), copy)
-
-
-def stored_input(stored: StoredInput, folder: ResultsFolder) -> Input:
-    """Return the input as it was when the cell ran."""
-    path = folder.file(stored.copy)
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read the stored {path}: {error.strerror}") from None
-    if _copy_name(content) != stored.copy:
-        raise UsageError(f"the copy of the input in {path} has been changed since the run")
-    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode)
-
-
-def _copy_name(content: bytes) -> str:
-    return f"inputs/{digest(content)}"
-
-
-# MERGED: Finds the text of a stored source file by the name that stacks and findings give it.
-_LARGEST_BYTES = 1024 * 1024
-
-
-class SourceTexts:
-    """This reads the sources of a results folder, each at most once."""
-
-    def __init__(self, folder: ResultsFolder) -> None:
-        self._folder = folder
-        self._entries: dict[str, dict[str, list[Entry]]] = {}  # by digest, and then by bare name
-        self._decoded = cache(lambda entry: decode(b"".join(entry.pieces())))
-
-    def names(self, source: StoredSource) -> list[str]:
-        """Return the names, without folders, that just one file of the reproducer has."""
-        return [name for name, entries in self._listing(source).items() if len(entries) == 1]
-
-    def text(self, source: StoredSource, name: str) -> str:
-        """Return nothing for a file that is unknown, ambiguous or too large.
-
-        Nor is there any for one that some reader of the results may not read, since a page in the
-        folder would show it to them.
-        """
-        entries = self._listing(source).get(name, [])
-        return self._decoded(entries[0]) if len(entries) == 1 else ""
-
-    def _listing(self, source: StoredSource) -> dict[str, list[Entry]]:
-        if source.digest not in self._entries:
-            found = self._entries[source.digest] = {}
-            with contextlib.suppress(UsageError):
-                tree = stored_tree(source, self._folder, hashes=False)
-                file = self._folder.file(FILE_NAME)
-                readers = file.stat().st_mode & 0o044 if file.exists() else 0o044
-                for name, entry in tree.entries.items():
-                    is_text = entry.is_file and entry.size <= _LARGEST_BYTES
-                    if is_text and not readers & ~tree.mode_of(name):
-                        found.setdefault(os.path.basename(name), []).append(entry)
-        return self._entries[source.digest]

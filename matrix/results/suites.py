@@ -12,7 +12,7 @@ from matrix.results.cases import Case, build_order, case_of
 
 @dataclass(frozen=True)
 class Score:
-    """A score is how one test did over all the runs of one cell."""
+    """How one test did over all the runs of one cell."""
 
     cell: Result
     run: Run  # the first in which the test had its verdict
@@ -22,6 +22,10 @@ class Score:
     @property
     def verdict(self) -> Verdict:
         return self.test.verdict
+
+    @property
+    def stale(self) -> bool:
+        return self.cell.stale
 
     @property
     def launch(self) -> LaunchResult | None:
@@ -48,7 +52,7 @@ class Score:
 
 
 class Standing(IntEnum):
-    """A test's standing sums up its row. The lower it is, the sooner a reader should see it."""
+    """Sums up a test's row. The lower it is, the sooner a reader should see it."""
 
     FAILS_ON_ONE_MPI = 0  # on one build, or in one family while it passes in another
     FAILS_ON_SOME = 1
@@ -61,7 +65,7 @@ class Standing(IntEnum):
 
 @dataclass(frozen=True)
 class SuiteRow:
-    """A suite row is one test on every build."""
+    """One test on every build."""
 
     name: str
     scores: list[Score]  # in the compared cells that have the test
@@ -72,6 +76,11 @@ class SuiteRow:
         return [score for score in self.scores if score.is_trouble]
 
     @property
+    def failures(self) -> list[Score]:
+        """Return the test's failures, or if it has none, the scores that we could not judge."""
+        return [score for score in self.scores if score.verdict.is_failure] or self.troubles
+
+    @property
     def is_notable(self) -> bool:
         """Return whether the test fails or differs."""
         return self.standing <= Standing.DIFFERS
@@ -79,7 +88,7 @@ class SuiteRow:
 
 @dataclass(frozen=True)
 class Suite:
-    """A suite holds the tests of one case in one environment, on every build."""
+    """The tests of one case in one environment, on every build."""
 
     cells: list[Result]
 

@@ -7,15 +7,15 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from matrix.reports import html
-from matrix.reports.view import Evidence
+from matrix.reports.view import View
 from tests.builders import (
     BUILDS,
     a_checked_result,
     a_finding,
     a_result,
     a_suite,
-    hostile_evidence,
     hostile_suite,
+    hostile_view,
 )
 
 pytestmark = pytest.mark.needs("chromium")
@@ -28,8 +28,8 @@ RESULTS = [
 ]
 
 
-def evidence_of(results):
-    return Evidence(results, lambda name: f"text of {name}", lambda result: f"rerun {result.repro}")
+def view_of(results):
+    return View(results, lambda name: f"text of {name}", lambda result: f"rerun {result.repro}")
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +44,8 @@ def show(browser, tmp_path):
     page.on("pageerror", lambda error: faults.append(error))
     page.on("requestfailed", lambda request: faults.append(request.url))
 
-    def opened(evidence, fragment=""):
-        (tmp_path / "grid.html").write_text(html.render(evidence), "utf-8")
+    def opened(view, fragment=""):
+        (tmp_path / "grid.html").write_text(html.render(view), "utf-8")
         page.goto((tmp_path / "grid.html").as_uri() + fragment)
         return page
 
@@ -55,13 +55,13 @@ def show(browser, tmp_path):
 
 
 def test_a_link_opens_a_cells_evidence(show):
-    dialog = show(evidence_of(RESULTS), f"#{CRASH.id}").get_by_role("dialog")
+    dialog = show(view_of(RESULTS), f"#{CRASH.id}").get_by_role("dialog")
     for text in (CRASH.id, "rank 1 died", "rerun rma", f"text of {CRASH.runs[0].log}"):
         expect(dialog).to_contain_text(text)
 
 
 def test_the_keyboard_reaches_opens_and_closes_a_cell(show):
-    page = show(evidence_of(RESULTS))
+    page = show(view_of(RESULTS))
     for key in [*["Tab"] * 5, "ArrowRight", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#title")).to_have_text(RESULTS[1].id)
@@ -77,7 +77,7 @@ def test_a_suites_tests_open_under_their_cell(show):
     tests = dict.fromkeys(["plain", "__proto__", "io::read all", "new"], "pass")
     failing = {"plain": "pass", "__proto__": "pass", "io::read all": "crash"}
     suite = [a_suite("openmpi-4.1.4", failing), a_suite("openmpi-4.1.6", tests)]
-    page = show(evidence_of([*RESULTS, *suite]))
+    page = show(view_of([*RESULTS, *suite]))
     rows = page.locator("tr.test:visible")
     expect(rows).to_have_text(["io::read allcrash!pass", "newabsentpass"])
     page.get_by_role("button", name="Show 2 more").click()
@@ -112,7 +112,7 @@ def test_a_tests_name_and_reason_stay_text(show):
 
 
 def test_filters(show):
-    page = show(evidence_of(RESULTS))
+    page = show(view_of(RESULTS))
     cells = page.locator("td a:visible")
     page.get_by_label("Verdict").select_option("unexpected")
     expect(cells).to_have_text(["crash!", "wrong!"])
@@ -123,14 +123,14 @@ def test_filters(show):
 
 
 def test_output_stays_text(show):
-    page = show(hostile_evidence())
+    page = show(hostile_view())
     page.locator("td a").click()
     expect(page.locator("pre").last).to_contain_text("<img src=x onerror='hacked=1'>")
     assert page.evaluate("[window.hacked, document.images.length]") == [None, 0]
 
 
 def test_it_follows_the_readers_light_or_dark(show):
-    page, colours = show(evidence_of(RESULTS)), set()
+    page, colours = show(view_of(RESULTS)), set()
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
@@ -140,7 +140,7 @@ def test_it_follows_the_readers_light_or_dark(show):
 def test_the_last_of_5000_cells_can_be_found_and_opened(show):
     builds = list(BUILDS)[:40]
     results = [a_result("crash", builds[n % 40], f"bug{n // 40}") for n in range(5000)]
-    page = show(evidence_of(results))
+    page = show(view_of(results))
     page.get_by_role("searchbox").fill(results[-1].id)
     page.locator("td a:visible").click()
     expect(page.locator("#title")).to_have_text(results[-1].id)
@@ -149,7 +149,7 @@ def test_the_last_of_5000_cells_can_be_found_and_opened(show):
 def test_the_source_shows_the_line_of_a_finding(show):
     result = a_checked_result("mpi", a_finding(location="bug.c:2"))
     source = "first\n<script>hacked=1</script>\nthird\n"
-    page = show(replace(evidence_of([result]), source=lambda *_: source), f"#{result.id}")
+    page = show(replace(view_of([result]), source=lambda *_: source), f"#{result.id}")
     expect(page.locator("pre.source mark")).to_have_text("<script>hacked=1</script>error: deadlock")
     expect(page.locator("pre.source code")).to_have_text(["first", "third"])
     expect(page.locator("body")).to_contain_text("The program is at fault: deadlock at bug.c:2.")

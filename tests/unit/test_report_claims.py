@@ -10,7 +10,7 @@ from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal, upstream
 from matrix.reports.grid import legend, mark_of
-from matrix.reports.view import Evidence
+from matrix.reports.view import View
 from matrix.results.folder import writing
 from tests.builders import a_cell, a_result, a_run
 
@@ -19,18 +19,18 @@ def timed_out(progress, **fields):
     return a_result(diagnosis=Diagnosis(Cause.TIMEOUT, timeout=5, progress=progress), **fields)
 
 
-def evidence_of(results):
-    return Evidence(list(results), lambda name: f"text of {name}\n", lambda result: "rerun")
+def view_of(results):
+    return View(list(results), lambda name: f"text of {name}\n", lambda result: "rerun")
 
 
-def in_terminal(evidence):
-    return "\n".join(map(str, terminal.render(evidence.results, 200, evidence.rerun)))
+def in_terminal(view):
+    return "\n".join(map(str, terminal.render(view, 200)))
 
 
-def for_upstream(evidence, cell=None):
-    result = evidence.results[0]
+def for_upstream(view, cell=None):
+    result = view.results[0]
     handover = upstream.Handover("docker run tag", "shell", result.verdict, 1, "", [])
-    return upstream.render(result, cell or a_cell(), evidence, handover)
+    return upstream.render(result, cell or a_cell(), view, handover)
 
 
 WITH_LOGS = [html.render, ci.junit, for_upstream]
@@ -57,7 +57,7 @@ def test_the_tilde_goes_with_the_other_marks():
 
 @pytest.mark.parametrize("render", ALL)
 def test_every_format_marks_and_explains_a_job_that_ran_out_of_time(render):
-    text = render(evidence_of([timed_out(Movement.MOVING)]))
+    text = render(view_of([timed_out(Movement.MOVING)]))
     assert ("hang~: " if render is ci.junit else "hang~!") in text
     assert "not seen to be stuck" in text
 
@@ -69,7 +69,7 @@ def test_a_progress_line_has_the_tilde(capsys):
 
 @pytest.mark.parametrize("render", ALL)
 def test_the_runs_that_do_not_count_stay_visible(render):
-    text = render(evidence_of([a_result(superseded=(FIRST_TRY,), failed_attempt=LATER_TRY)]))
+    text = render(view_of([a_result(superseded=(FIRST_TRY,), failed_attempt=LATER_TRY)]))
     assert "beside other cells it gave hang~, so it ran again alone: no end within 5 s" in text
     assert "the verdict and its evidence are older: the mirror is down" in text
     if render in WITH_LOGS:
@@ -80,7 +80,7 @@ def test_the_runs_that_do_not_count_stay_visible(render):
 @pytest.mark.parametrize("render", WITH_LOGS)
 def test_what_we_loaded_into_the_ranks_is_told(render):
     result = a_result(provenance=Provenance(preloaded=("a library makes idle ranks yield",)))
-    assert "a library makes idle ranks yield" in render(evidence_of([result]))
+    assert "a library makes idle ranks yield" in render(view_of([result]))
 
 
 def test_show_prints_every_run_and_what_was_preloaded(command, here):
@@ -100,11 +100,11 @@ def test_show_prints_every_run_and_what_was_preloaded(command, here):
 
 @pytest.mark.parametrize("render", ALL)
 def test_the_warning_of_a_pass_is_in_every_format(render):
-    assert "nothing was tested" in render(evidence_of([a_result(warnings=("nothing was tested",))]))
+    assert "nothing was tested" in render(view_of([a_result(warnings=("nothing was tested",))]))
 
 
 def test_a_pass_with_a_warning_is_still_a_pass_in_junit():
-    root = ElementTree.fromstring(ci.junit(evidence_of([a_result(warnings=("odd",))])))
+    root = ElementTree.fromstring(ci.junit(view_of([a_result(warnings=("odd",))])))
     assert [child.tag for child in root.find("*/testcase")] == ["system-out"]
 
 
@@ -114,7 +114,7 @@ def test_warnings_that_quote_different_output_are_listed_once():
         for n in range(1, 31)
     ]
     results += [a_result(repro=name, warnings=(f"it does not know {name}",)) for name in "AB"]
-    text = in_terminal(evidence_of(results))
+    text = in_terminal(view_of(results))
     assert text.count("warning: ") == 3
     assert "and 29 more cells with one like it" in text
     assert text.endswith("32 cells: 32 pass; all as expected; 32 passed with a warning")
@@ -122,7 +122,7 @@ def test_warnings_that_quote_different_output_are_listed_once():
 
 def test_the_top_of_the_upstream_report_says_what_kind_of_hang_it_is():
     slow, launcher, stuck = (
-        for_upstream(evidence_of([timed_out(progress)])).partition("##")[0]
+        for_upstream(view_of([timed_out(progress)])).partition("##")[0]
         for progress in (Movement.NOT_SEEN, Movement.RANKS_EXITED, Movement.STUCK)
     )
     assert "runs out of time" in slow and "not seen to be stuck" in slow and "hang" not in slow
@@ -134,14 +134,14 @@ def test_the_upstream_report_expects_what_the_output_was_checked_for():
     cell = a_cell()
     cell = replace(cell, reproducer=replace(cell.reproducer, require=("^ok$",), forbid=("BAD",)))
     result = a_result(diagnosis=Diagnosis(Cause.FORBIDDEN_OUTPUT, "BAD"))
-    text = for_upstream(evidence_of([result]), cell)
+    text = for_upstream(view_of([result]), cell)
     assert "Its output must match `^ok$`.\nIts output must not match `BAD`." in text
 
 
 def test_the_upstream_report_of_a_compile_error_claims_no_launch():
     provenance = Provenance(compile="mpicc bug.c", command="mpiexec ./program")
     result = a_result(diagnosis=Diagnosis(Cause.COMPILE_ERROR, "no"), provenance=provenance)
-    text = for_upstream(evidence_of([result]))
+    text = for_upstream(view_of([result]))
     assert "shell$ mpicc bug.c" in text and "it was never started" in text
     for claim in ("mpiexec ./program", "exits 0", "Hosts:", "Transport:", "Proved"):
         assert claim not in text

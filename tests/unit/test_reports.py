@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports import ci, html, markdown, upstream
-from matrix.reports.view import Evidence
+from matrix.reports.view import View
 from matrix.results.folder import writing
-from tests.builders import BUILDS, HOSTILE, a_cell, a_result, hostile_evidence
+from tests.builders import BUILDS, HOSTILE, a_cell, a_result, hostile_view
 
 HANDOVER = upstream.Handover("docker run --rm tag", "docker run -it tag shell", "wrong", 1, "", [])
 
@@ -27,13 +27,13 @@ def as_github_shows(text):
     return MarkdownIt("commonmark").enable("table").render(text)
 
 
-def upstream_report(evidence, content=b"int main;"):
+def upstream_report(view, content=b"int main;"):
     cell = a_cell(source="<img src=x>`.c", content=content)
-    return upstream.render(evidence.results[0], cell, evidence, HANDOVER)
+    return upstream.render(view.results[0], cell, view, HANDOVER)
 
 
 def plain(results):
-    return Evidence(results, lambda name: "output", lambda result: "mpi-matrix run")
+    return View(results, lambda name: "output", lambda result: "mpi-matrix run")
 
 
 def many(count):
@@ -46,14 +46,14 @@ def many(count):
 
 @pytest.mark.parametrize("render", [html.render, ci.junit, markdown.render, upstream_report])
 def test_no_format_passes_a_control_character_on(render):
-    text = render(hostile_evidence())
+    text = render(hostile_view())
     assert not set(text) & set("\x00\x07\x1b\x9b\u202e\udcff")
     assert "x1b[2J" in text
 
 
 @pytest.mark.parametrize("render", [markdown.render, upstream_report])
 def test_markup_in_output_and_names_stays_text_in_markdown(render):
-    page = as_github_shows(render(hostile_evidence()))
+    page = as_github_shows(render(hostile_view()))
     assert not tags_in(page) & {"img", "script", "a", "h1", "em"}
     assert "&lt;img src=x onerror=" in page
     assert page.count("<td>") == 2
@@ -97,8 +97,8 @@ def test_the_upstream_report_fits_an_issue_and_starts_with_the_command():
     results = [
         replace(result, repro="bug", options=Options(args=(result.id,))) for result in many(2000)
     ]
-    evidence = Evidence(results, lambda name: "first\n" + "\x1b`" * 200_000 + "\nlast", str)
-    text = upstream_report(evidence, content=b"int x;\n" * 100_000)
+    view = View(results, lambda name: "first\n" + "\x1b`" * 200_000 + "\nlast", str)
+    text = upstream_report(view, content=b"int x;\n" * 100_000)
     assert len(text) <= markdown.LIMIT
     assert text.splitlines()[1] == "docker run --rm tag"
     assert "first" in text and "last" in text and "int x;" in text

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from matrix.inputs.shards import split
 from matrix.reports import ci
-from tests.builders import BUILDS, a_cell, hostile_evidence
+from tests.builders import BUILDS, a_cell, hostile_view
 from tests.command import HELLO
 
 CELLS = st.lists(
@@ -102,5 +102,5 @@ def test_a_plan_covers_the_grid_within_the_services_limit(command):
 
 
 def test_output_cannot_start_a_workflow_command_of_its_own():
-    (line,) = ci.annotations(hostile_evidence()).splitlines()
+    (line,) = ci.annotations(hostile_view()).splitlines()
     assert line.startswith("::error title=bug/mpich-5.0.2/single/n2::wrong: ")

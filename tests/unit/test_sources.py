@@ -17,7 +17,7 @@ from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.lab.left_behind import explain_missing_file
 from matrix.lab.slurm import read_cells, write_cells
 from matrix.results.folder import writing
-from matrix.results.sources import keep_source, stored_reproducer
+from matrix.results.sources import store_source, stored_reproducer
 from tests.builders import a_cell
 
 ELF = "\x7fELF\0"
@@ -159,7 +159,7 @@ def rich(load):
 
 def test_a_stored_copy_comes_back_whole_without_being_loaded_again(here, rich):
     with writing(here / "results") as folder:
-        source = keep_source(rich, folder)
+        source = store_source(rich, folder)
         stored = stored_reproducer(source, folder, pytest.fail)
         assert replace(stored, name="bug", files=rich.files) == rich
         assert dict(stored.files) == dict(rich.files) and stored.files["src/in/.rc"] == b"x"
@@ -169,7 +169,7 @@ def test_a_stored_copy_comes_back_whole_without_being_loaded_again(here, rich):
 
 def test_a_stored_description_may_name_only_its_own_files(here, rich):
     with writing(here / "results") as folder:
-        source = keep_source(rich, folder)
+        source = store_source(rich, folder)
         listing = next(folder.path.rglob("reproducer-*.json"))
         listing.write_text(json.dumps(json.loads(listing.read_text()) | {"data": ["../x"]}))
         with pytest.raises(UsageError, match="damaged"):

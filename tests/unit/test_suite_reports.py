@@ -10,13 +10,13 @@ from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal
 from matrix.reports.releases import describe
-from matrix.reports.view import group_cells
+from matrix.reports.view import View, group_cells
 from matrix.results.folder import writing
 from matrix.results.releases import histories
 from matrix.results.signature import distinct_failures, signature
 from matrix.results.suites import Standing, suites
 from tests.builders import a_result, a_suite, hostile_suite
-from tests.unit.test_report_claims import evidence_of, for_upstream, in_terminal
+from tests.unit.test_report_claims import for_upstream, in_terminal, view_of
 from tests.unit.test_reports import as_github_shows, tags_in
 
 BUILDS = ["openmpi-4.1.6", "openmpi-5.0.8", "mpich-4.3.2", "mpich-5.0.2"]
@@ -72,7 +72,7 @@ def test_a_tests_standing(verdicts, standing):
 
 
 def test_the_terminal_has_the_telling_tests_under_their_cell():
-    text = in_terminal(evidence_of(PAIR))
+    text = in_terminal(view_of(PAIR))
     lines = words_of(text)
     at = lines.index(["suite", "n2", "wrong!", "wrong!"])
     assert lines[at + 1 : at + 5] == [
@@ -87,21 +87,21 @@ def test_the_terminal_has_the_telling_tests_under_their_cell():
 
 @pytest.mark.parametrize("render", FORMATS)
 def test_a_test_that_fails_on_one_mpi_comes_first(render):
-    text = render(evidence_of(PAIR))
+    text = render(view_of(PAIR))
     assert text.index("why odd") < text.index("always")
 
 
 def test_a_cell_without_tests_and_a_stale_one_are_not_compared():
     stale = a_suite("mpich-4.3.2", {"t": "wrong"}, stale=True)
     cells = [a_result("nobuild", OPENMPI, "suite"), stale, a_suite(MPICH, {"t": "pass"})]
-    text = "\n".join(map(str, terminal.render(cells, 200, str, all_tests=True)))
+    text = "\n".join(map(str, terminal.render(view_of(cells), 200, all_tests=True)))
     assert ["t", "absent", "wrong?", "pass"] in words_of(text)
     assert "1 test in 1 of the 3 cells: 1 passes everywhere" in text
 
 
 def test_a_repeated_test_has_its_rate():
     runs = [{"race": "pass", "late": "pass"}, {"race": "wrong"}, {"race": "pass"}]
-    lines = words_of(in_terminal(evidence_of([a_suite(MPICH, *runs)])))
+    lines = words_of(in_terminal(view_of([a_suite(MPICH, *runs)])))
     assert ["race", "wrong", "1/3!"] in lines
     assert ["late", "pass", "1/3"] in lines
 
@@ -110,14 +110,14 @@ def test_a_test_that_only_ran_out_of_time_has_the_tilde():
     cell = a_suite(MPICH, {"slow": "hang"})
     (run,), diagnosis = cell.runs, Diagnosis(Cause.TIMEOUT, timeout=5, progress=Movement.MOVING)
     run = replace(run, launches=(replace(run.launches[0], diagnosis=diagnosis),))
-    text = in_terminal(evidence_of([replace(cell, runs=(run,))]))
+    text = in_terminal(view_of([replace(cell, runs=(run,))]))
     assert ["slow", "hang~!"] in words_of(text)
     assert "not seen to be stuck" in text
 
 
 @pytest.mark.parametrize("render", [in_terminal, markdown.render])
 def test_a_large_suite_is_bounded_and_counted(render):
-    text = render(evidence_of(large(3000)))
+    text = render(view_of(large(3000)))
     assert len(text.splitlines()) < 80
     assert "300 fail on one MPI only, 2700 pass everywhere" in text
     assert "Not shown: 280 more" in text
@@ -125,7 +125,7 @@ def test_a_large_suite_is_bounded_and_counted(render):
 
 @pytest.mark.parametrize("render", [ci.junit, html.render])
 def test_a_full_report_has_every_test_and_grows_linearly(render):
-    small, big = (render(evidence_of(large(count))) for count in (500, 2000))
+    small, big = (render(view_of(large(count))) for count in (500, 2000))
     assert "test_1999" in big
     assert len(big) < 4.4 * len(small)
 
@@ -160,12 +160,12 @@ def test_a_tests_markup_stays_text_in_xml_and_annotations():
 
 @pytest.mark.parametrize("name", ["", " ", "x" * 100_000])
 def test_a_name_may_be_empty_or_endless(name):
-    lines = terminal.render([a_suite(MPICH, {name: "wrong"})], 40, str)
+    lines = terminal.render(View([a_suite(MPICH, {name: "wrong"})], str, str), 40)
     assert ["wrong!"] in [words[-1:] for words in words_of("\n".join(map(str, lines)))]
 
 
 def junit_cases(*results):
-    root = ElementTree.fromstring(ci.junit(evidence_of(results)))
+    root = ElementTree.fromstring(ci.junit(view_of(results)))
     kinds = {
         case.get("name"): next((child.tag for child in case if child.tag != "system-out"), "")
         for case in root[0]
@@ -191,11 +191,11 @@ def test_junit_fails_a_cell_that_has_no_failed_test():
 def test_the_tests_of_an_expected_failure_break_no_build():
     cell = a_suite(MPICH, {"t": "wrong"}, allowed=(Verdict.WRONG,))
     assert set(junit_cases(cell)[1].values()) == {"skipped"}
-    assert ci.annotations(evidence_of([cell])) == ""
+    assert ci.annotations(view_of([cell])) == ""
 
 
 def test_annotations_of_tests_leave_room_for_a_broken_cell():
-    lines = ci.annotations(evidence_of([*large(300), a_result("broken")])).splitlines()
+    lines = ci.annotations(view_of([*large(300), a_result("broken")])).splitlines()
     assert len(lines) == 10
     assert lines[0].startswith(f"::error title=test_0 fails only on {OPENMPI}::")
     assert "21 more failing tests" in lines[8]
@@ -247,7 +247,7 @@ def test_diff_lets_a_known_race_fall_either_way(command):
 
 def test_show_and_the_upstream_report_list_launches_and_failed_tests(command):
     store(command.folder / "results", *PAIR)
-    shown, reported = command("show", OPENMPI), for_upstream(evidence_of(PAIR))
+    shown, reported = command("show", OPENMPI), for_upstream(view_of(PAIR))
     for text in (shown, reported):
         assert "3. crash, after 0.0 s: why odd\n   ran:   mpiexec -n 3 odd" in text
         assert f"text of {OPENMPI}-1.launch-3.stacks" in text
@@ -259,8 +259,8 @@ def test_show_and_the_upstream_report_list_launches_and_failed_tests(command):
 
 def test_a_scripts_row_claims_no_rank_count():
     cell = replace(PAIR[0], source=replace(PAIR[0].source, project="projects/p.tar"))
-    assert ["suite", "wrong!"] in words_of(in_terminal(evidence_of([cell])))
-    both = evidence_of([cell, replace(cell, id="other", ranks=4)])
+    assert ["suite", "wrong!"] in words_of(in_terminal(view_of([cell])))
+    both = view_of([cell, replace(cell, id="other", ranks=4)])
     assert ["suite", "MPI_MATRIX_RANKS=4", "wrong!"] in words_of(in_terminal(both))
 
 
@@ -275,7 +275,7 @@ def test_a_long_list_of_launches_keeps_the_failures(command):
 def test_a_command_that_launched_nothing_is_still_quoted_upstream():
     diagnosis = Diagnosis(Cause.FAILED_BEFORE_LAUNCH, status=2)
     cell = a_result(diagnosis=diagnosis, provenance=Provenance(command="make check"))
-    text = for_upstream(evidence_of([cell]))
+    text = for_upstream(view_of([cell]))
     assert "shell$ make check" in text
     assert "Hosts:" not in text
 

@@ -7,13 +7,14 @@ from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.rerun import rerun_command
 from matrix.reports.terminal import render
+from matrix.reports.view import View
 from tests.builders import BUILDS, a_result, a_run
 
 HANG = {"allowed": (Verdict.HANG,), "expected_reason": "a known race"}
 
 
 def text_of(results):
-    return "\n".join(line.plain for line in render(results, 80, lambda result: "rerun"))
+    return "\n".join(line.plain for line in render(View(results, str, lambda result: "rerun"), 80))
 
 
 def test_every_build_fits_80_columns():
