@@ -1,12 +1,13 @@
 """The errors that reach the user as a message, and the exit statuses."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
 
 class Status(IntEnum):
-    """A status is the number with which a command exits. docs/usage.md defines each."""
+    """Exit statuses. docs/usage.md defines each."""
 
     AS_EXPECTED = 0
     UNEXPECTED = 1
@@ -16,14 +17,12 @@ class Status(IntEnum):
 
 
 class MatrixError(Exception):
-    """This error reaches the user as a message and an exit status, with no traceback."""
+    """Reaches the user as a message and an exit status, with no traceback."""
 
     status = Status.BROKEN
 
 
 class UsageError(MatrixError):
-    """The user's command or input is wrong."""
-
     status = Status.USAGE
 
 
@@ -41,6 +40,15 @@ class UnavailableError(MatrixError):
 
 class HostLacksError(UnavailableError):
     """The cell could run, but not on this host or with this engine."""
+
+
+@contextlib.contextmanager
+def prefixed(place: object) -> Iterator[None]:
+    """Begin the message of a UsageError with the place that it is about."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -36,7 +36,6 @@ def pieces_of(path: Path) -> Iterator[bytes]:
             yield piece
 
 
-# MERGED: Removes what a program left behind. The runner uses it too, so standard library only.
 def remove_tree(path: Path) -> None:
     """Remove a file or a folder, even one whose owner took away its permissions."""
     if path.is_symlink() or not path.is_dir():

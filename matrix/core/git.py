@@ -75,7 +75,6 @@ def _run(
     return subprocess.CompletedProcess(done.args, done.returncode, os.fsdecode(done.stdout), said)
 
 
-# MERGED: Lists the files that belong to a source folder.
 def tree_files(folder: Path) -> list[str]:
     """Return the folder's files. In a git checkout, those that git ignores are left out."""
     if not (folder / ".git").exists():

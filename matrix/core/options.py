@@ -45,7 +45,7 @@ class Join(Enum):
 
 
 @dataclass(frozen=True)
-class Range:
+class Bounds:
     least: float
     most: float
     is_whole: bool = False
@@ -62,7 +62,7 @@ class Option:
     flag: str = ""  # by default, the field's name
     short_flag: str = ""
     key: str = ""  # in TOML. By default, the field's name
-    range: Range | None = None  # if it is a number
+    bounds: Bounds | None = None  # if it is a number
     # Returns a value, or the name of an axis, in its usual spelling. Raises ValueError.
     check: Callable[[str], str] = str
     takes_commas: bool = False  # between the values of one flag
@@ -89,7 +89,7 @@ class Option:
             return []
         match self.shape:
             case Shape.ONE:
-                return [f"{value:g}" if self.range else value]
+                return [f"{value:g}" if self.bounds else value]
             case Shape.MANY:
                 return [",".join(value)] if self.takes_commas else list(value)
             case Shape.WORDS:
@@ -181,10 +181,10 @@ def checked_pattern(text: str) -> str:
     return text
 
 
-RANKS = Range(1, MAX_RANKS, is_whole=True)
-REPEAT = Range(1, 10_000, is_whole=True)
-SECONDS = Range(0, 7 * 24 * 3600, excludes_least=True)
-GIBIBYTES = Range(0.125, 4096)
+RANKS = Bounds(1, MAX_RANKS, is_whole=True)
+REPEAT = Bounds(1, 10_000, is_whole=True)
+SECONDS = Bounds(0, 7 * 24 * 3600, excludes_least=True)
+GIBIBYTES = Bounds(0.125, 4096)
 
 # In the order of `--help`.
 OPTIONS = (
@@ -210,7 +210,7 @@ OPTIONS = (
         "N[,N]",
         "Rank counts.",
         short_flag="-n",
-        range=RANKS,
+        bounds=RANKS,
         takes_commas=True,
     ),
     Option("settings", Shape.AXES, "KEY=V[,V]", "A portable setting.", flag="--set", key="set"),
@@ -292,7 +292,7 @@ OPTIONS = (
         Shape.ONE,
         "SECONDS",
         "Time limit for the ranks.  [default: 60]",
-        range=SECONDS,
+        bounds=SECONDS,
         selects_cells=False,
         join=Join.LARGER,
     ),
@@ -301,7 +301,7 @@ OPTIONS = (
         Shape.ONE,
         "SECONDS",
         "Time limit for the whole of a script or a command.  [default: an hour or more]",
-        range=SECONDS,
+        bounds=SECONDS,
         selects_cells=False,
         join=Join.LARGER,
     ),
@@ -310,7 +310,7 @@ OPTIONS = (
         Shape.ONE,
         "GIB",
         "Memory limit for a node.  [default: 4]",
-        range=GIBIBYTES,
+        bounds=GIBIBYTES,
         selects_cells=False,
         join=Join.LARGER,
     ),
@@ -319,7 +319,7 @@ OPTIONS = (
         Shape.ONE,
         "N",
         "Runs of each cell.",
-        range=REPEAT,
+        bounds=REPEAT,
         in_repro_toml=False,
         selects_cells=False,
     ),
@@ -344,7 +344,7 @@ OPTIONS = (
         Shape.ONE,
         "REL",
         "The share by which printed numbers may differ. The default allows for rounding.",
-        range=Range(0, 1),
+        bounds=Bounds(0, 1),
         selects_cells=False,
     ),
     Option(
@@ -361,7 +361,7 @@ OPTIONS = (
         Shape.ONE,
         "FACTOR",
         f"How many times as slow counts as slower.  [default: {DEFAULT_SLOWDOWN:g}]",
-        range=Range(1, 1000, excludes_least=True),
+        bounds=Bounds(1, 1000, excludes_least=True),
         in_repro_toml=False,
         selects_cells=False,
     ),

@@ -1,4 +1,4 @@
-"""Where our data and our cache are."""
+"""Where our data is, and our cache with its scratch folders and locks."""
 
 import atexit
 import contextlib
@@ -23,6 +23,7 @@ TEMPLATES = PACKAGE / "reports/templates"
 GRID_FILE = "matrix.toml"
 # A results folder has this file if it was there before us, and so may hold the user's files too.
 SHARED_MARK = ".shared"
+_until_exit = contextlib.ExitStack()
 
 
 def cache(*parts: str) -> Path:
@@ -32,9 +33,6 @@ def cache(*parts: str) -> Path:
         # The tests prove and compile everything anew, but share the downloads.
         root = os.environ.get("MPI_MATRIX_PROOF_CACHE") or root
     return Path(root).resolve().joinpath(*parts)
-
-
-_until_exit = contextlib.ExitStack()
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Finds what to run among the files of an unpacked archive."""
+"""Loads the reproducer in an archive, as a bug tracker hands it out: finds what is to run."""
 
 import json
 import os
@@ -19,8 +19,15 @@ from matrix.core.model.reproducer import (
 )
 from matrix.core.paths import scratch_folder
 from matrix.core.protocol import staging
-from matrix.inputs import limits
-from matrix.inputs.files import MEMBER, archive_stem, find_file, plain_name, split_member, stays_in
+from matrix.inputs.files import (
+    MEMBER,
+    archive_stem,
+    find_file,
+    plain_name,
+    read_head,
+    split_member,
+    stays_in,
+)
 from matrix.inputs.gathering.mentions import mentions_in
 from matrix.inputs.gathering.sources import Use
 from matrix.inputs.shell import is_shell_script
@@ -38,7 +45,7 @@ _MOST_NAMED = 8
 
 
 class Contents:
-    """These are an archive's files, seen through any folder that holds all the others."""
+    """An archive's files, seen through any folder that holds all the others."""
 
     def __init__(self, folder: Path, archive: Path) -> None:
         self._root, self._archive, self.top = folder, archive, folder
@@ -102,12 +109,12 @@ class Contents:
         imported = {
             each.text
             for path in python
-            for each in mentions_in(path.name, _read(path)).names
+            for each in mentions_in(path.name, read_head(path)).names
             if each.use is Use.CODE and each.text != path.name
         }
         python = [p for p in python if p.name not in imported and p.name not in _NEVER_THE_MAIN]
         # Beside a file that uses MPI, a Python file that does not is there to plot or make input.
-        mains = [*filter(_has_main, sources), *(p for p in python if b"mpi4py" in _read(p))]
+        mains = [*filter(_has_main, sources), *(p for p in python if b"mpi4py" in read_head(p))]
         return sorted(mains) or python
 
     def keys_for(self, main: Path) -> dict[str, str | list[str]]:
@@ -125,7 +132,7 @@ class Contents:
         """Return the sources that are neither programs themselves nor included by another."""
         languages = {language_of(main.name), Language.C}
         sources = [path for path in self._files if language_of(path.name) in languages]
-        included = {os.fsdecode(name) for p in sources for name in _INCLUDE.findall(_read(p))}
+        included = {os.fsdecode(name) for p in sources for name in _INCLUDE.findall(read_head(p))}
         included = set(map(os.path.basename, included))
         return [
             self._name(path)
@@ -149,15 +156,11 @@ def _has_main(path: Path) -> bool:
     language = language_of(path.name)
     if language is Language.PYTHON:
         return False
-    return bool((_FORTRAN_MAIN if language is Language.FORTRAN else _C_MAIN).search(_read(path)))
+    return bool(
+        (_FORTRAN_MAIN if language is Language.FORTRAN else _C_MAIN).search(read_head(path))
+    )
 
 
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(limits.SOURCE_BYTES)
-
-
-# MERGED: Loads the reproducer that an archive holds.
 def load_archive(origin: str, load: Callable[[Contents, str], Reproducer]) -> Reproducer:
     """`load` gets the chosen member too. The origin stays the archive, which is unpacked anew."""
     archive, member = split_member(origin)
@@ -180,9 +183,8 @@ def load_archive(origin: str, load: Callable[[Contents, str], Reproducer]) -> Re
     return replace(loaded, name=plain_name(name), origin=origin, files=files)
 
 
-# MERGED: Recognises a bundle's build context, whose sources are not the whole of its cell
 def refuse_a_context(path: Path) -> None:
-    """Raise UsageError for a context, and for any part of its cell."""
+    """Refuse any part of a bundle's build context, whose sources are not the whole of its cell."""
     for cell in (path / "cell", path, *path.parents):
         about = cell.parent / "tools" / staging.ABOUT
         # Some tools that carry a folder drop its hidden files.

@@ -1,4 +1,4 @@
-"""The catalogue of MPI builds, and builds that the user brings."""
+"""The catalogue of MPI builds, those that the user brings, and the language of `--mpi`."""
 
 import hashlib
 import os
@@ -27,12 +27,20 @@ from matrix.core.model.build import (
 )
 from matrix.core.model.digest import digest
 from matrix.core.paths import CONTAINERS
+from matrix.inputs.files import reading
 from matrix.inputs.values import frozen
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.source import RECIPES, lenient_arguments
 
 _BUILD_NAME = re.compile(r"(?=.{1,40}$)[A-Za-z0-9]+([_.-][A-Za-z0-9]+)*")
 _ORIGINS = {"conda": Conda, "debian": Debian, "wheels": Wheels, "source": FromSource}
+_RELEASE_NAME = re.compile(
+    r"([a-z]+)2?[-_](\d+\.\d+(?:\.\d+)?(?:[a-z]+\d+)?)(?![\d])", re.IGNORECASE
+)
+DEBUG = "debug"
+_RANGE = re.compile(r"([a-z0-9]+)\s*((?:[<>]|[=!~]=).*)")
+_RELEASE = re.compile(r"([a-z0-9]+)-(\d+(?:\.\d+)+)")
+_OWN = re.compile(r"([^=<>!~]+)=([^=].*)")
 
 
 @cache
@@ -93,12 +101,6 @@ def _from_entry(name: str, entry: dict[str, Any]) -> Build:
     return Build(family, version, origin, suffix, **frozen(entry))
 
 
-# MERGED: Describes builds from source, and digests the content that identifies them.
-_RELEASE_NAME = re.compile(
-    r"([a-z]+)2?[-_](\d+\.\d+(?:\.\d+)?(?:[a-z]+\d+)?)(?![\d])", re.IGNORECASE
-)
-
-
 def source_build(
     name: str, family: str, version: str, source: FromSource, distribution: str = ""
 ) -> Build:
@@ -140,24 +142,20 @@ def with_content(build: Build) -> Build:
     source = build.origin
     if not isinstance(source, FromSource):
         return build
-    return replace(build, origin=replace(source, content=_content(source)))
+    with reading(source.location):
+        return replace(build, origin=replace(source, content=_content(source)))
 
 
 def _content(source: FromSource) -> str:
-    try:
-        patches = [_file_digest(Path(patch)) for patch in source.patches]
-        place = Path(source.location)
-        if source.form == "folder":
-            return digest(
-                patches, [(name, _file_digest(place / name)) for name in tree_files(place)]
-            )
-        if source.form == "tarball":
-            found = _file_digest(place)
-            if source.sha256 not in ("", found):
-                raise UsageError(f"{place} has the checksum {found}, not {source.sha256}")
-            return digest(patches, found)
-    except OSError as error:
-        raise UsageError(f"cannot read {error.filename}: {error.strerror}") from None
+    patches = [_file_digest(Path(patch)) for patch in source.patches]
+    place = Path(source.location)
+    if source.form == "folder":
+        return digest(patches, [(name, _file_digest(place / name)) for name in tree_files(place)])
+    if source.form == "tarball":
+        found = _file_digest(place)
+        if source.sha256 not in ("", found):
+            raise UsageError(f"{place} has the checksum {found}, not {source.sha256}")
+        return digest(patches, found)
     return digest(patches, source.sha256 or source.location)
 
 
@@ -168,11 +166,7 @@ def _file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# MERGED: Describes the build that the suffix `-debug` names.
-DEBUG = "debug"
-
-
-def debug_build(release: Build, known: Sequence[Build]) -> Build:
+def _debug_build(release: Build, known: Sequence[Build]) -> Build:
     """Return a prebuilt release as compiled by us, with symbols and its own checks."""
     family = FAMILIES[release.family]
     if family.name not in RECIPES:
@@ -217,12 +211,6 @@ def _upstream_source(release: Build) -> FromSource:
         )
     address = RECIPES[release.family].download_address(release.version)
     return FromSource("download", address, checksums[name])
-
-
-# MERGED: The language of `--mpi`.
-_RANGE = re.compile(r"([a-z0-9]+)\s*((?:[<>]|[=!~]=).*)")
-_RELEASE = re.compile(r"([a-z0-9]+)-(\d+(?:\.\d+)+)")
-_OWN = re.compile(r"([^=<>!~]+)=([^=].*)")
 
 
 @cache
@@ -280,7 +268,7 @@ def select(selector: str, builds: Sequence[Build]) -> list[Build]:
         releases = select(text.removesuffix(f"-{DEBUG}"), builds)
         if len(releases) > 1:
             raise UsageError(f"{selector!r} would compile {len(releases)} builds; name each")
-        return [debug_build(releases[0], builds)]
+        return [_debug_build(releases[0], builds)]
     named = _RELEASE.fullmatch(text)
     release = _only_on_pypi(text, builds) or (uncatalogued(named[1], named[2]) if named else None)
     if release:

@@ -15,7 +15,7 @@ from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, Options
 from matrix.core.model.digest import digest
-from matrix.core.model.reproducer import VARIANT, Expectation, Reproducer
+from matrix.core.model.reproducer import VARIANT, Expectation, ProjectOptions, Reproducer
 from matrix.core.options import OPTIONS, Join
 from matrix.core.text import plural
 from matrix.inputs import limits
@@ -23,7 +23,7 @@ from matrix.inputs.builds import matcher, select, with_content
 from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
 from matrix.inputs.files import read_bytes
 from matrix.inputs.layouts import with_asked_layout
-from matrix.inputs.reproducers import check_options, load_reproducers, options_of, request_of
+from matrix.inputs.reproducers import load_reproducers, request_of
 from matrix.inputs.values import applies
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.settings import LAYOUT
@@ -98,7 +98,7 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
         named = [with_content(build) for selector in grid.mpi for build in select(selector, builds)]
         stdin, comparing = _input_of(grid), comparing_of(grid, builds)
         for reproducer in chosen:
-            check_options(grid, reproducer)
+            _check_options(grid, reproducer)
             for environment in grid.env or reproducer.environments:
                 defaults = ENVIRONMENTS[environment].default_builds
                 served = named or [b for name in defaults for b in select(name, builds)]
@@ -127,7 +127,27 @@ def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Ce
 
 
 def _load(origin: str, grids: list[Grid]) -> list[Reproducer]:
-    return load_reproducers(origin, request_of(options_of(origin, grids), grids))
+    """An origin is loaded once, however many grids name it."""
+    if len({(bool(grid.command), frozenset(grid.exclude)) for grid in grids}) > 1:
+        raise UsageError(
+            f"the grids that name {origin} must exclude the same files, and either all or none"
+            " of them must have a command"
+        )
+    options = ProjectOptions(grids[0].command, grids[0].exclude)
+    return load_reproducers(origin, request_of(options, grids))
+
+
+def _check_options(grid: Grid, reproducer: Reproducer) -> None:
+    """Refuse the options that would do nothing for this kind of reproducer."""
+    if reproducer.command and grid.cflags:
+        raise UsageError(
+            f"--cflags does nothing for {reproducer.name}, which compiles by itself; put the flags"
+            " in its own compile line, or pass a variable that it reads, as in --var CFLAGS=-O2"
+        )
+    if grid.junit and not reproducer.command:
+        raise UsageError(
+            f"--junit is for a script, or a folder with --command; {reproducer.name} is neither"
+        )
 
 
 def with_expectation(cell: Cell) -> Cell:
@@ -224,7 +244,7 @@ def _input_of(grid: Grid) -> Input | None:
 
 def read_input(origin: str) -> Input:
     path = Path(origin)
-    return Input(origin, read_bytes(path, limits.SOURCE_BYTES), path.stat().st_mode)
+    return Input(origin, read_bytes(path), path.stat().st_mode)
 
 
 def _input_name(origin: str, reproducer: Reproducer) -> str:

@@ -1,5 +1,6 @@
-"""Small readers of what users give us, shared by files and the command line."""
+"""Finds and reads a user's files, and tells what one is from its name. Errors are UsageErrors."""
 
+import codecs
 import contextlib
 import errno
 import os
@@ -11,6 +12,19 @@ from pathlib import Path, PurePosixPath
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import known_suffix
 from matrix.core.protocol.archive import is_inside
+from matrix.inputs import limits
+
+SHELL_SUFFIXES = (".sh", ".bash")
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+MEMBER = "::"  # in `bug.zip::src/main.c`, which chooses what to run
+# A browser numbers a second download, as in `bug (1).zip` and `bug.c (1).txt`.
+_NUMBER = r"(?: ?\(\d+\))?"
+_ARCHIVE = re.compile(
+    rf"(.+?){_NUMBER}\.(?:zip|tar|tgz|tbz2?|txz|(?:tar{_NUMBER}\.)?(?:gz|bz2|xz))(?:\.txt)?", re.I
+)
+_TEXT = re.compile(rf"(.+?){_NUMBER}\.txt", re.I)
+# Latin-1 fits any bytes, so there is always an answer.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 @contextlib.contextmanager
@@ -24,15 +38,22 @@ def reading(what: object) -> Iterator[None]:
         raise UsageError(f"cannot read {what}: its folders or links nest too deeply") from None
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
+def read_bytes(path: Path, limit: int = limits.SOURCE_BYTES) -> bytes:
+    with reading(path):
         if not path.is_file():
-            raise UsageError(f"{path} " + ("is not a file" if path.exists() else "does not exist"))
+            raise not_a_file(path)
         if path.stat().st_size > limit:
             raise UsageError(f"{path} is larger than the limit of {limit // 2**20} MiB")
         return path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_head(path: Path, size: int = limits.SOURCE_BYTES) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def not_a_file(path: Path) -> UsageError:
+    return UsageError(f"{path} " + ("is not a file" if path.exists() else "does not exist"))
 
 
 def find_file(folder: Path, name: str) -> Path | None:
@@ -86,21 +107,6 @@ def stays_in(folder: Path, name: str) -> bool:
     return is_inside(name) and real_path(folder / name).is_relative_to(real_path(folder))
 
 
-MEMBER = "::"  # in `bug.zip::src/main.c`, which chooses what to run
-
-
-# A browser numbers a second download, as in `bug (1).zip` and `bug.c (1).txt`.
-_NUMBER = r"(?: ?\(\d+\))?"
-
-
-_ARCHIVE = re.compile(
-    rf"(.+?){_NUMBER}\.(?:zip|tar|tgz|tbz2?|txz|(?:tar{_NUMBER}\.)?(?:gz|bz2|xz))(?:\.txt)?", re.I
-)
-
-
-_TEXT = re.compile(rf"(.+?){_NUMBER}\.txt", re.I)
-
-
 def split_member(origin: str) -> tuple[Path, str]:
     """Return the file that an origin names, and the part of it that was chosen, if any."""
     file, _, member = origin.partition(MEMBER)
@@ -138,17 +144,12 @@ def is_renamed_source(name: str) -> bool:
 
 
 def is_renamed_script(name: str) -> bool:
-    return without_txt(name).lower().endswith((".sh", ".bash"))
+    return without_txt(name).lower().endswith(SHELL_SUFFIXES)
 
 
 def is_archive(origin: str) -> bool:
     file, _ = split_member(origin)
     return bool(archive_stem(file.name)) and file.is_file()
-
-
-# MERGED: Turns a user's file into text.
-# Latin-1 fits any bytes, so there is always an answer.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def decode(content: bytes) -> str:

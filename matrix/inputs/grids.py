@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from matrix.core.errors import UsageError, known_name
+from matrix.core.errors import UsageError, known_name, prefixed
 from matrix.core.model.build import Build, Debian, FromSource
 from matrix.core.model.cell import Grid
 from matrix.core.paths import GRID_FILE, SHIPPED
@@ -47,15 +47,7 @@ class _BuildTable(Table):
 
 
 def _defined_build(name: str, table: _BuildTable, folder: Path) -> Build:
-    """Return the build that a table defines. Its paths are relative to `folder`."""
-    check_build_name(name)
-    try:
-        return _defined(name, table, folder)
-    except UsageError as error:
-        raise UsageError(f"in build.{name}: {error}") from None
-
-
-def _defined(name: str, table: _BuildTable, folder: Path) -> Build:
+    """The table's paths are relative to `folder`."""
     places = table.model_fields_set & {"install", "source", "tarball", "debian", "url"}
     if len(places) > 1 or not (places or table.release):
         raise UsageError("give one of release, tarball, source, debian and install")
@@ -137,10 +129,8 @@ class MatrixFile:
             return load_matrix_file(SHIPPED / GRID_FILE).grids()
         if not self.tables:
             raise UsageError(f"{self.path} has no [[grid]]; add one, or name a reproducer")
-        try:
+        with prefixed(self.path):
             return [self._grid(table, self.path.parent) for table in self.tables]
-        except UsageError as error:
-            raise UsageError(f"{self.path}: {error}") from None
 
     def _grid(self, table: _GridTable, folder: Path) -> Grid:
         grid = resolved(Grid(**options_in(table)), folder)
@@ -158,10 +148,12 @@ def load_matrix_file(path: Path | None = None) -> MatrixFile:
         return MatrixFile(catalogue())
     log.info("reading %s", path)
     table = load_toml(path, _MatrixTable)
-    try:
-        own = [_defined_build(name, entry, path.parent) for name, entry in table.build.items()]
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+    own = []
+    for name, entry in table.build.items():
+        with prefixed(path):
+            check_build_name(name)
+            with prefixed(f"in build.{name}"):
+                own.append(_defined_build(name, entry, path.parent))
     return MatrixFile(in_order([*catalogue(), *own]), path, tuple(table.grid))
 
 

@@ -1,4 +1,4 @@
-"""Reads from a reproducer's shell text what the runner cannot see of its launches."""
+"""Foresees a script's launches from its text. Nothing is run."""
 
 import getopt
 import glob
@@ -13,16 +13,25 @@ from tree_sitter import Node
 
 from matrix.core.protocol.job import ShellFacts
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, is_a_launch
-from matrix.inputs.shell import nodes_of, parse, text_of, words_of
+from matrix.inputs.shell import BOURNE_SHELLS, UNKNOWN, nodes_of, parse, text_of, words_of
 
-_STARTS_OTHERS = ("bash", "sh", "source", ".", "eval", "make", "ctest", "xargs")
+_SHELLS = (*BOURNE_SHELLS, "source", ".")
+_STARTS_OTHERS = (*_SHELLS, "eval", "make", "ctest", "xargs")
 _ALWAYS = {"while": ("true", ":", "[ 1 ]", "[ true ]", "((1))", "(( 1 ))"), "until": ("false",)}
 _EXPANSION = re.compile(r"\$\{[^}]*\}|\$\([^)]*\)|\$[\w@*]+")
 _COMPILER = re.compile(r"mpi(cc|cxx|c\+\+|f\w+)|g?cc|[gc]\+\+|gfortran|\$.*(CC|CXX|FC)\}?")
+_MOST_STEPS, _MOST_VALUES, _LONGEST_TEXT, _DEEPEST = 20_000, 4096, 2**16, 100
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda left, right: left // (right or 1),
+}
+_GIVEN = {"HOSTNAME": "localhost", "PWD": "."}
 
 
 def shell_facts(name: str, text: str, other_scripts: Mapping[str, str]) -> ShellFacts:
-    """`name` is what the shell calls the first text in its complaints."""
+    """Return what the runner cannot see of the launches. The shell's errors call `text` `name`."""
     root = parse(text)
     names = (node.child_by_field_name("name") for node in nodes_of(root, "function_definition"))
     functions = {text_of(name) for name in names if name}
@@ -87,21 +96,6 @@ def _is_endless(loop: Node) -> bool:
     return not condition or text_of(condition[-1]) in _ALWAYS.get(loop.children[0].type, ())
 
 
-# MERGED: Follows a shell command as far as its text tells, to foresee its launches. Nothi
-# MERGED: Every branch is taken. A launch that this misses or misreads is still placed rig
-# MERGED: when the script comes to it: all that rests on a dry run is the cell's defaults.
-UNKNOWN = "\0"  # marks a value that only a real run has
-_SHELLS = ("bash", "sh", "dash", "ksh", "zsh", "source", ".")
-_MOST_STEPS, _MOST_VALUES, _LONGEST_TEXT, _DEEPEST = 20_000, 4096, 2**16, 100
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": lambda left, right: left // (right or 1),
-}
-_GIVEN = {"HOSTNAME": "localhost", "PWD": "."}
-
-
 @dataclass(frozen=True)
 class ForeseenLaunch:
     words: tuple[str, ...]  # after the launcher's name
@@ -112,9 +106,13 @@ class ForeseenLaunch:
 
 @dataclass
 class DryRun:
-    """`read` returns the text of one of the project's files, or nothing."""
+    """Follows a command as far as its text tells, and takes every branch.
 
-    read: Callable[[str], str]
+    A launch that this misses or misreads is still placed rightly, or refused, when the script comes
+    to it: all that rests on a dry run is the cell's defaults.
+    """
+
+    read: Callable[[str], str]  # returns the text of one of the project's files, or nothing
     variables: dict[str, str]
     launches: list[ForeseenLaunch] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # the comments before a batch script's commands

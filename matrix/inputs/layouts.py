@@ -1,4 +1,7 @@
-"""Reads the layout that a batch script's #SBATCH lines ask for, and tells it of the one it got."""
+"""Finds the ranks and nodes that a cell asks for: by `--set layout`, #SBATCH lines or host lists.
+
+It all follows from the cell, so a stored cell gets the same layout again.
+"""
 
 import contextlib
 import os
@@ -36,8 +39,9 @@ from matrix.core.protocol.placement import (
 )
 from matrix.core.text import plural
 from matrix.inputs import limits
-from matrix.inputs.files import decode
-from matrix.inputs.launches import UNKNOWN, DryRun, ForeseenLaunch, path_in
+from matrix.inputs.files import decode, read_head
+from matrix.inputs.launches import DryRun, ForeseenLaunch, path_in
+from matrix.inputs.shell import UNKNOWN
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
 from matrix.platforms.settings import LAYOUT, ranks_by_node
@@ -83,7 +87,7 @@ def batch_job(lines: Sequence[str]) -> BatchJob | None:
     return BatchJob(ranks, min(nodes, ranks), each_node, is_cyclic)
 
 
-def batch_variables(lines: Sequence[str], ranks: int, nodes: Sequence[int]) -> dict[str, str]:
+def _slurm_variables(lines: Sequence[str], ranks: int, nodes: Sequence[int]) -> dict[str, str]:
     """`nodes` has each rank's. A job's id and its node list would make launchers look for Slurm."""
     if not lines:
         return {}
@@ -135,8 +139,6 @@ def _hosts_in(nodelist: str) -> int:
     return hosts
 
 
-# MERGED: Finds the ranks and nodes that a cell asks for: by `--set layout`, #SBATCH lines
-# MERGED: It all follows from the cell, so a stored cell gets the same layout again.
 @dataclass(frozen=True)
 class _Asked:
     ranks: int = 0  # 0 if nothing says
@@ -155,7 +157,7 @@ def with_asked_layout(cell: Cell, any_ranks: bool, any_environment: bool) -> Cel
 
 def layout_of(cell: Cell) -> Layout:
     """Raise LayoutError if the cell's environment cannot give what it asks for."""
-    environment, batch = ENVIRONMENTS[cell.environment], _batch_job(cell)
+    environment, batch = ENVIRONMENTS[cell.environment], _batch_job_of(cell)
     check_size(cell.ranks, min(batch.nodes, 2) if batch else 1)
     layout = environment.layout(cell)
     if layout.remote_ranks:
@@ -180,7 +182,7 @@ def layout_warnings(cell: Cell, layout: Layout) -> list[str]:
         line = _own_line(cell, cell.ranks)
         is_outranked = line.asks_for_nodes or line.mapping or line.rank_file
         return ["the layout outranks the placement in --launcher-args"] if is_outranked else []
-    batch, nodes = _batch_job(cell), len(layout.node_names)
+    batch, nodes = _batch_job_of(cell), len(layout.node_names)
     if not batch or (layout.remote_ranks and batch.ranks == cell.ranks):
         return []
     if layout.placement and batch.ranks == cell.ranks and batch.allocation() == layout.placement:
@@ -196,9 +198,9 @@ def slurm_variables(cell: Cell, layout: Layout) -> dict[str, str]:
     if layout.remote_ranks:
         if "SLURM_JOB_ID" in os.environ:  # it has the real ones
             return {}
-        batch = _batch_job(cell)
+        batch = _batch_job_of(cell)
         nodes = in_blocks(cell.ranks, batch.nodes if batch else 1)
-    return batch_variables(_dry_run_of(cell).header, cell.ranks, nodes)
+    return _slurm_variables(_dry_run_of(cell).header, cell.ranks, nodes)
 
 
 def on_one_node(cell: Cell) -> tuple[int, ...]:
@@ -216,8 +218,8 @@ def with_host_files_read(words: Sequence[str], folder: Path) -> tuple[str, ...]:
         path = folder / (value if joined else "".join(waiting[:1]))
         listed = None
         if flag.startswith("-") and flag.lstrip("-") in HOST_FILES and os.path.isfile(path):
-            with contextlib.suppress(OSError), path.open("rb") as file:
-                listed = hosts_in_file(file.read(limits.TOML_BYTES))
+            with contextlib.suppress(OSError):
+                listed = hosts_in_file(read_head(path, limits.TOML_BYTES))
         if not listed or not listed.hosts:
             result.append(word)
             continue
@@ -238,7 +240,7 @@ def _asked(cell: Cell, any_ranks: bool = False) -> _Asked:
             nodes = len(ENVIRONMENTS[cell.environment].nodes)
             _place(line, cell, nodes, cell.reproducer.files.get)
         return _Asked(line.ranks, len(set(line.nodes[: line.ranks])) if line.asks_for_nodes else 0)
-    if batch := _batch_job(cell):
+    if batch := _batch_job_of(cell):
         return _Asked(batch.ranks, min(batch.nodes, cell.ranks))
     return _by_launches(cell)
 
@@ -255,7 +257,7 @@ def _placement(cell: Cell, nodes: int) -> tuple[int, ...]:
         line = _own_line(cell, cell.ranks)
         _place(line, cell, nodes, cell.reproducer.files.get)
         return tuple(line.nodes[: cell.ranks]) if line.asks_for_nodes or line.mapping else ()
-    batch = _batch_job(cell)
+    batch = _batch_job_of(cell)
     if batch and (batch.ranks, batch.nodes) == (cell.ranks, nodes):
         return batch.allocation()
     return ()
@@ -276,7 +278,7 @@ def _by_launches(cell: Cell) -> _Asked:
     """Return the ranks and nodes of the launch with the most nodes, of those that we can give."""
     asked = [_Asked()]
     usual = in_blocks(min(cell.ranks, MAX_RANKS), len(ENVIRONMENTS[cell.environment].nodes))
-    of_slurm = batch_variables(_dry_run_of(cell).header, cell.ranks, usual)
+    of_slurm = _slurm_variables(_dry_run_of(cell).header, cell.ranks, usual)
     for launch in _dry_run_of(cell, **of_slurm).launches:
         words = [*cell.launcher_args, *_without_unknown_counts(launch.words)]
         with contextlib.suppress(LineError, LayoutError):
@@ -325,7 +327,7 @@ def _without_unknown_counts(words: Sequence[str]) -> Iterator[str]:
     return (word for at, word in enumerate(words) if not dropped & {at, at - 1})
 
 
-def _batch_job(cell: Cell) -> BatchJob | None:
+def _batch_job_of(cell: Cell) -> BatchJob | None:
     try:
         return batch_job(_dry_run_of(cell).header) if cell.command else None
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""The options that decide how a reproducer is loaded."""
+"""Loads a reproducer: a bare source file, a script, a folder, an archive or a shipped name."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from matrix.core.model.reproducer import (
 )
 from matrix.core.model.tree import Entry, Tree
 from matrix.core.paths import SHIPPED
-from matrix.inputs import limits, python_tests, testlist
+from matrix.inputs import python_tests, testlist
 from matrix.inputs.archives import Contents, load_archive, refuse_a_context
 from matrix.inputs.files import (
     decode,
@@ -67,30 +67,6 @@ def request_of(options: ProjectOptions, asking: Iterable[Grid | Options]) -> Req
     )
 
 
-def options_of(origin: str, grids: list[Grid]) -> ProjectOptions:
-    """Return how to load an origin. It is loaded once, however many grids name it."""
-    if len({(bool(grid.command), frozenset(grid.exclude)) for grid in grids}) > 1:
-        raise UsageError(
-            f"the grids that name {origin} must exclude the same files, and either all or none"
-            " of them must have a command"
-        )
-    return ProjectOptions(grids[0].command, grids[0].exclude)
-
-
-def check_options(grid: Grid, reproducer: Reproducer) -> None:
-    """Refuse the options that would do nothing for this kind of reproducer."""
-    if reproducer.command and grid.cflags:
-        raise UsageError(
-            f"--cflags does nothing for {reproducer.name}, which compiles by itself; put the flags"
-            " in its own compile line, or pass a variable that it reads, as in --var CFLAGS=-O2"
-        )
-    if grid.junit and not reproducer.command:
-        raise UsageError(
-            f"--junit is for a script, or a folder with --command; {reproducer.name} is neither"
-        )
-
-
-# MERGED: Loads a reproducer: a bare source file, a script, a folder, or a shipped name.
 _AS_IT_IS = Request()
 
 
@@ -199,7 +175,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     renamed = _renamed(found, home)
     variants = _variants(found, home, request.options.command)
     texts = {
-        name: read_bytes(renamed.get(home / name, home / name), limits.SOURCE_BYTES)
+        name: read_bytes(renamed.get(home / name, home / name))
         for name in (each.source for each in variants.values() if each.source)
     }
     is_script = _is_script(table, [home / name for name in texts])
@@ -210,7 +186,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     gatherer = Gatherer(home, is_bare_program, is_script, exclude)
     gatherer.walker.renamed = renamed
     if found.entry.lower() == DESCRIPTION and not found.inferred:
-        gatherer.walker.insist(home / found.entry)
+        gatherer.walker.require(home / found.entry)
     stdin = _take_stdin(table.options.stdin, gatherer) if table.options.stdin else ""
     further = _take_listed(table, gatherer)
     if is_script:
@@ -223,11 +199,11 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         python_tests.take_what_pytest_reads(home / name, gatherer)
     for variant in variants.values():
         words = [*variant.args, *variant.variables.values(), *table.options.launcher_args]
-        gatherer.hear(mentions_in_arguments(words))
-    gatherer.hear_the_user([*map(mentions_in_shell, request.commands)], request.words)
+        gatherer.take_mentioned(mentions_in_arguments(words))
+    gatherer.take_from_command_line([*map(mentions_in_shell, request.commands)], request.words)
     gatherer.note_neighbours()
 
-    root, tree = gatherer.root, gatherer.tree(mends=is_script or are_tests)
+    root, tree = gatherer.root, gatherer.tree(normalizes=is_script or are_tests)
     for name, variant in variants.items():
         source = os.path.relpath(home / variant.source, root) if variant.source else ""
         variants[name] = replace(variant, source=source)
@@ -326,11 +302,11 @@ def _take_for_scripts(
     texts: dict[str, bytes], variants: dict[str, Variant], is_bare: bool, gatherer: Gatherer
 ) -> None:
     for name in texts:
-        gatherer.walker.insist(gatherer.home / name)
+        gatherer.walker.require(gatherer.home / name)
     if not is_bare:
         gatherer.take_folder()
     for text in {*map(decode, texts.values()), *(each.command for each in variants.values())}:
-        gatherer.hear(mentions_in_shell(text))
+        gatherer.take_mentioned(mentions_in_shell(text))
 
 
 def _take_for_programs(
@@ -346,7 +322,7 @@ def _take_for_programs(
     for source in sources:
         gatherer.take_source(source)
     if build:
-        gatherer.hear(mentions_in_shell(build), names_data=False)
+        gatherer.take_mentioned(mentions_in_shell(build), names_data=False)
 
 
 def _with_data(tree: Tree, taken: Sequence[str], beside: str) -> tuple[Tree, tuple[str, ...]]:

@@ -138,16 +138,16 @@ def with_parameters(
 
 
 def _click_type(option: Option) -> Any:
-    span = option.range
-    if span is None or option.takes_commas:
+    bounds = option.bounds
+    if bounds is None or option.takes_commas:
         return str
-    kind: Any = click.IntRange if span.is_whole else click.FloatRange
-    return kind(span.least, span.most, min_open=span.excludes_least)
+    kind: Any = click.IntRange if bounds.is_whole else click.FloatRange
+    return kind(bounds.least, bounds.most, min_open=bounds.excludes_least)
 
 
 def _value_of(option: Option, typed: Any) -> Any:
     match option.shape:
-        case Shape.ONE if option.range:
+        case Shape.ONE if option.bounds:
             if math.isnan(typed):
                 raise UsageError(f"{option.flag} takes a number")
             return typed
@@ -164,11 +164,13 @@ def _value_of(option: Option, typed: Any) -> Any:
 
 
 def _one_of_many(option: Option, text: str) -> str | int:
-    span = option.range
-    if span is None:
+    bounds = option.bounds
+    if bounds is None:
         return option.check(text)
-    if not (text.strip().isdecimal() and len(text) < 10 and span.least <= int(text) <= span.most):
-        numbers = f"whole numbers from {span.least} to {span.most}"
+    if not (
+        text.strip().isdecimal() and len(text) < 10 and bounds.least <= int(text) <= bounds.most
+    ):
+        numbers = f"whole numbers from {bounds.least} to {bounds.most}"
         raise UsageError(f"{option.flag} takes {numbers}, not {text!r}")
     return int(text)
 
@@ -183,7 +185,6 @@ def _axes(option: Option, pairs: Sequence[str]) -> dict[str, tuple[str, ...]]:
     return axes
 
 
-# MERGED: Reads `--stdin`, and notices input that is piped to us without it.
 def _read_stdin(text: str | None) -> tuple[str, str]:
     """Return a grid's `stdin` and `piped`."""
     if text is None:

@@ -1,4 +1,4 @@
-"""Reads shell text with a real grammar. Nothing here runs it."""
+"""Reads shell scripts and pasted sessions with a real grammar, and makes them fit to run."""
 
 import codecs
 import os
@@ -12,7 +12,24 @@ from tree_sitter import Language, Node, Parser
 
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import known_suffix
-from matrix.inputs.files import decode, is_renamed_script
+from matrix.inputs.files import SHELL_SUFFIXES, UTF16_MARKS, decode, is_renamed_script, read_head
+
+HEAD_BYTES = 512
+UNKNOWN = "\0"  # in a word, stands for what only a run fills in
+BOURNE_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+_SHELLS = (*BOURNE_SHELLS, "csh", "tcsh")
+# Rust's `#![attribute]` is no interpreter line.
+_INTERPRETER_LINE = re.compile(rb"#![ \t]*([/\w][^\r\n]*)")
+_PLACE = r"(?:\[[\w.-]+@[^\]]*\]|[\w.-]+@[\w.-]+(?:[: ][^$#%>]*)?|(?:ba|z)?sh-[\d.]+|shell)"
+# A bare `#` begins a comment, and a bare `>` goes on with a command.
+_FOLDER = r"(?:[\w.-]+:)?(?:[~/][\w./~-]* ?)?"
+_PROMPT = re.compile(rf"[ \t]*(?:\([\w./ -]+\) ?)*(?:{_PLACE} ?[$#%>]|{_FOLDER}[$%\u276f])[ \xa0]")
+# Any other prompt shows itself by a command of the MPI's behind it.
+_UNKNOWN_PROMPT = re.compile(
+    r"(?![ \t]*[#>+]).{0,80}?(?:[^\s=-][#>]|[$%\u276f\u00bb]|^\u279c +\S+)[ \xa0]"
+    r"(?=mpi(?:run|exec) +[-./]|mpi(?:cc|cxx|c\+\+|f\w+) )"
+)
+_SECOND_PROMPT = re.compile(r"[ \t]*>(?: |$)")
 
 
 def parse(text: str) -> Node:
@@ -58,21 +75,11 @@ def _bash() -> Language:
     return Language(tree_sitter_bash.language())
 
 
-# MERGED: Tells which files are scripts, mends what editors and downloads do to them, and
-HEAD_BYTES = 512
-_SUFFIXES = (".sh", ".bash")
-_SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "csh", "tcsh")
-_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-# Rust's `#![attribute]` is no interpreter line.
-_INTERPRETER_LINE = re.compile(rb"#![ \t]*([/\w][^\r\n]*)")
-
-
 def is_shell_script(path: Path) -> bool:
     """Return whether a file that the user named is a script, and not a program's source."""
     if known_suffix(path.name) or not path.is_file():
         return False
-    with path.open("rb") as file:
-        return is_shell_text(path.name, file.read(HEAD_BYTES))
+    return is_shell_text(path.name, read_head(path, HEAD_BYTES))
 
 
 def is_shell_text(name: str, content: bytes) -> bool:
@@ -88,9 +95,9 @@ def is_any_script(name: str, head: bytes) -> bool:
     return _has_shell_suffix(name) or bool(_INTERPRETER_LINE.match(head))
 
 
-def mended(content: bytes) -> bytes:
-    """Return a script as Linux can run it."""
-    if content.startswith(_UTF16_MARKS):
+def normalize_script(content: bytes) -> bytes:
+    """Return a script in UTF-8, with Unix line ends and no byte-order mark."""
+    if content.startswith(UTF16_MARKS):
         content = decode(content).encode()
     # A self-extracting archive has a payload, in which every byte counts.
     if b"\0" in content:
@@ -102,11 +109,11 @@ def mended(content: bytes) -> bytes:
 
 
 def runnable(content: bytes) -> bytes:
-    """Return the script that the user named, mended. Of a transcript, the commands remain."""
-    text = mended(content).decode(errors="surrogateescape").replace("\r\n", "\n")
-    if is_transcript(text) and not _has_own_commands(text):
+    """Return the user's own script, normalized. Of a transcript, the commands remain."""
+    text = normalize_script(content).decode(errors="surrogateescape").replace("\r\n", "\n")
+    if _is_transcript(text) and not _has_own_commands(text):
         return commands_of(text).encode(errors="surrogateescape")
-    return mended(content)
+    return normalize_script(content)
 
 
 def command_for(name: str, content: bytes) -> str:
@@ -128,7 +135,7 @@ def _has_own_commands(text: str) -> bool:
 
 
 def _has_shell_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES) or is_renamed_script(name)
+    return name.lower().endswith(SHELL_SUFFIXES) or is_renamed_script(name)
 
 
 def _shell_in(head: bytes) -> list[str] | None:
@@ -144,20 +151,7 @@ def _shell_in(head: bytes) -> list[str] | None:
     return [os.path.basename(words[0]).lower(), *(f for f in flags if f not in ("-", "--login"))]
 
 
-# MERGED: Turns a pasted shell session into a script.
-_PLACE = r"(?:\[[\w.-]+@[^\]]*\]|[\w.-]+@[\w.-]+(?:[: ][^$#%>]*)?|(?:ba|z)?sh-[\d.]+|shell)"
-# A bare `#` begins a comment, and a bare `>` goes on with a command.
-_FOLDER = r"(?:[\w.-]+:)?(?:[~/][\w./~-]* ?)?"
-_PROMPT = re.compile(rf"[ \t]*(?:\([\w./ -]+\) ?)*(?:{_PLACE} ?[$#%>]|{_FOLDER}[$%\u276f])[ \xa0]")
-# Any other prompt shows itself by a command of the MPI's behind it.
-_UNKNOWN_PROMPT = re.compile(
-    r"(?![ \t]*[#>+]).{0,80}?(?:[^\s=-][#>]|[$%\u276f\u00bb]|^\u279c +\S+)[ \xa0]"
-    r"(?=mpi(?:run|exec) +[-./]|mpi(?:cc|cxx|c\+\+|f\w+) )"
-)
-_SECOND_PROMPT = re.compile(r"[ \t]*>(?: |$)")
-
-
-def is_transcript(text: str) -> bool:
+def _is_transcript(text: str) -> bool:
     """A script may print a prompt, or write one into a file."""
     rows = [row for row, line in enumerate(text.split("\n")) if _PROMPT.match(line)]
     if not rows:

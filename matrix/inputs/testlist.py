@@ -1,10 +1,12 @@
-"""Reads a `testlist` of MPICH's suite. Each line is a reproducer, whose origin is LIST::NAME."""
+"""Reads a `testlist` of MPICH's suite, and its `Makefile.am` files.
+
+Each line is a reproducer, whose origin is LIST::NAME.
+"""
 
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from matrix.core.errors import UsageError, unknown
@@ -25,6 +27,20 @@ _WARNINGS = r"|.*(?i:warn|abort)"
 _MUST_FAIL = Expectation(
     (Verdict.ERROR, Verdict.WRONG, Verdict.CRASH), "the suite wants it to end with a failure"
 )
+_MARK, _CONFIGURED = "include/mpitest.h", "include/mpitestconf.h"
+_INCLUDES = ("-Iinclude", "-Idtpools/include")
+_COMMON = ("util/mtest.c", "util/mtest_common.c")
+# By the `Makefile_KIND.mtest` that a folder includes.
+_SUPPORT = {
+    "single": ("util/mtest_single.c", *_COMMON),
+    "threads": ("util/mtest_thread.c", *_COMMON),
+    "cxx": ("util/mtest_cxx.cxx", "util/mtest_common.c"),
+    "f77": ("util/mtest_f77.f",),
+    "f90": ("util/mtest_f90.f90",),
+    "f08": ("util/mtest_f08.f90",),
+}
+# Parts that are compiled in only where a program includes their header.
+_BY_HEADER = {"dtpools/include/dtpools.h": "dtpools/src/*.c", "include/dtypes.h": "util/dtypes.c"}
 
 
 def names_a_list(origin: str) -> bool:
@@ -33,7 +49,7 @@ def names_a_list(origin: str) -> bool:
 
 def locate(path: Path) -> str:
     name, colons, test = path.name.partition("::")
-    root_of(path)
+    _root_of(path)
     if name.lower().endswith(".in"):
         raise UsageError(f"{path} is configure's template; name the testlist beside it")
     found = find_file(path.parent, name)
@@ -45,7 +61,7 @@ def locate(path: Path) -> str:
 def load(origin: str) -> list[Reproducer]:
     name, _, wanted = Path(origin).name.partition("::")
     path = Path(origin).with_name(name)
-    tests = list(_tests(path, root_of(path), wanted))
+    tests = list(_tests(path, _root_of(path), wanted))
     if not tests:
         known = [each.name for each in load(str(path))] if wanted else []
         raise unknown("test", wanted, known) if wanted else UsageError(f"{path} lists no test")
@@ -84,9 +100,10 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
     for key, _, value in (word.partition("=") for word in words[2:]):
         keys.setdefault(key, []).append(value)
     last = {key: values[-1] for key, values in keys.items()}
-    recipe, entry = recipe_of(root, program), str(path.relative_to(root))
+    recipe, entry = _recipe_of(root, program), str(path.relative_to(root))
     if recipe is None:
         raise ValueError(f"{words[0]} has no source")
+    (source, *further), cflags, files = recipe
     pairs = (each.partition("=") for each in keys.get("env", []))
     variables = {variable_name(variable): value for variable, _, value in pairs}
     check = last.get("resultTest", "")
@@ -98,14 +115,14 @@ def _test(name: str, program: str, words: list[str], path: Path, root: Path) -> 
         name=name,
         origin=f"{path}::{name}",
         entry=entry,
-        files=recipe.files.with_files({entry: " ".join(words).encode() + b"\n"}),
-        variants={"": Variant(recipe.source, tuple(keys.get("arg", [])), variables, recipe.cflags)},
+        files=files.with_files({entry: " ".join(words).encode() + b"\n"}),
+        variants={"": Variant(source, tuple(keys.get("arg", [])), variables, cflags)},
         ranks=(int(_number("the rank count", [*words, "2"][1], 1, RANKS.most)),),
         timeout=_number("timeLimit", last.get("timeLimit", str(_DEFAULT_SECONDS)), 1, SECONDS.most),
         require=(_MARKER,) if reads_output else (),
         forbid=(stray, rf"{_MARKER}[\s\S]*{_MARKER}") if reads_output else (),
         expectations=(_MUST_FAIL,) if must_fail else (),
-        sources=recipe.sources,
+        sources=tuple(dict.fromkeys(further)),
         skip_if=(r"^\s*Test Skipped",),
         skip=_why_skipped(last),
         least_memory=_number("mem", last.get("mem", "0"), 0, GIBIBYTES.most),
@@ -128,34 +145,7 @@ def _number(what: str, text: str, least: int, most: float) -> float:
     return float(text)
 
 
-# MERGED: How the programs of MPICH's test suite are built, from its `Makefile.am` files.
-_MARK, _CONFIGURED = "include/mpitest.h", "include/mpitestconf.h"
-_INCLUDES = ("-Iinclude", "-Idtpools/include")
-_COMMON = ("util/mtest.c", "util/mtest_common.c")
-# By the `Makefile_KIND.mtest` that a folder includes.
-_SUPPORT = {
-    "single": ("util/mtest_single.c", *_COMMON),
-    "threads": ("util/mtest_thread.c", *_COMMON),
-    "cxx": ("util/mtest_cxx.cxx", "util/mtest_common.c"),
-    "f77": ("util/mtest_f77.f",),
-    "f90": ("util/mtest_f90.f90",),
-    "f08": ("util/mtest_f08.f90",),
-}
-# Parts that are compiled in only where a program includes their header.
-_BY_HEADER = {"dtpools/include/dtpools.h": "dtpools/src/*.c", "include/dtypes.h": "util/dtypes.c"}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A recipe has the sources, flags and files that make one program of the suite."""
-
-    source: str
-    sources: tuple[str, ...]
-    cflags: tuple[str, ...]
-    files: Tree
-
-
-def root_of(testlist: Path) -> Path:
+def _root_of(testlist: Path) -> Path:
     root = next((folder for folder in testlist.parents if (folder / _MARK).is_file()), None)
     if root is None:
         raise UsageError(f"{testlist} is not in MPICH's test suite: no folder above has {_MARK}")
@@ -164,16 +154,16 @@ def root_of(testlist: Path) -> Path:
     return root
 
 
-def recipe_of(root: Path, program: str) -> Recipe | None:
-    """Return the recipe of a program, named from the root, or None if it has no source."""
+def _recipe_of(root: Path, program: str) -> tuple[list[str], tuple[str, ...], Tree] | None:
+    """Return a program's sources, flags and files, or None if it has no source."""
     folder, name = os.path.split(program)
     makefile = os.path.join(folder, "Makefile.am")
     kept = [each for each in (makefile, _MARK, _CONFIGURED) if (root / each).is_file()]
     gatherer = Gatherer(root)
     root = gatherer.home
     for each in kept:
-        gatherer.walker.insist(root / each)
-    text = decode(read_bytes(root / makefile, limits.SOURCE_BYTES)) if makefile in kept else ""
+        gatherer.walker.require(root / each)
+    text = decode(read_bytes(root / makefile)) if makefile in kept else ""
     rules = re.sub(r"\\\r?\n", " ", text)
     target = re.sub(r"\W", "_", name)
     named = _words(rules, f"{target}_SOURCES") or [name + suffix for suffix in SUFFIXES]
@@ -199,8 +189,7 @@ def recipe_of(root: Path, program: str) -> Recipe | None:
         sources.append("util/run_mpitests.c")
     for source in sources[len(own) :]:
         gatherer.take_source(root / source)
-    further = tuple(dict.fromkeys(sources[1:]))
-    return Recipe(sources[0], further, cflags, gatherer.tree())
+    return sources, cflags, gatherer.tree()
 
 
 def _words(rules: str, variable: str) -> list[str]:

@@ -74,9 +74,9 @@ def _annotation(option: Option) -> Any:
     text: Any = Text if option.takes_numbers else str
     checked = AfterValidator(option.check)
     value: Any = Annotated[text, checked]
-    if span := option.range:
-        least: dict[str, Any] = {"gt" if span.excludes_least else "ge": span.least}
-        value = Annotated[int if span.is_whole else float, Field(le=span.most, **least)]
+    if bounds := option.bounds:
+        least: dict[str, Any] = {"gt" if bounds.excludes_least else "ge": bounds.least}
+        value = Annotated[int if bounds.is_whole else float, Field(le=bounds.most, **least)]
     match option.shape:
         case Shape.ONE:
             return value

@@ -1,4 +1,4 @@
-"""Lists and reads what a zip file, a tar file or a single compressed file holds."""
+"""Unpacks somebody else's archive. Nothing is written until all of its names and sizes are good."""
 
 import bz2
 import contextlib
@@ -11,7 +11,6 @@ import stat
 import struct
 import tarfile
 import time
-import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +24,7 @@ from matrix.core.errors import UsageError
 from matrix.core.model.tree import PIECE_BYTES
 from matrix.core.protocol.archive import check_names, is_inside
 from matrix.inputs import limits
-from matrix.inputs.files import archive_stem
+from matrix.inputs.files import archive_stem, folded
 
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], object]] = {
@@ -35,15 +34,16 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], object]] = {
 }
 _LISTING_BYTES = 2560 * limits.PROJECT_FILES
 _LONGEST_LINK = 4096
-DAMAGE = (
+_DAMAGE = (
     *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
     *(EOFError, ValueError, OverflowError, NotImplementedError, RecursionError, struct.error),
 )
+# Git would obey the configuration in `.git` when we ask it what it ignores.
+_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", ".git"}
+_DEEPEST = 100
 
 
-class MemberKind(Enum):
-    """This is what a member becomes on the disk."""
-
+class _Kind(Enum):
     FILE = auto()
     FOLDER = auto()
     LINK = auto()
@@ -51,11 +51,9 @@ class MemberKind(Enum):
 
 
 @dataclass(frozen=True)
-class Member:
-    """A member is one entry of an archive, with its name as the archive spells it."""
-
-    name: str
-    kind: MemberKind
+class _Member:
+    name: str  # as the archive spells it
+    kind: _Kind
     size: int = 0
     mode: int = 0  # if the archive has one
     modified: float = 0.0
@@ -63,8 +61,8 @@ class Member:
     open: Callable[[], IO[bytes] | None] = lambda: None
 
 
-class _Rationed:
-    """This stream refuses large reads, since the libraries take headers into memory whole."""
+class _LimitedReader:
+    """Refuses large reads, since the libraries take headers into memory whole."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
@@ -82,7 +80,7 @@ class _Rationed:
 
 
 @contextlib.contextmanager
-def members_of(path: Path) -> Iterator[Iterator[Member]]:
+def _members_of(path: Path) -> Iterator[Iterator[_Member]]:
     """Yield the members, which can be opened once all are listed.
 
     The content tells the format, since a browser may decompress a download and keep its name.
@@ -91,14 +89,14 @@ def members_of(path: Path) -> Iterator[Iterator[Member]]:
         head = file.read(8)
         file.seek(0)
         if head.startswith(_ZIP_MARKS):
-            yield _zip_members(_Rationed(file))
+            yield _zip_members(_LimitedReader(file))
             return
         marks = [mark for mark in _DECOMPRESSORS if head.startswith(mark)]
         stream = cast(IO[bytes], _DECOMPRESSORS[marks[0]](file)) if marks else file
         is_tar = _is_tar_header(stream.read(tarfile.BLOCKSIZE))
         stream.seek(0)
         if is_tar:
-            yield _tar_members(_Rationed(stream))
+            yield _tar_members(_LimitedReader(stream))
         elif marks:
             yield iter([_only_member(archive_stem(path.name), stream)])
         else:
@@ -113,27 +111,25 @@ def _is_tar_header(block: bytes) -> bool:
     return True
 
 
-def _only_member(name: str, stream: IO[bytes]) -> Member:
+def _only_member(name: str, stream: IO[bytes]) -> _Member:
     size = len(stream.read(limits.SOURCE_BYTES + 1))
     if size > limits.SOURCE_BYTES:
         raise UsageError(f"{name} is larger than the limit of {limits.SOURCE_BYTES // 2**20} MiB")
     stream.seek(0)
-    return Member(name, MemberKind.FILE, size, open=lambda: stream)
+    return _Member(name, _Kind.FILE, size, open=lambda: stream)
 
 
-def _tar_members(stream: _Rationed) -> Iterator[Member]:
+def _tar_members(stream: _LimitedReader) -> Iterator[_Member]:
     archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
     for entry in archive:
         if entry.isreg():
             content = partial(archive.extractfile, entry)
-            yield Member(
-                entry.name, MemberKind.FILE, entry.size, entry.mode, entry.mtime, open=content
-            )
+            yield _Member(entry.name, _Kind.FILE, entry.size, entry.mode, entry.mtime, open=content)
         elif entry.isdir():
-            yield Member(entry.name, MemberKind.FOLDER)
+            yield _Member(entry.name, _Kind.FOLDER)
         elif entry.issym() or entry.islnk():
-            kind = MemberKind.LINK if entry.issym() else MemberKind.COPY
-            yield Member(entry.name, kind, target=entry.linkname)
+            kind = _Kind.LINK if entry.issym() else _Kind.COPY
+            yield _Member(entry.name, kind, target=entry.linkname)
         else:
             raise UsageError(f"{entry.name!r} is a pipe or a device")
     # The library takes a damaged or missing header for the end. This also checks a checksum.
@@ -144,7 +140,7 @@ def _tar_members(stream: _Rationed) -> Iterator[Member]:
     stream.left = None
 
 
-def _zip_members(stream: _Rationed) -> Iterator[Member]:
+def _zip_members(stream: _LimitedReader) -> Iterator[_Member]:
     archive = zipfile.ZipFile(cast(IO[bytes], stream))
     stream.left = None
     for entry in archive.infolist():
@@ -155,15 +151,15 @@ def _zip_members(stream: _Rationed) -> Iterator[Member]:
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise UsageError(f"{name!r} is compressed in an unusual way; unpack it yourself")
         if name.endswith("/") or stat.S_ISDIR(mode):
-            yield Member(name, MemberKind.FOLDER)
+            yield _Member(name, _Kind.FOLDER)
         elif stat.S_ISLNK(mode):
             with archive.open(entry) as link:
                 target = link.read(_LONGEST_LINK).decode(errors="surrogateescape")
-            yield Member(name, MemberKind.LINK, target=target)
+            yield _Member(name, _Kind.LINK, target=target)
         else:
             modified = time.mktime((*entry.date_time, 0, 0, -1))
             content = partial(archive.open, entry)
-            yield Member(name, MemberKind.FILE, entry.file_size, mode, modified, open=content)
+            yield _Member(name, _Kind.FILE, entry.file_size, mode, modified, open=content)
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
@@ -175,16 +171,10 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
     return name
 
 
-# MERGED: Unpacks somebody else's archive. Nothing is written until all of its names and s
-# Git would obey the configuration in `.git` when we ask it what it ignores.
-_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini", "__pycache__", ".git"}
-_DEEPEST = 100
-
-
 def unpack(archive: Path, folder: Path) -> None:
     """Unpack into an empty folder, or raise UsageError."""
     try:
-        with members_of(archive) as members:
+        with _members_of(archive) as members:
             wanted = _checked(members)
             folders = _folders_of(wanted)
             _check_names(wanted)
@@ -193,27 +183,27 @@ def unpack(archive: Path, folder: Path) -> None:
             _write(wanted, folders, folder)
     except UsageError as error:
         raise UsageError(f"cannot unpack {archive}: {error}") from None
-    except (*DAMAGE, OSError) as error:
+    except (*_DAMAGE, OSError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged ({error})"
         raise UsageError(f"cannot unpack {archive}: {cause}") from None
 
 
-def _checked(members: Iterable[Member]) -> dict[str, Member]:
+def _checked(members: Iterable[_Member]) -> dict[str, _Member]:
     """Return the members by their plain names. As with tar, the last of one name counts."""
-    wanted: dict[str, Member] = {}
+    wanted: dict[str, _Member] = {}
     size = files = 0
     for count, listed in enumerate(members, 1):
         name, member = _plain(listed.name), listed
         is_litter = any(p.lower() in _LITTER or p.startswith("._") for p in name.split("/"))
-        if member.kind is MemberKind.COPY and not is_litter:
+        if member.kind is _Kind.COPY and not is_litter:
             original = wanted.get(_plain(member.target))
-            if original is None or original.kind is not MemberKind.FILE:
+            if original is None or original.kind is not _Kind.FILE:
                 raise UsageError(
                     f"{name!r} is a link to {member.target!r}, which is not in the archive"
                 )
             member = replace(original, name=member.name)
         size += member.size
-        if member.kind is not MemberKind.FOLDER:
+        if member.kind is not _Kind.FOLDER:
             files += 1
         if member.size < 0 or size > limits.PROJECT_BYTES:
             limit = f"{limits.PROJECT_BYTES / 2**30:g} GiB"
@@ -241,11 +231,11 @@ def _plain(name: str) -> str:
     return "/".join(parts)
 
 
-def _folders_of(members: dict[str, Member]) -> list[str]:
+def _folders_of(members: dict[str, _Member]) -> list[str]:
     """Return all folders, each after the one that holds it. An archive need not list them."""
     folders: set[str] = set()
     for name, member in members.items():
-        folder = name if member.kind is MemberKind.FOLDER else os.path.dirname(name)
+        folder = name if member.kind is _Kind.FOLDER else os.path.dirname(name)
         while folder and folder not in folders:
             folders.add(folder)
             folder = os.path.dirname(folder)
@@ -253,9 +243,9 @@ def _folders_of(members: dict[str, Member]) -> list[str]:
     return sorted(folders)
 
 
-def _check_names(members: dict[str, Member]) -> None:
-    folders = [name for name, each in members.items() if each.kind is MemberKind.FOLDER]
-    files = {n: each.target for n, each in members.items() if each.kind is not MemberKind.FOLDER}
+def _check_names(members: dict[str, _Member]) -> None:
+    folders = [name for name, each in members.items() if each.kind is _Kind.FOLDER]
+    files = {n: each.target for n, each in members.items() if each.kind is not _Kind.FOLDER}
     try:
         check_names(folders, files)
     except ValueError as error:
@@ -269,27 +259,27 @@ def _ignores_case(folder: Path) -> bool:
 def _check_cases(names: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
-        twin = seen.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+        twin = seen.setdefault(folded(name), name)
         if twin != name:
             raise UsageError(f"{twin!r} and {name!r} are one name on this disk, which ignores case")
 
 
-def _write(members: dict[str, Member], folders: list[str], top: Path) -> None:
+def _write(members: dict[str, _Member], folders: list[str], top: Path) -> None:
     for name in folders:
         (top / name).mkdir()
         (top / name).chmod(0o755)
     written: dict[object, Path] = {}  # a compressed stream goes back only by starting again
     for name, member in members.items():
-        if member.kind is MemberKind.FILE:
+        if member.kind is _Kind.FILE:
             first = written.setdefault(member.open, top / name)
             _write_file(member, top / name, first)
     # Links come last, so that nothing is written through one.
-    links = {name: each.target for name, each in members.items() if each.kind is MemberKind.LINK}
+    links = {name: each.target for name, each in members.items() if each.kind is _Kind.LINK}
     for name, target in links.items():
         (top / name).symlink_to(target)
 
 
-def _write_file(member: Member, path: Path, first: Path) -> None:
+def _write_file(member: _Member, path: Path, first: Path) -> None:
     content = member.open() if first == path else first.open("rb")
     assert content is not None
     with content, path.open("xb") as out:

@@ -235,6 +235,7 @@ def test_a_program_is_left_over_if_a_latest_compile_of_it_failed(here, lines, pr
     [
         ("(sleep 5; mpirun -n 2 ./a) &", True, False),
         ("go() { mpirun ./a; }\ngo &", True, False),
+        ("zsh job.sh &", True, False),
         ("(sleep 300; kill $$) &\nmpirun ./a 2>&1", False, False),
         ("while :; do time $RUN ./a; done", False, True),
         ("for ((;;)); do make run; done", False, True),

@@ -88,7 +88,14 @@ def test_a_lone_script_takes_only_what_it_names(load, script, names):
 
 @pytest.mark.parametrize(
     "line",
-    ["make check", "cd x; ../configure", "time cmake .", "mpirun python -m pytest", ". b.sh"],
+    [
+        "make check",
+        "cd x; ../configure",
+        "time cmake .",
+        "zsh -c make",
+        "mpirun python -m pytest",
+        ". b.sh",
+    ],
 )
 def test_a_script_that_runs_a_build_tool_takes_its_folder_less_the_private_files(load, line):
     files = {"go.sh": line, "b.sh": "cargo build", "notes": ""}

@@ -1,4 +1,4 @@
-"""What the command line says about a folder, and about the command that runs there."""
+"""A user's program or script as we loaded it: its files, and how to run it."""
 
 import re
 import shlex
@@ -11,10 +11,14 @@ from matrix.core.model.digest import digest
 from matrix.core.model.tree import Tree
 from matrix.core.protocol.diagnosis import Verdict
 
+VARIANT = "variant"
+DESCRIPTION = "repro.toml"
+ANY_FAMILY = "{mpi}"  # in a package's name
+
 
 @dataclass(frozen=True)
 class ProjectOptions:
-    """These options come from outside a reproducer, and decide how its folder is loaded."""
+    """What the command line or a grid says about how to load a folder."""
 
     command: str = ""
     exclude: tuple[str, ...] = ()
@@ -29,13 +33,8 @@ def with_arguments(command: str, args: tuple[str, ...]) -> str:
     return f"{command} {shlex.join(args)}"
 
 
-VARIANT = "variant"
-DESCRIPTION = "repro.toml"
-ANY_FAMILY = "{mpi}"  # in a package's name
-
-
 class Language(StrEnum):
-    """A language decides which compiler wrapper or interpreter a source needs."""
+    """Decides which compiler wrapper or interpreter a source needs."""
 
     C = "c"
     CXX = "c++"
@@ -65,7 +64,7 @@ def language_of(name: str) -> Language | None:
 
 @dataclass(frozen=True)
 class Variant:
-    """A variant is one way to build and start a reproducer: a row of the grid."""
+    """One way to build and start a reproducer: a row of the grid."""
 
     source: str
     args: tuple[str, ...] = ()
@@ -80,7 +79,7 @@ class Variant:
 
 @dataclass(frozen=True)
 class Expectation:
-    """An expectation gives the verdicts of the cells that it selects. Empty selects all."""
+    """The verdicts of the cells that it selects. Empty selects all."""
 
     verdicts: tuple[Verdict, ...] = (Verdict.PASS,)
     reason: str = ""
@@ -92,7 +91,7 @@ class Expectation:
 
 @dataclass(frozen=True)
 class Libraries:
-    """Libraries are packages beside the MPI. In a name, {mpi} is the build's family."""
+    """Packages beside the MPI. In a name, {mpi} is the build's family."""
 
     conda: tuple[str, ...] = ()
     debian: tuple[str, ...] = ()
@@ -100,8 +99,6 @@ class Libraries:
 
 @dataclass(frozen=True)
 class Reproducer:
-    """A reproducer is a user's program as we loaded it: its files, and how to run it."""
-
     name: str
     origin: str  # an absolute path, or the name of a shipped reproducer
     entry: str  # the file to load it from: its repro.toml or its bare source, if it has one

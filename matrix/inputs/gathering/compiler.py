@@ -1,4 +1,4 @@
-"""Finds the words of a compiler's command line that name files and folders."""
+"""What a compiler needs: the files that its flags name, and Fortran sources in module order."""
 
 import graphlib
 import re
@@ -9,9 +9,17 @@ from pathlib import PurePosixPath
 
 from matrix.inputs.files import decode
 
+_INCLUDE = re.compile(r"""(?im)^[ \t#!$]*include[ \t]*["'<]([^"'>\n]+)""")
+_COMMENT_OR_LITERAL = re.compile(r"""![^\n]*|"[^"\n]*"|'[^'\n]*'""")
+_FREE_CONTINUATION = re.compile(r"&\s*+&?")
+_FIXED_CONTINUATION = re.compile(r"\n {5}[^ 0\n]")
+_MODULE = re.compile(r"module\s++(\w+)$")
+_SUBMODULE = re.compile(r"submodule\s*+\(\s*+(\w+)\s*+(?::\s*+(\w+)\s*+)?\)\s*+(\w+)")
+_USE = re.compile(r"use(?:\s*+(?:,\s*+non_intrinsic\s*+)?::|\s)\s*+(\w+)")
+
 
 class Role(Enum):
-    """A role says what a compiler does with the value of a flag."""
+    """What a compiler does with the value of a flag."""
 
     INCLUDE_FOLDER = auto()
     INCLUDE = auto()
@@ -35,8 +43,8 @@ _PATHS = (Role.INCLUDE_FOLDER, Role.INCLUDE, Role.LIBRARY_FOLDER, Role.INPUT)
 
 
 @dataclass(frozen=True)
-class Operand:
-    """An operand is the value of a flag, which is the end of one word of the command line."""
+class _Operand:
+    """The value of a flag, which is the end of one word of the command line."""
 
     role: Role
     flag: str
@@ -44,42 +52,32 @@ class Operand:
     position: int
 
 
-def operands(cflags: Sequence[str]) -> Iterator[Operand]:
+def _operands(cflags: Sequence[str]) -> Iterator[_Operand]:
     words = enumerate(cflags)
     for position, word in words:
         flag = next((flag for flag in _ROLES if word.startswith(flag)), None)
         if flag is None:
             if word and not word.startswith("-"):
-                yield Operand(Role.INPUT, "", word, position)
+                yield _Operand(Role.INPUT, "", word, position)
         elif word != flag:
-            yield Operand(_ROLES[flag], flag, word.removeprefix(flag), position)
+            yield _Operand(_ROLES[flag], flag, word.removeprefix(flag), position)
         elif following := next(words, None):
-            yield Operand(_ROLES[flag], flag, following[1], following[0])
+            yield _Operand(_ROLES[flag], flag, following[1], following[0])
 
 
 def values_of(cflags: Sequence[str], *roles: Role) -> list[str]:
-    return [operand.value for operand in operands(cflags) if operand.role in roles]
+    return [operand.value for operand in _operands(cflags) if operand.role in roles]
 
 
 def with_paths(cflags: Sequence[str], paths: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     """Return the flags with the paths that `paths` knows replaced. A folder may become two."""
     words = [[word] for word in cflags]
-    for operand in operands(cflags):
+    for operand in _operands(cflags):
         if operand.role in _PATHS and paths.get(operand.value):
             first, *others = paths[operand.value]
             start = cflags[operand.position].removesuffix(operand.value)
             words[operand.position] = [start + first, *(operand.flag + each for each in others)]
     return tuple(word for group in words for word in group)
-
-
-# MERGED: Orders Fortran sources, so that each module is compiled before its users.
-_INCLUDE = re.compile(r"""(?im)^[ \t#!$]*include[ \t]*["'<]([^"'>\n]+)""")
-_COMMENT_OR_LITERAL = re.compile(r"""![^\n]*|"[^"\n]*"|'[^'\n]*'""")
-_FREE_CONTINUATION = re.compile(r"&\s*+&?")
-_FIXED_CONTINUATION = re.compile(r"\n {5}[^ 0\n]")
-_MODULE = re.compile(r"module\s++(\w+)$")
-_SUBMODULE = re.compile(r"submodule\s*+\(\s*+(\w+)\s*+(?::\s*+(\w+)\s*+)?\)\s*+(\w+)")
-_USE = re.compile(r"use(?:\s*+(?:,\s*+non_intrinsic\s*+)?::|\s)\s*+(\w+)")
 
 
 def in_compile_order(sources: Sequence[str], files: Mapping[str, bytes]) -> list[str]:

@@ -1,6 +1,5 @@
 """The one rule that finds a reproducer's files: take what a file that is already taken names."""
 
-import codecs
 import itertools
 import os
 import re
@@ -15,7 +14,8 @@ from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import SUFFIXES, Language, known_suffix, language_of
 from matrix.core.model.tree import Tree, Why
 from matrix.inputs import limits
-from matrix.inputs.files import decode, folded, is_in, read_bytes, real_path
+from matrix.inputs.files import UTF16_MARKS, decode, folded, is_in, read_bytes, real_path
+from matrix.inputs.gathering.access import FileAccessPolicy, Route
 from matrix.inputs.gathering.compiler import Role, modules_of, values_of
 from matrix.inputs.gathering.mentions import (
     BUILD_FILE,
@@ -24,10 +24,9 @@ from matrix.inputs.gathering.mentions import (
     mentions_in,
     mentions_in_arguments,
 )
-from matrix.inputs.gathering.reach import Reach, Route
-from matrix.inputs.gathering.sources import UNKNOWN, Mention, Mentions, Use, put_together
+from matrix.inputs.gathering.sources import Mention, Mentions, Use, joined_mention
 from matrix.inputs.gathering.walker import Walker
-from matrix.inputs.shell import is_shell_text
+from matrix.inputs.shell import UNKNOWN, is_shell_text
 
 _LARGEST_DATA_TO_SEARCH = 256 * 1024
 _MOST_TO_SEARCH_IN_A_PROJECT = 1024 * 1024
@@ -41,7 +40,7 @@ _PATTERN = re.compile(r"[\0*?]|\[.+\]")
 
 
 @dataclass(frozen=True)
-class _Speaker:
+class _Referrer:
     """The file, command or argument that mentions something."""
 
     folder: Path
@@ -61,18 +60,18 @@ class Gatherer:
     ) -> None:
         """A bare file may reach the code nearby. A script obeys `.gitignore`."""
         self.home, self._is_bare, self._is_script = real_path(home), is_bare, is_script
-        self._reach = Reach(self.home, is_bare, is_script, exclude)
-        self.walker = Walker(self._reach)
+        self._policy = FileAccessPolicy(self.home, is_bare, is_script, exclude)
+        self.walker = Walker(self._policy)
         self.data: dict[Path, None] = {}
         self._is_whole = self._is_built = False
         self._names: set[str] = set()  # of all in the folder, once that has been taken
         self._room = _MOST_TO_SEARCH_IN_A_PROJECT
-        self._unread: deque[tuple[Route, _Speaker]] = deque()
+        self._unread: deque[tuple[Route, _Referrer]] = deque()
         self._read: set[tuple[Path, bool, bool]] = set()
         # A name may start from any of the bases, also from one that is found later.
         self._bases: dict[Path, None] = {}
         self._holders: defaultdict[str, list[Path]] = defaultdict(list)  # bases, by their entries
-        self._heard: defaultdict[str, list[tuple[Mention, _Speaker]]] = defaultdict(list)
+        self._seen: defaultdict[str, list[tuple[Mention, _Referrer]]] = defaultdict(list)
         self._searched: set[Path] = set()  # bases in which code was found
         self._flag_paths: dict[str, list[Path]] = {}
         self._read_as: dict[Path, str] = {}
@@ -102,13 +101,13 @@ class Gatherer:
         if not known_suffix(path.name):
             suffixes = " ".join(dict.fromkeys(suffix.lower() for suffix in SUFFIXES))
             raise UsageError(f"{path} is not a source file that we know ({suffixes})")
-        route = self.walker.insist(path)
-        content = read_bytes(route.real, limits.SOURCE_BYTES)
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        route = self.walker.require(path)
+        content = read_bytes(route.real)
+        if content.startswith(UTF16_MARKS):
             raise UsageError(f"{path} is UTF-16, which compilers cannot read; save it as UTF-8")
         self._add_base(route.path.parent)
-        self._unread.append((route, _Speaker(self.home)))
-        self._settle()
+        self._unread.append((route, _Referrer(self.home)))
+        self._search_unread()
         return route.path
 
     def take_flags(self, cflags: Sequence[str]) -> None:
@@ -123,14 +122,14 @@ class Gatherer:
                 inputs += [path for each in names for path in self.walker.glob(folder, each)]
         for path in (path for path in inputs if real_path(path).exists() and not path.is_dir()):
             route = self.walker.locate(path)
-            if why := self._reach.objection(route, is_named=True):
+            if why := self._policy.why_denied(route, is_named=True):
                 raise _refusal(path, why)
             self.walker.take_named(route)
-            self._unread.append((route, _Speaker(self.home)))
-        heard = [Mention(name, Use.CODE) for name in values_of(cflags, Role.INCLUDE)]
+            self._unread.append((route, _Referrer(self.home)))
+        mentioned = [Mention(name, Use.CODE) for name in values_of(cflags, Role.INCLUDE)]
         for value in (each.partition("=")[2] for each in values_of(cflags, Role.DEFINITION)):
-            heard += [Mention(value.strip("\"'<>")), Mention(f"{value}.h", Use.CODE)]
-        self.hear(Mentions(tuple(heard)))
+            mentioned += [Mention(value.strip("\"'<>")), Mention(f"{value}.h", Use.CODE)]
+        self.take_mentioned(Mentions(tuple(mentioned)))
 
     def take_folder(self) -> None:
         if not self._is_whole:
@@ -143,17 +142,17 @@ class Gatherer:
         self._listed |= {self.home / pattern for pattern in patterns}
         return [path for pattern in patterns for path in self.walker.take_listed(pattern)]
 
-    def hear(self, mentions: Mentions, names_data: bool = True) -> None:
+    def take_mentioned(self, mentions: Mentions, names_data: bool = True) -> None:
         """Take what a command, a script or a list of arguments names."""
-        self._hear(mentions, _Speaker(self.home, names_data=names_data))
-        self._settle()
+        self._take_mentioned(mentions, _Referrer(self.home, names_data=names_data))
+        self._search_unread()
 
-    def hear_the_user(self, commands: Sequence[Mentions], words: Sequence[str]) -> None:
+    def take_from_command_line(self, commands: Sequence[Mentions], words: Sequence[str]) -> None:
         """Take what the command line names, which may be private. Call this last."""
         self._before_options = {*self.walker.files, *self.walker.links}
         for mentions in (*commands, mentions_in_arguments(words)):
-            self._hear(mentions, _Speaker(self.home, is_the_user=True, names_data=True))
-        self._settle()
+            self._take_mentioned(mentions, _Referrer(self.home, is_the_user=True, names_data=True))
+        self._search_unread()
         # The user's shell is in another folder than the ranks will be.
         for word in (
             each.text for each in mentions_in_arguments(words).names if each.use is Use.READ
@@ -161,11 +160,11 @@ class Gatherer:
             is_a_path = re.search("[./]", word) and os.path.isfile(word)
             if is_a_path and not os.path.lexists(self.home / word):
                 path = Path(os.path.normpath(self.home / word))
-                if not self._reach.is_excluded(path):
+                if not self._policy.is_excluded(path):
                     self.walker.left[path], self._read_as[path] = Why.OUTSIDE, path.name
 
-    def tree(self, mends: bool = False) -> Tree:
-        """If it `mends`, each script is read as Linux can run it."""
+    def tree(self, normalizes: bool = False) -> Tree:
+        """If it `normalizes`, each script is read as Linux can run it."""
         root, walker = self.root, self.walker
         for path in self._written:
             if walker.left.get(path) is not Why.OUTPUT:
@@ -178,7 +177,7 @@ class Gatherer:
             for path, glob in self._read_as.items()
             if walker.left.get(path) is not Why.PREBUILT
         }
-        tree = walker.tree(root, mends, read_as)
+        tree = walker.tree(root, normalizes, read_as)
         before = self._before_options
         if before is None or before.issuperset([*walker.files, *walker.links]):
             return tree
@@ -190,9 +189,9 @@ class Gatherer:
         walker = self.walker
         tops = {path: why for path, why in walker.left.items() if path.is_dir()}
         for top, why in tops.items() if self._is_whole else [(self.home, Why.UNNAMED)]:
-            for path in self._reach.nearby(top) if why is not Why.LINK else ():
+            for path in self._policy.nearby(top) if why is not Why.LINK else ():
                 is_taken = path in walker.files or path in walker.links
-                if not is_taken and not self._reach.is_excluded(path):
+                if not is_taken and not self._policy.is_excluded(path):
                     walker.left.setdefault(path, why)
 
     def _places(self, cflags: Sequence[str], role: Role) -> list[Path]:
@@ -204,30 +203,30 @@ class Gatherer:
             if role in (Role.INPUT, Role.INCLUDE):
                 found = found[:1]
             if os.path.isabs(written):
-                for path in (each for top in found[:1] for each in self._reach.nearby(top)):
+                for path in (each for top in found[:1] for each in self._policy.nearby(top)):
                     self.walker.left.setdefault(path, Why.ABSOLUTE)
                 continue
             self._flag_paths[written] = [Path(os.path.normpath(path)) for path in found]
             for path in self._flag_paths[written]:
-                self._reach.allow(path)
+                self._policy.allow(path)
             places += found
         return places
 
-    def _settle(self) -> None:
+    def _search_unread(self) -> None:
         while self._unread:
-            route, speaker = self._unread.popleft()
-            key = route.path, speaker.surely_runs, speaker.names_data and not self._is_script
+            route, referrer = self._unread.popleft()
+            key = route.path, referrer.surely_runs, referrer.names_data and not self._is_script
             if key not in self._read:
                 self._read.add(key)
-                self._search(route, speaker)
+                self._search(route, referrer)
 
-    def _search(self, route: Route, named_by: _Speaker) -> None:
+    def _search(self, route: Route, named_by: _Referrer) -> None:
         name, size = route.path.name, route.real.stat().st_size
         language, is_build_file = language_of(name), bool(BUILD_FILE.fullmatch(name))
         is_code = bool(language or HEADER.fullmatch(name))
         if size > (limits.SOURCE_BYTES if is_code or is_build_file else _LARGEST_DATA_TO_SEARCH):
             return
-        content = read_bytes(route.real, limits.SOURCE_BYTES)
+        content = read_bytes(route.real)
         is_compiled = is_code and language is not Language.PYTHON
         surely_runs = named_by.surely_runs or is_compiled or bool(_USES_MPI.search(content))
         if self._is_whole:  # all has been taken, so we only learn what is missing
@@ -244,7 +243,7 @@ class Gatherer:
             self._results.update(
                 made_by_launches(decode(content), route.path.parent, self.walker.glob)
             )
-        speaker = _Speaker(
+        referrer = _Referrer(
             route.path.parent,
             surely_runs=surely_runs and not is_build_file,
             names_data=not self._is_script and (is_code or named_by.names_data),
@@ -259,24 +258,24 @@ class Gatherer:
             # A program starts it, so it imports from the working folder.
             names = (replace(m, use=Use.WORD) if m.use is Use.CODE else m for m in mentions.names)
             mentions = replace(mentions, names=tuple(names))
-        self._hear(mentions, speaker)
+        self._take_mentioned(mentions, referrer)
 
     def _joined(self, mentions: Mentions, folder: Path) -> list[Mention]:
         """Return the files nearby whose names a source can put together."""
         tops = dict.fromkeys([self.home, folder if is_in(folder, [self.home]) else self.home])
         names = (name for top in tops for name in self._files_near(top, self._is_whole))
-        return [*filter(None, dict.fromkeys(put_together(n, mentions.pieces) for n in names))]
+        return [*filter(None, dict.fromkeys(joined_mention(n, mentions.pieces) for n in names))]
 
     def _find_files_near(self, top: Path, only_left: bool) -> list[str]:
-        paths = (p for p in self._reach.nearby(top) if not (only_left and p in self.walker.files))
+        paths = (p for p in self._policy.nearby(top) if not (only_left and p in self.walker.files))
         return [str(path.relative_to(top)) for path in paths if os.path.isfile(path)]
 
     def _speaks_of_left(self, content: bytes) -> bool:
         names = (path.name for path, why in self.walker.left.items() if why is not Why.PREBUILT)
         return any(os.fsencode(name) in content for name in itertools.islice(names, _MOST_LEFT))
 
-    def _hear(self, mentions: Mentions, speaker: _Speaker) -> None:
-        speaker = replace(speaker, words=mentions.words)
+    def _take_mentioned(self, mentions: Mentions, referrer: _Referrer) -> None:
+        referrer = replace(referrer, words=mentions.words)
         self._add_base(self.home)
         if mentions.runs_build_tool and self._is_script:
             self._start_a_build(any("pytest" in each.text for each in mentions.names))
@@ -285,20 +284,20 @@ class Gatherer:
                 self._add_base(folder)
         self._take_makers({m for m in mentions.modules if not _SUPPLIED_MODULES.fullmatch(m)})
         names = mentions.names
-        if self._is_whole and not speaker.is_the_user:
+        if self._is_whole and not referrer.is_the_user:
             names = tuple(each for each in names if self._may_be_in_the_project(each))
-        for mention in (each for heard in names for each in self._spellings(heard)):
+        for mention in (each for mentioned in names for each in self._spellings(mentioned)):
             first = mention.text.partition("/")[0]
             key = "" if first == os.pardir or _PATTERN.search(first) else folded(first)
             bases = list(self._holders.get(key, ()) if key else self._bases)
             if key or not self._is_whole:
-                self._heard[key].append((mention, speaker))
+                self._seen[key].append((mention, referrer))
             else:  # a project has too many folders to try each pattern in each
                 bases = [self.home]
-            if speaker.folder not in bases and not (key and speaker.folder in self._bases):
-                bases.insert(0, speaker.folder)
+            if referrer.folder not in bases and not (key and referrer.folder in self._bases):
+                bases.insert(0, referrer.folder)
             for base in bases:
-                self._resolve(mention, speaker, base)
+                self._resolve(mention, referrer, base)
 
     def _start_a_build(self, runs_pytest: bool) -> None:
         if self._is_built:
@@ -308,7 +307,7 @@ class Gatherer:
         for path, real in sorted(self.walker.files.items(), key=lambda each: len(each[0].parts)):
             is_a_test = runs_pytest and re.fullmatch(r"test_.*\.py|conftest\.py", path.name)
             if (is_a_test or BUILD_FILE.fullmatch(path.name)) and real.is_file():
-                self._unread.append((Route(path, real), _Speaker(self.home, surely_runs=False)))
+                self._unread.append((Route(path, real), _Referrer(self.home, surely_runs=False)))
 
     def _may_be_in_the_project(self, mention: Mention) -> bool:
         parts = mention.text.split("/")
@@ -338,7 +337,7 @@ class Gatherer:
         is_ours = self.home != self.home.parent and real_path(path).is_relative_to(self.home)
         if is_ours or use in (Use.INCLUDE, Use.CODE):
             self.walker.left[path] = Why.ABSOLUTE
-        if is_ours and use is Use.READ and not self._reach.is_excluded(path):
+        if is_ours and use is Use.READ and not self._policy.is_excluded(path):
             self._read_as[path] = path.name
 
     def _add_base(self, folder: Path) -> None:
@@ -351,10 +350,10 @@ class Gatherer:
         for name in names:
             self._holders[name].append(folder)
         for name in ("", *names):
-            for mention, speaker in list(self._heard.get(name, ())):
-                self._resolve(mention, speaker, folder)
+            for mention, referrer in list(self._seen.get(name, ())):
+                self._resolve(mention, referrer, folder)
 
-    def _resolve(self, mention: Mention, speaker: _Speaker, base: Path) -> None:
+    def _resolve(self, mention: Mention, referrer: _Referrer, base: Path) -> None:
         is_data = mention.use in (Use.READ, Use.WORD)
         # Of the folders around a reproducer, only code may be asked for without saying so.
         if is_data and not base.is_relative_to(self.home) and not mention.text.endswith(".py"):
@@ -364,18 +363,20 @@ class Gatherer:
         glob = re.sub(r"[\0*]*\0[\0*]*", "*", mention.text)
         found = [base / glob] if os.path.lexists(base / glob) else self.walker.glob(base, glob)
         for path in found:
-            if _fits(mention.text, os.path.relpath(path, base), speaker.words):
-                self._take(path, mention, speaker, base)
+            if _fits(mention.text, os.path.relpath(path, base), referrer.words):
+                self._take(path, mention, referrer, base)
                 if mention.use in (Use.READ, Use.READ_BACK) and path not in self.walker.files:
                     route = self.walker.locate(path)
-                    is_near = route.path.is_relative_to(self._reach.near) and self._reach.near.name
+                    is_near = (
+                        route.path.is_relative_to(self._policy.near) and self._policy.near.name
+                    )
                     is_meant = is_near or route.path.is_relative_to(self.home)
                     why = self.walker.left.get(route.path)
                     is_missed = why and (mention.use is Use.READ or why is Why.OUTPUT)
                     if is_meant and route.real.is_file() and is_missed:
                         self._read_as.setdefault(route.path, os.path.basename(glob))
 
-    def _take(self, path: Path, mention: Mention, speaker: _Speaker, base: Path) -> None:
+    def _take(self, path: Path, mention: Mention, referrer: _Referrer, base: Path) -> None:
         walker, use = self.walker, mention.use
         if use is Use.INCLUDE and path not in walker.files:
             real_path(path)  # refuses a loop of links
@@ -385,37 +386,37 @@ class Gatherer:
         if use in _OUTPUTS:
             self._written.add(route.path)
             # Of a project's many sources, few may run.
-            is_awaited = use is Use.READ_BACK and speaker.surely_runs and not self._is_whole
-            if is_awaited and route.real.is_file() and not self._reach.is_excluded(route.path):
+            is_awaited = use is Use.READ_BACK and referrer.surely_runs and not self._is_whole
+            if is_awaited and route.real.is_file() and not self._policy.is_excluded(route.path):
                 walker.left[route.path] = Why.OUTPUT
             return
         is_swept = "*" in mention.text
-        is_of_a_program = use is Use.READ and not (self._is_script or speaker.is_the_user)
+        is_of_a_program = use is Use.READ and not (self._is_script or referrer.is_the_user)
         if is_swept and is_of_a_program and route.path in self._written:
             return
         is_outright = not _PATTERN.search(mention.text) or mention.text.startswith(".")
-        is_named = speaker.is_the_user and use is Use.READ and is_outright
+        is_named = referrer.is_the_user and use is Use.READ and is_outright
         if route.real.is_dir():
             if self.home.is_relative_to(route.real):
                 return
             if mention.takes_folder and route.path.is_relative_to(self.home):
                 is_named = is_named and route.path.name.startswith(".")
                 taken = [] if self._is_whole and not is_named else walker.sweep(route, is_named)
-                self.data |= dict.fromkeys(taken if speaker.names_data else ())
-            why = self._reach.objection(route)
-            if why is Why.HIDDEN and is_outright and self._reach.is_placeholder(route.real):
+                self.data |= dict.fromkeys(taken if referrer.names_data else ())
+            why = self._policy.why_denied(route)
+            if why is Why.HIDDEN and is_outright and self._policy.is_placeholder(route.real):
                 walker.offer(route, is_named=True)
             elif not why:
                 self._add_base(path)
         elif walker.offer(route, is_named, is_swept):
             if use in (Use.INCLUDE, Use.CODE):
                 self._searched.add(base)
-                speaker = replace(speaker, names_data=False)
-            elif speaker.names_data:
+                referrer = replace(referrer, names_data=False)
+            elif referrer.names_data:
                 self.data |= dict.fromkeys([*(link for link, _ in route.links), route.path])
             # A compiler looks beside a link, and not beside its target.
             beside = walker.locate(path.parent).path / path.name if route.links else route.path
-            self._unread.append((replace(route, path=beside), speaker))
+            self._unread.append((replace(route, path=beside), referrer))
         elif use is Use.INCLUDE and route.path in walker.left and not self._is_script:
             raise _refusal(path, walker.left[route.path])
 
@@ -425,9 +426,9 @@ class Gatherer:
             for path in self.walker.glob(base, "*.[Ff]*"):
                 if language_of(path.name) is Language.FORTRAN:
                     with suppress(UsageError):
-                        content = read_bytes(self.walker.locate(path).real, limits.SOURCE_BYTES)
+                        content = read_bytes(self.walker.locate(path).real)
                         if modules & modules_of(path.name, content)[0]:
-                            self._take(path, Mention(path.name, Use.CODE), _Speaker(base), base)
+                            self._take(path, Mention(path.name, Use.CODE), _Referrer(base), base)
 
 
 def _fits(text: str, name: str, words: frozenset[str]) -> bool:

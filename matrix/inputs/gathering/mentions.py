@@ -14,18 +14,17 @@ from tree_sitter import Node
 
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import SUFFIXES, Language, language_of
-from matrix.inputs import limits, shell
+from matrix.inputs import shell
 from matrix.inputs.files import decode, read_bytes
 from matrix.inputs.gathering.sources import (
     IDENTIFIER,
-    UNKNOWN,
     Mention,
     Mentions,
     Use,
     mentions_in_source,
     plain_words,
 )
-from matrix.inputs.shell import is_shell_text
+from matrix.inputs.shell import BOURNE_SHELLS, UNKNOWN, is_shell_text
 
 HEADER = re.compile(r".*\.(h|hh|hpp|hxx|h\+\+|inc|inl|ipp|tpp|tcc|txx|def|fh|fi|fpp|cuh)", re.I)
 BUILD_FILE = re.compile(
@@ -40,8 +39,8 @@ _BUILD_TOOLS = {
 }
 # Commands that run another, which is among their arguments.
 _WRAPPER = re.compile(
-    r"time|env|exec|eval|nice|nohup|timeout|stdbuf|sudo|xargs|(ba)?sh|python[\d.]*|uv|coverage"
-    r"|mpi(run|exec).*|srun"
+    r"time|env|exec|eval|nice|nohup|timeout|stdbuf|sudo|xargs|python[\d.]*|uv|coverage"
+    rf"|mpi(run|exec).*|srun|{'|'.join(BOURNE_SHELLS)}"
 )
 _ONLY_ASKS = {"--version", "-version", "--help"}
 _ONLY_PRINTS = ("echo", "printf", ":", "ls", "module", "which")
@@ -50,6 +49,16 @@ _EXPANSION = re.compile(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`|\$?\{[^{}]*\}|\$[\
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
 _LAUNCH = re.compile(r"mpirun|mpiexec|srun|add_test", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"(?m)^ *(?:(?:export|override) +)?(\w+)[ \t]*[:?+]*=[ \t]*(.*)")
+_RULE = re.compile(
+    r"(?m)^([^\s:=][^:=\n]*)::?+(?!=)([^;\n]*)(.*(?:\n(?:\t.*|(?:ifn?(?:eq|def)|else|endif).*|$))*)"
+)
+_LAUNCH_IN_A_RECIPE = re.compile(
+    r"mpi_?(run|exec)|\bsrun|\$[({]\w*(run(ner)?|launch\w*)[)}]", re.IGNORECASE
+)
+_MOST_NESTED = 3
+_LONGEST = 10_000
+_Glob = Callable[[Path, str], Iterator[Path]]
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +80,7 @@ def mentions_in(name: str, content: bytes) -> Mentions:
         return mentions_in_shell(text)
     else:
         found = Mentions(tuple(map(Mention, plain_words(re.sub(r"(?m)^\s*#.*", "", text)))))
-    return _settled(found, text)
+    return _deduplicated(found, text)
 
 
 def mentions_in_shell(text: str) -> Mentions:
@@ -80,14 +89,14 @@ def mentions_in_shell(text: str) -> Mentions:
     runs_build_tool = any(map(_is_build_tool, commands))
     if runs_build_tool:
         names.append(Mention("[GMm]*akefile", Use.CODE))
-    return _settled(Mentions(tuple(names), runs_build_tool=runs_build_tool), text)
+    return _deduplicated(Mentions(tuple(names), runs_build_tool=runs_build_tool), text)
 
 
 def mentions_in_arguments(words: Iterable[str]) -> Mentions:
     return Mentions(tuple(each for word in words for each in _in_word(word, Use.READ, True)))
 
 
-def _settled(found: Mentions, text: str) -> Mentions:
+def _deduplicated(found: Mentions, text: str) -> Mentions:
     """Drop repeats. A file that is written before it is read is an output."""
     written = {each.text for each in found.names if each.use is Use.READ_BACK}
     names: dict[Mention, None] = {}
@@ -232,20 +241,8 @@ def _is_build_tool(words: tuple[str, ...]) -> bool:
     return names[0] in _BUILD_TOOLS and words != ("make", "-v")
 
 
-# MERGED: Finds the files that a Makefile makes by a launch, such as results and stamps.
-_ASSIGNMENT = re.compile(r"(?m)^ *(?:(?:export|override) +)?(\w+)[ \t]*[:?+]*=[ \t]*(.*)")
-_RULE = re.compile(
-    r"(?m)^([^\s:=][^:=\n]*)::?+(?!=)([^;\n]*)(.*(?:\n(?:\t.*|(?:ifn?(?:eq|def)|else|endif).*|$))*)"
-)
-_LAUNCH_IN_A_RECIPE = re.compile(
-    r"mpi_?(run|exec)|\bsrun|\$[({]\w*(run(ner)?|launch\w*)[)}]", re.IGNORECASE
-)
-_MOST_NESTED = 3
-_LONGEST = 10_000
-_Glob = Callable[[Path, str], Iterator[Path]]
-
-
 def made_by_launches(text: str, folder: Path, glob: _Glob) -> Iterator[Path]:
+    """Yield the files that a Makefile makes by a launch, such as results and stamps."""
     rules = _rules_in(text)
     phony = {name for targets, needs, _ in rules if targets == [".PHONY"] for name in needs}
     needed = {name for _, needs, _ in rules for name in needs}
@@ -288,5 +285,5 @@ def _launches(recipe: str, folder: Path) -> bool:
     texts = [recipe]
     for script in set(re.findall(r"(?<![\w./-])(?:\./)?\w[\w/-]*\.sh\b", recipe)):
         with suppress(UsageError):
-            texts.append(decode(read_bytes(folder / script, limits.SOURCE_BYTES)))
+            texts.append(decode(read_bytes(folder / script)))
     return any(map(_LAUNCH_IN_A_RECIPE.search, texts))

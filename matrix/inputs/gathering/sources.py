@@ -1,4 +1,4 @@
-"""What a file says about the names of other files."""
+"""Finds the names of other files in a program's source, and what it does with each."""
 
 import itertools
 import re
@@ -11,87 +11,11 @@ from functools import cache, cached_property
 
 from matrix.core.model.reproducer import Language
 from matrix.inputs.gathering.compiler import modules_of
+from matrix.inputs.shell import UNKNOWN
 
-UNKNOWN = "\0"  # in a mention, stands for what is filled in at run time
 IDENTIFIER = re.compile(r"\w+")
 _WORD = re.compile(r"[\w./+@~*?\0-]+")
-
-
-class Use(Enum):
-    """What a file does with a name."""
-
-    WORD = auto()  # nothing that we can tell
-    INCLUDE = auto()  # every compiler reaches it
-    CODE = auto()  # it may be included, imported or linked
-    READ = auto()
-    WRITE = auto()
-    READ_BACK = auto()  # after a write, which a run may never come to
-    DELETE = auto()
-
-
-Moment = tuple[int, ...]  # places in a source: those of the calls that lead to one, and its own
-Access = tuple[Moment, Use]
-
-
-@dataclass(frozen=True)
-class Mention:
-    text: str  # a path, which may be a glob or hold UNKNOWN
-    use: Use = Use.WORD
-    takes_folder: bool = False  # with all that is in it
-
-
-@dataclass(frozen=True)
-class Mentions:
-    names: tuple[Mention, ...] = ()
-    words: frozenset[str] = frozenset()  # which UNKNOWN may stand for
-    pieces: Mapping[str, set[Access]] = field(default_factory=dict)  # of a source's strings
-    modules: frozenset[str] = frozenset()  # of Fortran, whose files may have other names
-    looks_above: bool = False  # Python that changes its path
-    runs_build_tool: bool = False
-
-
-def plain_words(text: str) -> list[str]:
-    return [word for word in _WORD.findall(text) if IDENTIFIER.search(word)]
-
-
-def use_of(accesses: Iterable[Access]) -> Use:
-    """A file that is written before it is read is an output."""
-    uses = [use for _, use in sorted(accesses, key=lambda each: each[0]) if use is not Use.WORD]
-    if not uses or uses[0] is Use.READ:
-        return uses[0] if uses else Use.WORD
-    return Use.READ_BACK if Use.READ in uses and Use.DELETE not in uses else Use.WRITE
-
-
-def put_together(path: str, pieces: Mapping[str, set[Access]]) -> Mention | None:
-    """Return a mention of a path, if a source can join it from its strings and from numbers."""
-    names: list[list[str]] = []
-    for name in path.split("/"):
-        if not (parts := _split(name, pieces)):
-            return None
-        names.append(parts)
-    known = [pieces[part] for parts in reversed(names) for part in parts if part != UNKNOWN]
-    if not known or sum(map(len, names)) == 1:
-        return None
-    # A piece such as ".dat" goes into several names. This one's accesses are those of all its own.
-    accesses = known[0]
-    for each in known:
-        accesses = accesses & each or accesses
-    return Mention("/".join(map("".join, names)), use_of(accesses))
-
-
-def _split(name: str, pieces: Mapping[str, object]) -> list[str]:
-    """Return the fewest pieces that make up a name, with UNKNOWN for each number."""
-    best: dict[int, list[str]] = {0: []}
-    for start in (each for each in range(len(name)) if each in best):
-        for end in range(start + 1, len(name) + 1):
-            part = name[start:end]
-            if part in pieces or part.isdigit():
-                parts = [*best[start], UNKNOWN if part.isdigit() else part]
-                best[end] = min(best.get(end, parts), parts, key=len)
-    return best.get(len(name), [])
-
-
-# MERGED: Finds the names of other files in a program's source.
+_Moment = tuple[int, ...]  # places in a source: those of the calls that lead to one, and its own
 _LITERAL = r"""(?P<quoted>"(?:\\.|[^"\\\n])*+"|'(?:\\.|[^'\\\n])*+')"""
 _TOKENS = {
     Language.C: re.compile(rf"//.*|/\*(?s:.*?)(?:\*/|\Z)|{_LITERAL}"),
@@ -108,78 +32,6 @@ _LISTS = re.compile(r"(open|list|scan|iter|ch)dir|directory_iterator|walk|glob")
 _LISTS_A_FOLDER = re.compile(r"(read|list|scan|iter)dir|directory_iterator|\b(walk|[ri]?glob)\s*\(")
 _DESCENDS = re.compile(r"\b(walk|rglob)\s*\(|recursive_directory")
 _COMPARES = re.compile(r"ends_?with|suffix|splitext|extension|str(str|cmp)|==|!=|\bin\b")
-
-
-def mentions_in_source(text: str, name: str, language: Language) -> Mentions:
-    is_fortran, is_python = language is Language.FORTRAN, language is Language.PYTHON
-    if is_fortran:
-        if name.lower().endswith((".f", ".for")):
-            text = re.sub(r"(?m)^[cC*].*|\n {5}[^ 0\n]", "", text)
-        text = re.sub(r"&[ \t]*(?:!.*)?\n\s*&?", "", text)
-    tokens = _TOKENS.get(language, _TOKENS[Language.C])
-    code = tokens.sub(lambda found: found["quoted"] or " ", text.replace("\\\n", ""))
-    names = [] if is_python else list(_includes(code))
-    rest = code if is_python else _INCLUDE.sub("", code)
-    modules = IDENTIFIER.findall(" ".join(_IMPORT.findall(code))) if is_python else []
-    flow = Flow(rest, tokens.sub(lambda found: "\1" * len(found[0]), rest), language)
-    literals, pieces = defaultdict[str, set[Access]](set), defaultdict[str, set[Access]](set)
-    lists, others = _LISTS_A_FOLDER.search(flow.bare), list[Mention]()
-    enters = _LISTS.search(flow.bare)
-    depth = "**/" if _DESCENDS.search(flow.bare) else ""
-    for found in tokens.finditer(rest):
-        if literal := (found["quoted"] or "")[1:-1].strip():
-            whole, accesses = _FORMAT.sub(UNKNOWN, literal), flow.accesses(*found.span())
-            literals[whole.removeprefix("./")] |= accesses
-            for piece in re.split(r"""[\0/"']""", whole):  # a Fortran format has quotes in it
-                pieces[piece] |= accesses
-            if enters and IDENTIFIER.search(whole) and _LISTS.search(flow.leads_to(*found.span())):
-                others.append(Mention(whole, use_of(accesses), takes_folder=True))
-            if lists and (glob := _filter(whole, flow.statement(*found.span()))):
-                others.append(Mention(depth + glob, Use.READ))
-            if is_python and re.fullmatch(r"[\w.]+", literal):
-                modules += literal.split(".")
-    named = [Mention(each, use_of(literals[each])) for each in literals if IDENTIFIER.search(each)]
-    others += [Mention(w) for each in named for w in plain_words(each.text) if w != each.text]
-    names += named + others
-    if is_fortran:  # a unit that is never opened has a file all the same
-        names += [Mention(f"fort.{unit}") for unit in re.findall(r"(?i)\bread\s*\(\s*(\d+)", code)]
-    for module in filter(None, modules):
-        names += [Mention(module + end, Use.CODE) for end in (".py", "/__init__.py", "/")]
-    return Mentions(
-        tuple(names),
-        pieces=dict(pieces),
-        modules=frozenset(modules_of(name, text.encode())[1] if is_fortran else ()),
-        looks_above=is_python
-        and bool(re.search(r"\bpath\.(insert|append|extend)|sitedir|from \.\.", code)),
-    )
-
-
-def _includes(code: str) -> Iterator[Mention]:
-    depth = position = 0
-    for found in _INCLUDE.finditer(code):
-        directives = re.findall(r"(?m)^[ \t]*#[ \t]*(if|endif)", code[position : found.start()])
-        depth, position = depth + 2 * directives.count("if") - len(directives), found.start()
-        if named := re.match(r"""["'<]([^"'>]+)""", found[1]):
-            yield Mention(named[1], Use.CODE if depth or found[1][0] == "<" else Use.INCLUDE)
-        else:  # macros make the name
-            yield from (Mention(word, Use.CODE) for word in re.findall(r"[\w./-]+\.\w+", code))
-            yield from (Mention(f"{UNKNOWN}.{end}", Use.CODE) for end in ("h", "hh", "hpp", "inc"))
-
-
-def _filter(literal: str, statement: str) -> str:
-    """Return a glob for the names that a string picks from a folder's list, if it does."""
-    if not re.fullmatch(r"[\w.*?-]*\w[\w.*?-]*", literal):
-        return ""
-    if "*" in literal:
-        return literal
-    if literal.startswith("."):
-        return f"*{literal}" if _COMPARES.search(statement) else ""
-    if re.search(r"starts_?with|strncmp", statement):
-        return f"{literal}*"
-    return f"*{literal}" if re.search("ends_?with", statement) else ""
-
-
-# MERGED: Tells what a source does with a file's name, and in which order, from its text alone.
 _OPENS_NOTHING = re.compile(
     r"\b(f?print|puts|perror|cout|cerr|write\s*\(|str(n?cmp|str|len)|getenv|environ|Info_set|sizeof)"
     r"|(starts|ends)with|\(void\)"
@@ -227,7 +79,151 @@ _MOST_HOLDERS = 2  # that a string is followed through
 _MOST_BEFORE = 300  # characters of a statement, on each side of a literal
 
 
-class Flow:
+class Use(Enum):
+    """What a file does with a name."""
+
+    WORD = auto()  # nothing that we can tell
+    INCLUDE = auto()  # every compiler reaches it
+    CODE = auto()  # it may be included, imported or linked
+    READ = auto()
+    WRITE = auto()
+    READ_BACK = auto()  # after a write, which a run may never come to
+    DELETE = auto()
+
+
+Access = tuple[_Moment, Use]
+
+
+@dataclass(frozen=True)
+class Mention:
+    text: str  # a path, which may be a glob or hold UNKNOWN
+    use: Use = Use.WORD
+    takes_folder: bool = False  # with all that is in it
+
+
+@dataclass(frozen=True)
+class Mentions:
+    names: tuple[Mention, ...] = ()
+    words: frozenset[str] = frozenset()  # which UNKNOWN may stand for
+    pieces: Mapping[str, set[Access]] = field(default_factory=dict)  # of a source's strings
+    modules: frozenset[str] = frozenset()  # of Fortran, whose files may have other names
+    looks_above: bool = False  # Python that changes its path
+    runs_build_tool: bool = False
+
+
+def plain_words(text: str) -> list[str]:
+    return [word for word in _WORD.findall(text) if IDENTIFIER.search(word)]
+
+
+def _use_of(accesses: Iterable[Access]) -> Use:
+    """A file that is written before it is read is an output."""
+    uses = [use for _, use in sorted(accesses, key=lambda each: each[0]) if use is not Use.WORD]
+    if not uses or uses[0] is Use.READ:
+        return uses[0] if uses else Use.WORD
+    return Use.READ_BACK if Use.READ in uses and Use.DELETE not in uses else Use.WRITE
+
+
+def joined_mention(path: str, pieces: Mapping[str, set[Access]]) -> Mention | None:
+    """Return a mention of a path, if a source can join it from its strings and from numbers."""
+    names: list[list[str]] = []
+    for name in path.split("/"):
+        if not (parts := _split(name, pieces)):
+            return None
+        names.append(parts)
+    known = [pieces[part] for parts in reversed(names) for part in parts if part != UNKNOWN]
+    if not known or sum(map(len, names)) == 1:
+        return None
+    # A piece such as ".dat" goes into several names. This one's accesses are those of all its own.
+    accesses = known[0]
+    for each in known:
+        accesses = accesses & each or accesses
+    return Mention("/".join(map("".join, names)), _use_of(accesses))
+
+
+def _split(name: str, pieces: Mapping[str, object]) -> list[str]:
+    """Return the fewest pieces that make up a name, with UNKNOWN for each number."""
+    best: dict[int, list[str]] = {0: []}
+    for start in (each for each in range(len(name)) if each in best):
+        for end in range(start + 1, len(name) + 1):
+            part = name[start:end]
+            if part in pieces or part.isdigit():
+                parts = [*best[start], UNKNOWN if part.isdigit() else part]
+                best[end] = min(best.get(end, parts), parts, key=len)
+    return best.get(len(name), [])
+
+
+def mentions_in_source(text: str, name: str, language: Language) -> Mentions:
+    is_fortran, is_python = language is Language.FORTRAN, language is Language.PYTHON
+    if is_fortran:
+        if name.lower().endswith((".f", ".for")):
+            text = re.sub(r"(?m)^[cC*].*|\n {5}[^ 0\n]", "", text)
+        text = re.sub(r"&[ \t]*(?:!.*)?\n\s*&?", "", text)
+    tokens = _TOKENS.get(language, _TOKENS[Language.C])
+    code = tokens.sub(lambda found: found["quoted"] or " ", text.replace("\\\n", ""))
+    names = [] if is_python else list(_includes(code))
+    rest = code if is_python else _INCLUDE.sub("", code)
+    modules = IDENTIFIER.findall(" ".join(_IMPORT.findall(code))) if is_python else []
+    flow = _Flow(rest, tokens.sub(lambda found: "\1" * len(found[0]), rest), language)
+    literals, pieces = defaultdict[str, set[Access]](set), defaultdict[str, set[Access]](set)
+    lists, others = _LISTS_A_FOLDER.search(flow.bare), list[Mention]()
+    enters = _LISTS.search(flow.bare)
+    depth = "**/" if _DESCENDS.search(flow.bare) else ""
+    for found in tokens.finditer(rest):
+        if literal := (found["quoted"] or "")[1:-1].strip():
+            whole, accesses = _FORMAT.sub(UNKNOWN, literal), flow.accesses(*found.span())
+            literals[whole.removeprefix("./")] |= accesses
+            for piece in re.split(r"""[\0/"']""", whole):  # a Fortran format has quotes in it
+                pieces[piece] |= accesses
+            if enters and IDENTIFIER.search(whole) and _LISTS.search(flow.leads_to(*found.span())):
+                others.append(Mention(whole, _use_of(accesses), takes_folder=True))
+            if lists and (glob := _filter(whole, flow.statement(*found.span()))):
+                others.append(Mention(depth + glob, Use.READ))
+            if is_python and re.fullmatch(r"[\w.]+", literal):
+                modules += literal.split(".")
+    named = [Mention(each, _use_of(literals[each])) for each in literals if IDENTIFIER.search(each)]
+    others += [Mention(w) for each in named for w in plain_words(each.text) if w != each.text]
+    names += named + others
+    if is_fortran:  # a unit that is never opened has a file all the same
+        names += [Mention(f"fort.{unit}") for unit in re.findall(r"(?i)\bread\s*\(\s*(\d+)", code)]
+    for module in filter(None, modules):
+        names += [Mention(module + end, Use.CODE) for end in (".py", "/__init__.py", "/")]
+    return Mentions(
+        tuple(names),
+        pieces=dict(pieces),
+        modules=frozenset(modules_of(name, text.encode())[1] if is_fortran else ()),
+        looks_above=is_python
+        and bool(re.search(r"\bpath\.(insert|append|extend)|sitedir|from \.\.", code)),
+    )
+
+
+def _includes(code: str) -> Iterator[Mention]:
+    depth = position = 0
+    for found in _INCLUDE.finditer(code):
+        directives = re.findall(r"(?m)^[ \t]*#[ \t]*(if|endif)", code[position : found.start()])
+        depth, position = depth + 2 * directives.count("if") - len(directives), found.start()
+        if named := re.match(r"""["'<]([^"'>]+)""", found[1]):
+            yield Mention(named[1], Use.CODE if depth or found[1][0] == "<" else Use.INCLUDE)
+        else:  # macros make the name
+            yield from (Mention(word, Use.CODE) for word in re.findall(r"[\w./-]+\.\w+", code))
+            yield from (Mention(f"{UNKNOWN}.{end}", Use.CODE) for end in ("h", "hh", "hpp", "inc"))
+
+
+def _filter(literal: str, statement: str) -> str:
+    """Return a glob for the names that a string picks from a folder's list, if it does."""
+    if not re.fullmatch(r"[\w.*?-]*\w[\w.*?-]*", literal):
+        return ""
+    if "*" in literal:
+        return literal
+    if literal.startswith("."):
+        return f"*{literal}" if _COMPARES.search(statement) else ""
+    if re.search(r"starts_?with|strncmp", statement):
+        return f"{literal}*"
+    return f"*{literal}" if re.search("ends_?with", statement) else ""
+
+
+class _Flow:
+    """Tells what a source does with a file's name, and in which order, from its text alone."""
+
     def __init__(self, code: str, bare: str, language: Language) -> None:
         """The code has no comments. `bare` is the same, with its strings blotted out."""
         self._code, self._language = code, Language.C if language is Language.CXX else language
@@ -319,7 +315,7 @@ class Flow:
             return self._transfers(statement, moment, writes) or [(moment, Use.READ)]
         return [(moment, Use.WRITE if writes else Use.READ)]
 
-    def _transfers(self, opening: str, since: Moment, creates: bool) -> list[Access]:
+    def _transfers(self, opening: str, since: _Moment, creates: bool) -> list[Access]:
         """Return the reads and writes through an open file, until it is closed."""
         named = _HANDLE.search(opening)
         handle = re.compile(rf"(?i)\b{named[named.lastindex or 0]}\b" if named else "(?!)")
@@ -334,7 +330,7 @@ class Flow:
         return [(at, use) for at, use, _ in others if use is not Use.WORD]
 
     @cached_property
-    def _all_transfers(self) -> list[tuple[Moment, Use, str]]:
+    def _all_transfers(self) -> list[tuple[_Moment, Use, str]]:
         """Return each read, write and close with its statement. A close is a WORD."""
         uses = {1: Use.READ, 2: Use.WRITE, None: Use.WORD}
         found = [
@@ -343,7 +339,7 @@ class Flow:
         ]
         return sorted(found, key=lambda each: each[0])
 
-    def _moment(self, place: int) -> Moment:
+    def _moment(self, place: int) -> _Moment:
         """A function counts where it is first called, and last of all if it never is."""
         return (*self._first_calls.get(self._owners[place], (len(self.bare),)), place)
 
@@ -365,13 +361,13 @@ class Flow:
         return owners
 
     @cached_property
-    def _first_calls(self) -> dict[str, Moment]:
+    def _first_calls(self) -> dict[str, _Moment]:
         calls = defaultdict[str, list[tuple[str, int]]](list)
         for found in re.finditer(r"\bcall\s+(\w+)|\b(\w+)\s*\(", self.bare):
             calls[self._owners[found.start()]].append((found[1] or found[2], found.start()))
-        first: dict[str, Moment] = {}
+        first: dict[str, _Moment] = {}
         # Outside its functions, C only declares them.
-        waiting: list[tuple[str, Moment]] = [("main" if self._language is Language.C else "", ())]
+        waiting: list[tuple[str, _Moment]] = [("main" if self._language is Language.C else "", ())]
         while waiting:
             name, moment = waiting.pop()
             if name not in first:

@@ -24,7 +24,7 @@ from matrix.core.model.reproducer import known_suffix
 from matrix.core.model.tree import Why
 from matrix.core.protocol.archive import is_inside
 from matrix.core.protocol.staging import OURS
-from matrix.inputs.files import decode, is_in
+from matrix.inputs.files import SHELL_SUFFIXES, decode, is_in, read_head
 from matrix.inputs.gathering.mentions import BUILD_FILE, HEADER
 
 _LEVELS_UP = 2
@@ -48,7 +48,7 @@ class Route:
     links: tuple[tuple[Path, Path], ...] = ()  # on the way, each with its target
 
 
-class Reach:
+class FileAccessPolicy:
     """A described reproducer may reach its own folder. A bare file may reach the code nearby."""
 
     def __init__(self, home: Path, is_bare: bool, obeys_git: bool, exclude: Sequence[str]) -> None:
@@ -88,7 +88,9 @@ class Reach:
                     current = target
         return Route(current, Path(os.path.realpath(current)), tuple(links))
 
-    def objection(self, route: Route, is_named: bool = False, is_swept: bool = False) -> Why | None:
+    def why_denied(
+        self, route: Route, is_named: bool = False, is_swept: bool = False
+    ) -> Why | None:
         """Say why a file or a folder stays behind. One that the user names may be private."""
         real, is_folder = route.real, route.real.is_dir()
         if not is_folder and not real.is_file():
@@ -294,8 +296,8 @@ def _is_code(name: str) -> bool:
 
 
 def _is_script(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return path.suffix in (".sh", ".bash") or file.read(2) == b"#!"
+    with suppress(OSError):
+        return read_head(path, 2) == b"#!" or path.suffix in SHELL_SUFFIXES
     return False
 
 
@@ -321,7 +323,5 @@ def _with_folders(folder: Path, names: Iterable[str]) -> set[Path]:
 
 
 def _is_results(folder: Path) -> bool:
-    if not (folder / _RESULTS_FILE).is_file():
-        return False
-    with (folder / _RESULTS_FILE).open("rb") as stream:
-        return bool(_START_OF_RESULTS.match(stream.read(100)))
+    file = folder / _RESULTS_FILE
+    return file.is_file() and bool(_START_OF_RESULTS.match(read_head(file, 100)))
