@@ -6,9 +6,11 @@ from xml.etree import ElementTree
 import pytest
 
 from matrix.cli.progress import Progress
+from matrix.core.model.cell import Comparing, Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal, upstream
+from matrix.reports.facts import other_run_files
 from matrix.reports.grid import legend, mark_of
 from matrix.reports.view import View
 from matrix.results.folder import writing
@@ -145,3 +147,16 @@ def test_the_upstream_report_of_a_compile_error_claims_no_launch():
     assert "shell$ mpicc bug.c" in text and "it was never started" in text
     for claim in ("mpiexec ./program", "exits 0", "Hosts:", "Transport:", "Proved"):
         assert claim not in text
+
+
+def test_the_first_of_many_replaced_runs_stands_for_all():
+    result = a_result(superseded=(FIRST_TRY, replace(FIRST_TRY, log="second.log")))
+    assert list(other_run_files(result).values()) == ["first.log", "first.stacks"]
+    assert "second.log" in other_run_files(result, every_try=True).values()
+
+
+def test_the_upstream_grid_has_nothing_beside_its_marks():
+    result = a_result(options=Options(comparing=Comparing(aspects=("time",))))
+    view = view_of([replace(result, runs=(replace(result.runs[0], mpi_seconds=2.0),))])
+    assert "| pass 2" in markdown.render(view)
+    assert "| pass |" in for_upstream(view)

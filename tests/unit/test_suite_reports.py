@@ -238,6 +238,14 @@ def test_diff_is_bounded_and_shows_what_decides_its_status(command):
     assert "t49" in command("diff", "old", "new", "--all-tests", status=1)
 
 
+def test_diff_names_no_test_that_only_ran_on_a_newer_source(command):
+    store(command.folder / "old", a_suite(MPICH, {"t": "pass"}, stale=True))
+    store(command.folder / "new", a_suite(MPICH, {"t": "pass"}))
+    text = command("diff", "old", "new")
+    assert "pass? -> pass" in text
+    assert "tests:" not in text
+
+
 def test_diff_lets_a_known_race_fall_either_way(command):
     race = (Verdict.PASS, Verdict.WRONG)
     for name, verdict in {"old": "pass", "new": "wrong"}.items():
