@@ -1,24 +1,79 @@
-"""The public Python interface, for asserting on verdicts in a test suite."""
+"""The public Python interface: verdicts for a test suite, and the investigations for a script.
 
+All of it works in the caller's process, and prints nothing.
+"""
+
+import contextlib
 import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
-from matrix.core.errors import MatrixError, Status
+from matrix.cli.executing import lab_with_page
+from matrix.cli.run import parse_request
+from matrix.core.errors import BrokenError, MatrixError, UsageError
+from matrix.core.model.answers import (
+    AnyAnswer,
+    BisectAnswer,
+    BlameAnswer,
+    BundleAnswer,
+    CompareAnswer,
+    ShrinkAnswer,
+    VersionsAnswer,
+)
+from matrix.core.model.cell import Cell as CellSpec
+from matrix.core.model.cell import Grid
 from matrix.core.model.result import Result
+from matrix.core.model.signature import Signature
+from matrix.inputs.expand import expand
+from matrix.inputs.selection import parse_selection
+from matrix.investigate import bisect as bisecting
+from matrix.investigate import bundle as bundling
+from matrix.investigate import check as checking
+from matrix.investigate import compare as comparing
+from matrix.investigate import shrink as shrinking
+from matrix.investigate import versions as releases
+from matrix.investigate.grid import choose_cells, conclude, run_grid
+from matrix.lab.lab import Lab as InnerLab
+from matrix.lab.lab import Observer
+from matrix.lab.permissions import admit, check_projects
+from matrix.lab.rerun import names_taken
+from matrix.lab.trials import Reproduces
+from matrix.reports import upstream
+from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder
 from matrix.results.suites import scores_of
 
-__all__ = ["Cell", "MatrixError", "load", "run"]
+__all__ = [
+    "BisectAnswer",
+    "BlameAnswer",
+    "BundleAnswer",
+    "Cell",
+    "CellSpec",
+    "CompareAnswer",
+    "Lab",
+    "MatrixError",
+    "Reproduces",
+    "ShrinkAnswer",
+    "VersionsAnswer",
+    "bisect",
+    "bug_report",
+    "bundle",
+    "check",
+    "compare",
+    "load",
+    "run",
+    "shrink",
+    "versions",
+]
+
+_Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CellResult:
-    """A cell result is one cell's verdict, with the reason for it and the path of its log."""
+class Cell:
+    """A result. What has yet to run is a `CellSpec`."""
 
     id: str
     repro: str
@@ -32,16 +87,182 @@ class CellResult:
     stale: bool
     log: Path
     tests: Mapping[str, str] = field(default_factory=dict)  # a suite's verdicts, by name
+    signature: Signature | None = None
 
 
-# This is the public name. Inside the package, a `Cell` is something that has yet to run.
-Cell = CellResult
+class Lab:
+    """An engine and a locked results folder. Use it in a `with`, which removes its containers."""
+
+    def __init__(
+        self,
+        results: _Path = "results",
+        *,
+        engine: str | None = None,
+        jobs: int | None = None,
+        base_image: str | None = None,
+    ) -> None:
+        words = _words(results=results, engine=engine, jobs=jobs, base_image=base_image)
+        self._options, self._open = parse_request(words).options, contextlib.ExitStack()
+        self._opened: InnerLab | None = None
+
+    def __enter__(self) -> Self:
+        self._opened = self._open.enter_context(lab_with_page(self._options, Observer()))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened = None
+        self._open.close()
+
+    def select(
+        self,
+        *repro: _Path,
+        mpi: str | Iterable[str] = (),
+        env: str | Iterable[str] = (),
+        ranks: int | Iterable[int] = (),
+        options: Iterable[str] = (),
+        every_release: bool = False,
+    ) -> list[CellSpec]:
+        """Return the cells that `mpi-matrix run` would run, or `versions` with `every_release`."""
+        lab = self._lab
+        selection = parse_selection([*_words(*repro, mpi=mpi, env=env, ranks=ranks), *options])
+        grids: Sequence[Grid] = selection.grids()
+        if every_release:
+            builds, note = selection.matrix_file.builds, lab.observer.note
+            grids = [releases.with_every_release(grid, builds, note) for grid in grids]
+        cells = expand(grids, selection.matrix_file.builds, names_taken(lab.folder))
+        check_projects(cells, lab.folder.path)
+        admit(cells, selection, lab.installer, lab.options.engine, lab.folder.path)
+        return cells
+
+    def run(self, cells: Iterable[CellSpec], resume: bool = False) -> list[Cell]:
+        """Make new runs, or with `resume` only those that the results folder lacks."""
+        lab, cells = self._lab, list(cells)
+        lab.run(lab.unfinished(cells) if resume else cells)
+        conclude(lab, cells)
+        return [_cell_of(result, lab.folder) for result in lab.results_of(cells)]
+
+    def reproduces(self, cell: CellSpec, like: Cell | str) -> Reproduces:
+        """Say whether a cell fails as a stored one did. Its runs stay out of the grid."""
+        lab, result = self._lab, self._result(like)
+        if not result.verdict.is_failure:
+            raise UsageError(f"{result.id} is `{result.verdict}`, so nothing can fail like it")
+        failure = lab.measure(lab.cell_of(result), result)
+        return lab.reproduces([cell], failure)[0] if failure else Reproduces.UNKNOWN
+
+    @property
+    def answers(self) -> list[AnyAnswer]:
+        """The stored answers whose cells are unchanged, the newest last."""
+        return self._lab.folder.answers
+
+    @property
+    def _lab(self) -> InnerLab:
+        if self._opened is None:
+            raise UsageError("a Lab works only inside `with api.Lab() as lab:`")
+        return self._opened
+
+    def _result(self, cell: Cell | str | ShrinkAnswer) -> Result:
+        if isinstance(cell, ShrinkAnswer):
+            return shrinking.run_small_cell(self._lab, cell)
+        return self._lab.folder.find(cell if isinstance(cell, str) else cell.id)
 
 
-def load(results: str | os.PathLike[str] = "results") -> list[Cell]:
+def check(lab: Lab, cells: Iterable[CellSpec]) -> BlameAnswer:
+    """Say whether the program is itself at fault."""
+    cells = list(cells)
+    if len({cell.reproducer.name for cell in cells}) != 1:
+        raise UsageError("check takes the cells of one reproducer")
+    return checking.check(lab._lab, cells)[0]
+
+
+def compare(lab: Lab, cells: Iterable[CellSpec]) -> CompareAnswer | None:
+    """Say which builds differ in what they print, write and use."""
+    cells = list(cells)
+    lab._lab.resume(cells)
+    return comparing.compare(lab._lab, cells)
+
+
+def versions(lab: Lab, cells: Iterable[CellSpec]) -> VersionsAnswer:
+    """Say which of these builds fail, with more runs wherever the verdict changes."""
+    cells = list(cells)
+    if len({replace(cell, build=cells[0].build).id for cell in cells}) != 1:
+        raise UsageError("versions takes cells that differ only in their build")
+    return releases.versions(lab._lab, cells)[0]
+
+
+def bisect(
+    lab: Lab, cell: CellSpec, source: _Path, good: str, bad: str, configure: Iterable[str] = ()
+) -> BisectAnswer:
+    """Find the commit of a git checkout that broke or fixed the cell, whose own build is unused."""
+    cell = bisecting.cell_to_bisect([cell])
+    return bisecting.bisect(lab._lab, cell, Path(source), good, bad, tuple(configure))
+
+
+def shrink(
+    lab: Lab, cell: Cell | str, good: str | None = None, budget: float = shrinking.DEFAULT_BUDGET
+) -> ShrinkAnswer:
+    """Find the smallest cell that fails alike, and still passes on a good build."""
+    result = lab._result(cell)
+    builds = shrinking.good_builds(result, lab._lab.folder, good)
+    return shrinking.shrink(lab._lab, result, builds, budget)
+
+
+def bundle(
+    lab: Lab,
+    cell: Cell | str | ShrinkAnswer,
+    tag: str | None = None,
+    save: _Path | None = None,
+    push: bool = False,
+) -> BundleAnswer:
+    """Make an image that shows a stored cell, or the one that `shrink` found, and try it."""
+    return bundling.bundle(lab._lab, lab._result(cell), tag, Path(save) if save else None, push)
+
+
+def bug_report(lab: Lab, image: BundleAnswer) -> str:
+    """Check the bundle's program, and return the report for the maintainers, in Markdown."""
+    inner, result = lab._lab, lab._result(image.cells[0].id)
+    blame = checking.check_failure(inner, result)
+    cell = bundling.without_private_files(inner.cell_of(result))
+    return upstream.render(result, cell, View.of(inner.folder), image, blame)
+
+
+def load(results: _Path = "results") -> list[Cell]:
     """Return all cells of a results folder. Raise MatrixError if the path is not one."""
     folder = ResultsFolder.existing(Path(results))
     return [_cell_of(result, folder) for result in folder.results.values()]
+
+
+def run(
+    *repro: _Path,
+    mpi: str | Iterable[str] = (),
+    env: str | Iterable[str] = (),
+    ranks: int | Iterable[int] = (),
+    options: Iterable[str] = (),
+    results: _Path = "results",
+) -> list[Cell]:
+    """Run a selection and return its cells, whatever their verdicts.
+
+    `options` are further words for `mpi-matrix run`. Raise MatrixError if the run was refused
+    or did not end.
+    """
+    words = [*_words(*repro, mpi=mpi, env=env, ranks=ranks, results=results), *options]
+    try:
+        chosen = choose_cells(parse_request(words), Observer().note)
+        request = chosen.request
+        if request.failed and not chosen.cells:
+            return []
+        with lab_with_page(request.options, Observer(), chosen.cells, request.selection) as lab:
+            return [_cell_of(result, lab.folder) for result in run_grid(lab, chosen)]
+    except OSError as error:
+        raise BrokenError(str(error)) from error
+
+
+def _words(*repro: _Path, **flags: object) -> list[str]:
+    names = (os.fspath(each) for each in repro)
+    words = [f"./{name}" if name.startswith("-") else name for name in names]
+    for name, given in flags.items():
+        values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        words += [f"--{name.replace('_', '-')}={each}" for each in values if each is not None]
+    return words
 
 
 def _cell_of(result: Result, folder: ResultsFolder) -> Cell:
@@ -58,39 +279,5 @@ def _cell_of(result: Result, folder: ResultsFolder) -> Cell:
         stale=result.stale,
         log=folder.file(result.representative_run.log).absolute(),
         tests={name: score.verdict.value for name, score in scores_of(result).items()},
+        signature=result.representative_run.signature,
     )
-
-
-def run(
-    *repro: str | os.PathLike[str],
-    mpi: str | Iterable[str] = (),
-    env: str | Iterable[str] = (),
-    ranks: int | Iterable[int] = (),
-    options: Iterable[str] = (),
-    results: str | os.PathLike[str] = "results",
-) -> list[Cell]:
-    """Run a selection and return its cells, whatever their verdicts.
-
-    `options` are further words for `mpi-matrix run`. Raise MatrixError if the run was refused
-    or did not end.
-    """
-    words = [os.fspath(each) for each in repro]
-    for flag, values in {"mpi": mpi, "env": env, "ranks": ranks}.items():
-        if isinstance(values, str | int):
-            words.append(f"--{flag}={values}")
-        else:
-            words += [f"--{flag}={value}" for value in values]
-    # A process of its own keeps the driver's threads and signal handlers out of the caller's.
-    command = [sys.executable, "-P", "-m", "matrix", "run", f"--results={os.fspath(results)}"]
-    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as ids:
-        done = subprocess.run(
-            [*command, f"--write-ids={ids.name}", *words, *options],
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        selected = ids.read()
-    if not selected and done.returncode != Status.AS_EXPECTED:
-        raise MatrixError(done.stderr.strip().rpartition("\n")[2])
-    folder = ResultsFolder.existing(Path(results))
-    return [_cell_of(folder.results[name].latest, folder) for name in selected.split()]

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from matrix.core.model.answers import BundleAnswer
 from matrix.core.model.cell import Cell, Options
 from matrix.core.model.host import GIB, Host
 from matrix.core.model.image import Installation, Toolchain
@@ -139,3 +140,10 @@ def a_checked_result(checker, *findings, **fields):
     result = a_result(diagnosis=diagnosis, settings={"check": checker}, **fields)
     run = replace(result.runs[0], checked=Checked(checker, findings))
     return replace(result, runs=(run,), findings=findings)
+
+
+def a_bundle(verdict="wrong"):
+    commands = {"command": "docker run --rm tag", "shell": "docker run -it tag shell"}
+    return BundleAnswer(
+        repro="bug", image="tag", verdict=verdict, context="bundles/tag", **commands
+    )

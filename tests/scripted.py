@@ -26,6 +26,7 @@ class ScriptedLab(Lab):
     def __init__(self, results, script=lambda cell: PASSED, host=HOST, jobs=1):
         installer = SimpleNamespace(engine=SimpleNamespace(host=host))
         installer.install = lambda request: INSTALLATION
+        results.mkdir(exist_ok=True)
         options = LabOptions(results, jobs=jobs)
         super().__init__(installer, ResultsWriter(results), options, Notes())
         self.script, self.ran = script, []

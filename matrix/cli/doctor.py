@@ -12,6 +12,7 @@ from matrix.cli.progress import Progress
 from matrix.core import paths
 from matrix.core.errors import Status, UnavailableError, known_name
 from matrix.core.model.host import GIB
+from matrix.core.paths import scratch_folder
 from matrix.core.text import one_line, plural
 from matrix.engines import connect, installer_for
 from matrix.engines.docker import DockerEngine
@@ -19,10 +20,11 @@ from matrix.engines.engine import Engine
 from matrix.images import housekeeping, network
 from matrix.images.daemon import UnreachableDaemonError
 from matrix.images.toolchain import platform_named
-from matrix.inputs.builds import catalogue
-from matrix.investigate.doctor import HostTrial, TrialResult, run_trials, trials_for
+from matrix.investigate.doctor import HostTest, HostTestResult, doctor, host_tests
+from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.plan import obstacle
 from matrix.platforms.environments import ENVIRONMENTS
+from matrix.results.folder import writing
 
 _NAME_WIDTH = 18
 
@@ -56,9 +58,9 @@ def command(
             _line("nothing can run", str(error))
             return Status.BROKEN
         obstacles = {name: obstacle(each, connected.host) for name, each in ENVIRONMENTS.items()}
-        trials = [each for each in trials_for(also) if not obstacles[each.environment]]
-        results = [] if quick else _try(trials, connected, base_image)
-    tried = {result.trial.name for result in results}
+        tests = [each for each in host_tests(also) if not obstacles[each.environment]]
+        results = [] if quick else _try(tests, connected, base_image)
+    tried = {result.test.name for result in results}
     for name in (name for name in ENVIRONMENTS if name not in tried):
         _line(name, obstacles[name] or "not tried")
     if any(result.cause for result in results) or any(obstacles[name] for name in also):
@@ -81,12 +83,13 @@ def _describe(engine: Engine) -> None:
     _line("certificates", network.ca_bundle() or "the usual ones")
 
 
-def _try(trials: list[HostTrial], engine: Engine, base_image: str | None) -> list[TrialResult]:
-    with Progress() as progress:
+def _try(tests: list[HostTest], engine: Engine, base_image: str | None) -> list[HostTestResult]:
+    with Progress() as progress, scratch_folder() as scratch, writing(scratch) as folder:
         installer = installer_for(engine, base_image, progress.building)
-        results = run_trials(trials, engine, installer, catalogue(), progress.running)
+        options = LabOptions(scratch, base_image=base_image)
+        results = doctor(Lab(installer, folder, options, progress, remembers=False), tests)
     for result in results:
-        _line(result.trial.name, f"FAILS: {result.cause}" if result.cause else "works")
+        _line(result.test.name, f"FAILS: {result.cause}" if result.cause else "works")
         width = max(shutil.get_terminal_size().columns - _NAME_WIDTH, 40)
         for line in textwrap.wrap(result.remedy, width, break_on_hyphens=False):
             _line("", line)

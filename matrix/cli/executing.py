@@ -3,24 +3,29 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import click
+from rich.filesize import decimal
 
 from matrix.cli.options import base_option, option_group, results_option
 from matrix.cli.progress import Progress
-from matrix.cli.selection import Selection
 from matrix.core.errors import Status
-from matrix.core.model.cell import Cell
+from matrix.core.model.cell import Cell, Grid
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
+from matrix.core.text import plural
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer
-from matrix.engines.local import LocalEngine
 from matrix.images.transfer import VARIABLE
-from matrix.inputs.builds import unknown_build
-from matrix.lab.lab import Lab, LabOptions, open_lab
-from matrix.lab.permissions import asks_for_the_host, refuse_unisolated, remember_privileges
+from matrix.inputs.expand import expand
+from matrix.inputs.selection import Selection
+from matrix.lab.lab import Lab, LabOptions, Observer, open_lab
+from matrix.lab.permissions import (
+    admit,
+    check_projects,
+    projects_of,
+)
+from matrix.lab.rerun import names_taken
 from matrix.lab.tuning import unpassed_variables
 from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder
@@ -53,51 +58,59 @@ run_options = option_group(
 )
 
 
+def selected_cells(grids: Sequence[Grid], selection: Selection, options: LabOptions) -> list[Cell]:
+    return expand(grids, selection.matrix_file.builds, names_taken(ResultsFolder(options.results)))
+
+
 @contextlib.contextmanager
-def executing(
-    options: LabOptions, cells: Sequence[Cell], selection: Selection | None
+def lab_with_page(
+    options: LabOptions,
+    observer: Observer,
+    cells: Sequence[Cell] = (),
+    selection: Selection | None = None,
 ) -> Iterator[Lab]:
-    """Connect to the engine and lock the results folder. At the end, write the grid's page.
+    """Open a Lab for the selection's cells. At the end, write the grid's page."""
+    check_projects(cells, options.results)
 
-    A Slurm job has no selection: the command that sent it has checked its cells.
-    """
-    progress = Progress()
-
-    def admit(installer: Installer) -> None:
+    def admit_cells(installer: Installer) -> None:
         if selection:
-            if options.engine != LocalEngine.name and not permits_the_host(selection):
-                refuse_unisolated(cells, installer.engine.host, selection.asked)
-            remember_privileges(cells, options.results)
-            _say_which_variables_stay_behind(cells, progress)
-            _check_builds_exist(cells, selection, installer, options.results)
+            admit(cells, selection, installer, options.engine, options.results)
 
-    with open_lab(options, progress, admit) as lab, progress:
+    with open_lab(options, observer, admit_cells) as lab:
         try:
             yield lab
         finally:
             write_page(lab.folder)
+
+
+@contextlib.contextmanager
+def executing(
+    options: LabOptions,
+    cells: Sequence[Cell] = (),
+    selection: Selection | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Lab]:
+    """Open a Lab that shows its progress."""
+    progress = progress or Progress()
+    for line in _what_travels(cells):
+        progress.note(line)
+    with lab_with_page(options, progress, cells, selection) as lab, progress:
+        yield lab
     click.echo(err=True)
 
 
-def permits_the_host(selection: Selection) -> bool:
-    return asks_for_the_host(selection.asked, selection.matrix_file.builds)
-
-
-def _check_builds_exist(
-    cells: Sequence[Cell], selection: Selection, installer: Installer, results: Path
-) -> None:
-    builds = {cell.build.id: cell.build for cell in cells}
-    unlisted = [build for build in builds.values() if build not in selection.matrix_file.builds]
-    # A build that has results exists, and asking again could need the network.
-    stored = {r.mpi for r in ResultsFolder(results).results.values()} if unlisted else set()
-    for build in unlisted:
-        if build.id not in stored and not installer.exists(build):
-            raise unknown_build(build.id, selection.matrix_file.builds)
-
-
-def _say_which_variables_stay_behind(cells: Sequence[Cell], progress: Progress) -> None:
+def _what_travels(cells: Sequence[Cell]) -> Iterator[str]:
+    """Say how much of each folder was taken, since a script may lie among private files."""
+    for reproducer, folder in projects_of(cells):
+        tree = reproducer.files
+        taken = f"{plural(len(tree), 'file')} ({decimal(tree.size)})"
+        if folder.exists():
+            yield f"{reproducer.name} takes {taken} from {folder}; --exclude leaves some out."
+        else:
+            yield f"{reproducer.name} has {taken}."
+        yield from (f"warning: {each}" for each in tree.warnings)
     if names := unpassed_variables(cells, os.environ):
-        progress.note(
+        yield (
             f"Your environment sets {', '.join(names)}, which will not reach the ranks."
             f' To pass a variable on, add --var {names[0]}="${names[0]}".'
         )

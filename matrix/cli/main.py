@@ -18,27 +18,27 @@ from matrix.core.text import printable
 # Each command's `module:function` in this package, and its summary, which is kept here so that
 # `--help` imports no command. One with no summary is not listed.
 COMMANDS = {
-    "run": ("run:command", "Run reproducers across MPI builds and environments"),
-    "check": ("check:command", "Say whether a program is itself at fault"),
+    "run": ("run:run", "Run reproducers across MPI builds and environments"),
+    "check": ("investigate:check", "Say whether a program is itself at fault"),
     "list": ("list:lists", "List builds, environments, reproducers or cells"),
     "show": ("report:show", "Show what ran in a cell, and its output"),
     "shell": ("shell:command", "Open a shell in a cell's environment, with its source"),
     "report": ("report:report", "Write the grid as HTML, Markdown or JUnit"),
     "diff": ("report:diff", "Compare two results folders"),
     "bundle": (
-        "bundle:command",
+        "investigate:bundle",
         "Make an image that shows a cell, and a report for the maintainers",
     ),
-    "versions": ("versions:command", "Find the releases in which a reproducer fails"),
-    "bisect": ("bisect:command", "Find the commit of an MPI that broke or fixed a reproducer"),
-    "shrink": ("shrink:command", "Reduce a failing cell to a small program"),
+    "versions": ("investigate:versions", "Find the releases in which a reproducer fails"),
+    "bisect": ("investigate:bisect", "Find the commit of an MPI that broke or fixed a reproducer"),
+    "shrink": ("investigate:shrink", "Reduce a failing cell to a small program"),
     "plan": ("plan:plan", "Split a grid into jobs for GitHub Actions or GitLab"),
     "merge": ("plan:merge", "Join the results of a grid's shards"),
     "new": ("chores:new", "Start a reproducer"),
     "doctor": ("doctor:command", "Check what this machine can run"),
     "clean": ("chores:clean", "Remove our images and cache"),
     "completion": ("main:completion", "Print a script that lets your shell complete this command"),
-    "run-job": ("run_job:command", ""),
+    "run-job": ("run:run_job", ""),
 }
 SUMMARIES = {name: summary for name, (_, summary) in COMMANDS.items() if summary}
 

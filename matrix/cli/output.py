@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -13,7 +13,7 @@ from matrix.core.model.result import Result
 from matrix.core.text import printable
 from matrix.reports import conclusion, terminal
 from matrix.reports.view import View, local_rerun
-from matrix.results.checks import check_summaries, checker_of, worth_checking
+from matrix.results.checks import worth_checking
 from matrix.results.folder import ResultsFolder
 
 log = logging.getLogger(__name__)
@@ -23,27 +23,8 @@ def print_lines(lines: Iterable[Text]) -> None:
     Console(highlight=False).print(Text("\n").join(lines), soft_wrap=True)
 
 
-def print_grid(
-    results: list[Result],
-    folder: ResultsFolder,
-    extra: Sequence[str] = (),
-    all_tests: bool = False,
-    measures: Sequence[str] = (),
-) -> None:
-    view = View.local(results, folder, extra, measures)
+def print_grid(view: View, all_tests: bool = False) -> None:
     print_lines(terminal.render(view, Console().width, all_tests))
-    if any(map(checker_of, results)):
-        print_lines([Text()])
-        print_conclusions(results, folder)
-
-
-def print_conclusions(results: list[Result], folder: ResultsFolder) -> None:
-    """Say of each reproducer that ran under a checker whether it is at fault."""
-    named, view = conclusion.folded(check_summaries(results)), View.of(folder)
-    for number, (name, summary) in enumerate(named):
-        read_line = view.line_reader(summary.results[0])
-        lines = list(conclusion.for_a_terminal(summary, read_line, Console().width, name))
-        print_lines([Text(), *lines] if number else lines)
 
 
 def suggest_a_check(results: list[Result], folder: ResultsFolder) -> None:
@@ -90,7 +71,3 @@ def start_logging() -> None:
 def stop_logging() -> None:
     _OURS.removeHandler(_HANDLER)
     _OURS.setLevel(logging.NOTSET)
-
-
-def is_verbose() -> bool:
-    return _HANDLER in _OURS.handlers

@@ -10,7 +10,6 @@ from matrix.cli.list import json_option, print_rows
 from matrix.cli.options import results_option
 from matrix.cli.output import print_grid
 from matrix.cli.selection import (
-    SelectionOptions,
     WithProgramArguments,
     read_selection,
     selection_options,
@@ -22,9 +21,11 @@ from matrix.core.paths import TEMPLATES
 from matrix.core.templating import render_template
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
+from matrix.inputs.selection import SelectionOptions
 from matrix.inputs.shards import by_build, split, take
 from matrix.lab.rerun import names_taken
 from matrix.reports.html import write_page
+from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.merge import merge_parts, plan_merge
 
@@ -106,4 +107,4 @@ def merge(folders: tuple[Path, ...], results: Path) -> None:
     with writing(results) as whole:
         merged = merge_parts(parts, names, whole)
         write_page(whole)
-    print_grid(merged, whole)
+    print_grid(View.local(merged, whole, with_answers=True))

@@ -55,12 +55,13 @@ def report(
     cells = list(folder.results.values())
     if form in _RENDERERS:
         text = _RENDERERS[form](replace(View.of(folder), show=show))
-    elif output:
-        lines = terminal.render(View.local(cells, folder, (), show), Console().width, all_tests)
-        text = "".join(f"{line.plain}\n" for line in lines)
     else:
-        print_grid(cells, folder, all_tests=all_tests, measures=show)
-        return
+        view = View.local(cells, folder, show=show, with_answers=True)
+        if not output:
+            print_grid(view, all_tests)
+            return
+        lines = terminal.render(view, Console().width, all_tests)
+        text = "".join(f"{line.plain}\n" for line in lines)
     if output:
         write_file(output, text)
     else:

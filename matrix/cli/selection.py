@@ -7,24 +7,19 @@ import re
 import stat
 import sys
 import termios
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
-from rich.filesize import decimal
 
 from matrix.core.errors import MatrixError, UsageError
-from matrix.core.model.cell import Cell, Shard
-from matrix.core.paths import SHIPPED
-from matrix.core.text import one_line, plural
+from matrix.core.model.cell import Shard
 from matrix.inputs import limits
 from matrix.inputs.grids import load_matrix_file
 from matrix.inputs.reproducers import shipped_names
-from matrix.inputs.selection import Selection as Selection
-from matrix.inputs.selection import SelectionOptions as SelectionOptions
-from matrix.inputs.selection import split_program_args, with_parameters
+from matrix.inputs.selection import Selection, SelectionOptions, split_program_args, with_parameters
 from matrix.inputs.values import all_settings
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
@@ -129,24 +124,3 @@ def _input_is_waiting() -> bool:
     except (OSError, ValueError):
         pass
     return False
-
-
-def announce_projects(cells: Sequence[Cell], results: Path) -> None:
-    """Say how much of each folder was taken, since a script may lie among private files."""
-    for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
-        tree, origin = reproducer.files, SHIPPED / reproducer.origin
-        if not reproducer.command:
-            continue
-        folder = origin.parent if origin.name == reproducer.entry else origin
-        if folder.resolve() == results.resolve():
-            raise UsageError(
-                f"{folder} is copied into each cell, so it cannot be the results folder too;"
-                " name another with --results"
-            )
-        taken = f"{plural(len(tree), 'file')} ({decimal(tree.size)})"
-        if folder.exists():
-            lines = [f"{reproducer.name} takes {taken} from {folder}; --exclude leaves some out."]
-        else:
-            lines = [f"{reproducer.name} has {taken}."]
-        for line in [*lines, *(f"warning: {each}" for each in tree.warnings)]:
-            click.echo(one_line(line), err=True)

@@ -12,8 +12,8 @@ from matrix.core.text import printable
 from matrix.engines import ENGINES, connect, installer_for
 from matrix.engines.local import LocalEngine
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
-from matrix.lab.plan import plan_cell
-from matrix.lab.rerun import baseline_as_it_ran, cell_as_it_ran, host_as_it_ran
+from matrix.lab.plan import plan_as_it_ran
+from matrix.lab.rerun import cell_as_it_ran
 from matrix.results.folder import ResultsFolder
 
 
@@ -36,8 +36,7 @@ def command(cell: str, engine: str | None, base_image: str | None, results: Path
             refuse_unisolated([wanted], opened.host, Grid())
         with Progress() as progress:
             installer = installer_for(opened, base_image, progress.building)
-            plan = plan_cell(wanted, host_as_it_ran(result, opened.host), installer.install)
-        plan = plan.judged_by(baseline_as_it_ran(result, folder))
+            plan = plan_as_it_ran(wanted, result, folder, installer)
         if result.provenance.image_id not in ("", plan.installation.image_id):
             progress.note("The image has been built anew since the cell ran.")
         session = opened.open(plan.session)

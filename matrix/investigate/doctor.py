@@ -1,16 +1,16 @@
 """Finds out what a host can do, by running small cells whose right outcome is known."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from matrix.core.model.build import Build
-from matrix.core.model.cell import Cell, Grid
+from matrix.core.errors import BrokenError, UnavailableError
+from matrix.core.model.cell import Grid
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit
-from matrix.engines.engine import Engine, Installer
+from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.lab.resources import SessionPool
-from matrix.lab.worker import Outcome, Worker, WorkerContext
+from matrix.lab.lab import Lab
 from matrix.platforms.environments import ENVIRONMENTS
 
 _PROGRAM = Grid(repro=(str(CONTAINERS / "trials/trial.c"),), ranks=(2,), timeout=300)
@@ -33,8 +33,8 @@ def _met_the_limit(diagnosis: Diagnosis) -> bool:
 
 
 @dataclass(frozen=True)
-class HostTrial:
-    """A host trial is a cell that shows one ability, and the remedy for a host that lacks it."""
+class HostTest:
+    """A cell that shows one ability, and the remedy for a host that lacks it."""
 
     name: str
     environment: str
@@ -45,21 +45,21 @@ class HostTrial:
 
 
 @dataclass(frozen=True)
-class TrialResult:
-    """A trial result has the cause of a failure and its remedy. A success has neither."""
+class HostTestResult:
+    """A success has no cause and no remedy."""
 
-    trial: HostTrial
+    test: HostTest
     cause: str = ""
     remedy: str = ""
 
 
-def _trial_of(environment: str) -> HostTrial:
-    return HostTrial(environment, environment, ENVIRONMENTS[environment].remedy)
+def _test_of(environment: str) -> HostTest:
+    return HostTest(environment, environment, ENVIRONMENTS[environment].remedy)
 
 
-_USUAL_TRIALS = (
-    _trial_of("single"),
-    HostTrial(
+_USUAL_TESTS = (
+    _test_of("single"),
+    HostTest(
         "ptrace",
         "single",
         "Stacks need ptrace: run `sudo sysctl kernel.yama.ptrace_scope=1` where the cells run."
@@ -68,7 +68,7 @@ _USUAL_TRIALS = (
         _has_a_stack,
         "a rank that crashed left no stack",
     ),
-    HostTrial(
+    HostTest(
         "memory limit",
         "single",
         "A rootless engine needs cgroup v2, with `Delegate=memory pids` in systemd's user@.service."
@@ -77,47 +77,39 @@ _USUAL_TRIALS = (
         _met_the_limit,
         "a rank took more memory than it was given, and we did not see that",
     ),
-    _trial_of("two-node"),
-    _trial_of("nfs3"),
+    _test_of("two-node"),
+    _test_of("nfs3"),
 )
 
 
-def trials_for(further_environments: Sequence[str]) -> list[HostTrial]:
-    trials = [*_USUAL_TRIALS, *map(_trial_of, further_environments)]
-    return list({trial.name: trial for trial in trials}.values())
+def host_tests(further_environments: Sequence[str]) -> list[HostTest]:
+    tests = [*_USUAL_TESTS, *map(_test_of, further_environments)]
+    return list({test.name: test for test in tests}.values())
 
 
-def run_trials(
-    trials: Sequence[HostTrial],
-    engine: Engine,
-    installer: Installer,
-    builds: Sequence[Build],
-    on_start: Callable[[Cell], None],
-) -> list[TrialResult]:
-    """Run the trials in turn. If the first fails, so would all others, and they are left out."""
-    results: list[TrialResult] = []
-    worker = Worker(WorkerContext(installer, SessionPool(engine), 1, remembers=False))
-    try:
-        for trial in trials:
-            # Where there is a choice, this is MPICH, which is the quicker to install and to start.
-            mpi = ENVIRONMENTS[trial.environment].default_builds[-1:]
-            (cell,) = expand([replace(trial.grid, env=(trial.environment,), mpi=mpi)], builds, {})
-            on_start(cell)
-            results.append(conclude(trial, next(worker.outcomes(cell))))
-            if results[0].cause:
-                break
-    finally:
-        worker.release()
+def doctor(lab: Lab, tests: Sequence[HostTest]) -> list[HostTestResult]:
+    """Run the tests in turn. If the first fails, so would all others, and they are left out."""
+    results: list[HostTestResult] = []
+    for test in tests:
+        results.append(_run(lab, test))
+        if results[0].cause:
+            break
     return results
 
 
-def conclude(trial: HostTrial, outcome: Outcome) -> TrialResult:
-    report = outcome.report
-    if trial.succeeded(report.diagnosis):
-        return TrialResult(trial)
-    if outcome.plan is None and report.diagnosis.kind is Cause.SETUP:
-        return TrialResult(trial, report.reason, _CANNOT_INSTALL)
-    if report.verdict.is_judged:
-        cause = trial.shortfall or f"a correct program gave `{report.verdict}`: {report.reason}"
-        return TrialResult(trial, cause, trial.remedy)
-    return TrialResult(trial, report.reason, trial.remedy)
+def _run(lab: Lab, test: HostTest) -> HostTestResult:
+    # Where there is a choice, this is MPICH, which is the quicker to install and to start.
+    mpi = ENVIRONMENTS[test.environment].default_builds[-1:]
+    (cell,) = expand([replace(test.grid, env=(test.environment,), mpi=mpi)], catalogue(), {})
+    try:
+        with contextlib.suppress(UnavailableError):  # the trial says why
+            lab.install(cell)
+    except BrokenError as error:
+        return HostTestResult(test, str(error), _CANNOT_INSTALL)
+    (trial,) = lab.trials([cell])
+    if test.succeeded(trial.diagnosis):
+        return HostTestResult(test)
+    if trial.verdict.is_judged:
+        cause = test.shortfall or f"a correct program gave `{trial.verdict}`: {trial.reason}"
+        return HostTestResult(test, cause, test.remedy)
+    return HostTestResult(test, trial.reason, test.remedy)

@@ -7,8 +7,10 @@ from dataclasses import replace
 
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
+from matrix.core.model.answers import VersionsAnswer, premises_of
 from matrix.core.model.build import Build, Conda, Wheels, release_of
 from matrix.core.model.cell import Cell, Grid
+from matrix.core.model.result import Result
 from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.toolchain import platform_named
 from matrix.inputs.builds import (
@@ -20,14 +22,37 @@ from matrix.inputs.builds import (
     select,
     uncatalogued,
 )
+from matrix.investigate.compare import compare_with_the_best, learn_noise
 from matrix.lab.lab import Lab
+from matrix.lab.trials import RUNS_BESIDE_A_BOUNDARY, runs_to_trust
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.families import DEFAULT_FAMILIES
-from matrix.results.rates import runs_to_be_sure
-from matrix.results.releases import History, histories
+from matrix.results.cases import case_of, in_grid_order
+from matrix.results.releases import History, has_run, histories
 
-_RUNS_BESIDE_A_BOUNDARY = 4
-_MOST_RUNS = 50
+_FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
+
+
+def versions(lab: Lab, cells: Sequence[Cell]) -> list[VersionsAnswer]:
+    """Return an answer for each row of the grid in each environment."""
+    lab.resume(cells)
+    found = _confirm_boundaries(lab, compare_with_the_best(cells, lab))
+    learn_noise(cells, lab)
+    lab.folder.set_ranges([r for history in found for r in history.ranges], {c.id for c in cells})
+    rows: dict[object, list[Result]] = {}
+    for result in in_grid_order(lab.results_of(cells)):
+        rows.setdefault((result.env, case_of(result)), []).append(result)
+    return [lab.store(_answer(row)) for row in rows.values()]
+
+
+def _answer(row: list[Result]) -> VersionsAnswer:
+    judged = list(filter(has_run, row))
+    return VersionsAnswer(
+        repro=row[0].repro,
+        cells=premises_of(row),
+        failing=tuple(each.mpi for each in judged if each.verdict.is_failure),
+        passing=tuple(each.mpi for each in judged if not each.verdict.is_failure),
+    )
 
 
 def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str], None]) -> Grid:
@@ -36,7 +61,7 @@ def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str]
     A range or a pattern gains the releases that it matches and the catalogue lacks.
     """
     asked = grid.mpi or DEFAULT_FAMILIES
-    beyond = releases_beyond_catalogue(asked, note)
+    beyond = _releases_beyond_catalogue(asked, note)
     known = in_order([*builds, *beyond])
     selectors: list[str] = []
     for selector in asked:
@@ -51,8 +76,8 @@ def with_every_release(grid: Grid, builds: Sequence[Build], note: Callable[[str]
     return replace(grid, mpi=tuple(selectors))
 
 
-def settle(cells: list[Cell], lab: Lab) -> list[History]:
-    """Repeat the cells beside each boundary until no boundary moves, and store the ranges."""
+def _confirm_boundaries(lab: Lab, cells: list[Cell]) -> list[History]:
+    """Repeat the cells beside each boundary until no boundary moves."""
     by_id, results = {cell.id: cell for cell in cells}, lab.folder.results
     asked = {cell.id: len(results[cell.id].runs) for cell in cells}
     while True:
@@ -60,11 +85,9 @@ def settle(cells: list[Cell], lab: Lab) -> list[History]:
         wanted = {n: runs for each in found for n, runs in _runs_wanted(each).items()}
         more = {name: runs for name, runs in wanted.items() if runs > asked[name]}
         if not more:
-            break
+            return found
         asked |= more
         lab.resume([replace(by_id[name], repeat=runs) for name, runs in more.items()])
-    lab.folder.set_ranges([each for history in found for each in history.ranges], set(by_id))
-    return found
 
 
 def _runs_wanted(history: History) -> dict[str, int]:
@@ -72,17 +95,14 @@ def _runs_wanted(history: History) -> dict[str, int]:
 
     One failure shows that a release is bad, but only many passes show that it is good.
     """
-    to_be_sure = runs_to_be_sure(history.failure_rate, _RUNS_BESIDE_A_BOUNDARY, _MOST_RUNS)
+    to_be_sure = runs_to_trust(history.failure_rate, RUNS_BESIDE_A_BOUNDARY)
     return {
-        cell.id: _RUNS_BESIDE_A_BOUNDARY if cell.verdict.is_failure else to_be_sure
+        cell.id: RUNS_BESIDE_A_BOUNDARY if cell.verdict.is_failure else to_be_sure
         for cell in history.beside_boundaries
     }
 
 
-_FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
-
-
-def releases_beyond_catalogue(
+def _releases_beyond_catalogue(
     selectors: Sequence[str], note: Callable[[str], None]
 ) -> tuple[Build, ...]:
     """Return those that the selectors match and that can be installed, or none if offline."""

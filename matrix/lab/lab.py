@@ -10,6 +10,7 @@ from typing import TypeVar
 from matrix.core.errors import MatrixError
 from matrix.core.model.answers import AnyAnswer
 from matrix.core.model.cell import Cell, Grid
+from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability
 from matrix.core.model.image import Installation
 from matrix.core.model.result import Result, Run
@@ -20,13 +21,24 @@ from matrix.images.transfer import Registry
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.lab.plan import plan_cell
-from matrix.lab.record import CellRecorder, add_noise_run, with_runs
+from matrix.lab.record import CellRecorder, add_noise_run, bare_result, bare_run, with_runs
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.lab.resources import SessionPool
 from matrix.lab.schedule import default_jobs, run_cells
+from matrix.lab.trials import (
+    RUNS_TO_MEASURE,
+    Failure,
+    Reproduces,
+    TrialCache,
+    failure_in,
+    is_a_pass,
+    is_worth_repeating,
+    runs_to_trust,
+)
 from matrix.lab.worker import Outcome, WorkerContext, broken
 from matrix.platforms.environments.guests import GUESTS
 from matrix.results.folder import ResultsWriter, writing
+from matrix.results.rates import failure_rate
 
 _log = logging.getLogger(__name__)
 _AnswerT = TypeVar("_AnswerT", bound=AnyAnswer)
@@ -62,17 +74,23 @@ class Lab:
     """Runs cells in parallel into a results folder, and keeps containers open between calls."""
 
     def __init__(
-        self, installer: Installer, folder: ResultsWriter, options: LabOptions, observer: Observer
+        self,
+        installer: Installer,
+        folder: ResultsWriter,
+        options: LabOptions,
+        observer: Observer,
+        remembers: bool = True,
     ) -> None:
+        """Unless it `remembers`, it uses no proof or binary of an earlier command."""
         self.engine: Engine = installer.engine
         self.installer, self.folder = installer, folder
         self.options, self.observer = options, observer
         self.jobs = options.jobs or default_jobs(self.engine.host)
-        self.trusts_the_cache = True  # if not, it uses no proof or binary of an earlier command
+        self._remembers, self._trials = remembers, TrialCache(folder)
         self.continued: set[str] = set()  # ids whose stored runs the next ones join
         self._recorders: dict[str, CellRecorder] = {}
         self._sessions = SessionPool(self.engine)
-        self._context = WorkerContext(installer, self._sessions, self.jobs)
+        self._context = WorkerContext(installer, self._sessions, self.jobs, remembers)
 
     def run(self, cells: Sequence[Cell]) -> list[Result]:
         """Make new runs of the cells, and return what they found."""
@@ -86,6 +104,59 @@ class Lab:
         """Make only the runs that these cells still lack."""
         self.run(self.unfinished(cells))
         return self.results_of(cells)
+
+    def trials(
+        self,
+        cells: Sequence[Cell],
+        enough: Callable[[Cell, list[Run]], bool] = lambda cell, runs: False,
+    ) -> list[Result]:
+        """Run cells that an investigation has altered. They stay out of the grid, and keep no log.
+
+        Each gets `repeat` runs, or fewer if those are `enough`. Runs that were made before count.
+        """
+        keys = [self._trial_key(cell) for cell in cells]
+        distinct = dict(zip(keys, cells, strict=True))
+        runs = {key: self._earlier_runs(cell, key) for key, cell in distinct.items()}
+
+        def needs_more(key: str) -> bool:
+            made = runs[key]
+            if made and (enough(distinct[key], made) or not is_worth_repeating(made[-1])):
+                return False
+            return len(made) < distinct[key].repeat
+
+        key_of = {id(cell): key for key, cell in distinct.items()}  # candidates share a cell id
+
+        def record(outcome: Outcome) -> bool:
+            key = key_of[id(outcome.cell)]
+            runs[key].append(bare_run(outcome))
+            self._trials.add(key, runs[key][-1])
+            return needs_more(key)
+
+        pending = [cell for key, cell in distinct.items() if needs_more(key)]
+        self._execute(pending, record, revisits=True)
+        return [bare_result(distinct[key], tuple(runs[key])) for key in keys]
+
+    def measure(self, cell: Cell, like: Result) -> Failure | None:
+        """Find how often the cell fails as `like` did. Return None if it no longer does."""
+
+        def enough(_: Cell, runs: list[Run]) -> bool:
+            return len(runs) >= RUNS_TO_MEASURE and failure_in(runs, like) is not None
+
+        most = runs_to_trust(failure_rate(like), RUNS_TO_MEASURE)
+        (trial,) = self.trials([replace(cell, repeat=most)], enough)
+        return failure_in(trial.runs, like)
+
+    def reproduces(self, cells: Sequence[Cell], failure: Failure) -> list[Reproduces]:
+        """Say of each cell whether it fails alike. A flaky failure takes more runs to rule out."""
+        asked = [replace(cell, repeat=failure.runs) for cell in cells]
+        trials = self.trials(asked, lambda cell, runs: failure.shows_in(runs, cell.build))
+        return [failure.reproduced_by(trial) for trial in trials]
+
+    def passes(self, cells: Sequence[Cell], failure: Failure) -> list[bool]:
+        """Say of each cell whether it passes as often as it takes to rule out the failure."""
+        asked = [replace(cell, repeat=failure.runs) for cell in cells]
+        trials = self.trials(asked, lambda _, runs: not all(map(is_a_pass, runs)))
+        return [all(map(is_a_pass, trial.runs)) for trial in trials]
 
     def add_noise_runs(self, cells: Sequence[Cell], wants_more: Callable[[Result], bool]) -> None:
         """Run stored cells again for their output alone. These runs count for no verdict."""
@@ -165,9 +236,7 @@ class Lab:
         """Drop faults, and all that no key covers, since the caller may have changed the host."""
         if Ability.OWN_INSTALL in self.engine.host.abilities:
             self._sessions.close_idle()
-        self._context = WorkerContext(
-            self.installer, self._sessions, self.jobs, self.trusts_the_cache
-        )
+        self._context = WorkerContext(self.installer, self._sessions, self.jobs, self._remembers)
 
     @property
     def _target(self) -> RunTarget:
@@ -183,22 +252,26 @@ class Lab:
         named = cell.settings.get(GUESTS.key, self.engine.host.guests)
         if named and ran_on.guests and named != ran_on.guests:
             return False
-        installation = None
-        if not target.pins_the_installation(cell):
-            try:
-                installation = self.install(cell)
-            except MatrixError as error:
-                _log.info("cannot tell whether %s has finished: %s", cell.id, error)
-                return False
-        if result.fingerprint:
-            return result.fingerprint == fingerprint(cell, target, installation)
-        # The first release stored no fingerprint.
-        return (
-            (result.source.digest, result.build) == (cell.reproducer.digest, cell.build)
-            and result.options.timeout == cell.options.timeout
-            and (result.options.memory or cell.reproducer.memory) == cell.memory
-            and (installation is None or installation.image == result.image)
-        )
+        return result.fingerprint == self._fingerprint(cell, target)
+
+    def _fingerprint(self, cell: Cell, target: RunTarget) -> str | None:
+        try:
+            pinned = target.pins_the_installation(cell)
+            return fingerprint(cell, target, None if pinned else self.install(cell))
+        except MatrixError as error:
+            _log.info("cannot tell whether %s has run before: %s", cell.id, error)
+            return None
+
+    def _trial_key(self, cell: Cell) -> str:
+        """A cell that cannot be installed has no fingerprint, and none of its runs is cached."""
+        inputs = self._fingerprint(cell, self._target) or cell.id
+        return digest(inputs, self.engine.host.guests)
+
+    def _earlier_runs(self, cell: Cell, key: str) -> list[Run]:
+        stored = self.folder.results.get(cell.id)
+        is_its_own = stored and stored.source.digest == cell.reproducer.digest
+        in_the_grid = self.runs_that_count(stored, cell) if stored and is_its_own else ()
+        return [*in_the_grid, *self._trials.runs(key)]
 
     def _recorder(self, cell: Cell) -> CellRecorder:
         earlier = self.folder.results[cell.id] if cell.id in self.continued else None

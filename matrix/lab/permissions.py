@@ -3,28 +3,73 @@
 Reproducers, grid files and results folders are often other people's, so they can permit neither.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from matrix.core import paths
-from matrix.core.errors import BrokenError
+from matrix.core.errors import BrokenError, UsageError
 from matrix.core.files import write_atomically
 from matrix.core.model.build import Build, Conda, OwnInstall, Wheels
 from matrix.core.model.cell import Cell, Grid, Options
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, Host
-from matrix.inputs.builds import catalogue, own_path, select, uncatalogued
+from matrix.core.model.reproducer import Reproducer
+from matrix.engines.engine import Installer
+from matrix.engines.local import LocalEngine
+from matrix.inputs.builds import catalogue, own_path, select, uncatalogued, unknown_build
 from matrix.inputs.comparing import reference_cell
 from matrix.inputs.reproducers import load_reproducer, shipped_names
+from matrix.inputs.selection import Selection
 from matrix.lab.plan import obstacle
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
+from matrix.results.folder import ResultsFolder
 
 
-def asks_for_the_host(typed: Grid, builds: Sequence[Build]) -> bool:
+def admit(
+    cells: Sequence[Cell],
+    selection: Selection,
+    installer: Installer,
+    engine: str | None,
+    results: Path,
+) -> None:
+    """Refuse cells that may not run, or whose build does not exist. `engine` is the one named."""
+    if engine != LocalEngine.name and not asks_for_the_host(selection):
+        refuse_unisolated(cells, installer.engine.host, selection.asked)
+    remember_privileges(cells, results)
+    listed = selection.matrix_file.builds
+    unlisted = [
+        b for b in {cell.build.id: cell.build for cell in cells}.values() if b not in listed
+    ]
+    # A build that has results exists, and asking again could need the network.
+    stored = {r.mpi for r in ResultsFolder(results).results.values()} if unlisted else set()
+    for build in unlisted:
+        if build.id not in stored and not installer.exists(build):
+            raise unknown_build(build.id, listed)
+
+
+def projects_of(cells: Iterable[Cell]) -> Iterator[tuple[Reproducer, Path]]:
+    """Yield each script or command, with the folder from which its files were taken."""
+    for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
+        origin = paths.SHIPPED / reproducer.origin
+        if reproducer.command:
+            yield reproducer, origin.parent if origin.name == reproducer.entry else origin
+
+
+def check_projects(cells: Iterable[Cell], results: Path) -> None:
+    for _, folder in projects_of(cells):
+        if folder.resolve() == results.resolve():
+            raise UsageError(
+                f"{folder} is copied into each cell, so it cannot be the results folder too;"
+                " name another with --results"
+            )
+
+
+def asks_for_the_host(selection: Selection) -> bool:
     """Return whether a command line has `--env site`, or names an install."""
+    typed, builds = selection.asked, selection.matrix_file.builds
     if any(ENVIRONMENTS[name].needs is Ability.OWN_INSTALL for name in typed.env):
         return True
     reference = typed.compare if own_path(typed.compare) else typed.compare.partition("/")[0]

@@ -10,7 +10,7 @@ from matrix.core.model.build import Conda
 from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
-from matrix.core.model.result import LaunchResult, Provenance, Result, Run, SuiteTest
+from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
@@ -28,7 +28,7 @@ from matrix.results.sources import store_input, store_source
 
 
 class CellRecorder:
-    """A cell recorder stores one cell's runs as they finish, so an interrupt loses none."""
+    """Stores one cell's runs as they finish, so an interrupt loses none."""
 
     def __init__(
         self, folder: ResultsWriter, host: Host, target: RunTarget, earlier: Result | None
@@ -78,7 +78,7 @@ class CellRecorder:
         """Store a first run as a failed attempt, if it must not replace what the folder has."""
         cell, report, folder = outcome.cell, outcome.report, self._folder
         stored = folder.results.get(cell.id)
-        attempt = _unstored_run(report)
+        attempt = bare_run(outcome)
         # The runs that this one was to join always stay.
         options = self._result.options if self._result else cell.options
         if stored is None or not stored.should_keep_over(attempt, cell.reproducer.digest, options):
@@ -90,22 +90,10 @@ class CellRecorder:
 
     def _first_result(self, outcome: Outcome) -> Result:
         cell, plan = outcome.cell, outcome.plan
-        run = replace(_unstored_run(outcome.report), not_compared=outcome.not_compared)
-        return Result(
-            id=cell.id,
-            repro=cell.reproducer.name,
-            mpi=cell.build.id,
-            env=cell.environment,
-            ranks=cell.ranks,
-            settings=cell.settings,
-            verdict=run.verdict,
-            expected=run.verdict,
-            reason=run.reason,
+        return replace(
+            bare_result(cell, (bare_run(outcome),)),
             image=plan.installation.image if plan else "",
-            runs=(run,),
             source=store_source(cell.reproducer, self._folder),
-            build=cell.build,
-            options=cell.options,
             timeout=plan.job["workload"]["timeout"] if plan else cell.timeout,
             provenance=_provenance(plan, outcome.facts, self._host, self._folder),
             warnings=tuple(outcome.report.warnings),  # later runs would add near copies
@@ -140,8 +128,39 @@ def _conditions(plan: Plan, target: RunTarget) -> str:
     return fingerprint(replace(cell, options=options), target, plan.installation)
 
 
-def _unstored_run(report: Report) -> Run:
-    return Run(report.verdict, report.seconds, "", diagnosis=report.diagnosis, finished=_now())
+def bare_run(outcome: Outcome) -> Run:
+    """Return a run without its files."""
+    report = _skipped_if_untested(outcome).report
+    return Run(
+        report.verdict,
+        report.seconds,
+        "",
+        report.reason,
+        diagnosis=report.diagnosis,
+        not_compared=outcome.not_compared,
+        checked=report.checked,
+        finished=_now(),
+    )
+
+
+def bare_result(cell: Cell, runs: tuple[Run, ...]) -> Result:
+    """Return a result without files or provenance."""
+    return Result(
+        id=cell.id,
+        repro=cell.reproducer.name,
+        mpi=cell.build.id,
+        env=cell.environment,
+        ranks=cell.ranks,
+        settings=cell.settings,
+        verdict=runs[0].verdict,
+        expected=runs[0].verdict,
+        reason="",
+        image="",
+        runs=runs,
+        source=StoredSource("", cell.reproducer.digest, ""),
+        build=cell.build,
+        options=cell.options,
+    ).with_runs(runs)
 
 
 def _now() -> str:

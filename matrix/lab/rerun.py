@@ -9,19 +9,17 @@ from pathlib import Path
 from matrix.core.errors import UsageError, known_name
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, StoredInput
 from matrix.core.model.digest import digest
-from matrix.core.model.host import DEFAULT_ENGINE, Host
+from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.reproducer import VARIANT, Reproducer
 from matrix.core.model.result import Result, StoredSource
 from matrix.core.options import RANKS, REPEAT
 from matrix.core.paths import SHIPPED
-from matrix.core.protocol.comparison import Baseline
 from matrix.inputs.builds import with_content
 from matrix.inputs.expand import Taken, read_input, with_expectation
 from matrix.inputs.files import is_archive
 from matrix.inputs.reproducers import load_reproducer, request_of
 from matrix.inputs.values import all_settings
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
-from matrix.results.run_files import read_baseline
 from matrix.results.sources import stored_input, stored_reproducer, stored_tree
 
 # A results folder has this file while a selection that was made with `--grid` is unfinished.
@@ -182,17 +180,6 @@ def cell_as_it_ran(result: Result, folder: ResultsFolder) -> Cell:
     """Return a result's cell, with the copy of the source that the folder keeps."""
     cell = _cell_of(result, _stored(result.source, folder))
     return replace(cell, input=stored_input(result.input, folder)) if result.input else cell
-
-
-def baseline_as_it_ran(result: Result, folder: ResultsFolder) -> Baseline | None:
-    """Return what the reference gave, if the cell differs from it."""
-    name = result.representative_run.baseline
-    return read_baseline(name, folder.text) if name else None
-
-
-def host_as_it_ran(result: Result, host: Host) -> Host:
-    """Return the host with the result's back end for guests, which a cell's id may not name."""
-    return replace(host, guests=result.provenance.guests or host.guests)
 
 
 def _cell_of(result: Result, reproducer: Reproducer) -> Cell:

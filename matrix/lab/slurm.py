@@ -24,7 +24,7 @@ from matrix.core.model.reproducer import Reproducer
 from matrix.core.model.tree import read_tar
 from matrix.core.text import plural, with_last_line
 from matrix.inputs.shards import split
-from matrix.lab.lab import Lab
+from matrix.lab.lab import Lab, LabOptions
 from matrix.results.folder import ResultsFolder, ResultsWriter, writing
 from matrix.results.merge import take_in
 from matrix.results.sources import store_tree
@@ -37,13 +37,7 @@ _MOST_SILENT_SECONDS = 600
 _CANCEL_TIMEOUT_SECONDS = 15
 
 
-def run_as_jobs(
-    cells: Sequence[Cell],
-    count: int,
-    job_flags: Sequence[str],
-    sbatch_flags: Sequence[str],
-    lab: Lab,
-) -> None:
+def run_as_jobs(cells: Sequence[Cell], count: int, sbatch_flags: Sequence[str], lab: Lab) -> None:
     """Run the cells as at most `count` jobs, each of which reads its cells from a file."""
     if not cells:
         return
@@ -54,7 +48,7 @@ def run_as_jobs(
     for index, own in shards.items():
         write_cells(place / str(index) / "cells.json", _with_stored_trees(own, whole))
         _hand_over_runs(own, lab, place / str(index))
-    job, on_its_cluster = _submit(list(shards), job_flags, sbatch_flags, place)
+    job, on_its_cluster = _submit(list(shards), _job_flags(lab.options), sbatch_flags, place)
     try:
         size = plural(len(shards), "shard")
         lab.observer.note(f"Slurm job {job} has {size}; its logs are in {place}")
@@ -146,6 +140,13 @@ def _install_here(cells: Sequence[Cell], lab: Lab) -> None:
             # The job tries again, and records the cause with the cell.
             log.info("nothing was installed for %s: %s", cell.id, error)
     lab.observer.running(None)
+
+
+def _job_flags(options: LabOptions) -> list[str]:
+    names = ("engine", "base_image", "image_cache", "jobs")
+    values = {name.replace("_", "-"): getattr(options, name) for name in names}
+    flags = [f"--{name}={value}" for name, value in values.items() if value]
+    return [*flags, "--verbose"] if log.isEnabledFor(logging.DEBUG) else flags
 
 
 def _submit(

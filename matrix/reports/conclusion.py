@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from matrix.core.model.result import Result
+from matrix.core.model.answers import BlameAnswer, Check
 from matrix.core.protocol.diagnosis import Finding, Verdict
 from matrix.core.text import one_line, plural, with_detail
 from matrix.platforms.settings import CHECKERS
 from matrix.reports.facts import MOST_FINDINGS, LineReader, as_text, finding_heading, listing_of
 from matrix.reports.markup import clipped, code, fenced
-from matrix.results.checks import CheckSummary, checker_of, was_checked
 
 _COVERS = {
     "mpi": "the use of MPI",
@@ -23,42 +22,41 @@ _MOST_LISTED = 8
 _LONGEST_TEXT = 500
 
 
-def headline(summary: CheckSummary) -> str:
-    errors = summary.errors
+def headline(answer: BlameAnswer) -> str:
+    errors = answer.errors
     if errors:
         first = errors[0]
         where = f"{first.kind} at {first.location}" if first.location else first.kind
         more = f", and {plural(len(errors) - 1, 'more error')}" if errors[1:] else ""
         return f"The program is at fault: {where}{more}."
-    if not summary.checked:
+    if not answer.was_checked:
         return "The program was not checked, so nothing is known about it."
-    if summary.findings:
-        others = plural(len(summary.findings), "other finding")
+    if answer.findings:
+        others = plural(len(answer.findings), "other finding")
         return f"No error of the program was found, but see the {others}."
     return "No error of the program was found."
 
 
-def coverage(summary: CheckSummary) -> dict[str, list[str]]:
+def coverage(answer: BlameAnswer) -> dict[str, list[str]]:
     """Return lists under their titles: what was checked, what failed anyway, and what was not."""
     checked, unchecked = [], []
     for checker in CHECKERS:
-        own = [result for result in summary.results if checker_of(result) == checker]
-        if builds := _builds([result for result in own if was_checked(result)]):
+        own = [check for check in answer.checks if check.checker == checker]
+        if builds := _builds([check for check in own if check.followed]):
             checked.append(f"{_COVERS[checker]} ({checker}, on {builds})")
-        elif not own and summary.checked:
+        elif not own and answer.was_checked:
             unchecked.append(f"{_COVERS[checker]}; --set check={checker} does that")
-    reasons: dict[tuple[str, str], list[Result]] = {}
-    for result in summary.results:
-        account = result.representative_run.checked
-        if not was_checked(result):
-            reasons.setdefault((checker_of(result), _why_unchecked(result)), []).append(result)
-        elif account:
-            unchecked += account.not_checked
-    unchecked += [f"{name} on {_builds(each)}: {why}" for (name, why), each in reasons.items()]
+    reasons: dict[tuple[str, str], list[Check]] = {}
     failed: dict[str, str] = {}
-    for result in summary.failed:
-        failed.setdefault(result.mpi, with_detail(f"{result.rate} on {result.mpi}", result.reason))
-    if summary.checked:
+    for check in answer.checks:
+        if check.followed:
+            unchecked += check.not_checked
+        else:
+            reasons.setdefault((check.checker, _why_unchecked(check)), []).append(check)
+        if check.failed:
+            failed.setdefault(check.mpi, with_detail(f"{check.rate} on {check.mpi}", check.reason))
+    unchecked += [f"{name} on {_builds(each)}: {why}" for (name, why), each in reasons.items()]
+    if answer.was_checked:
         unchecked.append(_OTHER_RUNS)
     lists = {
         "Checked": checked,
@@ -68,49 +66,49 @@ def coverage(summary: CheckSummary) -> dict[str, list[str]]:
     return {title: _shortened(items) for title, items in lists.items() if items}
 
 
-def folded(summaries: list[CheckSummary]) -> list[tuple[str, CheckSummary]]:
+def folded(answers: list[BlameAnswer]) -> list[tuple[str, BlameAnswer]]:
     """Return each conclusion with its name. Clean programs share one, and errors come last."""
-    if len(summaries) == 1:
-        return [("", summaries[0])]
-    clean = [each for each in summaries if each.checked and not (each.findings or each.failed)]
-    others = sorted((s for s in summaries if s not in clean), key=lambda s: bool(s.errors))
-    alike: dict[str, list[CheckSummary]] = {}
-    for summary in clean:
-        alike.setdefault(repr(coverage(summary)), []).append(summary)
+    if len(answers) == 1:
+        return [("", answers[0])]
+    clean = list(filter(_is_clean, answers))
+    others = sorted((a for a in answers if not _is_clean(a)), key=lambda a: bool(a.errors))
+    alike: dict[str, list[BlameAnswer]] = {}
+    for answer in clean:
+        alike.setdefault(repr(coverage(answer)), []).append(answer)
     groups = [*alike.values(), *([each] for each in others)]
     return [(_programs(group), group[0]) for group in groups]
 
 
 def for_a_terminal(
-    summary: CheckSummary, read_line: LineReader, width: int, name: str = ""
+    answer: BlameAnswer, read_line: LineReader, width: int, name: str = ""
 ) -> Iterator[Text]:
     """Yield the findings, and then the conclusion. `name` tells one reproducer from others."""
-    errors = summary.errors
-    shown = (errors or summary.findings)[:MOST_FINDINGS]
+    errors = answer.errors
+    shown = (errors or answer.findings)[:MOST_FINDINGS]
     for finding in shown:
-        yield from _finding(finding, summary, read_line, width)
+        yield from _finding(finding, answer, read_line, width)
         yield Text()
-    if rest := len(summary.findings) - len(shown):
+    if rest := len(answer.findings) - len(shown):
         yield Text(f"`mpi-matrix show CELL` and the page have {plural(rest, 'more finding')}.\n")
     if not errors:
-        for title, items in coverage(summary).items():
+        for title, items in coverage(answer).items():
             yield Text(f"{title}:")
             for item in items:
                 yield from _wrapped(item, width, "  - ", "    ")
         yield Text()
-    style = "bold green" if summary.checked and not summary.findings else "bold yellow"
-    said = f"{name}: {headline(summary)}" if name else headline(summary)
+    style = "bold green" if answer.was_checked and not answer.findings else "bold yellow"
+    said = f"{name}: {headline(answer)}" if name else headline(answer)
     yield Text(one_line(said), "bold red" if errors else style)
 
 
-def in_markdown(summary: CheckSummary, read_line: LineReader, limit: int) -> str:
-    errors = summary.errors
-    findings = errors or summary.findings
+def in_markdown(answer: BlameAnswer, read_line: LineReader, limit: int) -> str:
+    errors = answer.errors
+    findings = errors or answer.findings
     listed = fenced(clipped(as_text(findings, read_line), limit)) if findings else ""
     if errors:
         return f"**The program is at fault.** `mpi-matrix check` found:\n\n{listed}"
-    parts = [listed, f"**{headline(summary)}**"]
-    for title, items in coverage(summary).items():
+    parts = [listed, f"**{headline(answer)}**"]
+    for title, items in coverage(answer).items():
         parts.append("\n".join([f"{title}:", "", *(f"- {code(item)}" for item in items)]))
     return "\n\n".join(filter(None, parts))
 
@@ -124,7 +122,7 @@ def suggestion(command: str, families: Sequence[str]) -> str:
 
 
 def _finding(
-    finding: Finding, summary: CheckSummary, read_line: LineReader, width: int
+    finding: Finding, answer: BlameAnswer, read_line: LineReader, width: int
 ) -> Iterator[Text]:
     yield Text(finding_heading(finding), "bold red" if finding.accuses_the_program else "yellow")
     yield from _wrapped(finding.message, width, "  ", "  ")
@@ -132,7 +130,7 @@ def _finding(
         yield Text(f"    {line}", "dim" if line.startswith(" ") else "cyan")
     if finding.mend:
         yield from _wrapped(f"Usual fix: {finding.mend}", width, "  ", "  ")
-    builds = ", ".join(summary.builds_with(finding))
+    builds = ", ".join(dict.fromkeys(check.mpi for check in answer.checks_with(finding)))
     yield from _wrapped(f"Found by {finding.checker}, on {builds}.", width, "  ", "  ", "dim")
 
 
@@ -141,21 +139,24 @@ def _wrapped(text: str, width: int, first: str, later: str, style: str = "") -> 
     return (Text(line, style) for line in wrapper.wrap(one_line(text)))
 
 
-def _why_unchecked(result: Result) -> str:
-    account = result.representative_run.checked
-    if account and account.inactive and result.verdict.is_judged:
-        return with_detail(f"{account.inactive}. The run gave `{result.verdict}`", result.reason)
-    if result.verdict is Verdict.NOBUILD:
-        return with_detail("the program does not build", result.reason)
-    return result.reason
+def _is_clean(answer: BlameAnswer) -> bool:
+    return answer.was_checked and not answer.findings and not any(c.failed for c in answer.checks)
 
 
-def _builds(results: list[Result]) -> str:
-    return ", ".join(_shortened([result.mpi for result in results]))
+def _why_unchecked(check: Check) -> str:
+    if check.inactive and check.verdict.is_judged:
+        return with_detail(f"{check.inactive}. The run gave `{check.verdict}`", check.reason)
+    if check.verdict is Verdict.NOBUILD:
+        return with_detail("the program does not build", check.reason)
+    return check.reason
 
 
-def _programs(summaries: list[CheckSummary]) -> str:
-    return ", ".join(_shortened([each.results[0].repro for each in summaries]))
+def _builds(checks: list[Check]) -> str:
+    return ", ".join(_shortened([check.mpi for check in checks]))
+
+
+def _programs(answers: list[BlameAnswer]) -> str:
+    return ", ".join(_shortened([each.repro for each in answers]))
 
 
 def _shortened(items: list[str]) -> list[str]:

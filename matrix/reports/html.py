@@ -15,7 +15,6 @@ from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import facts, grid
-from matrix.reports.conclusion import headline
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import NO_LINE
 from matrix.reports.view import View
@@ -68,7 +67,8 @@ def render(view: View) -> str:
         outputs=view.outputs,
         classes=_classes,
         printable=printable,
-        headline=headline,
+        answers=view.statements([*view.blames, *view.other_answers]),
+        longest=_ONE_TEXT,
         no_line=NO_LINE,
         pieces=_pieces,
         lines_that_fit=lambda lines: _lines_that_fit(lines, room_for_a_contrast),

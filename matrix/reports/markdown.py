@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from matrix.core.model.answers import BlameAnswer
+from matrix.core.model.reproducer import language_of
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural, with_detail
 from matrix.reports import conclusion, grid
+from matrix.reports.answers import Statement
 from matrix.reports.markup import clipped, code, fenced, listed, table_row
 from matrix.reports.outputs import differences
 from matrix.reports.view import Panel, View, group_cells
-from matrix.results.checks import CheckSummary
 from matrix.results.suites import SuiteRow, failing_on_one_mpi
 
 # GitHub takes 65,536 characters in an issue; the rest is for the reporter's own words.
@@ -31,8 +33,10 @@ def render(view: View) -> str:
     if rows := failing_on_one_mpi(view.suites.values()):
         tests = listed([*map(_one_mpi_failure, rows)], grid.TESTS_NAMED, "test")
         summary += f"\n\n**{grid.ONE_MPI_ONLY}**\n\n{_bullets(tests)}"
-    if conclusions := [_conclusion(each, view) for each in view.checks]:
+    if conclusions := [_conclusion(each, view) for each in view.blames]:
         summary += f"\n\n{_as_many_as_fit(conclusions, LIMIT // 4, 'checked program')}"
+    if answers := [statement(each, view) for each in view.statements(view.other_answers, code)]:
+        summary += f"\n\n{_as_many_as_fit(answers, LIMIT // 6, 'answer')}"
     # Each has its own share, so that many failures do not crowd out a warning.
     said = _as_many_as_fit(groups, LIMIT // 2, "note")
     said = "\n\n".join(filter(None, [_as_many_as_fit(notes, LIMIT // 8, "remark"), said]))
@@ -49,6 +53,14 @@ def tables(view: View, limit: int) -> str:
     note = f"Rows in which every cell passes or is skipped are left out. {key}".strip()
     lines = [line for each in panels for line in [*_table(each, view, with_quiet_rows=False), ""]]
     return note + "\n\n" + _as_many_as_fit(lines, limit - len(note) - 2, "line", "\n").strip()
+
+
+def statement(said: Statement, view: View, limit: int = LIMIT // 12) -> str:
+    """Its words must have been quoted with `code`."""
+    parts = [f"{code(said.subject)}: {said.headline}", _bullets(list(said.notes))]
+    if said.listing:
+        parts.append(fenced(view.text(said.listing, limit), language_of(said.listing) or "text"))
+    return "\n\n".join(filter(None, parts))
 
 
 def _table(panel: Panel, view: View, with_quiet_rows: bool) -> Iterator[str]:
@@ -86,10 +98,11 @@ def _marked(mark: grid.Mark, view: View) -> str:
     return text + view.beside(mark.cell) if mark.cell else text
 
 
-def _conclusion(summary: CheckSummary, view: View) -> str:
-    first = summary.results[0]
-    said = conclusion.in_markdown(summary, view.line_reader(first), LIMIT // 12)
-    return f"The check of {code(first.repro)}:\n\n{said}"
+def _conclusion(answer: BlameAnswer, view: View) -> str:
+    said = conclusion.in_markdown(
+        answer, view.line_reader(view.by_id[answer.cells[0].id]), LIMIT // 12
+    )
+    return f"The check of {code(answer.repro)}:\n\n{said}"
 
 
 def _one_mpi_failure(row: SuiteRow) -> str:

@@ -81,7 +81,7 @@ def _verb(failures: list[Result]) -> str:
     verbs = set()
     for cell in failures:
         slow = only_ran_out_of_time(cell.representative_run)
-        verb = _VERBS_OF_CAUSES.get(cell.diagnosis.kind) if cell.diagnosis else None
+        verb = _VERBS_OF_CAUSES.get(cell.diagnosis.kind)
         verbs.add("runs out of time" if slow else verb or _VERBS[cell.verdict])
     return " or ".join(sorted(verbs))
 
@@ -138,7 +138,7 @@ def _reservations(history: History) -> Iterator[str]:
             yield f"Neither good nor bad, since {why}: {_releases(history, series)}"
     if uncompared := [cell for cell in history.cells if cell.lacks_its_comparison]:
         yield f"Neither good nor bad, since nothing was compared: {_versions(uncompared)}"
-    differences = (cell.diagnosis.difference for cell in history.failures if cell.diagnosis)
+    differences = (cell.diagnosis.difference for cell in history.failures)
     if references := sorted({each.reference for each in differences if each}):
         yield f"That is against {_listed(references)}, which we take to be right"
     first, last = history.cells[0], history.cells[-1]

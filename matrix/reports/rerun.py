@@ -33,7 +33,7 @@ def rerun_command(
     `stdin` is the reader's name for the cell's input, or for the copy of what was piped in.
     If it `checks`, it is the command that checks the cell's program, on the default builds.
     """
-    if result.diagnosis and result.diagnosis.layout:  # as it was, it would only be skipped again
+    if result.diagnosis.layout:  # as it was, it would only be skipped again
         layout = result.diagnosis.layout
         settings = result.settings | {LAYOUT: spelled(layout)}
         environment = result.diagnosis.environment or result.env

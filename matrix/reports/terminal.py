@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from rich.cells import cell_len
 from rich.text import Text
 
+from matrix.core.model.answers import AnyAnswer, BlameAnswer
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
-from matrix.reports import facts, grid
+from matrix.reports import conclusion, facts, grid
+from matrix.reports.answers import Statement
 from matrix.reports.grid import Mark
 from matrix.reports.markup import listed, shortened
 from matrix.reports.outputs import differences
@@ -56,6 +58,39 @@ def render(view: View, width: int, all_tests: bool = False) -> Iterator[Text]:
         yield Text()
     yield from differences(view.outputs, width)
     yield Text(view.tally, "bold")
+    if view.blames:
+        yield Text()
+        yield from conclusions(view.blames, view, width)
+    if view.other_answers:
+        yield Text()
+        yield from statements(view.other_answers, view, with_subjects=True)
+
+
+def conclusions(answers: list[BlameAnswer], view: View, width: int) -> Iterator[Text]:
+    """Say of each reproducer that ran under a checker whether it is at fault."""
+    for number, (name, answer) in enumerate(conclusion.folded(answers)):
+        if number:
+            yield Text()
+        read_line = view.line_reader(view.by_id[answer.cells[0].id])
+        yield from conclusion.for_a_terminal(answer, read_line, width, name)
+
+
+def statements(
+    answers: Sequence[AnyAnswer], view: View, with_subjects: bool = False
+) -> Iterator[Text]:
+    by_subject: dict[str, list[Statement]] = {}
+    for each in view.statements(answers):
+        by_subject.setdefault(each.subject, []).append(each)
+    for number, (subject, group) in enumerate(by_subject.items()):
+        if number:
+            yield Text()
+        if with_subjects or len(by_subject) > 1:
+            yield Text(one_line(subject), "dim")
+        for each in group:
+            yield Text(one_line(each.headline), "bold")
+            yield from (Text(f"  {one_line(note)}") for note in each.notes)
+            if each.listing:
+                yield Text(f"  The results folder has it as {one_line(each.listing)}")
 
 
 def tables(results: list[Result], width: int) -> Iterator[Text]:
@@ -126,6 +161,9 @@ def render_cell(result: Result, folder: ResultsFolder, all_tests: bool) -> Itera
     if result.findings:
         read_line = View.of(folder).line_reader(result)
         yield f"\n--- findings\n{facts.as_text(result.findings, read_line, most=None)}\n"
+    if own := [a for a in folder.answers if any(cell.id == result.id for cell in a.cells)]:
+        yield "\n--- answers\n"
+        yield from (f"{line.plain}\n" for line in statements(own, View.of(folder)))
     yield f"\n{printable(folder.text(run.log))}"
     if is_script(result):
         yield from _script(result, folder, all_tests)

@@ -2,9 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+import shlex
+from dataclasses import replace
 from pathlib import PurePath
 
+from matrix.core.model.answers import BlameAnswer, BundleAnswer, ShrinkAnswer, VersionsAnswer
 from matrix.core.model.build import Conda, Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import known_suffix, language_of
@@ -23,13 +25,14 @@ from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.source import configure_line
 from matrix.platforms.settings import describe_transport
 from matrix.reports import conclusion, markdown
+from matrix.reports.answers import Statement
 from matrix.reports.facts import failure_texts, launch_list, other_run_facts
 from matrix.reports.grid import rate_of
 from matrix.reports.markup import clipped, code, fenced
 from matrix.reports.releases import describe
 from matrix.reports.view import View
 from matrix.results.cases import case_of, is_script
-from matrix.results.checks import CheckSummary
+from matrix.results.checks import checks_of, current_blames
 from matrix.results.releases import histories
 
 _SHARES = {
@@ -40,10 +43,11 @@ _SHARES = {
     "launches": 0.1,
     "findings": 0.1,
     "note": 0.02,
+    "small program": 0.1,
     "other runs": 0.1,
 }
 _SHORTEST_SOURCE = 400
-_TESTS_LISTED = 10
+_TESTS_LISTED, _ANSWERS_LISTED = 10, 8
 _NO_RANK_STARTED = (
     Cause.COMPILE_ERROR,
     Cause.OPAQUE_NOBUILD,
@@ -65,31 +69,29 @@ _INNERMOST_FRAMES = 3
 _Thread = tuple[str, ...]  # its frames, innermost first
 
 
-@dataclass(frozen=True)
-class Handover:
-    """The image that maintainers get, and how it did when it was tried."""
-
-    command: str
-    shell: str
-    verdict: str
-    most_runs: int
-    where: str  # how to get the image
-    packages: list[str]
-    launcher_info: str = ""
-    check: CheckSummary | None = None
-
-
-def render(result: Result, cell: Cell, view: View, handover: Handover) -> str:
+def render(
+    result: Result, cell: Cell, view: View, image: BundleAnswer, check: BlameAnswer | None = None
+) -> str:
+    """With no `check` of its own, the report has what earlier ones found in the cell's case."""
+    earlier = [a for a in view.stored if any(premise.id == result.id for premise in a.cells)]
+    check = check or next(iter(current_blames(earlier, checks_of(result, view.results))), None)
     limit = markdown.LIMIT
     # Odd text can grow when it is escaped, and many small parts add up.
     while True:
-        text = _within(limit, result, cell, view, handover)
+        text = _within(limit, result, cell, view, image, check)
         if len(text) <= markdown.LIMIT:
             return text
         limit //= 2
 
 
-def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handover) -> str:
+def _within(
+    limit: int,
+    result: Result,
+    cell: Cell,
+    view: View,
+    image: BundleAnswer,
+    check: BlameAnswer | None,
+) -> str:
     room = {part: int(limit * share) for part, share in _SHARES.items()}
     family = FAMILIES[result.build.family]
     relatives = [
@@ -99,11 +101,12 @@ def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handov
     ]
     alike = [r for r in relatives if (r.env, case_of(r)) == (result.env, case_of(result))]
     known = [history for history in histories(alike) if len(history.cells) > 1]
+    others = _other_answers(result, cell, view)[-_ANSWERS_LISTED:]
     sources, unshown = _sources(cell, room["source"])
     failures = failure_texts(
         result, lambda file: condensed(view.read(file)), room["stacks"], most=_TESTS_LISTED
     )
-    check, read_line = handover.check, view.line_reader(result)
+    read_line = view.line_reader(result)
     stacks = failures.pop("Stacks", "")
     launches = clipped(launch_list(result), room["launches"])
     origin, diagnosis = result.build.origin, result.diagnosis
@@ -114,10 +117,11 @@ def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handov
         ran=result.provenance,
         distribution=distribution_of(result.build).title,
         family=family,
-        handover=handover,
+        image=image,
+        load=shlex.join(["docker", "load", "-i", image.saved]),
         code=lambda text: code(clipped(text, room["note"])),
         fenced=lambda text, language="text": fenced(clipped(text, room["note"] * 3), language),
-        launcher_info=re.sub(r"(?m)^(.{1000}).+", r"\1 [...]", handover.launcher_info),
+        launcher_info=re.sub(r"(?m)^(.{1000}).+", r"\1 [...]", image.launcher_info),
         installed=_how_installed(result),
         from_checkout=isinstance(origin, FromSource) and origin.form == "folder",
         environment=ENVIRONMENTS[result.env].summary,
@@ -126,6 +130,7 @@ def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handov
         transport=describe_transport(settings_in_force(cell)),
         fabric=ENVIRONMENTS[result.env].fabric,
         releases=[line for history in known for line in describe(history, code)],
+        answers=[markdown.statement(each, view, room["small program"]) for each in others],
         grid=markdown.tables(View.bare(relatives), room["grid"]),
         output=fenced(view.text(result.representative_run.log, room["output"])),
         stacks=fenced(stacks) if stacks else "",
@@ -150,6 +155,24 @@ def _within(limit: int, result: Result, cell: Cell, view: View, handover: Handov
         unshown=unshown,
         command=cell.command,
     )
+
+
+def _other_answers(result: Result, cell: Cell, view: View) -> list[Statement]:
+    """Return what is known of the program, and of the one from which it was shrunk."""
+    main = decode(cell.reproducer.files.get(cell.variant.source) or b"")
+    shrunk = [a for a in view.stored if isinstance(a, ShrinkAnswer) and view.read(a.source) == main]
+    names = {each.repro for each in shrunk} | (set() if result.stale else {result.repro})
+    answers = [
+        each
+        for each in view.other_answers
+        if each.repro in names and not isinstance(each, BundleAnswer)
+        # The report draws the history of its own case from all the cells that there are.
+        if not (isinstance(each, VersionsAnswer) and any(c.id == result.id for c in each.cells))
+    ]
+    own = {each.source for each in shrunk}
+    return [
+        replace(s, listing="") if s.listing in own else s for s in view.statements(answers, code)
+    ]
 
 
 def _was_launched(result: Result) -> bool:

@@ -1,24 +1,27 @@
 """The one view of a grid, from which every format is written."""
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
+from matrix.core.model.answers import AnyAnswer, BlameAnswer
 from matrix.core.model.build import Build, natural_order
 from matrix.core.model.cell import PIPED
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
+from matrix.core.text import one_line
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports import facts, grid
+from matrix.reports.answers import Statement, statements
 from matrix.reports.grid import Mark
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import KEY, Outputs
 from matrix.reports.rerun import rerun_command
 from matrix.results.cases import Case, build_order, case_of, in_grid_order, script_words
-from matrix.results.checks import CheckSummary, check_summaries
+from matrix.results.checks import current_blames
 from matrix.results.folder import ResultsFolder
 from matrix.results.signature import group_key, remark_key
 from matrix.results.sources import SourceTexts
@@ -82,20 +85,32 @@ class View:
     source: Callable[[Result, str], str] = lambda result, name: ""
     source_names: Callable[[Result], list[str]] = lambda result: []
     show: Sequence[str] = ()  # the measures that were asked for
+    stored: Sequence[AnyAnswer] = ()  # each rests on cells among the results
     is_bare: bool = False  # nothing stands beside the marks
 
     @classmethod
     def of(cls, folder: ResultsFolder) -> "View":
         """Return a view of the whole folder, whose commands name no path of this machine."""
         texts, results = SourceTexts(folder), list(folder.results.values())
-        return cls(results, folder.text, _portable_rerun, texts.text, texts.names)
+        return cls(
+            results, folder.text, _portable_rerun, texts.text, texts.names, (), folder.answers
+        )
 
     @classmethod
     def local(
-        cls, results: list[Result], folder: ResultsFolder, flags: Sequence[str], show: Sequence[str]
+        cls,
+        results: list[Result],
+        folder: ResultsFolder,
+        flags: Sequence[str] = (),
+        show: Sequence[str] = (),
+        with_answers: bool = False,
     ) -> "View":
         """Return a view of some cells, whose commands work from the user's current folder."""
-        return cls(results, folder.text, lambda cell: local_rerun(cell, folder, flags), show=show)
+        texts, ids = SourceTexts(folder), {result.id for result in results}
+        stored = folder.answers if with_answers else []
+        own = [each for each in stored if all(cell.id in ids for cell in each.cells)]
+        rerun = partial(local_rerun, folder=folder, extra=flags)
+        return cls(results, folder.text, rerun, texts.text, texts.names, show, own)
 
     @classmethod
     def bare(cls, results: list[Result]) -> "View":
@@ -121,8 +136,21 @@ class View:
         return Outputs([] if self.is_bare else self.results, self.read)
 
     @cached_property
-    def checks(self) -> list[CheckSummary]:
-        return check_summaries(self.results)
+    def by_id(self) -> dict[str, Result]:
+        return {result.id: result for result in self.results}
+
+    @cached_property
+    def blames(self) -> list[BlameAnswer]:
+        return current_blames(self.stored, self.results)
+
+    @property
+    def other_answers(self) -> list[AnyAnswer]:
+        return [each for each in self.stored if not isinstance(each, BlameAnswer)]
+
+    def statements(
+        self, answers: Iterable[AnyAnswer], quote: Callable[[str], str] = one_line
+    ) -> list[Statement]:
+        return [each for answer in answers for each in statements(answer, self.by_id, quote)]
 
     @cached_property
     def measures(self) -> tuple[str, ...]:

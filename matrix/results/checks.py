@@ -1,65 +1,15 @@
 """Draws one conclusion from the cells that ran a program under checkers."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from matrix.core.model.answers import AnyAnswer, BlameAnswer, Check, premises_of
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Blame, Cause, Finding, Severity, Verdict, merged
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings import CHECK, CHECKERS
 from matrix.results.cases import Case, case_of, in_grid_order
 from matrix.results.suites import scores_of
-
-
-@dataclass(frozen=True)
-class CheckSummary:
-    """A check summary holds the cells in which one reproducer was checked."""
-
-    results: list[Result]
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        """Return each finding once. Where several checkers object to a line, the first speaks."""
-        found = [(finding, result) for result in self.results for finding in result.findings]
-        found.sort(key=lambda pair: (not pair[0].accuses_the_program, _place_of(pair[1])))
-        speakers: dict[str, Result] = {}
-        kept = []
-        for finding, result in found:
-            speaker = speakers.get(finding.location)
-            # The mpi checker's rules are distinct, but a memory checker may say one thing twice.
-            if speaker is None or checker_of(speaker) == checker_of(result) == "mpi":
-                kept.append(finding)
-            if finding.accuses_the_program and finding.location:
-                speakers.setdefault(finding.location, result)
-        return merged(kept)
-
-    @property
-    def errors(self) -> list[Finding]:
-        """Return the errors of the program."""
-        return [each for each in self.findings if each.accuses_the_program]
-
-    @property
-    def checked(self) -> list[Result]:
-        """Return the cells whose checker really saw the ranks."""
-        return [each for each in self.results if was_checked(each)]
-
-    @property
-    def failed(self) -> list[Result]:
-        """Return the cells in which the program failed by itself, and so was checked that far."""
-        failures = [each for each in self.checked if each.verdict.is_failure]
-        return [r for r in failures if not (r.diagnosis and r.diagnosis.kind is Cause.FINDING)]
-
-    @property
-    def telling(self) -> Result:
-        """Return the cell that has the gravest finding, or else the first."""
-        gravest = [(each.kind, each.location) for each in self.findings[:1]]
-        has_it = (r for r in self.results for f in r.findings if (f.kind, f.location) in gravest)
-        return next(has_it, self.results[0])
-
-    def builds_with(self, finding: Finding) -> list[str]:
-        wanted = (finding.kind, finding.location)
-        drew = [r for r in self.results if any((f.kind, f.location) == wanted for f in r.findings)]
-        return list(dict.fromkeys(result.mpi for result in drew))
 
 
 def checker_of(result: Result) -> str:
@@ -71,11 +21,80 @@ def was_checked(result: Result) -> bool:
     return result.verdict.is_judged and checked is not None and not checked.inactive
 
 
-def check_summaries(results: Iterable[Result]) -> list[CheckSummary]:
+def blame_answers(results: Iterable[Result]) -> list[BlameAnswer]:
+    """Return an answer for each reproducer that has cells under a checker."""
     by_name: dict[str, list[Result]] = {}
     for result in in_grid_order(r for r in results if checker_of(r) and not r.stale):
         by_name.setdefault(result.repro, []).append(result)
-    return [CheckSummary(each) for each in by_name.values()]
+    return [_blame(each) for each in by_name.values()]
+
+
+def current_blames(stored: Sequence[AnyAnswer], results: Iterable[Result]) -> list[BlameAnswer]:
+    """Return one conclusion about each program that has been checked.
+
+    Where no stored one covers all the program's checked cells, it is drawn from them now.
+    """
+    blames = {answer.repro: answer for answer in stored if isinstance(answer, BlameAnswer)}
+    for drawn in blame_answers(results):
+        if drawn.repro not in blames or not blames[drawn.repro].replaces(drawn):
+            blames[drawn.repro] = drawn
+    return list(blames.values())
+
+
+def _blame(results: list[Result]) -> BlameAnswer:
+    rows: dict[tuple[str, Case, str], list[Result]] = {}
+    for result in results:
+        rows.setdefault((checker_of(result), *unchecked_case(result)), []).append(result)
+    findings = _each_once([_downgrade_unconfirmed(r, row) for row in rows.values() for r in row])
+    is_at_fault = any(each.accuses_the_program for each in findings)
+    return BlameAnswer(
+        repro=results[0].repro,
+        cells=premises_of(results),
+        blame="program" if is_at_fault else "undecided",
+        certain=is_at_fault,
+        findings=findings,
+        checks=tuple(map(_check, results)),
+    )
+
+
+def _check(result: Result) -> Check:
+    account, followed = result.representative_run.checked, was_checked(result)
+    by_itself = result.verdict.is_failure and result.diagnosis.kind is not Cause.FINDING
+    return Check(
+        cell=result.id,
+        checker=checker_of(result),
+        mpi=result.mpi,
+        rate=result.rate,
+        verdict=result.verdict,
+        reason=result.reason,
+        followed=followed,
+        failed=followed and by_itself,
+        inactive=account.inactive if account else "",
+        not_checked=account.not_checked if account else (),
+        found=tuple((each.kind, each.location) for each in result.findings),
+    )
+
+
+def _each_once(results: list[Result]) -> tuple[Finding, ...]:
+    """Return the cells' findings. Where several checkers object to a line, the first speaks."""
+    found = [(finding, result) for result in results for finding in result.findings]
+    found.sort(key=lambda pair: (not pair[0].accuses_the_program, _place_of(pair[1])))
+    speakers: dict[str, Result] = {}
+    kept = []
+    for finding, result in found:
+        speaker = speakers.get(finding.location)
+        # The mpi checker's rules are distinct, but a memory checker may say one thing twice.
+        if speaker is None or checker_of(speaker) == checker_of(result) == "mpi":
+            kept.append(finding)
+        if finding.accuses_the_program and finding.location:
+            speakers.setdefault(finding.location, result)
+    return merged(kept)
+
+
+def checks_of(result: Result, others: Iterable[Result]) -> list[Result]:
+    """Return the cells that ran this one's program and case under a checker, on any build."""
+    checked = (r for r in others if checker_of(r) and r.source.digest == result.source.digest)
+    return [r for r in checked if unchecked_case(r)[0] == unchecked_case(result)[0] and not r.stale]
 
 
 def unchecked_case(result: Result) -> tuple[Case, str]:
@@ -84,20 +103,14 @@ def unchecked_case(result: Result) -> tuple[Case, str]:
     return case_of(replace(result, settings=settings)), result.env
 
 
-def with_doubts(result: Result, others: Sequence[Result]) -> Result:
+def _downgrade_unconfirmed(result: Result, row: Sequence[Result]) -> Result:
     """Turn a memory error into a warning if the same checker passed the program on another MPI.
 
     A wrong index or count may be a wrong result of the MPI, which the program only used.
     """
     if checker_of(result) == "mpi" or not result.verdict.is_failure:
         return result
-    passes = [
-        other
-        for other in others
-        if other.verdict is Verdict.PASS
-        and checker_of(other) == checker_of(result)
-        and unchecked_case(other) == unchecked_case(result)
-    ]
+    passes = [other for other in row if other.verdict is Verdict.PASS]
     findings = []
     for finding in result.findings:
         clean = [p for p in passes if all(f.location != finding.location for f in p.findings)]

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from matrix.core.errors import BrokenError, UsageError, unknown
 from matrix.core.files import replacing, write_atomically
-from matrix.core.model.answers import AnyAnswer
+from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import KEPT, Range, Result, StoredSource
 from matrix.core.paths import SHARED_MARK
@@ -31,7 +31,7 @@ _SAVE_EVERY_SECONDS = 0.5
 
 
 class ResultsFolder:
-    """A results folder holds cells' results, with their logs and sources. This class reads one."""
+    """Reads cells' results, with their logs and sources."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._confinement = path, Confinement(path)
@@ -108,7 +108,7 @@ class ResultsFolder:
 
 
 class ResultsWriter(ResultsFolder):
-    """A results writer changes a results folder. `writing` makes one, and holds its lock."""
+    """`writing` makes one, and holds its lock."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -122,7 +122,7 @@ class ResultsWriter(ResultsFolder):
             self._cells_of[result.repro].add(result.id)
             if not result.source.tree:
                 self.earlier_sources[result.repro][result.source.digest] = result.source
-        self._projects = {result.source.archive for result in self.results.values()}
+        self._projects = self._archives()
         self._unsaved = False
         self._next_save = 0.0
         self._last_made = ""
@@ -131,6 +131,10 @@ class ResultsWriter(ResultsFolder):
         with _disk_faults(self.path):
             write_atomically(self.file(name), content)
         return name
+
+    def append(self, name: str, content: bytes) -> None:
+        with _disk_faults(self.path), self.file(name).open("ab") as file:
+            file.write(content)
 
     def write_for_a_new_cell(self, name: str, content: bytes) -> str:
         """Do as `write` does, but faster. No reader knows the cell before the next save."""
@@ -215,10 +219,14 @@ class ResultsWriter(ResultsFolder):
 
     def delete_replaced_projects(self) -> None:
         """Delete the projects that cells named and no longer do. Each edit makes a new one."""
-        for name in self._projects - {each.source.archive for each in self.results.values()}:
+        for name in self._projects - self._archives():
             if os.path.dirname(name) == PROJECTS:
                 with contextlib.suppress(OSError, UsageError):
                     self.file(name).unlink()
+
+    def _archives(self) -> set[str]:
+        small = (each.reproducer for each in self.answers if isinstance(each, ShrinkAnswer))
+        return {source.archive for source in [*small, *(r.source for r in self.results.values())]}
 
     def _delete_replaced_files(self) -> None:
         """Delete what the saved file no longer names. Only each cell's own folder is touched."""

@@ -8,11 +8,13 @@ from dataclasses import replace
 
 from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
+from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Shard, StoredInput
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.expand import Taken, name_beside
 from matrix.inputs.reproducers import Request, load_reproducer
+from matrix.results.checks import blame_answers
 from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
 from matrix.results.run_files import copy_file, copy_run
 
@@ -98,7 +100,10 @@ def merge_parts(
     for part, new_names in zip(parts, names, strict=True):
         log.info("taking in %s", part.path)
         merged += take_in(part, whole, cells_of(part), new_names)
-    return [whole.results[cell] for cell in merged]
+    results = [whole.results[cell] for cell in merged]
+    for answer in blame_answers(results):  # no part saw all the builds
+        whole.add_answer(answer)
+    return results
 
 
 def check_parts(parts: Sequence[ResultsFolder]) -> None:
@@ -126,7 +131,7 @@ def take_in(
     results: list[Result],
     new_names: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Copy these cells of `part` into `whole`, with their files and ranges. Return their ids.
+    """Copy these cells of `part` into `whole`, with their files and answers. Return their ids.
 
     `new_names` maps a reproducer's name in `part` to the one that it gets in `whole`.
     """
@@ -165,7 +170,21 @@ def take_in(
     ]
     if ranges:
         whole.set_ranges(ranges, set(ids.values()))
+    for answer in part.answers:
+        if all(premise.id in ids for premise in answer.cells):
+            _copy_answer(answer, part, whole, ids, names.get(answer.repro, answer.repro))
     return list(ids.values())
+
+
+def _copy_answer(
+    answer: AnyAnswer, part: ResultsFolder, whole: ResultsWriter, ids: Mapping[str, str], repro: str
+) -> None:
+    if isinstance(answer, ShrinkAnswer):
+        small = answer.applied_to(part.results[answer.cells[0].id])
+        for name in _shared([small], part):
+            whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
+    cells = tuple(replace(premise, id=ids[premise.id]) for premise in answer.cells)
+    whole.add_answer(replace(answer, repro=repro, cells=cells))
 
 
 def _what_changed(stored: Result, new: Result) -> str:

@@ -5,7 +5,7 @@ import math
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 
-_CHANCE_OF_A_MISS = 0.01
+CHANCE_OF_A_MISS = 0.01
 
 
 def failure_rate(*results: Result) -> float:
@@ -29,5 +29,5 @@ def runs_to_be_sure(rate: float, least: int, most: int) -> int:
     """Return how many runs bring the chance of missing a failure with this rate under 1%."""
     enough = 1
     if rate < 1:
-        enough = math.ceil(math.log(_CHANCE_OF_A_MISS) / math.log(1 - rate))
+        enough = math.ceil(math.log(CHANCE_OF_A_MISS) / math.log(1 - rate))
     return max(least, min(enough, most))

@@ -4,10 +4,9 @@ import re
 
 import pytest
 
-from matrix.engines.docker import DockerEngine, DockerInstaller
-from matrix.images.toolchain import DEFAULT_BASE
-from matrix.investigate.shrink import SoundnessGuard, context_for
-from tests.builders import BUILDS, a_cell
+from matrix.investigate.shrink import SoundnessGuard
+from matrix.lab.lab import LabOptions, Observer, open_lab
+from tests.builders import a_cell
 from tests.command import MPICH, OPENMPI, PROGRAMS, ROOT
 from tests.real.services import docker
 
@@ -69,14 +68,13 @@ def test_the_report_of_a_real_bug_says_what_was_checked(command):
     assert "at fault" not in report
 
 
-def test_shrink_may_drop_a_call_but_not_an_initial_value():
+def test_shrink_may_drop_a_call_but_not_an_initial_value(here):
     source = (PROGRAMS / "checker/alltoallw.c").read_bytes()
     shorter = source.replace(b"MPI_Barrier(MPI_COMM_WORLD);", b"")
     unset = source.replace(b"displacements[2] = {0, 0}", b"displacements[2]")
     assert source not in (shorter, unset)
-    with DockerEngine() as engine:
-        context = context_for(DockerInstaller(engine, DEFAULT_BASE, lambda *_: None))
-        guard = SoundnessGuard(a_cell(content=source), BUILDS[MPICH], context)
-        assert (guard.checkers, guard.errors) == (["mpi", "asan", "valgrind"], [])
+    with open_lab(LabOptions(here, "docker"), Observer()) as lab:
+        guard = SoundnessGuard(lab, a_cell(content=source))
+        assert guard.checkers == ("mpi", "asan", "valgrind")
         assert guard.accepts(a_cell(content=shorter))
         assert not guard.accepts(a_cell(content=unset))

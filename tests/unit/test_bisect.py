@@ -1,38 +1,94 @@
 """Real git, with a fake in place of the build."""
 
 import subprocess
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from matrix.core.errors import UsageError
-from matrix.investigate.bisect import Checkout, commit_named, search
-from tests.builders import a_result
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.investigate.bisect import Checkout, ends_of
+from matrix.investigate.bisect import bisect as search
+from tests.builders import a_cell
 from tests.repository import commit, git
+from tests.scripted import PASSED, ScriptedLab
+
+GIVES = {
+    "pass": PASSED,
+    "crash": Diagnosis(Cause.SIGNAL, signal="SIGSEGV"),
+    "abort": Diagnosis(Cause.SIGNAL, signal="SIGABRT"),
+    "hang": Diagnosis(Cause.TIMEOUT, timeout=1),
+    "broken": Diagnosis(Cause.SETUP, "the MPI does not build"),
+}
+
+
+class History:
+    """A source tree whose file `verdict` says what each commit gives."""
+
+    def __init__(self, here):
+        self.source, self.commits, self.turns = here / "my mpi", [], Counter()
+        (self.source / "maint").mkdir(parents=True)
+        (self.source / "maint/version.m4").write_text("m4_define([MPICH_VERSION_m4],[4.2.0])\n")
+        git(self.source, "init")
+        self.lab = ScriptedLab(here / "results", self._run)
+
+    def _run(self, cell):
+        verdicts = Path(cell.build.origin.location, "verdict").read_text().split(",")
+        self.turns[cell.id] += 1
+        return GIVES[verdicts[(self.turns[cell.id] - 1) % len(verdicts)]]
+
+    def add(self, verdicts, after=None):
+        if after is not None:
+            git(self.source, "checkout", "--detach", self.commits[after])
+        for verdict in verdicts.split():
+            subject = f"c{len(self.commits)}"
+            self.commits.append(commit(self.source, subject, verdict=verdict, subject_file=subject))
+
+    def __call__(self, verdicts, good, bad):
+        """Return the answer, and the positions in the history of its commits."""
+        self.add(verdicts)
+        (self.source / "verdict").write_text("an edit")
+        answer = search(self.lab, a_cell(), self.source, self.commits[good], self.commits[bad])
+        assert git(self.source, "status", "--short").splitlines() == [" M verdict"]
+        assert git(self.source, "rev-parse", "HEAD") == self.commits[-1]
+        assert self.lab.folder.answers == [answer]
+        return answer, sorted(map(self.commits.index, answer.candidates))
 
 
 @pytest.fixture
-def bisect(here, monkeypatch):
-    monkeypatch.setenv("MPI_MATRIX_CACHE", str(here / "cache"))
-    source = here / "my mpi"
-    source.mkdir()
-    git(source, "init")
+def bisect(here):
+    return History(here)
 
-    def run(history, good, bad, say=lambda text: None):
-        """Return the answer, and the positions in the history of its commits."""
-        commits = [commit(source, f"c{n}", verdict=v) for n, v in enumerate(history.split())]
-        (source / "verdict").write_text("an edit")
-        checkout = Checkout(source)
 
-        def judge(name, runs):
-            checkout.switch_to(name)
-            return a_result((checkout.folder / "verdict").read_text())
+@pytest.mark.parametrize(
+    ("trunk", "old_branch", "found", "fixes"),
+    [
+        ("crash crash crash pass pass", "crash crash crash", [3], True),
+        ("pass pass pass pass pass", "pass crash crash", [6], False),
+        ("pass broken crash pass pass", "crash crash crash", [3], True),
+        ("pass broken pass pass pass", "pass pass crash", [7], False),
+        ("pass broken pass pass pass", "crash crash crash", [1, 2, 5], False),
+    ],
+)
+def test_the_ends_may_be_on_different_branches(bisect, trunk, old_branch, found, fixes):
+    bisect.add(trunk)
+    bisect.add(old_branch, after=1)
+    answer, positions = bisect("", good=4, bad=7)
+    assert (positions, answer.fixes) == (found, fixes)
+    assert answer.commit == (bisect.commits[found[0]] if len(found) == 1 else None)
 
-        answer = search(checkout, commits[good], commits[bad], judge, 1, say)
-        assert git(source, "status", "--short", "--branch").splitlines()[1:] == [" M verdict"]
-        assert git(source, "rev-parse", "HEAD") == commits[-1]
-        return answer, sorted(map(commits.index, answer.commits))
 
-    return run
+def test_a_flaky_failure_is_not_taken_for_a_pass(bisect):
+    rare = "pass,pass,pass,crash,pass"
+    answer, found = bisect(f"pass pass {rare} {rare} {rare} {rare}", 0, -1)
+    assert (found, answer.runs) == ([2], 21)
+
+
+def test_a_second_search_runs_nothing(bisect):
+    first, _ = bisect("pass pass crash crash", 0, -1)
+    bisect.lab.ran.clear()
+    assert (bisect("", 0, -1)[0], bisect.lab.ran) == (first, [])
 
 
 def test_it_finds_the_first_bad_commit_past_one_that_does_not_build(bisect):
@@ -46,8 +102,8 @@ def test_it_finds_the_fixing_commit(bisect):
 
 
 def test_it_says_how_many_commits_are_left(bisect):
-    said = []
-    bisect("pass pass pass pass pass crash crash crash crash", 0, -1, said.append)
+    bisect("pass pass pass pass pass crash crash crash crash", 0, -1)
+    said = [line for line in bisect.lab.observer.notes if line.startswith("Roughly")]
     assert [line.partition(" to judge, about ")[0] for line in said] == [
         "Roughly 3 more commits",
         "Roughly 2 more commits",
@@ -60,7 +116,7 @@ def test_neighbours_need_no_search(bisect):
 
 
 def test_it_does_not_choose_among_commits_that_it_could_not_judge(bisect):
-    assert bisect("pass pass broken hang crash crash", 0, -1)[1] == [2, 3, 4]
+    assert bisect("pass pass broken hang abort crash crash", 0, -1)[1] == [2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("history", "end"), [("pass pass", "--bad"), ("crash crash", "--good")])
@@ -88,10 +144,10 @@ def test_submodules_follow_the_commit_and_come_from_the_users_clone(here, monkey
 
 def test_a_revision_that_is_not_there_is_named(here):
     with pytest.raises(UsageError, match="not the top of a git checkout"):
-        commit_named(here, "HEAD")
+        ends_of(here, "HEAD", "HEAD")
     git(here, "init")
     with pytest.raises(UsageError, match="has no commit '--all'"):
-        commit_named(here, "--all")
+        ends_of(here, "--all", "HEAD")
 
 
 def test_no_file_of_a_commit_is_newer_than_another(here, monkeypatch):

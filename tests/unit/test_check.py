@@ -5,7 +5,7 @@ import pytest
 from matrix.core.protocol.diagnosis import Blame, Cause, Checked, Diagnosis, Finding, Severity
 from matrix.reports import conclusion
 from matrix.reports.upstream import condensed
-from matrix.results.checks import CheckSummary, with_doubts, worth_checking
+from matrix.results.checks import blame_answers, worth_checking
 from matrix.runner.instruments.memory import finding_for
 from matrix.runner.instruments.memory_reports import Frame, MemoryFault
 from matrix.runner.steps.check import in_the_light_of
@@ -37,11 +37,16 @@ def test_an_overrun_is_the_programs_only_if_the_mpi_had_no_part(stack, allocated
     assert (finding.blame, finding.severity, finding.location) == (blame, severity, "bug.c:8")
 
 
+def answer_for(*results):
+    (answer,) = blame_answers(results)
+    return answer
+
+
 def test_a_memory_error_on_one_mpi_alone_is_a_warning():
     failing = a_checked_result("asan", a_finding(), mpi="openmpi-4.1.6")
     also_failing = a_checked_result("asan", a_finding())
-    assert with_doubts(failing, [failing, also_failing]) == failing
-    (doubted,) = with_doubts(failing, [failing, a_checked_result("asan")]).findings
+    assert answer_for(failing, also_failing).findings == failing.findings
+    (doubted,) = answer_for(failing, a_checked_result("asan")).findings
     assert (doubted.severity, doubted.blame) == (Severity.WARNING, Blame.UNKNOWN)
     assert "does not happen on mpich-5.0.2" in doubted.message
 
@@ -62,7 +67,7 @@ def test_a_pass_needs_a_checker_that_was_active_and_found_no_error(before, check
 
 def test_the_conclusion_claims_only_what_a_checker_saw():
     def headline(*results):
-        return conclusion.headline(CheckSummary(list(results)))
+        return conclusion.headline(answer_for(*results))
 
     clean, unchecked = a_checked_result("mpi"), a_result("nobuild", settings={"check": "mpi"})
     assert headline(clean) == "No error of the program was found."
@@ -71,7 +76,7 @@ def test_the_conclusion_claims_only_what_a_checker_saw():
     assert headline(clean, theirs).startswith("No error of the program was found, but see")
     ours = a_checked_result("mpi", a_finding())
     assert headline(theirs, ours) == "The program is at fault: deadlock at bug.c:8."
-    lists = conclusion.coverage(CheckSummary([clean]))
+    lists = conclusion.coverage(answer_for(clean))
     assert lists["Checked"] == ["the use of MPI (mpi, on mpich-5.0.2)"]
     assert "--set check=valgrind does that" in " ".join(lists["Not checked"])
 
@@ -83,7 +88,7 @@ def test_programs_that_are_clean_alike_share_a_conclusion_and_errors_come_last()
         a_checked_result("asan", repro="c"),
         a_checked_result("mpi", repro="d"),
     ]
-    named = conclusion.folded([CheckSummary([each]) for each in results])
+    named = conclusion.folded(blame_answers(results))
     assert [name for name, _ in named] == ["b, d", "c", "a"]
 
 
@@ -101,7 +106,7 @@ def test_only_unrelated_mpis_that_fail_alike_cast_suspicion():
 
 def test_a_findings_words_stay_text():
     finding = Finding(HOSTILE, Severity.ERROR, Blame.PROGRAM, 0, HOSTILE, HOSTILE, mend=HOSTILE)
-    summary = CheckSummary([a_checked_result("mpi", finding)])
+    summary = answer_for(a_checked_result("mpi", finding))
     shown = "".join(t.plain for t in conclusion.for_a_terminal(summary, lambda _: HOSTILE, 80))
     assert "hacked" in shown and "\x1b" not in shown and "\u202e" not in shown
     lines = conclusion.in_markdown(summary, lambda _: HOSTILE, 10_000).splitlines()

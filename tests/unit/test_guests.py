@@ -9,7 +9,8 @@ from matrix.core.model.cell import Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.core.protocol.messages import Report
-from matrix.lab.rerun import host_as_it_ran
+from matrix.lab.fingerprint import RunTarget, fingerprint
+from matrix.lab.plan import plan_as_it_ran
 from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
 from matrix.runner.launch.launch import Launch
@@ -81,16 +82,20 @@ def test_the_scheduler_reserves_memory_for_qemu_itself():
     assert qemu - uml == 3 * 448 * 2**20
 
 
-def test_a_bundle_gets_the_back_end_that_ran():
+def test_a_bundle_gets_the_back_end_that_ran(tmp_path):
     result = a_result(env="nfs3", provenance=Provenance("docker", guests="qemu"))
-    assert backend_of(a_plan(a_cell(env="nfs3"), host_as_it_ran(result, HOST))) == "qemu"
+    lab = ScriptedLab(tmp_path)
+    assert (
+        backend_of(plan_as_it_ran(a_cell(env="nfs3"), result, lab.folder, lab.installer)) == "qemu"
+    )
 
 
 @pytest.mark.parametrize(("named", "kept"), [("", 1), ("qemu", 1), ("uml", 0)])
 def test_resume_keeps_no_run_of_another_back_end_than_the_one_named(named, kept, tmp_path):
     cell = a_cell(env="nfs3")
     result = a_result(env="nfs3", provenance=Provenance("docker", guests="qemu"))
-    result = replace(result, source=replace(result.source, digest=cell.reproducer.digest))
+    target = RunTarget("docker", HOST.platform, None)
+    result = replace(result, fingerprint=fingerprint(cell, target, None))
     lab = ScriptedLab(tmp_path, host=replace(HOST, guests=named))
     assert len(lab.runs_that_count(result, cell)) == kept
 

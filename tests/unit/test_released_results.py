@@ -15,6 +15,7 @@ from matrix.reports import upstream
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.releases import histories
+from tests.builders import a_bundle
 from tests.command import NO_DAEMON, ROOT
 
 RELEASED = ROOT / "tests/released/0.1.0"
@@ -131,8 +132,8 @@ def test_the_upstream_report_has_the_failure_the_range_and_the_source(results):
     folder = ResultsFolder(results)
     result = folder.results[WRONG]
     view = View(list(folder.results.values()), folder.text, lambda result: "")
-    handover = upstream.Handover("docker run tag", "docker run tag shell", "wrong", 1, "", [])
-    text = upstream.render(result, rerun.cell_as_it_ran(result, folder), view, handover)
+    image = a_bundle()
+    text = upstream.render(result, rerun.cell_as_it_ran(result, folder), view, image)
     assert "That shows **wrong** on MPICH 4.3.1" in text
     assert "conda-forge's package `mpich=4.3.1=h74c0cd0_102`" in text
     assert "**Actual:** wrong 4/4: `rank 1 exited with status 1: WRONG: rank 1 got" in text

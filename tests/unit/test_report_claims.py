@@ -14,7 +14,7 @@ from matrix.reports.facts import other_run_files
 from matrix.reports.grid import legend, mark_of
 from matrix.reports.view import View
 from matrix.results.folder import writing
-from tests.builders import a_cell, a_result, a_run
+from tests.builders import a_bundle, a_cell, a_result, a_run
 
 
 def timed_out(progress, **fields):
@@ -31,8 +31,8 @@ def in_terminal(view):
 
 def for_upstream(view, cell=None):
     result = view.results[0]
-    handover = upstream.Handover("docker run tag", "shell", result.verdict, 1, "", [])
-    return upstream.render(result, cell or a_cell(), view, handover)
+    image = a_bundle(result.verdict)
+    return upstream.render(result, cell or a_cell(), view, image)
 
 
 WITH_LOGS = [html.render, ci.junit, for_upstream]

@@ -11,9 +11,9 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports import ci, html, markdown, upstream
 from matrix.reports.view import View
 from matrix.results.folder import writing
-from tests.builders import BUILDS, HOSTILE, a_cell, a_result, hostile_view
+from tests.builders import BUILDS, HOSTILE, a_bundle, a_cell, a_result, hostile_view
 
-HANDOVER = upstream.Handover("docker run --rm tag", "docker run -it tag shell", "wrong", 1, "", [])
+BUNDLE = a_bundle()
 
 
 def tags_in(page):
@@ -29,7 +29,7 @@ def as_github_shows(text):
 
 def upstream_report(view, content=b"int main;"):
     cell = a_cell(source="<img src=x>`.c", content=content)
-    return upstream.render(view.results[0], cell, view, HANDOVER)
+    return upstream.render(view.results[0], cell, view, BUNDLE)
 
 
 def plain(results):

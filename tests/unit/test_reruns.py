@@ -101,13 +101,11 @@ def test_resume_notices_another_runner_and_another_engine(command, engine, monke
     assert len(engine.jobs) == 3
 
 
-def test_a_result_without_a_fingerprint_is_judged_by_its_fields(command, engine, here):
+def test_a_result_without_a_fingerprint_is_not_taken_for_finished(command, engine, here):
     command(*RUN)
     file = here / "results/results.json"
     file.write_text(file.read_text().replace('"fingerprint"', '"unknown"'))
     command(*RUN, "--resume")
-    assert len(engine.jobs) == 1
-    command(*RUN, "--resume", "--memory=1")
     assert len(engine.jobs) == 2
 
 

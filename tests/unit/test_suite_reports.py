@@ -7,13 +7,14 @@ import pytest
 
 from matrix import api
 from matrix.core.model.result import Provenance
+from matrix.core.model.signature import signature_of
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal
 from matrix.reports.releases import describe
 from matrix.reports.view import View, group_cells
 from matrix.results.folder import writing
 from matrix.results.releases import histories
-from matrix.results.signature import distinct_failures, signature
+from matrix.results.signature import distinct_failures
 from matrix.results.suites import Standing, suites
 from tests.builders import a_result, a_suite, hostile_suite
 from tests.unit.test_report_claims import for_upstream, in_terminal, view_of
@@ -318,7 +319,7 @@ def test_another_failed_test_is_another_failure(other, kinds):
 
 @pytest.mark.parametrize("cause", [Cause.TIMEOUT, Cause.TEST_FAILED])
 def test_a_signature_has_the_test(cause):
-    assert signature(Diagnosis(cause, test="a")) != signature(Diagnosis(cause, test="b"))
+    assert signature_of(Diagnosis(cause, test="a")) != signature_of(Diagnosis(cause, test="b"))
 
 
 def test_a_failed_command_is_not_a_failed_launch():

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from matrix.cli.run import status_of
+from matrix.cli.executing import status_of
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.rerun import rerun_command

@@ -1,7 +1,7 @@
 """What the investigations conclude. `results.json` stores these, so fields are only ever added."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from matrix.core.model.cell import Options
@@ -37,8 +37,11 @@ class Answer:
 
     def holds(self, results: Mapping[str, Result]) -> bool:
         """Return whether its cells are unchanged. More runs with the same verdict are no change."""
-        found = [results.get(premise.id) for premise in self.cells]
-        return self.cells == premises_of(each for each in found if each and not each.stale)
+        for premise in self.cells:
+            result = results.get(premise.id)
+            if not result or result.stale or premise not in premises_of([result, result.latest]):
+                return False
+        return True
 
     def replaces(self, earlier: "Answer") -> bool:
         """Return whether it answers the same question again, from at least the same cells."""
@@ -82,10 +85,6 @@ class BlameAnswer(Answer):
     def checks_with(self, finding: Finding) -> list[Check]:
         return [each for each in self.checks if (finding.kind, finding.location) in each.found]
 
-    def replaces(self, earlier: Answer) -> bool:
-        """A program has one conclusion."""
-        return (self.kind, self.repro) == (earlier.kind, earlier.repro)
-
 
 @dataclass(frozen=True, kw_only=True)
 class CompareAnswer(Answer):
@@ -115,9 +114,6 @@ class BisectAnswer(Answer):
 
 @dataclass(frozen=True, kw_only=True)
 class ShrinkAnswer(Answer):
-    """With `reproducer`, `ranks`, `settings` and `options` in place of its own, the first of
-    `cells` is the small cell."""
-
     kind: Literal["shrink"] = "shrink"
     source: str
     ranks: int
@@ -131,6 +127,11 @@ class ShrinkAnswer(Answer):
     checkers: tuple[str, ...] = ()  # they found nothing in it that the original lacks
     tried: int = 0
     stopped_by: Literal["", "budget", "interrupt"] = ""
+
+    def applied_to(self, original: Result) -> Result:
+        """Return the result that was shrunk, with what describes the small cell in its place."""
+        small = replace(original, repro=f"{self.repro}-small", source=self.reproducer)
+        return replace(small, ranks=self.ranks, settings=self.settings, options=self.options)
 
 
 @dataclass(frozen=True, kw_only=True)

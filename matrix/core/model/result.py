@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from matrix.core.model.build import Build
 from matrix.core.model.cell import Options, StoredInput
 from matrix.core.model.reproducer import ProjectOptions
+from matrix.core.model.signature import Signature, signature_of
 from matrix.core.protocol.comparison import Usage
 from matrix.core.protocol.diagnosis import (
     Cause,
@@ -71,6 +72,10 @@ class Run:
     baseline: str | None = None  # a JSON file with what the reference gave, if this run differs
     checked: Checked | None = None  # under `--set check`
     finished: str = ""
+    signature: Signature | None = None  # of a failure. It always follows from the diagnosis
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "signature", signature_of(self.diagnosis))
 
     @property
     def usage(self) -> Usage:

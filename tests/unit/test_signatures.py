@@ -2,11 +2,15 @@ from dataclasses import replace
 
 import pytest
 
+from matrix.core.model.signature import signature_of
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.results.signature import distinct_failures, group_key, signature
+from matrix.results.signature import distinct_failures, group_key
 from tests.builders import a_result
 
 CRASH = Diagnosis(Cause.SIGNAL, rank=1, signal="SIGSEGV", place=Place("MPI_Send", "copy", "a.c:9"))
+IN_PACK, IN_FREE = (
+    replace(CRASH, place=replace(CRASH.place, frames=(f,))) for f in ("pack", "free")
+)
 ABORTED = replace(CRASH, signal="SIGABRT")
 WRONG = Diagnosis(Cause.EXIT_STATUS, "a.c:12: rank 1 got 7 at 0x7ffd12345678", rank=1, status=1)
 ERROR = Diagnosis(Cause.MPI_ERROR, "Fatal error in PMPI_Send: Invalid rank")
@@ -27,6 +31,8 @@ HANG = hang("MPI_Recv", "MPI_Barrier")
         (CRASH, replace(CRASH, place=Place("MPI_Send", "memcpy", "a.c:9")), True, True, True),
         (CRASH, replace(CRASH, place=Place("MPI_Send", "copy", "a.c:4")), False, True, True),
         (CRASH, replace(CRASH, place=Place("MPI_Wait", "copy", "a.c:9")), False, True, False),
+        (IN_PACK, IN_FREE, True, True, False),
+        (IN_PACK, CRASH, True, True, True),
         (CRASH, ABORTED, False, False, False),
         (CRASH, HANG, False, False, False),
         (WRONG, replace(WRONG, message="a.c:12: rank 0 got 7 at 0x55aa001111"), True, True, True),
@@ -46,12 +52,12 @@ def test_each_question_overlooks_its_own_details(one, other, one_entry, one_bug,
     first, second = a_result(diagnosis=one), a_result(diagnosis=other)
     assert (group_key(first) == group_key(second)) == one_entry
     assert (len(distinct_failures([first, second])) == 1) == one_bug
-    assert (signature(one) == signature(other)) == one_signature
+    assert signature_of(one).is_like(signature_of(other)) == one_signature
 
 
 def test_a_signature_survives_a_line_number_in_the_message():
     moved = replace(WRONG, message=WRONG.message.replace("a.c:12", "a.c:3"))
-    assert signature(moved) == signature(WRONG)
+    assert signature_of(moved) == signature_of(WRONG)
 
 
 def test_the_wording_of_a_reason_changes_nothing():

@@ -1,22 +1,24 @@
 import pytest
 
+from matrix.core.errors import BrokenError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Place
-from matrix.core.protocol.messages import Report
-from matrix.investigate.doctor import conclude, trials_for
-from matrix.lab.worker import Outcome
-from tests.builders import a_cell, a_plan
+from matrix.investigate.doctor import doctor, host_tests
+from tests.scripted import ScriptedLab
 
-TRIALS = {trial.name: trial for trial in trials_for(["checkpoint", "nfs3"])}
+TESTS = {test.name: test for test in host_tests(["checkpoint", "nfs3"])}
 CRASH = {"kind": Cause.SIGNAL, "rank": 0, "signal": "SIGSEGV"}
 
 
-def concluded(name, planned=True, **diagnosis):
-    plan = a_plan(a_cell()) if planned else None
-    return conclude(TRIALS[name], Outcome(a_cell(), Report(Diagnosis(**diagnosis)), plan))
+@pytest.fixture
+def concluded(tmp_path):
+    def conclude(name, **diagnosis):
+        return doctor(ScriptedLab(tmp_path, lambda cell: Diagnosis(**diagnosis)), [TESTS[name]])[0]
+
+    return conclude
 
 
 def test_an_environment_that_is_asked_for_is_tried_once():
-    names = [trial.name for trial in trials_for(["checkpoint", "nfs3"])]
+    names = [test.name for test in host_tests(["checkpoint", "nfs3"])]
     assert names == ["single", "ptrace", "memory limit", "two-node", "nfs3", "checkpoint"]
 
 
@@ -28,7 +30,7 @@ def test_an_environment_that_is_asked_for_is_tried_once():
         ("memory limit", {"kind": Cause.LIMIT, "limit": Limit.MEMORY}),
     ],
 )
-def test_the_right_outcome_needs_no_remedy(name, diagnosis):
+def test_the_right_outcome_needs_no_remedy(concluded, name, diagnosis):
     result = concluded(name, **diagnosis)
     assert (result.cause, result.remedy) == ("", "")
 
@@ -43,12 +45,17 @@ def test_the_right_outcome_needs_no_remedy(name, diagnosis):
         ("single", CRASH, "a correct program gave `crash`", "docker run"),
     ],
 )
-def test_a_failure_has_its_cause_and_its_remedy(name, diagnosis, cause, remedy):
+def test_a_failure_has_its_cause_and_its_remedy(concluded, name, diagnosis, cause, remedy):
     result = concluded(name, **diagnosis)
     assert cause in result.cause
     assert remedy in result.remedy
 
 
-def test_an_image_that_cannot_be_built_is_not_blamed_on_containers():
-    result = concluded("single", planned=False, kind=Cause.SETUP, message="cannot build base")
+def test_an_image_that_cannot_be_built_is_not_blamed_on_containers(tmp_path):
+    def install(request):
+        raise BrokenError("cannot build base")
+
+    lab = ScriptedLab(tmp_path)
+    lab.installer.install = install
+    (result,) = doctor(lab, list(TESTS.values()))
     assert "https_proxy" in result.remedy

@@ -1,0 +1,90 @@
+"""What identifies a failure, whichever rank, source line or address it struck."""
+
+import re
+from dataclasses import dataclass, replace
+
+from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
+
+_PROCESS_OR_ADDRESS = re.compile(r"\b(?:rank|node|process) \d+|\b0x[0-9a-f]{9,}")
+# Releases name one call `MPI_Send`, `PMPI_Send` or `internal_Send`.
+_CALL_PREFIX = re.compile(r"\binternal_|\bP(?=MPI_)")
+_NUMBER = re.compile(r"(?<![:\w])-?(?:0x[0-9a-f]+|\d[\d.,-]*)")
+_FILE_AND_LINE = re.compile(r"(?<!\S)\S+:\d+\)?:?")
+
+
+@dataclass(frozen=True)
+class Signature:
+    cause: Cause
+    signal: str = ""
+    calls: tuple[str, ...] = ()  # the MPI call that failed, or all that the ranks hung in
+    frames: tuple[str, ...] = ()  # of a crash, innermost first. They hold for one build only
+    message: str = ""  # without its numbers
+    test: str = ""  # of a suite
+    launch: int = 0  # of a script, if it names no test
+    circumstances: tuple[str, ...] = ()
+
+    def is_like(self, other: "Signature") -> bool:
+        """Return whether two failures are the same. Frames count only if both have any."""
+        if self.frames and other.frames:
+            return self == other
+        return replace(self, frames=()) == replace(other, frames=())
+
+    def may_be(self, other: "Signature") -> bool:
+        """Return False only if failures of two releases are known to differ.
+
+        An MPI rewords its errors, and one bug can strike in several calls.
+        """
+        one, another = Diagnosis(self.cause), Diagnosis(other.cause)
+        if one.verdict is not another.verdict:
+            return False
+        if one.is_opaque != another.is_opaque:
+            return True
+        if (self.test, self.launch) != (other.test, other.launch):
+            return False
+        if one.verdict is not Verdict.WRONG:
+            return self.signal == other.signal or not (self.signal and other.signal)
+        is_compared = self.cause in (Cause.OUTPUT_DIFFERS, Cause.FILE_DIFFERS)
+        return self.cause is other.cause and (is_compared or self.message == other.message)
+
+
+def signature_of(diagnosis: Diagnosis) -> Signature | None:
+    """Return None unless the diagnosis is of a failure."""
+    if not diagnosis.verdict.is_failure:
+        return None
+    launch = 0 if diagnosis.test else diagnosis.launch  # a parallel suite launches in any order
+    bare = Signature(diagnosis.kind, diagnosis.signal, test=diagnosis.test, launch=launch)
+    if diagnosis.verdict is Verdict.HANG:
+        calls = {group.place.mpi_call for group in diagnosis.places if group.place} - {""}
+        moving = (Movement.MOVING.value,) if diagnosis.progress is Movement.MOVING else ()
+        return replace(bare, calls=tuple(sorted(calls)), circumstances=moving)
+    if difference := diagnosis.difference:
+        if diagnosis.kind is not Cause.OUTPUT_DIFFERS:
+            return replace(bare, message=difference.subject)
+        lines = (difference.expected, difference.actual)
+        words = ("(no line)" if line is None else _shape(line) for line in lines)
+        return replace(bare, message="\n".join(words))
+    circumstances = (diagnosis.limit, diagnosis.phase, diagnosis.message_lost and "message-lost")
+    bare = replace(
+        bare,
+        message=_shape(_FILE_AND_LINE.sub("", diagnosis.message)),
+        circumstances=tuple(str(each) for each in circumstances if each),
+    )
+    place = diagnosis.place
+    if place is None:
+        return bare
+    # Outside the MPI and the program, the innermost function is all that is known.
+    call = place.mpi_call or ("" if place.location else place.function)
+    return replace(bare, calls=(call,) if call else (), frames=place.frames)
+
+
+def without_identities(message: str) -> str:
+    """Remove what differs between runs of one failure: which process came first, and addresses."""
+    return _CALL_PREFIX.sub("", _PROCESS_OR_ADDRESS.sub("", message))
+
+
+def without_numbers(message: str) -> str:
+    return _NUMBER.sub("", without_identities(message))
+
+
+def _shape(message: str) -> str:
+    return " ".join(without_numbers(message).split())

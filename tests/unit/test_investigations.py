@@ -1,0 +1,288 @@
+"""The decisions of the Lab and of the investigations, with a script in place of the containers."""
+
+import itertools
+import json
+from dataclasses import replace
+
+import pytest
+
+from matrix.core.errors import UsageError
+from matrix.core.model.cell import Options
+from matrix.core.protocol.diagnosis import Cause, Checked, Diagnosis, Place, Severity
+from matrix.core.protocol.messages import Report
+from matrix.investigate import shrink as shrinking
+from matrix.investigate.check import check, check_failure
+from matrix.investigate.shrink import run_small_cell, shrink, source_of
+from matrix.investigate.versions import versions
+from matrix.results.checks import blame_answers
+from matrix.results.folder import ResultsFolder
+from tests.builders import BUILDS, a_cell, a_finding
+from tests.scripted import PASSED, ScriptedLab
+
+BAD, GOOD, OTHER = "mpich-4.3.1", "mpich-5.0.2", "openmpi-5.0.11"
+IN_WAIT = Place("MPI_Wait", "unpack", "bug.c:9", frames=("unpack", "progress"))
+CRASH = Diagnosis(Cause.SIGNAL, rank=1, signal="SIGSEGV", place=IN_WAIT)
+OTHER_CRASH = replace(CRASH, place=replace(IN_WAIT, frames=("free_request", "progress")))
+BROKEN = Diagnosis(Cause.SETUP, "the container was stopped")
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return ScriptedLab(tmp_path / "results")
+
+
+def stored(lab):
+    lab.folder.save()
+    return json.loads((lab.folder.path / "results.json").read_text())
+
+
+def in_turn(*diagnoses):
+    turns = itertools.cycle(diagnoses)
+    return lambda cell: next(turns)
+
+
+def failure_of(lab, *diagnoses):
+    lab.script = in_turn(*diagnoses)
+    cell = a_cell(BAD, repeat=len(diagnoses))
+    return lab.measure(cell, like=lab.run([cell])[0])
+
+
+def test_run_makes_new_runs_and_resume_does_not(lab):
+    cells = [a_cell(repeat=2)]
+    counts = [(call(cells), len(lab.ran))[1] for call in (lab.run, lab.resume, lab.run)]
+    assert counts == [2, 2, 4]
+
+
+def test_a_failing_run_stores_its_signature(lab):
+    lab.script = in_turn(CRASH, OTHER_CRASH, replace(CRASH, rank=0), PASSED)
+    lab.run([a_cell(repeat=4)])
+    first, other, again, passed = (run["signature"] for run in stored(lab)["cells"][0]["runs"])
+    assert (first["signal"], first["calls"]) == ("SIGSEGV", ["MPI_Wait"])
+    assert (first != other, first == again, passed) == (True, True, None)
+
+
+@pytest.mark.parametrize(
+    ("mpi", "gives", "answer"),
+    [
+        (BAD, CRASH, "yes"),
+        (BAD, PASSED, "no"),
+        (BAD, OTHER_CRASH, "unknown"),
+        (GOOD, OTHER_CRASH, "yes"),
+        (GOOD, replace(CRASH, signal="SIGABRT"), "unknown"),
+        (BAD, BROKEN, "unknown"),
+        (BAD, Diagnosis(Cause.COMPILE_ERROR), "unknown"),
+        (BAD, Diagnosis(Cause.SKIP_STATUS), "unknown"),
+    ],
+)
+def test_a_trial_fails_alike_or_not_or_nobody_knows(lab, mpi, gives, answer):
+    failure = failure_of(lab, CRASH)
+    lab.script = lambda cell: gives
+    assert lab.reproduces([a_cell(mpi, ranks=3)], failure) == [answer]
+
+
+def test_one_failed_run_is_not_taken_for_a_rate(lab):
+    lab.script = in_turn(CRASH, PASSED, PASSED, PASSED, PASSED)
+    assert lab.measure(a_cell(BAD), like=lab.run([a_cell(BAD)])[0]).rate == 0.2
+
+
+def test_a_flaky_failure_takes_more_runs_to_rule_out(lab):
+    failure = failure_of(lab, CRASH, PASSED, CRASH, PASSED, CRASH, PASSED)
+    lab.ran, lab.script = [], in_turn(PASSED)
+    assert (lab.reproduces([a_cell(ranks=3)], failure), len(lab.ran)) == (["no"], 7)
+    lab.ran, lab.script = [], in_turn(PASSED, PASSED, CRASH)
+    assert (lab.reproduces([a_cell(ranks=4)], failure), len(lab.ran)) == (["yes"], 3)
+
+
+def test_a_failure_that_is_too_rare_is_never_ruled_out(lab):
+    failure = failure_of(lab, CRASH, *[PASSED] * 99)
+    lab.script = in_turn(PASSED)
+    assert lab.reproduces([a_cell(ranks=3)], failure) == ["unknown"]
+
+
+def test_frames_that_vary_by_themselves_tell_nothing(lab):
+    failure = failure_of(lab, CRASH, OTHER_CRASH)
+    assert (failure.signature.frames, failure.rate) == ((), 1)
+
+
+def test_trials_stay_out_of_the_grid_and_are_made_once(lab):
+    cells = [a_cell(content=b"one"), a_cell(content=b"two"), a_cell(content=b"one")]
+    lab.script = lambda cell: CRASH if source_of(cell) == b"two" else PASSED
+    assert [trial.verdict for trial in lab.trials(cells)] == ["pass", "crash", "pass"]
+    assert (len(lab.ran), lab.folder.results) == (2, {})
+    with (lab.folder.path / "trials.jsonl").open("a") as file:
+        file.write('\n["cut short", {"verd')
+    later = ScriptedLab(lab.folder.path)
+    found = later.trials([*cells, a_cell(content=b"one", options=Options(timeout=3))])
+    assert ([each.verdict for each in found], len(later.ran)) == (
+        ["pass", "crash", *["pass"] * 2],
+        1,
+    )
+    assert ScriptedLab(lab.folder.path, in_turn(CRASH)).trials(later.ran)[0].verdict == "pass"
+
+
+def test_a_broken_trial_is_made_again(lab):
+    lab.script = in_turn(PASSED, BROKEN, PASSED, PASSED)
+    assert [lab.trials([a_cell(repeat=3)])[0].rate for _ in range(2)] == ["broken 1/2", "pass 3/3"]
+
+
+def releases(*numbers):
+    return [a_cell(f"mpich-{number}") for number in numbers]
+
+
+def test_versions_names_the_builds_that_ran_and_repeats_each_boundary(lab):
+    gives = {"mpich-4.3.0": CRASH, BAD: CRASH, "mpich-5.0.1": BROKEN}
+    lab.script = lambda cell: gives.get(cell.build.id, PASSED)
+    cells = releases("4.3.0", "4.3.1", "4.3.2", "5.0.1", "5.0.2")
+    (answer,) = versions(lab, cells)
+    assert (answer.failing, answer.passing) == (("mpich-4.3.0", BAD), ("mpich-4.3.2", GOOD))
+    assert [len(each.runs) for each in lab.results_of(cells)] == [1, 4, 4, 1, 1]
+    assert stored(lab)["answers"][-1]["failing"] == list(answer.failing)
+
+
+def test_versions_trusts_a_pass_only_as_far_as_the_failure_rate_allows(lab):
+    runs = {BAD: in_turn(CRASH, *[PASSED] * 3), "mpich-4.3.2": in_turn(*[PASSED] * 7, CRASH)}
+    lab.script = lambda cell: runs.get(cell.build.id, in_turn(PASSED))(cell)
+    (answer,) = versions(lab, releases("4.3.1", "4.3.2", "5.0.2"))
+    assert (answer.failing, answer.passing) == ((BAD, "mpich-4.3.2"), (GOOD,))
+    assert len(lab.folder.find(GOOD).runs) > 16
+
+
+def test_an_answer_lasts_for_as_long_as_its_cells_are_unchanged(lab):
+    def kinds():
+        lab.folder.save()
+        return [answer.kind for answer in ResultsFolder(lab.folder.path).answers]
+
+    lab.script = lambda cell: CRASH if cell.build.id == BAD else PASSED
+    cells = releases("4.3.1", "5.0.2")
+    for _ in range(2):
+        versions(lab, cells)
+    lab.run([*cells, a_cell(ranks=5)])
+    assert kinds() == ["versions"]
+    lab.script = in_turn(BROKEN)
+    lab.run(cells)
+    assert kinds() == ["versions"]
+    lab.script = in_turn(CRASH)
+    lab.run(cells)
+    assert kinds() == []
+    versions(lab, cells)
+    lab.run([a_cell(OTHER, content=b"edited")])
+    assert kinds() == []
+
+
+def checked(cell, *findings):
+    diagnosis = Diagnosis(Cause.FINDING) if any(f.accuses_the_program for f in findings) else PASSED
+    return Report(diagnosis, checked=Checked(cell.settings["check"], findings))
+
+
+def overflow_on(*builds):
+    def script(cell):
+        overflows = cell.settings["check"] == "asan" and cell.build.id in builds
+        return checked(cell, a_finding()) if overflows else checked(cell)
+
+    return script
+
+
+@pytest.mark.parametrize(
+    ("builds", "blame"), [((GOOD, OTHER), "program"), ((OTHER,), "undecided"), ((), "undecided")]
+)
+def test_check_and_run_draw_one_conclusion_and_rewrite_no_result(lab, builds, blame):
+    lab.script = overflow_on(*builds)
+    cells = [a_cell(mpi, settings={"check": "asan"}) for mpi in (GOOD, OTHER)]
+    results = lab.run(cells)
+    (answer,) = check(lab, cells)
+    assert ([answer], len(lab.ran)) == (blame_answers(results), 2)
+    assert (answer.blame, answer.certain) == (blame, blame == "program")
+    assert lab.results_of(cells) == results
+
+
+def test_the_check_of_a_failure_stays_out_of_the_grid_and_reuses_what_is_in_it(lab):
+    lab.script = in_turn(CRASH)
+    (result,) = lab.run([a_cell(GOOD)])
+    lab.script = overflow_on(GOOD, OTHER)
+    lab.run([a_cell(GOOD, settings={"check": "mpi"})])
+    lab.ran = []
+    answer = check_failure(lab, result)
+    assert (answer.blame, len(lab.folder.results)) == ("program", 2)
+    assert (GOOD, "mpi") not in {(each.build.id, each.settings["check"]) for each in lab.ran}
+    assert lab.folder.answers == [answer]
+
+
+def drop_each_word(lab, cell):
+    """Stands in for C-Vise."""
+
+    def candidates():
+        kept = source_of(cell).split()
+        for word in list(kept):
+            if (yield b"\n".join(each for each in kept if each != word)):
+                kept.remove(word)
+
+    return candidates()
+
+
+def program(cell):
+    """Each word of the source is needed for one reason, but for those that are `idle`."""
+    words = source_of(cell).split()
+    if "check" in cell.settings:
+        is_unset = b"initial" not in words and cell.settings["check"] == "valgrind"
+        leak = replace(a_finding(Severity.WARNING), kind="leak")
+        findings = [a_finding(Severity.WARNING)] * is_unset + [leak] * (b"idle-free" not in words)
+        return checked(cell, *findings)
+    if b"portable" not in words:
+        return CRASH
+    if cell.build.id != BAD or b"bug" not in words or "NEEDED" not in cell.variables:
+        return PASSED
+    if cell.ranks < 3:
+        return PASSED
+    return CRASH if b"alike" in words else OTHER_CRASH
+
+
+@pytest.fixture
+def failed(lab, monkeypatch):
+    monkeypatch.setattr(shrinking, "cvise", drop_each_word)
+    lab.script = program
+    source = b"idle-1\nbug\nalike\nportable\ninitial\nidle-free\n"
+    options = Options(variables={"IDLE": "1", "NEEDED": "1"}, cflags=("-O3",))
+    return lab.run([a_cell(BAD, ranks=8, content=source, options=options)])[0]
+
+
+@pytest.mark.parametrize("needed", [b"bug", b"alike", b"portable", b"initial"])
+def test_shrink_keeps_the_failure_the_pass_and_the_soundness(lab, failed, needed):
+    answer = shrink(lab, failed, [BUILDS[GOOD]])
+    assert needed in lab.folder.content(answer.source).split()
+
+
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_shrink_drops_the_rest_and_its_answer_is_a_cell(lab, failed, jobs):
+    lab.jobs = jobs
+    answer = shrink(lab, failed, [BUILDS[GOOD]])
+    assert (answer.ranks, answer.lines, answer.original_lines, answer.good) == (3, 4, 6, GOOD)
+    assert list(lab.folder.results.values()) == [failed]
+    assert stored(lab)["answers"][-1]["source"] == answer.source
+    later = ScriptedLab(lab.folder.path, program)
+    small = run_small_cell(later, later.folder.answers[-1])
+    assert (small.repro, small.ranks, small.verdict) == ("bug-small", 3, "crash")
+    assert (small.options.variables, small.options.cflags) == ({"NEEDED": "1"}, ())
+    assert later.folder.answers == [answer]
+
+
+def test_an_interrupted_shrink_stores_its_best_and_goes_on_from_there(lab, failed):
+    def stop_at_the_source(best, tried, left):
+        if b"idle-1" not in source_of(best):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        shrink(lab, failed, [BUILDS[GOOD]], on_try=stop_at_the_source)
+    (answer,) = stored(lab)["answers"]
+    assert (answer["stopped_by"], answer["lines"]) == ("interrupt", 5)
+    later = ScriptedLab(lab.folder.path, program)
+    assert shrink(later, failed, [BUILDS[GOOD]]).lines == 4
+    assert later.ran and not any(b"idle-1" in source_of(cell) for cell in later.ran[:3])
+
+
+def test_shrink_needs_a_build_that_passes_and_a_failure_that_comes_back(lab, failed):
+    lab.script = in_turn(CRASH)
+    with pytest.raises(UsageError, match=f"{OTHER} gives `crash`"):
+        shrink(lab, failed, [BUILDS[OTHER]])
+    lab.script = in_turn(PASSED)
+    with pytest.raises(UsageError, match="no longer fails"):
+        shrink(lab, failed, [BUILDS[GOOD]])
