@@ -19,7 +19,9 @@ _LOOP = 'for f in /s/*.c; do mpicc -g "$f" -o /tmp/a && mpiexec -n 2 /tmp/a || e
 _TIME_EACH = """
 for n in $(seq "$0"); do
     began=$(date +%s%N)
-    mpicc -g /s/p0.c -o /tmp/a && mpiexec -n 2 /tmp/a > /dev/null || exit 1
+    mpicc -g /s/p0.c -o /tmp/a || exit 1
+    [ "$1" = True ] || began=$(date +%s%N)
+    mpiexec -n 2 /tmp/a > /dev/null || exit 1
     echo $(($(date +%s%N) - began))
 done"""
 
@@ -83,10 +85,12 @@ def bare(sources: Path, images: list[str]) -> float:
     return time.monotonic() - start
 
 
-def compiler_and_launcher(sources: Path, image: str, rounds: int) -> list[float]:
-    """Time only `mpicc` and `mpiexec`, inside a container that is already running."""
+def compiler_and_launcher(
+    sources: Path, image: str, rounds: int, compiles: bool = True
+) -> list[float]:
+    """Time only `mpiexec`, and `mpicc` if it `compiles`, in a container that is already running."""
     command = ["docker", "run", "--rm", "-v", f"{sources}:/s:ro", image, "sh", "-c", _TIME_EACH]
-    said = subprocess.check_output([*command, str(rounds)], text=True)
+    said = subprocess.check_output([*command, str(rounds), str(compiles)], text=True)
     return [int(line) / 1e9 for line in said.split()]
 
 

@@ -1,12 +1,14 @@
 """`make bench`: our speed beside the bare tools and ReFrame. Run it on an idle machine.
 
-python -m benchmarks.speed [grid] [single] [laptop] [scale] [large] [releases]
+python -m benchmarks.speed [grid] [single] [trial] [laptop] [scale] [large] [releases]
 """
 
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -27,13 +29,17 @@ from benchmarks.contenders import (
 )
 from benchmarks.scaling import large, scale
 from matrix.core.model.build import Conda
+from matrix.core.protocol.diagnosis import Verdict
 from matrix.images import housekeeping
 from matrix.images.daemon import Daemon
 from matrix.images.layers import REPOSITORY
 from matrix.inputs.builds import catalogue
+from matrix.inputs.expand import expand
+from matrix.inputs.selection import parse_selection
+from matrix.lab.lab import LabOptions, Observer, open_lab
 
 ROUNDS, PROGRAMS = 3, 12
-ROUNDS_OF_ONE_CELL = 7
+ROUNDS_OF_ONE_CELL, TRIALS = 7, 15
 FAMILIES = ("openmpi", "mpich")
 
 
@@ -70,6 +76,26 @@ def single(scratch: Path) -> None:
         say(" ".join(words), f"{seconds:.2f} s")
 
 
+def trial(scratch: Path) -> None:
+    """Each is a call of its own, with another variable, as in a search for a setting."""
+    for build in (*EARLIER, *NEWEST):
+        sources, seconds = new_sources(scratch, 1), []
+        with open_lab(LabOptions(sources / "results", "docker"), Observer()) as lab:
+            selection = parse_selection([str(sources / "p0.c"), f"--mpi={build}"])
+            (cell,) = expand(selection.grids(), catalogue(), {})
+            image = lab.run([cell])[0].image
+            for number in range(TRIALS):
+                options = replace(cell.options, variables={"TRIAL": str(number)})
+                began = time.monotonic()
+                (result,) = lab.trials([replace(cell, options=options)])
+                seconds.append(time.monotonic() - began)
+                if result.verdict is not Verdict.PASS:
+                    sys.exit(f"a trial gave {result.verdict}: {result.reason}")
+        launcher = median(compiler_and_launcher(sources, image, TRIALS, compiles=False))
+        say(f"One trial, {build}", f"{median(seconds):.3f} s")
+        say("  beyond its mpiexec", f"{median(seconds) - launcher:.3f} s")
+
+
 def laptop(scratch: Path) -> None:
     """A cell that asks for more than the default memory reserves all that it asks for."""
     for what, flags in (("its likely memory", []), ("its whole limit", ["--memory=4.1"])):
@@ -104,7 +130,7 @@ def remove_images_of(builds: list[str]) -> None:
     housekeeping.remove_images(daemon, doomed)
 
 
-MEASURES: list[Callable[[Path], None]] = [grid, single, laptop, scale, large, releases]
+MEASURES: list[Callable[[Path], None]] = [grid, single, trial, laptop, scale, large, releases]
 
 if __name__ == "__main__":
     # An installed program has its bytecode, so the contenders may write theirs.

@@ -2,10 +2,13 @@ import json
 import re
 import shlex
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from tests.command import MPICH, ROOT, eventually
+from tests.real.services import docker
 
 pytestmark = pytest.mark.docker
 BUG = ROOT / "repro/cart-sub-empty/main.c"
@@ -78,3 +81,27 @@ def test_shrink_takes_300_lines_to_under_50(command):
     command(*shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1]), status=1)
     verdicts = command.verdicts(lambda cell: (cell["repro"], cell["mpi"]))
     assert (verdicts["small", "mpich-4.3.1"], verdicts["small", MPICH]) == ("wrong", "pass")
+
+
+def test_the_tutorial_through_the_api(here):
+    script = [sys.executable, ROOT / "examples/tutorial.py", "5"]
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    answers = json.loads((here / "results/results.json").read_text())["answers"]
+    last = {answer["kind"]: answer for answer in answers}
+    docker("rmi", last["bundle"]["image"])
+    assert (last["blame"]["blame"], last["bundle"]["verdict"]) == ("undecided", "wrong")
+    assert (last["versions"]["failing"][-1], last["versions"]["passing"]) == (
+        "mpich-5.0.1",
+        [MPICH],
+    )
+    assert last["shrink"]["ranks"] == 2
+    report = (here / "report.md").read_text()
+    assert (here / "results" / last["shrink"]["source"]).read_text().strip() in report
+    for said in (
+        "in 4.3.0 to 5.0.1; fixed in 5.0.2",
+        "Shrunk from 44 lines",
+        "No error of the pro",
+    ):
+        assert said in report
+        assert said in (here / "results/grid.html").read_text()
