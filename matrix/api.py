@@ -174,8 +174,8 @@ def check(lab: Lab, cells: Iterable[CellSpec]) -> BlameAnswer:
     return checking.check(lab._lab, cells)[0]
 
 
-def compare(lab: Lab, cells: Iterable[CellSpec]) -> CompareAnswer | None:
-    """Say which builds differ in what they print, write and use."""
+def compare(lab: Lab, cells: Iterable[CellSpec]) -> list[CompareAnswer]:
+    """Say of each row which builds differ in what they print and write."""
     cells = list(cells)
     lab._lab.resume(cells)
     return comparing.compare(lab._lab, cells)

@@ -7,7 +7,7 @@ from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
 from matrix.core.model.cell import Cell, Comparing, Grid
 from matrix.core.model.reproducer import Expectation
-from matrix.core.protocol.comparison import ASPECTS, MEMORY, TIME
+from matrix.core.protocol.comparison import ASPECTS, FILES, MEMORY, OUTPUT, TIME
 from matrix.inputs.builds import own_path, select, with_content
 from matrix.inputs.values import applies
 from matrix.platforms.environments import ENVIRONMENTS
@@ -72,3 +72,13 @@ def reference_cell(cell: Cell, environment: str = "") -> Cell:
         settings={k: v for k, v in cell.settings.items() if applies(k, environment)},
         expectation=Expectation(),
     )
+
+
+def experiment_on(cell: Cell, experiment: str) -> Cell:
+    """Return the cell for a run that only shows what varies in its output."""
+    comparing = cell.options.comparing
+    aspects = tuple(aspect for aspect in comparing.aspects if aspect in (OUTPUT, FILES))
+    options = replace(
+        cell.options, comparing=replace(comparing, reference=None, aspects=aspects), keep=()
+    )
+    return replace(cell, options=options, experiment=experiment)

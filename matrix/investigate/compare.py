@@ -1,31 +1,36 @@
 """Compares builds where no reference is named: their outputs, times and memory."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from matrix.core.comparing.output import could_be_noise
+from matrix.core.comparing.noise import next_experiment
 from matrix.core.comparing.usage import leaks
-from matrix.core.model.answers import CompareAnswer
+from matrix.core.model.answers import CompareAnswer, premises_of
 from matrix.core.model.cell import Cell
 from matrix.core.model.result import Result
-from matrix.core.protocol.comparison import FILES, MEMORY, OUTPUT, TIME
+from matrix.core.protocol.comparison import FAST_CLOCK, MEMORY, RERUN, REVERSED, TIME
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.inputs.comparing import measured_aspects
-from matrix.lab.comparing import RUNS_TO_LEARN_NOISE, warnings_about_the_best
+from matrix.inputs.comparing import experiment_on
 from matrix.lab.lab import Lab
-from matrix.results.cases import Case, build_order, case_of
-from matrix.results.outputs import Row, passing_runs, rows
+from matrix.results.outputs import (
+    Row,
+    amount_of,
+    best_first,
+    most_run,
+    rows,
+    rows_without_a_reference,
+)
 
-_ALONE = "was not compared, since no other build passed; name a reference with --compare"
 # A first measure only picks the suspects, so it is given some room.
 _SHARE_OF_THE_SLOWDOWN = 0.8
+_LONG_RUN_SECONDS = 30  # such a cell is spared its second slow run
 
 
-def compare(lab: Lab, cells: Sequence[Cell], is_a_shard: bool = False) -> CompareAnswer | None:
-    """Run what it takes to tell true differences between these cells, which have run."""
+def compare(lab: Lab, cells: Sequence[Cell], is_a_shard: bool = False) -> list[CompareAnswer]:
+    """Tell the true differences between these cells, which have run. Return each row's answer."""
     compare_with_the_best(cells, lab)
-    learn_noise(cells, lab, is_a_shard)
-    return None
+    return learn_noise(cells, lab, is_a_shard)
 
 
 def compare_with_the_best(cells: Sequence[Cell], lab: Lab) -> list[Cell]:
@@ -34,52 +39,29 @@ def compare_with_the_best(cells: Sequence[Cell], lab: Lab) -> list[Cell]:
     Return all the cells, with the reference that further runs of them should have.
     """
     found = {cell.id: cell for cell in cells}
+    unnamed = [cell for cell in cells if cell.options.comparing.reference is None]
     for aspect in (TIME, MEMORY):
+        asking = [cell for cell in unnamed if aspect in cell.options.comparing.aspects]
         suspects = []
-        for row in _rows(cells, aspect, lab):
-            measured = [r for r in row if r.verdict is Verdict.PASS and _has(r, aspect)]
-            if not measured:
+        for row in rows_without_a_reference(lab.results_of(asking), aspect):
+            if not (measured := best_first(row, aspect)):
                 continue
-            # Of equal builds, the newest.
-            measured.sort(key=lambda result: build_order(result.build), reverse=True)
-            best = min(measured, key=lambda result: _amount(result, aspect))
-            _warn(best, aspect, row, lab)
+            best, *others = measured
             for result in row:
                 if result.verdict is Verdict.PASS or not found[result.id].options.comparing.judged:
                     found[result.id] = _compared_with(found[result.id], best, aspect)
-            suspects += [found[r.id] for r in measured if _seems_worse(r, best, aspect)]
+            suspects += [found[each.id] for each in others if _seems_worse(each, best, aspect)]
         if suspects:
             lab.run(suspects)
     return list(found.values())
 
 
-def _rows(cells: Sequence[Cell], aspect: str, lab: Lab) -> list[list[Result]]:
-    rows: dict[tuple[str, Case], list[Result]] = {}
-    for cell in cells:
-        comparing = cell.options.comparing
-        if comparing.reference is None and aspect in measured_aspects(comparing):
-            (result,) = lab.results_of([cell])
-            rows.setdefault((result.env, case_of(result)), []).append(result)
-    return list(rows.values())
-
-
-def _has(result: Result, aspect: str) -> bool:
-    run = result.representative_run
-    return (run.steady_growth if aspect == MEMORY else run.mpi_seconds) is not None
-
-
-def _amount(result: Result, aspect: str) -> float:
-    run = result.representative_run
-    return (run.steady_growth if aspect == MEMORY else run.mpi_seconds) or 0
-
-
 def _seems_worse(result: Result, best: Result, aspect: str) -> bool:
-    if result is best:
-        return False
+    least = amount_of(best, aspect) or 0
     if aspect == MEMORY:
-        return leaks(result.representative_run.usage, best.representative_run.steady_growth or 0)
+        return leaks(result.representative_run.usage, int(least))
     factor = result.options.comparing.slowdown * _SHARE_OF_THE_SLOWDOWN
-    return _amount(result, aspect) >= factor * _amount(best, aspect)
+    return (amount_of(result, aspect) or 0) >= factor * least
 
 
 def _compared_with(cell: Cell, best: Result, aspect: str) -> Cell:
@@ -87,61 +69,82 @@ def _compared_with(cell: Cell, best: Result, aspect: str) -> Cell:
     return replace(cell, options=replace(cell.options, comparing=comparing))
 
 
-def _warn(best: Result, aspect: str, row: list[Result], lab: Lab) -> None:
-    warnings = warnings_about_the_best(best.representative_run.usage) if aspect == MEMORY else []
-    others = [r for r in row if r is not best and _has(r, aspect)]
-    if not others:
-        warnings.append(f"{aspect} {_ALONE}")
-    warnings = [*best.warnings, *warnings]
-    lab.folder.add(replace(best, warnings=tuple(dict.fromkeys(warnings))))
+def learn_noise(cells: Sequence[Cell], lab: Lab, is_a_shard: bool = False) -> list[CompareAnswer]:
+    """Make experiments until each row's outputs agree, or none is left to make."""
+    by_id, read = {cell.id: cell for cell in cells}, lab.folder.text
+    unsettled, answers = rows(lab.results_of(cells), read), []
+    while unsettled:
+        wanted = [(row, _experiments_for(row, is_a_shard)) for row in unsettled]
+        answers += [_answer(row) for row, experiments in wanted if not experiments]
+        runs = [experiment_on(by_id[name], e) for _, each in wanted for name, e in each.items()]
+        if runs:
+            lab.add_noise_runs(runs)
+        stored = lab.folder.results
+        unsettled = [Row([stored[r.id] for r in row.results], read) for row, each in wanted if each]
+    if not is_a_shard:
+        _store(answers, lab)
+    return answers
 
 
-_LONG_RUN_SECONDS = 30  # such a cell runs again only once
+def _experiments_for(row: Row, is_a_shard: bool) -> dict[str, str]:
+    """Return the next experiment for up to two cells, by their ids.
+
+    Two are the fewest, since what varies on one build alone may be garbage. More at once would be
+    wasted on a row in which a timer makes each cell a group.
+    """
+    if any(result.representative_run.not_compared for result in row.results):
+        return {}
+    leaders = [group.leader for group in row.groups] or [most_run(row.results)]
+    if is_a_shard:
+        wanted = [(each, _next_in_a_shard(row, each)) for each in leaders]
+    else:
+        wanted = [(each, _next(each)) for each in leaders if row.differs]
+    pending = [(result, experiment) for result, experiment in wanted if experiment]
+    if len(pending) > 2:
+        first = pending[0][0].build.family
+        unlike = next((each for each in pending if each[0].build.family != first), pending[-1])
+        pending = [pending[0], unlike]
+    return {result.id: experiment for result, experiment in pending}
 
 
-def learn_noise(cells: Sequence[Cell], lab: Lab, is_a_shard: bool = False) -> None:
-    """A shard cannot see the rest of its rows, so it repeats what looks as if it could vary."""
-    folder, by_id = lab.folder, {cell.id: cell for cell in cells}
-    row_of: dict[str, Row] = {}
-    for row in rows(lab.results_of(cells), folder.text):
-        chosen = row.repeated if row.knows_its_noise else _quickest(row)
-        if _may_run_again(chosen) and (row.differs or (is_a_shard and _could_vary(row, chosen))):
-            row_of[chosen.id] = row
-
-    def wants_more(result: Result) -> bool:
-        others = [folder.results[each.id] for each in row_of[result.id].results]
-        has_varied = len({run.product_digest for run in passing_runs(result)}) > 1
-        is_unsettled = (is_a_shard and has_varied) or Row(others, folder.text).differs
-        return is_unsettled and _may_run_again(result)
-
-    if row_of:
-        lab.add_noise_runs([_only_observed(by_id[name]) for name in row_of], wants_more)
+def _next(result: Result) -> str | None:
+    tried = {run.experiment or RERUN: run.verdict is Verdict.PASS for run in result.noise_runs}
+    if result.representative_run.seconds > _LONG_RUN_SECONDS:
+        tried[REVERSED] = True
+    return next_experiment(tried)
 
 
-def _quickest(row: Row) -> Result:
-    """Return a cell of the largest group, since one that stands alone may vary through a bug."""
-    usual = row.groups[0].results if row.groups else row.results
-    return min(
-        usual, key=lambda result: (result.env != usual[0].env, result.representative_run.seconds)
+def _next_in_a_shard(row: Row, result: Result) -> str | None:
+    """A shard cannot see the rest of its row, so it measures what `merge` may need to know.
+
+    The fast clock changes most. An output that it leaves as it was needs no other experiment.
+    """
+    run = result.representative_run
+    fast = next((each for each in result.noise_runs if each.experiment == FAST_CLOCK), None)
+    if fast:
+        return None if fast.product_digest == run.product_digest else _next(result)
+    runs = None if run.compared_with else row.runs_of(result)
+    if runs is None:
+        return None
+    # With no digit, there is no time, date or address in it.
+    has_a_digit = any(re.search(r"\d", x) for lines in runs.first.lines.values() for x in lines)
+    return FAST_CLOCK if has_a_digit or runs.first.files or row.differs else None
+
+
+def _answer(row: Row) -> CompareAnswer:
+    groups = [group.results for group in row.groups] or [row.results]
+    contrasts = (row.groups[0].changes_to(other) for other in row.groups[1:])
+    return CompareAnswer(
+        repro=row.results[0].repro,
+        cells=premises_of(row.results),
+        groups=tuple(tuple(result.id for result in group) for group in groups),
+        certain=all(change.is_certain for found in contrasts for change in found),
     )
 
 
-def _may_run_again(result: Result) -> bool:
-    if any(run.verdict is not Verdict.PASS for run in result.noise_runs):
-        return False
-    most = 2 if result.representative_run.seconds > _LONG_RUN_SECONDS else RUNS_TO_LEARN_NOISE
-    return len(passing_runs(result)) < most
-
-
-def _could_vary(row: Row, result: Result) -> bool:
-    product = row.product_of(result.representative_run)
-    if product is None or row.knows_its_noise or result.representative_run.compared_with:
-        return False
-    return any(could_be_noise(line) for lines in product.lines.values() for line in lines)
-
-
-def _only_observed(cell: Cell) -> Cell:
-    comparing = cell.options.comparing
-    aspects = tuple(aspect for aspect in comparing.aspects if aspect in (OUTPUT, FILES))
-    plain = replace(comparing, reference=None, aspects=aspects)
-    return replace(cell, options=replace(cell.options, comparing=plain, keep=()))
+def _store(answers: list[CompareAnswer], lab: Lab) -> None:
+    """Store the rows that differ, and those that no longer do."""
+    earlier = {each.repro for each in lab.folder.answers if isinstance(each, CompareAnswer)}
+    for answer in answers:
+        if len(answer.groups) > 1 or answer.repro in earlier:
+            lab.store(answer)

@@ -4,27 +4,68 @@ import itertools
 import statistics
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from matrix.core.comparing.baseline import compare_to_baseline, doubts, for_a_bundle
-from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower
+from matrix.core.comparing.baseline import (
+    UNDECIDED,
+    agreement_warnings,
+    changes_from,
+    compare_to_baseline,
+    for_a_bundle,
+)
+from matrix.core.comparing.noise import next_experiment
+from matrix.core.comparing.usage import is_beyond_the_spread, seems_slower
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
-from matrix.core.protocol.comparison import MEMORY, TIME, Baseline, Difference, Usage
+from matrix.core.protocol.comparison import (
+    ALTERED,
+    MEMORY,
+    TIME,
+    Baseline,
+    CapturedOutput,
+    Difference,
+)
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
-from matrix.core.text import in_bytes, in_seconds
-from matrix.inputs.comparing import reference_cell
+from matrix.core.protocol.messages import Report
+from matrix.core.text import in_seconds
+from matrix.inputs.comparing import experiment_on, reference_cell
 from matrix.lab.worker import Outcome, Worker, WorkerContext
+from matrix.results.outputs import growth_warnings
+
+_RUNS_TO_LEARN_GROWTH = 4
+_TIMED_RUNS, _TIMED_RUNS_OF_A_SUSPECT = 3, 5
+_PLAINEST_ENVIRONMENT = "single"
 
 
-@dataclass
+class _Experiments:
+    """The experiments that have been made on one cell."""
+
+    def __init__(self, cell: Cell) -> None:
+        self._cell, self._lock = cell, threading.Lock()
+        self.outcomes: list[Outcome] = []
+
+    def make_next(self, worker: Worker, seen: int) -> bool:
+        """Return whether there are more than the caller has `seen`, whoever made them."""
+        with self._lock:
+            tried = {o.cell.experiment: o.report.verdict is Verdict.PASS for o in self.outcomes}
+            if len(self.outcomes) == seen and (experiment := next_experiment(tried)):
+                cell = experiment_on(self._cell, experiment)
+                self.outcomes.append(next(Worker.outcomes(worker, cell)))
+            return len(self.outcomes) > seen
+
+    @property
+    def outputs(self) -> list[CapturedOutput]:
+        found = ((each.report.product, each.cell.experiment) for each in list(self.outcomes))
+        return [replace(output, experiment=experiment) for output, experiment in found if output]
+
+
 class Reference:
-    """A reference is a cell that others are compared with, and the runs that it has had."""
+    """A cell that others are compared with, and the runs that it has had."""
 
-    cell: Cell
-    outcomes: list[Outcome] = field(default_factory=list)
-    is_in_the_grid: bool = False  # whether its first run has become the run of its own cell
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    def __init__(self, cell: Cell) -> None:
+        self.cell, self.experiments, self._lock = cell, _Experiments(cell), threading.Lock()
+        self.outcomes: list[Outcome] = []
+        self.is_in_the_grid = False  # whether its first run has become the run of its own cell
 
     def have_runs(self, count: int, worker: Worker) -> None:
         """Run it until it has so many runs, or has failed."""
@@ -34,9 +75,12 @@ class Reference:
 
     @property
     def failure(self) -> Outcome | None:
-        return next((o for o in self.outcomes if o.report.verdict is not Verdict.PASS), None)
+        """A run that we altered may fail through that, so it does not count."""
+        unaltered = (o for o in self.experiments.outcomes if o.cell.experiment not in ALTERED)
+        runs = (*self.outcomes, *unaltered)
+        return next((each for each in runs if each.report.verdict is not Verdict.PASS), None)
 
-    def baseline(self, cell: Cell) -> Baseline:
+    def baseline(self, cell: Cell, own: list[CapturedOutput]) -> Baseline:
         """Return what the runs so far give for judging this cell."""
         reports = [outcome.report for outcome in list(self.outcomes)]
         growths = [r.usage.steady_growth for r in reports if r.usage.steady_growth is not None]
@@ -44,8 +88,10 @@ class Reference:
             reference=self.name_beside(cell),
             aspects=list(cell.options.comparing.judged),
             tolerance=cell.tolerance,
-            products=[report.product for report in reports if report.product],
+            products=[r.product for r in reports if r.product] + self.experiments.outputs,
             steady_growth=max(growths, default=None),
+            own=own,
+            is_measured=True,
         )
 
     def name_beside(self, cell: Cell) -> str:
@@ -55,7 +101,7 @@ class Reference:
 
 
 class References:
-    """This holds the references of one command."""
+    """One call of the Lab runs each reference once for all its cells."""
 
     def __init__(self) -> None:
         self._known: dict[str, Reference] = {}
@@ -70,13 +116,8 @@ class References:
         return self._known.setdefault(key, Reference(cell))
 
 
-RUNS_TO_LEARN_NOISE = 4
-_TIMED_RUNS, _TIMED_RUNS_OF_A_SUSPECT = 3, 5
-_PLAINEST_ENVIRONMENT = "single"
-
-
 class ComparingWorker(Worker):
-    """This worker has a second one for the references, so that neither changes its session."""
+    """It has a second worker for the references, so that neither changes its session."""
 
     def __init__(self, context: WorkerContext, references: References, revisits: bool) -> None:
         super().__init__(context, revisits)
@@ -89,17 +130,18 @@ class ComparingWorker(Worker):
     def outcomes(self, cell: Cell) -> Iterator[Outcome]:
         comparing, runs = cell.options.comparing, super().outcomes(cell)
         is_reference = comparing.reference and reference_cell(cell).id == cell.id
+        experiments = _Experiments(cell)
         if is_reference:
             runs = itertools.chain(self._run_as_a_reference(cell), runs)
         for outcome in runs:
             if outcome.report.verdict is not Verdict.PASS:
                 yield outcome
             elif is_reference:
-                warnings = (*outcome.warnings, *warnings_about_the_best(outcome.report.usage))
+                warnings = (*outcome.warnings, *growth_warnings(outcome.report.usage))
                 own = replace(outcome, compared_with=cell.id, warnings=warnings)
                 yield _with_usual_time(own, runs)
             elif comparing.reference:
-                yield self._compared(outcome, runs)
+                yield self._compared(outcome, runs, experiments)
             else:
                 yield _with_usual_time(outcome, runs)
 
@@ -121,29 +163,47 @@ class ComparingWorker(Worker):
             reference.have_runs(1, self._second)
         return reference
 
-    def _compared(self, outcome: Outcome, runs: Iterator[Outcome]) -> Outcome:
+    def _compared(self, outcome: Outcome, runs: Iterator[Outcome], own: _Experiments) -> Outcome:
         cell, reference = outcome.cell, self._reference_for(outcome.cell)
-        while True:
-            count = len(reference.outcomes)
-            if reference.failure:
-                return _not_compared(outcome, reference.failure)
-            baseline = reference.baseline(cell)
-            report = compare_to_baseline(outcome.report, baseline)
-            if report.verdict is Verdict.PASS or count >= RUNS_TO_LEARN_NOISE:
-                break
-            reference.have_runs(count + 1, self._second)
-        if report.diagnosis.kind is Cause.MEMORY_GROWS:  # it counts only if it does so twice
+        judged = self._judge(outcome, reference, own)
+        if judged and judged[0].diagnosis.kind is Cause.MEMORY_GROWS:  # it must do so twice
             outcome = next(runs)
             if outcome.report.verdict is not Verdict.PASS:
                 return outcome
-            report = compare_to_baseline(outcome.report, baseline)
+            judged = self._judge(outcome, reference, own)
+        if judged is None:
+            assert reference.failure
+            return _not_compared(outcome, reference.failure)
+        report, baseline = judged
+        if report.verdict is Verdict.BROKEN:
+            return _undecided(outcome, UNDECIDED)
         outcome = replace(outcome, report=report, compared_with=reference.cell.id)
         if report.verdict is not Verdict.PASS:
             return replace(outcome, baseline=for_a_bundle(baseline, report))
-        outcome = replace(outcome, warnings=(*outcome.warnings, *doubts(report, baseline)))
+        warnings = (*outcome.warnings, *agreement_warnings(report, baseline))
+        outcome = replace(outcome, warnings=warnings)
         if TIME in cell.options.comparing.judged:
             return self._timed_in_turn(outcome, runs, reference)
         return outcome
+
+    def _judge(
+        self, outcome: Outcome, reference: Reference, own: _Experiments
+    ) -> tuple[Report, Baseline] | None:
+        """Make the runs that could explain a difference. Return None if the reference fails."""
+        while not reference.failure:
+            plain, seen = len(reference.outcomes), len(reference.experiments.outcomes)
+            baseline = reference.baseline(outcome.cell, own.outputs)
+            found = list(changes_from(baseline, outcome.report))
+            if found and reference.experiments.make_next(self._second, seen):
+                continue
+            is_undecided = not all(change.is_certain for change in found)
+            if is_undecided and own.make_next(self, len(own.outcomes)):
+                continue
+            report = compare_to_baseline(outcome.report, baseline)
+            if report.diagnosis.kind is not Cause.MEMORY_GROWS or plain >= _RUNS_TO_LEARN_GROWTH:
+                return report, baseline
+            reference.have_runs(plain + 1, self._second)
+        return None
 
     def _timed_in_turn(
         self, outcome: Outcome, runs: Iterator[Outcome], reference: Reference
@@ -176,16 +236,6 @@ class ComparingWorker(Worker):
         diagnosis = Diagnosis(Cause.SLOWER, difference=Difference(name, amounts=amounts))
         notes = f"{len(seconds)} runs each, alone and in turn, took {spreads}."
         return replace(outcome, report=replace(outcome.report, diagnosis=diagnosis, notes=notes))
-
-
-def warnings_about_the_best(usage: Usage) -> list[str]:
-    """Return a warning if the reference itself keeps growing, since that would hide a leak."""
-    if not leaks(usage, 0):
-        return []
-    return [
-        f"the reference's own memory kept growing, by {in_bytes(usage.steady_growth or 0)};"
-        " the program may cause that, or a leak that these builds share"
-    ]
 
 
 def _with_usual_time(outcome: Outcome, runs: Iterator[Outcome]) -> Outcome:

@@ -158,14 +158,14 @@ class Lab:
         trials = self.trials(asked, lambda _, runs: not all(map(is_a_pass, runs)))
         return [all(map(is_a_pass, trial.runs)) for trial in trials]
 
-    def add_noise_runs(self, cells: Sequence[Cell], wants_more: Callable[[Result], bool]) -> None:
-        """Run stored cells again for their output alone. These runs count for no verdict."""
+    def add_noise_runs(self, cells: Sequence[Cell]) -> None:
+        """Make each stored cell's experiment once. These runs count for no verdict."""
 
         def record(outcome: Outcome) -> bool:
-            stored = self.folder.results[outcome.cell.id]
-            return wants_more(add_noise_run(stored, outcome, self.folder))
+            add_noise_run(self.folder.results[outcome.cell.id], outcome, self.folder)
+            return False
 
-        self._execute(cells, record)
+        self._execute(cells, record, revisits=True)
 
     def store(self, answer: _AnswerT) -> _AnswerT:
         self.folder.add_answer(answer)

@@ -7,14 +7,21 @@ from dataclasses import asdict, dataclass, replace
 from matrix.core.errors import HostLacksError, UnavailableError
 from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Cell
-from matrix.core.model.contribution import CellContext, Contribution, fold
+from matrix.core.model.contribution import ALTERATIONS, CellContext, Contribution, fold
 from matrix.core.model.digest import digest
 from matrix.core.model.host import GIB, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.reproducer import Language
 from matrix.core.model.result import Result
 from matrix.core.protocol.cluster import ClusterSpec, ContainerSpec
-from matrix.core.protocol.comparison import FILES, MEMORY, SAMPLE_MEMORY, TIME
+from matrix.core.protocol.comparison import (
+    ALTERED,
+    EXPERIMENT,
+    FILES,
+    MEMORY,
+    SAMPLE_MEMORY,
+    TIME,
+)
 from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer, tools_digest
@@ -132,7 +139,7 @@ def _job(
     context: CellContext, total: Contribution, installation: Installation, session: SessionSpec
 ) -> Job:
     cell, toolchain, reproducer = context.cell, installation.toolchain, context.cell.reproducer
-    builder = WorkloadBuilder(context, total, installation)
+    builder = WorkloadBuilder(context, fold([total, _alterations(cell)]), installation)
     py_spy = f"{toolchain.python_packages}/bin/py-spy"
     job = Job(
         tree=reproducer.files.digest,
@@ -168,7 +175,7 @@ def _job(
         [job["watcher"]["key"], job["launcher"], job["environment"], job["path"]],
         tools_digest(),
     )
-    job["probes"] = probes_for(builder, surroundings)
+    job["probes"] = probes_for(replace(builder, total=total), surroundings)
     if cell.command:
         job["script"] = script_of(builder)
     else:
@@ -251,6 +258,13 @@ def contribution_of_comparing(context: CellContext) -> Contribution:
     if MEMORY in context.cell.options.comparing.aspects:
         return Contribution(variables={SAMPLE_MEMORY: "1"})
     return Contribution()
+
+
+def _alterations(cell: Cell) -> Contribution:
+    """The probes do not get these, so an experiment needs no new proof."""
+    if cell.experiment not in ALTERED:
+        return Contribution()
+    return Contribution(variables={EXPERIMENT: cell.experiment}, preloads=(ALTERATIONS,))
 
 
 def check_timings_mean_something(context: CellContext, total: Contribution) -> None:

@@ -5,7 +5,7 @@ import re
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
-from matrix.core.comparing.baseline import without_contents
+from matrix.core.comparing.output import without_contents
 from matrix.core.model.build import Conda
 from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest
@@ -170,9 +170,9 @@ def _now() -> str:
 def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> Result:
     """Store a run that counts for no verdict, and return its cell's result."""
     stem = f"cells/{result.id}/noise-{len(result.noise_runs) + 1}"
-    run = _keep_run(outcome.report, stem, folder)
+    run = replace(_keep_run(outcome.report, stem, folder), experiment=outcome.cell.experiment)
     warnings = result.warnings
-    if run.verdict is not Verdict.PASS:
+    if run.verdict is not Verdict.PASS and not run.is_altered:
         said = f"when it ran again to show what varies in its output, it gave `{run.verdict}`"
         warnings += (with_detail(said, run.reason),)
     result = replace(result, noise_runs=(*result.noise_runs, run), warnings=warnings)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
 from matrix.core.model.contribution import (
+    ALTERATIONS,
     FOREIGN_PROGRAMS,
     OBSERVER,
     CellContext,
@@ -44,6 +45,7 @@ from matrix.platforms.families.family import Family
 
 # Emulation slows MPI_Init far more than other code, since each library is loaded and translated.
 _MPI_START_SECONDS = 10
+_OF_A_SCRIPT = (OBSERVER, ALTERATIONS.source)  # the preloads that its own commands get too
 
 
 @dataclass(frozen=True)
@@ -335,7 +337,7 @@ def workload_around_launches(builder: WorkloadBuilder) -> Workload:
 def script_of(builder: WorkloadBuilder) -> Script:
     context, prefix = builder.context, builder.installation.prefix
     cell, foreign = context.cell, context.layout.foreign
-    preloads = [each for each in builder.total.preloads if each.source == OBSERVER]
+    preloads = [each for each in builder.total.preloads if each.source in _OF_A_SCRIPT]
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
     return Script(

@@ -1,21 +1,30 @@
-"""Words the ways in which the passing cells of a row differ."""
+"""Words how the passing cells of a row differ, and shows their first lines side by side."""
 
 import itertools
 import string
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from matrix.core.comparing.baseline import TOO_UNSTEADY, UNSTEADY_FILES
-from matrix.core.comparing.output import ChangedLine, excerpts
+from matrix.core.comparing.output import ChangedFile, ChangedLine, excerpts
 from matrix.core.model.result import Result
-from matrix.core.protocol.comparison import Difference
+from matrix.core.protocol.comparison import MEMORY, TIME, Difference
 from matrix.core.protocol.reason import describe_changed_file
 from matrix.core.text import one_line, plural, printable
-from matrix.results.outputs import OutputGroup, Read, Row, rows
+from matrix.results.outputs import (
+    OutputGroup,
+    Read,
+    Row,
+    amount_of,
+    best_first,
+    growth_warnings,
+    rows,
+    rows_without_a_reference,
+)
 
 OUTPUTS_DIFFER = "outputs differ"
 KEY = "A, B: cells of a row with one letter printed the same"
@@ -23,23 +32,26 @@ NO_LINE = "(no line)"
 _BUILDS_NAMED = 4
 _MOST_LINES = 5000
 _MOST_FILES = 20
-_NOISE_UNKNOWN = "No build ran twice, so this may be noise. `--repeat 2` would tell."
+_ROWS_SHOWN, _GROUPS_SHOWN, _LINES_SHOWN, _FILES_SHOWN = 10, 3, 4, 3
+_NARROWEST_SIDE = 16
+_UNDECIDED = "Not compared in full: this may be noise, as the runs that would tell are lacking."
+_NAME_A_REFERENCE = "To make a difference `wrong`, name a build that you trust with --compare."
+_ALONE = "was not compared, since no other build passed; name a reference with --compare"
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """A contrast sets one group of a row beside the largest."""
+    """One group of a row beside the largest."""
 
     letter: str
     lines: list[ChangedLine]
     more_lines: int
     files: list[str]  # a sentence for each
+    is_certain: bool
 
 
 @dataclass(frozen=True)
 class RowDifference:
-    """A row difference holds all that reports say of one row whose cells disagree."""
-
     label: str
     members: dict[str, str]  # the builds that each letter stands for
     contrasts: list[Contrast]
@@ -47,12 +59,12 @@ class RowDifference:
 
 
 class Outputs:
-    """This compares the outputs of some results, once, for a report on them."""
+    """Compares some results once, for all of a report on them."""
 
-    def __init__(self, results: Iterable[Result], read: Read) -> None:
+    def __init__(self, results: Sequence[Result], read: Read) -> None:
         self.letters: dict[str, str] = {}  # by the cell's id
         self.differences: list[RowDifference] = []
-        self.doubts: list[str] = []
+        self.doubts = list(_doubts_about_the_best(results))
         for row in rows(results, read):
             label = " ".join(row.case)
             if row.differs:
@@ -77,10 +89,8 @@ class Outputs:
         has_environments = len({result.env for result in row.results}) > 1
         members = {letter: _members(group, has_environments) for letter, group in groups.items()}
         first, *others = groups.items()
-        contrasts = [_contrast(row, first[1], letter, group) for letter, group in others]
-        advice = _NOISE_UNKNOWN
-        if row.knows_its_noise:
-            advice = "To make a difference `wrong`, name a build that you trust with --compare."
+        contrasts = [_contrast(first[1], letter, group) for letter, group in others]
+        advice = _NAME_A_REFERENCE if all(each.is_certain for each in contrasts) else _UNDECIDED
         return RowDifference(label, members, contrasts, advice)
 
 
@@ -100,16 +110,23 @@ def _members(group: OutputGroup, with_environments: bool) -> str:
     return ", ".join(names)
 
 
-def _contrast(row: Row, first: OutputGroup, letter: str, group: OutputGroup) -> Contrast:
-    changes = row.changed_lines(first, group)
-    lines = list(itertools.islice(changes, _MOST_LINES))
-    files = itertools.islice(row.changed_files(first, group), _MOST_FILES)
+def _contrast(first: OutputGroup, letter: str, group: OutputGroup) -> Contrast:
+    changes = first.changes_to(group)
+    lines = [each.what for each in changes if isinstance(each.what, ChangedLine)]
+    files = [each.what for each in changes if isinstance(each.what, ChangedFile)][:_MOST_FILES]
     said = [f"In {letter}, {describe_changed_file(Difference('A', *file))}" for file in files]
-    return Contrast(letter, lines, sum(1 for _ in changes), said)
+    is_certain = all(each.is_certain for each in changes)
+    return Contrast(letter, lines[:_MOST_LINES], len(lines[_MOST_LINES:]), said, is_certain)
 
 
-_ROWS_SHOWN, _GROUPS_SHOWN, _LINES_SHOWN, _FILES_SHOWN = 10, 3, 4, 3
-_NARROWEST_SIDE = 16
+def _doubts_about_the_best(results: Sequence[Result]) -> Iterator[str]:
+    for aspect in (TIME, MEMORY):
+        for row in rows_without_a_reference(results, aspect):
+            for best in best_first(row, aspect)[:1]:
+                said = growth_warnings(best.representative_run.usage) if aspect == MEMORY else []
+                if all(each is best or amount_of(each, aspect) is None for each in row):
+                    said.append(f"{aspect} {_ALONE}")
+                yield from (f"{best.id}: {warning}" for warning in said)
 
 
 def differences(outputs: Outputs, width: int) -> Iterator[Text]:

@@ -57,7 +57,8 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
     if not counting:
         return new
     # Passes have nothing to warn of that the new runs will not say again.
-    has_failed = any(run.verdict.is_failure for run in (*stored.runs, *stored.noise_runs))
+    unaltered = (run for run in (*stored.runs, *stored.noise_runs) if not run.is_altered)
+    has_failed = any(run.verdict.is_failure for run in unaltered)
     warnings = stored.warnings[-_MOST_EARLIER_WARNINGS:] if has_failed else ()
     earlier = _latest(counting, max(_MOST_EARLIER_RUNS, stored.repeat))
     return replace(

@@ -62,11 +62,12 @@ def store_product(
 def read_product(run: Run, read: Callable[[str], str]) -> CapturedOutput | None:
     """Return None if the file is missing or damaged. The run then takes no part in comparing."""
     if run.product is None:
-        return CapturedOutput(lines={}, pids=[]) if run.product_digest else None
+        return CapturedOutput({}, [], experiment=run.experiment) if run.product_digest else None
     try:
-        return adapter_for(CapturedOutput).validate_python(json.loads(read(run.product)))
+        output = adapter_for(CapturedOutput).validate_python(json.loads(read(run.product)))
     except (ValueError, RecursionError):
         return None
+    return replace(output, experiment=run.experiment)
 
 
 def store_baseline(baseline: Baseline, stem: str, folder: ResultsWriter) -> str:

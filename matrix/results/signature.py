@@ -57,7 +57,7 @@ def distinct_failures(failures: Iterable[Result]) -> list[list[Result]]:
 def _difference_key(difference: Difference) -> Hashable:
     """Leave out the amounts of time and memory, and a line's known noise."""
     lines = (difference.expected or "", difference.actual or "")
-    words = tuple(word.text for line in lines for word in words_of(line))
+    words = tuple(word for line in lines for word in words_of(line))
     return difference.reference, difference.subject, difference.offset, words
 
 

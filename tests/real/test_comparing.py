@@ -35,6 +35,13 @@ def test_correct_programs_show_no_difference(command):
     assert "differ" not in said and "warning" not in said
 
 
+def test_timers_at_zero_are_noise_and_steady_numbers_are_not(command):
+    command("run", PRINTS / "planted/disguised.c", "-n1", "--compare", MPICH, status=1)
+    log = command("show", OPENMPI)
+    wrong = re.findall(r"^actual: +(\w+)", log, re.MULTILINE)
+    assert wrong == ["sum", "heat", "velocity", "checksum", "slot", "slot", "mismatch"]
+
+
 def test_a_bundle_compares_with_the_output_that_it_carries(command):
     command("run", PLANTED, "--compare", MPICH, "--", "sum", status=1)
     said = command("bundle", OPENMPI, "--report", "report.md")

@@ -4,16 +4,19 @@ import itertools
 import json
 import shlex
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from matrix.core.errors import UnavailableError
-from matrix.core.protocol.comparison import CapturedOutput, Usage
+from matrix.core.protocol.comparison import ALTERED, FAST_CLOCK, CapturedOutput, Usage
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
+from matrix.investigate.compare import compare
 from matrix.lab.worker import Outcome, Worker
-from tests.builders import HOSTILE
+from tests.builders import HOSTILE, a_cell, a_plan
 from tests.command import MPICH, OPENMPI
+from tests.scripted import ScriptedLab
 
 MIB = 2**20
 OLDER = "openmpi-5.0.10"
@@ -63,16 +66,88 @@ def wrong_sum_beside_a_timing(cell, number):
 
 
 def test_outputs_that_agree_take_no_extra_run(program):
-    program.gives = lambda cell, number: passing(f"sum 4.5 in {number} ms")
+    program.gives = lambda cell, number: passing("sum 4.5 in 3 ms")
     assert "differ" not in program("run")
     assert "differ" not in program(f"run --compare {MPICH}")
     assert Counter(program.ran) == {OPENMPI: 2, MPICH: 2}
 
 
-def test_a_timing_is_learned_from_one_more_run(program):
+def test_a_timing_is_learned_from_one_more_run_of_two_builds(program):
     program.gives = lambda cell, number: passing(f"{number / 7} 45")
-    assert "differ" not in program("run")
-    assert len(program.ran) == 3
+    assert "differ" not in program(f"run --mpi {OLDER} --mpi openmpi --mpi mpich")
+    assert len(program.ran) == 5 and program.ran.count(MPICH) == 2
+
+
+def a_timer_at_zero_on_mpich(cell, number):
+    seconds = 0.0 if cell.build.id == MPICH else 0.3
+    if cell.experiment:
+        seconds = 30 * seconds + 1 if cell.experiment == FAST_CLOCK else seconds / 8
+    return passing("energy -3.46", f"position 2 {seconds:.1f}")
+
+
+def garbage_on_open_mpi(cell, number):
+    return passing(f"sum {1000 + number if cell.build.id == OPENMPI else 45} of 9")
+
+
+def fails_when_altered(cell, number):
+    if cell.experiment in ALTERED:
+        return Report(Diagnosis(Cause.SIGNAL, signal="SIGSEGV"))
+    return wrong_sum_beside_a_timing(cell, number)
+
+
+@pytest.mark.parametrize("flags", ["", "--compare mpich", "--compare openmpi"])
+def test_a_timer_that_prints_zero_is_no_difference(program, flags):
+    program.gives = a_timer_at_zero_on_mpich
+    said = program(f"run {flags}")
+    assert "differ" not in said and "warning" not in said
+
+
+def test_garbage_on_one_build_is_a_difference(program):
+    program.gives = garbage_on_open_mpi
+    assert "pass A pass B pass A" in program(f"run --mpi {OLDER} --mpi openmpi --mpi mpich")
+    program("run --compare mpich", status=1)
+
+
+def test_a_run_that_we_altered_blames_nobody(program):
+    program.gives = fails_when_altered
+    said = program("run")
+    assert "this may be noise" in said and "warning" not in said
+    said = program("run --compare mpich", status=3)
+    assert "not compared" in said and "SIGSEGV" not in said
+    assert set(program.verdicts.values()) == {"pass"}
+
+
+def test_a_plain_rerun_stands_in_for_a_slow_clock_that_fails(program):
+    program.gives = fails_when_altered
+    assert "warning" not in program(f"run --mpi {OLDER} --compare mpich")
+
+
+def test_a_reference_that_fails_when_it_runs_again_is_no_reference(program):
+    crash = Report(Diagnosis(Cause.SIGNAL, signal="SIGSEGV"))
+    program.gives = lambda cell, n: crash if cell.experiment else wrong_sum_beside_a_timing(cell, n)
+    assert "since the reference gave `crash`" in program("run --compare mpich", status=3)
+    assert "to show what varies in its output, it gave `crash`" in program("run")
+
+
+def test_compare_answers_for_each_row_and_stores_a_difference(tmp_path):
+    numbers = itertools.count()
+    lab = ScriptedLab(tmp_path, lambda cell: wrong_sum_beside_a_timing(cell, next(numbers)))
+    cells = [a_cell(mpi) for mpi in (OLDER, OPENMPI, MPICH)]
+    before = lab.run(cells)
+    (answer,) = compare(lab, cells)
+    assert answer.groups == ((cells[0].id, cells[2].id), (cells[1].id,)) and answer.certain
+    assert lab.folder.answers == [answer]
+    assert [replace(result, noise_runs=()) for result in lab.results_of(cells)] == before
+    runs = len(lab.ran)
+    assert compare(lab, cells) == [answer] and len(lab.ran) == runs
+
+
+def test_an_experiment_alters_the_ranks_and_no_probe():
+    plain, rerun, slow = (a_plan(a_cell(experiment=x)).job for x in ("", "rerun", "slow-clock"))
+    (group,) = slow["workload"]["groups"]
+    assert group["preloads"][-1]["source"] == "experiment.c"
+    assert group["variables"]["MPI_MATRIX_EXPERIMENT"] == "slow-clock"
+    assert slow["probes"] == plain["probes"] and rerun == plain
 
 
 def test_a_difference_is_marked_in_every_report_and_changes_no_verdict(program, command):
@@ -94,13 +169,24 @@ def test_output_stays_text_on_the_page_and_in_the_terminal(program, command):
     assert "<script>hacked" not in page and "&lt;script&gt;hacked" in page
 
 
-def test_merged_shards_know_their_noise(program, command):
-    for sums, folder in ((lambda cell: 45, "alike"), (lambda cell: len(cell.build.id), "unlike")):
-        program.gives = lambda cell, number, sums=sums: passing(f"{number / 7} {sums(cell)}")
-        for index in (1, 2):
-            program(f"run --shard {index}/2 --results {folder}{index}")
-        said = command("merge", f"{folder}1", f"{folder}2", "--results", folder)
-        assert ("outputs differ" in said) is (folder == "unlike")
+@pytest.mark.parametrize(
+    ("gives", "differs", "runs"),
+    [
+        (lambda cell, number: passing("done"), False, 2),
+        (lambda cell, number: passing("sum 45"), False, 4),
+        (lambda cell, number: passing(f"sum {int(cell.build.id == MPICH)}"), True, 4),
+        (a_timer_at_zero_on_mpich, False, 8),
+        (wrong_sum_beside_a_timing, True, 8),
+        (garbage_on_open_mpi, True, 6),
+    ],
+)
+def test_merged_shards_know_their_noise(program, command, gives, differs, runs):
+    program.gives = gives
+    for index in (1, 2):
+        program(f"run --shard {index}/2 --results part{index}")
+    said = command("merge", "part1", "part2")
+    assert ("outputs differ" in said) is differs and "may be noise" not in said
+    assert len(program.ran) == runs
 
 
 def test_a_reference_makes_a_difference_wrong(program, command):
@@ -162,7 +248,9 @@ def test_a_reference_can_be_pinned_to_an_environment(program, command):
 
 @pytest.mark.parametrize("flags", ["", "--compare mpich"])
 def test_an_unsteady_output_is_called_so(program, flags):
-    program.gives = lambda cell, number: passing(*(f"draw {n * number}" for n in range(number + 2)))
+    program.gives = lambda cell, number: passing(
+        *(f"draw {n * number}" for n in range(1, number + 3))
+    )
     said = program(f"run {flags}")
     assert "too unsteady to compare" in said and "outputs differ" not in said
 
@@ -180,6 +268,13 @@ def test_versions_names_the_releases_that_leak(program, command, reference):
 def test_a_leak_that_all_builds_share_draws_a_warning(program):
     program.gives = lambda cell, _: passing(growth=30 * MIB)
     assert "own memory kept growing" in program("run --compare-on memory")
+    assert "own memory kept growing" in program(f"versions --mpi {MPICH} --compare-on memory")
+
+
+def test_time_is_not_compared_on_one_build_alone(program):
+    program.gives = lambda cell, _: passing()
+    assert "no other build passed" in program("run --mpi mpich --compare-on time")
+    assert "no other build passed" not in program("run --compare-on time")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,36 @@
 """What counts as a difference between two runs, and what is noise."""
 
+import json
 import random
+from dataclasses import asdict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matrix.core.comparing.baseline import changed_files, describe_file, unsteady_files
-from matrix.core.comparing.output import ChangedLine, Noise, aligned, changed_lines, excerpts
+from matrix.core.comparing import noise
+from matrix.core.comparing.baseline import compare_to_baseline, for_a_bundle
+from matrix.core.comparing.noise import Runs
+from matrix.core.comparing.output import (
+    ChangedLine,
+    aligned,
+    changed_files,
+    describe_file,
+    excerpts,
+)
 from matrix.core.comparing.usage import is_beyond_the_spread, leaks, seems_slower, steady_growth
-from matrix.core.protocol.comparison import BLOCK_BYTES, LEFT_OUT, CapturedOutput, Usage
+from matrix.core.protocol.comparison import (
+    ALTERED,
+    BLOCK_BYTES,
+    LEFT_OUT,
+    Baseline,
+    CapturedOutput,
+    Usage,
+    WrittenFile,
+)
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.messages import Report
+from matrix.results.run_files import read_baseline
 from matrix.runner.launch.records import Calls
 from matrix.runner.steps.capture import without_versions
 
@@ -18,15 +39,29 @@ OPEN_MPI = "Open MPI v5.0.11, package: Open MPI conda@a1b2 Distribution, ident: 
 MPICH = "MPICH Version:      5.0.2\nMPICH Release date: unreleased\nMPICH Device:\tch4:ucx\n"
 
 
-def printed(text, pids=()):
-    return CapturedOutput({"rank 0": text.split("\n")}, list(pids))
+def printed(text, experiment="", pids=()):
+    return CapturedOutput({"rank 0": text.split("\n")}, list(pids), experiment=experiment)
 
 
-def changes(reference_runs, other, tolerance=None):
-    runs = [printed(text) for text in reference_runs]
-    noise = Noise(runs, tolerance)
-    found = changed_lines(noise.without_it(runs[0]), noise.without_it(printed(other)), tolerance)
-    return [(change.left, change.right) for change in found]
+def runs_of(texts):
+    """The plain run comes first, then slow, reversed and fast. None failed, and one text is all."""
+    texts = [texts] * 4 if isinstance(texts, str) else texts
+    return [printed(t, name) for t, name in zip(texts, ("", *ALTERED), strict=False) if t]
+
+
+def found_between(reference, own, tolerance=None):
+    return list(noise.changes(*(Runs(runs_of(x), tolerance) for x in (reference, own))))
+
+
+def changes(reference, own, tolerance=None):
+    if isinstance(reference, list) and len(reference) == 1:
+        reference = reference[0]
+    return [(each.what.left, each.what.right) for each in found_between(reference, own, tolerance)]
+
+
+def decision(reference, own):
+    found = found_between(reference, own)
+    return "wrong" if any(x.is_certain for x in found) else "undecided" if found else "noise"
 
 
 @pytest.mark.parametrize(
@@ -39,16 +74,10 @@ def changes(reference_runs, other, tolerance=None):
         ("error 0", "error 2.2e-16"),
         ("-0.000 -nan", "0.000 NaN"),
         ("a   1", "a 1"),
-        ("took 0.00 s", "took 12.5 ms"),
-        ("elapsed: 0.00", "elapsed: 1.25"),
-        ("12.5 MB/s, 3 GFLOPS", "8000 MB/s, 4.5 GFLOPS"),
-        ("Tue Dec 29 06:14:59 2026", "Wed Dec 30 00:00:01 2026"),
-        ("buffer 0x7ffd5e8c1a2c", "buffer 0x55d0c0ffee00"),
-        ("at 0x404060", "at 0x1c3e2a0"),
-        ("pid=12", "pid=4567"),
+        ("1.50ms", "1.5ms"),
     ],
 )
-def test_noise_and_rounding_are_no_difference(one, other):
+def test_rounding_is_no_difference(one, other):
     assert not changes([one], other)
 
 
@@ -70,10 +99,16 @@ def test_noise_and_rounding_are_no_difference(one, other):
         ("3 times", "4 times"),
         ("ok", "ok ok"),
         ("1e999", "2e999"),
+        ("sum 3600 min 1 max 9", "sum 7200 min 1 max 9"),
+        ("heat flux at the wall = 312.500", "heat flux at the wall = 0.000"),
+        ("velocity = 12.500 m/s", "velocity = 4711.000 m/s"),
+        ("checksum 0x5f3a9c01e2", "checksum 0x3badbadbad"),
+        ("simulated until 06:14:59", "simulated until 06:15:00"),
+        ("pid=12", "pid=4567"),
     ],
 )
-def test_another_result_is_a_difference(one, other):
-    assert changes([one], other) == [(one, other)]
+def test_a_steady_difference_is_one_whatever_words_stand_beside_it(one, other):
+    assert changes([one], other) == [(one, other)] and decision(one, other) == "wrong"
 
 
 def test_a_tolerance_replaces_the_default_for_whole_numbers_too():
@@ -82,14 +117,49 @@ def test_a_tolerance_replaces_the_default_for_whole_numbers_too():
     assert changes(["0.30000000000000004"], "0.3", tolerance=0)
 
 
-def test_a_number_is_a_process_id_only_if_it_is_one_in_both_runs():
-    noise = Noise([], None)
+def test_a_process_id_that_every_container_gives_again_is_noise():
+    def differ(*reference, own):
+        runs = Runs([printed("it is 47", pids=[pid]) for pid in reference], None)
+        return any(noise.changes(runs, Runs([printed("it is 52", pids=[own])], None)))
 
-    def differ(one, other):
-        return any(changed_lines(noise.without_it(one), noise.without_it(other), None))
+    assert not differ("47", "47", own="52")
+    assert differ("47", "47", own="53") and differ("47", "60", own="52") and differ("47", own="52")
 
-    assert not differ(printed("I am 47", ["47"]), printed("I am 52", ["52"]))
-    assert differ(printed("sum 47", ["47"]), printed("sum 48", ["52"]))
+
+ZERO_TIMER = ["t 0.0", "t 0.0", "t 0.0", "t 1.4"]
+NO_FAST_RUN = ["t 2.5", "t 2.5", "t 2.5", None]
+
+
+@pytest.mark.parametrize(
+    ("reference", "own", "expected"),
+    [
+        pytest.param(ZERO_TIMER, ["t 0.3", "t 0.1"], "noise", id="a timer at zero"),
+        pytest.param(["t 0.3", "t 0.1"], ["t 0.0"], "noise", id="the same, swapped"),
+        pytest.param(ZERO_TIMER, ["t 0.3"], "undecided", id="the cell has not run again"),
+        pytest.param(ZERO_TIMER, ["t 0.3", "t 0.3"], "undecided", id="steady only once"),
+        pytest.param(ZERO_TIMER, ["t 0.3"] * 3, "wrong", id="a constant for a timer"),
+        pytest.param(["n 40"] * 3 + ["n 1"], ["n 55"] * 3 + ["n 1"], "wrong", id="a deadline"),
+        pytest.param(["n 40", None, None, "n 1"], ["n 55"] * 3, "undecided", id="no slow run"),
+        pytest.param("sum 45", ["sum 9132", "sum 17", "sum 5", "sum 4e6"], "wrong", id="garbage"),
+        pytest.param("sum 45", ["sum 46", "sum 45", "sum 45"], "wrong", id="a race"),
+        pytest.param("sum 45", ["sum 46"], "wrong", id="the reference alone decides"),
+        pytest.param("t 0.0", ["t 0.3", "t 0.1", None, "t 9.9"], "noise", id="a wait not begun"),
+        pytest.param("t 0", ["t 3", "t 9", "t 5", "t 99"], "wrong", id="garbage that grows"),
+        pytest.param("t 0", ["t 9", "t 1", "t 2", "t 7"], "wrong", id="garbage that shrinks"),
+        pytest.param("t 0", ["t 9"], "undecided", id="zero may be a wait"),
+        pytest.param("t 0", ["t 9", "t 9"], "wrong", id="but this is none"),
+        pytest.param(NO_FAST_RUN, ["t 2.6"] * 3, "wrong", id="a watchdog, and steady"),
+        pytest.param(NO_FAST_RUN, ["t 2.6", "t 0.4"], "undecided", id="a watchdog, and varying"),
+        pytest.param(["sum 45"], ["sum 46"], "undecided", id="no experiment"),
+        pytest.param(
+            ["ok"] * 3 + ["late by 2\nok"], ["late by 1\nok", "ok"], "noise", id="a line if late"
+        ),
+        pytest.param(["ok"] * 3 + ["late\nok"], "late\nok", "wrong", id="a line always"),
+        pytest.param("ok", ["bad block\nok", "ok"], "wrong", id="a line by a race"),
+    ],
+)
+def test_experiments_decide_what_is_noise(reference, own, expected):
+    assert decision(reference, own) == expected
 
 
 def test_only_the_word_that_varies_is_masked():
@@ -102,10 +172,24 @@ def test_a_timing_on_a_line_of_its_own_hides_no_other_such_line():
     assert changes(["0.1\n0.2\n45", "0.3\n0.4\n45"], "0.5\n0.6\n46") == [("45", "46")]
 
 
-def test_a_column_of_timings_varies_even_where_one_came_out_equal():
-    runs = ["1 0.21\n2 0.22\n4 0.30", "1 0.21\n2 0.25\n4 0.31"]
-    assert not changes(runs, "1 0.9\n2 0.9\n4 0.9")
-    assert changes(runs, "1 0.9\n3 0.9\n4 0.9")
+def test_a_steady_result_in_a_column_of_timings_counts():
+    runs = ["1 0.21\n2 0.22\n3 0.30\n4 45", "1 0.03\n2 0.05\n3 0.04\n4 45"]
+    assert changes(runs, "1 0.9\n2 0.9\n3 0.9\n4 46") == [("4 45", "4 46")]
+
+
+def test_a_column_of_few_values_varies_even_where_one_came_out_equal():
+    def table(*workers):
+        return "\n".join(f"task {task} on {worker}" for task, worker in enumerate(workers))
+
+    runs = [table(1, 1, 1, 2, 1), table(2, 2, 2, 1, 1)]
+    assert not changes(runs, table(1, 2, 1, 2, 2))
+    assert changes(runs, table(1, 2, 1, 2, -1))
+
+
+def test_a_line_that_grows_hides_no_word_at_its_ends():
+    runs = ["rank 0 ... sum 45", "rank 0 ..... sum 45"]
+    assert not changes(runs, "rank 0 . sum 45")
+    assert changes(runs, "rank 0 . sum 46") and changes(runs, "rank 1 ... sum 45")
 
 
 def test_the_order_of_lines_counts_unless_it_varies_by_itself():
@@ -115,16 +199,41 @@ def test_the_order_of_lines_counts_unless_it_varies_by_itself():
     assert changes([one, swapped], "2 gave 21\n1 gave 10")
 
 
-def test_messages_may_arrive_in_any_order_of_ranks_but_not_overtake():
-    one = "a from 1\nb from 1\nc from 2"
-    assert not changes([one], "a from 1\nc from 2\nb from 1")
-    assert changes([one], "b from 1\na from 1\nc from 2")
+def test_lines_that_arrive_in_any_order_free_no_other_line_of_its_order():
+    def output(arrivals, slots):
+        lines = [f"[{random.random()}] got {10 * rank} from {rank}" for rank in arrivals]
+        return "\n".join([*lines, *(f"slot holds rank {rank}" for rank in slots)])
+
+    runs = [output((1, 2, 3), (0, 1)), output((3, 2, 1), (0, 1))]
+    assert not changes(runs, output((2, 1, 3), (0, 1)))
+    assert len(changes(runs, output((2, 1, 3), (1, 0)))) == 2
+    assert len(changes(runs, output((2, 1, 3), (0, 1)).replace("got 20", "got 21"))) == 1
+    assert not changes(["a\nb\nend", "b\na\nend"], "b\na\nend")
 
 
 def test_lines_that_come_and_go_hide_no_result():
     runs = ["waiting 1\nsum 45", "waiting 1\nwaiting 2\nsum 45"]
     assert not changes(runs, "sum 45")
     assert changes(runs, "waiting 1\nwaiting 2\nwaiting 3\nsum 46") == [("sum 45", "sum 46")]
+
+
+@pytest.mark.parametrize(
+    ("runs", "right", "wrong"),
+    [
+        (["poll\nn 8", "poll\npoll\nn 8"], "n 8", "poll\nmismatch in block 3\nn 8"),
+        (["poll\nsum 45", "sum 45\nidle"], "sum 45", "poll\nsum 46"),
+        (["1\n2\n3\n45", "1\n2\n45"], "1\n2\n3\n4\n45", "1\n2\n3\n4\n46"),
+        (["step 1 is 7\nstep 2 is 9", "step 1 is 7"], "step 1 is 7\nstep 2 is 9", "step 1 is 8"),
+        (["try 1: 0\ntry 2: 1", "try 1: 0\ntry 2: 0\ntry 3: 1"], "try 1: 1", "try 1: 5"),
+        (
+            ["Sat Jan 2: sum 45", "poll\nSun Feb 6: sum 45"],
+            "Sun Jan 3: sum 45",
+            "Sat Jan 2: sum 46",
+        ),
+    ],
+)
+def test_a_line_whose_count_varies_excuses_only_itself(runs, right, wrong):
+    assert not changes(runs, right) and changes(runs, wrong)
 
 
 def test_a_missing_line_is_one_difference():
@@ -134,8 +243,8 @@ def test_a_missing_line_is_one_difference():
 def test_an_output_that_is_mostly_chance_is_called_unsteady():
     chance = random.Random(1)
     runs = [printed("\n".join(str(chance.random()) for _ in range(n))) for n in (3, 5, 9)]
-    assert Noise(runs, None).is_most_of_the_output
-    assert not Noise([printed("0.1 45"), printed("0.2 45")], None).is_most_of_the_output
+    assert Runs(runs, None).is_too_unsteady
+    assert not Runs([printed("0.1 45"), printed("0.2 45")], None).is_too_unsteady
 
 
 def test_only_the_ends_of_a_cut_output_are_compared():
@@ -154,9 +263,47 @@ def test_each_line_is_paired_once_and_in_order(left, right):
     assert [b for _, b in pairs if b is not None] == list(range(len(right)))
 
 
-@given(st.lists(st.text(max_size=60), min_size=1, max_size=4))
-def test_an_output_never_differs_from_itself(runs):
-    assert not changes(runs, runs[0])
+@given(st.lists(_LINES, min_size=1, max_size=4), _LINES)
+def test_no_output_upsets_a_comparison_or_differs_from_itself(runs, other):
+    texts = ["\n".join(["start", *lines]) for lines in runs]
+    assert not changes(texts, texts[0])
+    for change in found_between(texts, ["\n".join(["start", *other]), *texts[1:]]):
+        assert change.what.left != change.what.right or change.what.left
+
+
+def passed(text):
+    return Report(Diagnosis(Cause.PASSED), product=printed(text))
+
+
+def test_a_bundle_tells_a_timer_from_a_result_by_the_runs_that_it_carries():
+    reference = runs_of(["45 0.0"] * 3 + ["45 1.4"])
+    baseline = Baseline("mpich", ["output"], None, reference, None, is_measured=True)
+    wrong = compare_to_baseline(passed("46 0.0"), baseline)
+    carried = Baseline.from_json(json.loads(json.dumps(asdict(for_a_bundle(baseline, wrong)))))
+    assert compare_to_baseline(passed("46 0.2"), carried).verdict == "wrong"
+    assert compare_to_baseline(passed("45 0.2"), carried).verdict == "pass"
+    assert "not compared" in compare_to_baseline(passed("45 0.2"), baseline).reason
+
+
+def test_a_baseline_from_before_experiments_still_judges():
+    runs = [{"lines": {"rank 0": [f"{time} 45"]}, "pids": [], "files": None} for time in (0.1, 0.2)]
+    rules = {"reference": "mpich", "aspects": ["output"], "tolerance": None, "steady_growth": None}
+    baseline = read_baseline("old", lambda name: json.dumps({**rules, "products": runs}))
+    assert compare_to_baseline(passed("0.3 46"), baseline).verdict == "wrong"
+    assert compare_to_baseline(passed("0.3 45"), baseline).verdict == "pass"
+
+
+def test_a_file_is_noise_only_if_it_varies_on_the_reference():
+    def differ(reference, own):
+        def runs(digests):
+            files = ({"f": WrittenFile([digest])} for digest in digests)
+            outputs = zip(files, ("", *ALTERED), strict=False)
+            return Runs([CapturedOutput({}, [], *each) for each in outputs], None)
+
+        return [change.is_certain for change in noise.changes(runs(reference), runs(own))]
+
+    assert differ("aaaa", "bc") == [True] and differ("aaax", "b") == [False]
+    assert not differ("ab", "c") and not differ("aaax", "bc")
 
 
 def test_an_excerpt_shows_the_word_that_differs():
@@ -182,6 +329,11 @@ def test_the_librarys_version_is_no_difference_and_hides_no_sum(line):
     assert cleaned(MPICH, "5.0")[-1].endswith("sum 45")
 
 
+def test_a_number_after_the_librarys_name_stays_unless_it_is_the_release():
+    calls = Calls(library=MPICH)
+    assert without_versions("MPICH 5.0, MPICH: 12.5", calls) == "<library>, <library>: 12.5"
+
+
 @pytest.mark.parametrize("offset", [0, 4095, 4096, BLOCK_BYTES, 2 * BLOCK_BYTES + 5])
 def test_the_first_differing_offset_of_a_file(tmp_path, offset):
     content = bytearray(3 * BLOCK_BYTES)
@@ -192,16 +344,13 @@ def test_the_first_differing_offset_of_a_file(tmp_path, offset):
 
     before = described()
     content[offset] = content[-1] = 0xAB
-    (change,) = changed_files(before, described(), set())
+    (change,) = changed_files(before, described())
     assert (change.offset, change.is_exact, change.right[:2]) == (offset, True, "ab")
-    (rough,) = changed_files(before, described(with_content=False), set())
+    (rough,) = changed_files(before, described(with_content=False))
     assert (rough.offset, rough.is_exact) == (offset - offset % BLOCK_BYTES, False)
     content = bytearray(offset)
-    (short,) = changed_files(before, described(), set())
+    (short,) = changed_files(before, described())
     assert (short.offset, short.right) == (offset, "")
-    assert unsteady_files(
-        [CapturedOutput({}, [], before), CapturedOutput({}, [], described())]
-    ) == {"f"}
 
 
 @pytest.mark.parametrize(

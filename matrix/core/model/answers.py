@@ -88,7 +88,11 @@ class BlameAnswer(Answer):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareAnswer(Answer):
+    """It is about the passing cells of one row."""
+
     kind: Literal["compare"] = "compare"
+    groups: tuple[tuple[str, ...], ...]  # the ids of cells whose outputs agree, the most first
+    certain: bool  # if not, a difference between groups may be noise
 
 
 @dataclass(frozen=True, kw_only=True)

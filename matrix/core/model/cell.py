@@ -114,6 +114,7 @@ class Cell:
     input: Input | None = None
     # By the user, and not by files that we were given.
     environment_is_named: bool = field(default=False, compare=False)
+    experiment: str = ""  # it then runs only to show what varies in its output
 
     @cached_property
     def id(self) -> str:

@@ -6,7 +6,7 @@ from matrix.core.model.build import Build
 from matrix.core.model.cell import Options, StoredInput
 from matrix.core.model.reproducer import ProjectOptions
 from matrix.core.model.signature import Signature, signature_of
-from matrix.core.protocol.comparison import Usage
+from matrix.core.protocol.comparison import ALTERED, Usage
 from matrix.core.protocol.diagnosis import (
     Cause,
     Checked,
@@ -70,6 +70,7 @@ class Run:
     compared_with: str = ""  # the id of the reference cell
     not_compared: bool = False  # it was to be, so its pass says less than was asked
     baseline: str | None = None  # a JSON file with what the reference gave, if this run differs
+    experiment: str = ""  # of a noise run
     checked: Checked | None = None  # under `--set check`
     finished: str = ""
     signature: Signature | None = None  # of a failure. It always follows from the diagnosis
@@ -80,6 +81,11 @@ class Run:
     @property
     def usage(self) -> Usage:
         return Usage(self.mpi_seconds, self.peak_memory, self.memory_growth, self.steady_growth)
+
+    @property
+    def is_altered(self) -> bool:
+        """Return whether we changed its clock, so that a failure of it says nothing of the MPI."""
+        return self.experiment in ALTERED
 
     @property
     def identity(self) -> tuple[Verdict, float, str]:

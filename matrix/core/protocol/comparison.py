@@ -1,6 +1,6 @@
 """What a run leaves for comparing it with another, and the rules of a comparison."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 OUTPUT, FILES, TIME, MEMORY = ASPECTS = ("output", "files", "time", "memory")
@@ -9,10 +9,16 @@ BLOCK_BYTES = 2**20
 # With this variable, the watcher notes a rank's memory as it runs.
 SAMPLE_MEMORY = "MPI_MATRIX_SAMPLE_MEMORY"
 
+# The experiments that show what varies by itself. `experiment.c` alters a run for the first three:
+# a slow clock, the same with the ranks late in the opposite order, and a clock that leaps.
+SLOW_CLOCK, REVERSED, FAST_CLOCK = ALTERED = ("slow-clock", "reversed", "fast-clock")
+RERUN = "rerun"
+EXPERIMENT = "MPI_MATRIX_EXPERIMENT"  # the variable that names one
+
 
 @dataclass(frozen=True)
 class Usage:
-    """Usage is the time and memory that a run took. None means that it was not measured."""
+    """None means that it was not measured."""
 
     mpi_seconds: float | None = None  # from the end of MPI_Init to MPI_Finalize
     peak_memory: int | None = None
@@ -22,40 +28,42 @@ class Usage:
 
 @dataclass(frozen=True)
 class WrittenFile:
-    """A written file is one that the program left in its working folder."""
-
     blocks: list[str]  # a digest of each BLOCK_BYTES
     content: str | None = None  # compressed, in base64, unless it is too large
 
 
 @dataclass(frozen=True)
 class CapturedOutput:
-    """A product is what a passing run printed and wrote, without the MPI's own words."""
+    """What a passing run printed and wrote, without the MPI's own words."""
 
     lines: dict[str, list[str]]  # by process, for those that printed any
     pids: list[str]
     files: dict[str, WrittenFile] | None = None  # if they are compared
+    experiment: str = ""
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "CapturedOutput":
+        return replace(cls(**fields), files=fields["files"] and written_files_from(fields["files"]))
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """A baseline is what the reference build gave, with the rules for comparing a run with it."""
+    """What the reference build gave, with the rules for comparing a run with it."""
 
     reference: str  # the build, as reports name it
     aspects: list[str]
     tolerance: float | None
-    products: list[CapturedOutput]  # what varies between these runs is noise
+    products: list[CapturedOutput]  # the reference's plain run, and then its experiments
     steady_growth: int | None
+    own: list[CapturedOutput] = field(default_factory=list)  # further runs of the judged cell
+    is_measured: bool = False  # release 0.2.0 made no experiments
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Baseline":
-        products = [
-            CapturedOutput(
-                each["lines"], each["pids"], each["files"] and written_files_from(each["files"])
-            )
-            for each in fields["products"]
-        ]
-        return replace(cls(**fields), products=products)
+        products, own = (
+            list(map(CapturedOutput.from_json, fields[k])) for k in ("products", "own")
+        )
+        return replace(cls(**fields), products=products, own=own)
 
 
 def written_files_from(fields: dict[str, Any]) -> dict[str, WrittenFile]:
@@ -64,7 +72,7 @@ def written_files_from(fields: dict[str, Any]) -> dict[str, WrittenFile]:
 
 @dataclass(frozen=True)
 class Difference:
-    """A difference is the first way in which a run departs from the reference."""
+    """The first way in which a run departs from the reference."""
 
     reference: str
     subject: str = ""  # the process or the file

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from matrix.core.comparing.baseline import describe_file
+from matrix.core.comparing.output import describe_file
 from matrix.core.protocol.limits import COMPARED_FILES, KEPT_BYTES
 
 _COMPILED = (b"\x7fELF", b"!<ar")

@@ -31,10 +31,17 @@ from matrix.runner.tools import TOOLS_HERE
 _FILE_SECONDS = 600
 # The lines on either side of a cut are not whole.
 _CUT = re.compile(r"^.*\n\[\d+ bytes of output left out\]\n.*$", re.MULTILINE)
+_LIBRARY = "<library>"
+_SHORTEST_START_OF_A_VERSION = 12
+_RELEASE = re.compile(r"\d+(?:\.\d+){2,}\w*")
+_NAMED_RELEASE = re.compile(
+    r"(?:Open ?MPI|MPICH2?|MVAPICH2?|Intel(?:\(R\))? MPI(?: Library)?|LAM/MPI)"
+    r"(?P<rest>\W{1,9}(?i:version\W{1,9})?v?(?P<release>\d+(?:\.|, )\d+)(?:(?:\.|, )\d+)*\w*|\b)"
+)
 
 
 class OutputCollector:
-    """This gathers the lines of a run's processes, launch by launch."""
+    """Gathers the lines of a run's processes, launch by launch."""
 
     def __init__(self, job: Job, cluster: Cluster) -> None:
         self._job, self._cluster = job, cluster
@@ -118,17 +125,17 @@ def _written_files(
     return written_files_from(json.loads(exchange.with_suffix(".out").read_text()))
 
 
-_LIBRARY = "<library>"
-_SHORTEST_START_OF_A_VERSION = 12
-_RELEASE = re.compile(r"\d+(?:\.\d+){2,}\w*")
-_NAMED_RELEASE = re.compile(
-    r"(?:Open ?MPI|MPICH2?|MVAPICH2?|Intel(?:\(R\))? MPI(?: Library)?|LAM/MPI)"
-    r"(?:\W{1,9}(?i:version\W{1,9})?v?\d+(?:(?:\.|, )\d+)+\w*|\b)"
-)
-
-
 def without_versions(text: str, calls: Calls) -> str:
-    text = _NAMED_RELEASE.sub(_LIBRARY, _without_the_librarys_account(text, calls))
+    """Take out the MPI's name, its release and its standard, as the running library gave them."""
+
+    def masked(found: re.Match[str]) -> str:
+        release = (found["release"] or "").replace(", ", ".")
+        # Any other number after the name may be a result. An old library tells no version.
+        return (
+            _LIBRARY if release in calls.library or not calls.library else _LIBRARY + found["rest"]
+        )
+
+    text = _NAMED_RELEASE.sub(masked, _without_the_librarys_account(text, calls))
     if release := _RELEASE.search(calls.library):
         text = re.sub(rf"(?<![\d.]){re.escape(release[0])}(?!\.?\d)", _LIBRARY, text)
     if calls.standard:
