@@ -38,11 +38,15 @@ _REMOVED = (
 _SCALARS = ("int", "MPI_Aint", "MPI_Count", "MPI_Offset")
 
 
-def parameter(described: Any) -> str:
+def parameter(procedure: str, described: Any) -> str:
     declared = str(described)
     kind = described.base_type
     # The package has the field, but no property for it.
-    name = f"{'@' if described._parseset['root_only'] else ''}:{described.name}"
+    is_root_only = described._parseset["root_only"]
+    # The description says so of MPI_Scatterv_init, though every rank receives in a scatter.
+    if procedure.startswith("Scatter") and described.name == "recvbuf":
+        is_root_only = False
+    name = f"{'@' if is_root_only else ''}:{described.name}"
     if kind in ("void", "char") or "function" in kind:
         return f"void*{name}"
     if "[" in declared or described.name.startswith("array_of"):
@@ -68,7 +72,7 @@ def table() -> str:
         for form in forms:
             name = form.name.removeprefix("MPI_")
             if not _LEFT_ALONE.fullmatch(name):
-                lines.append(" ".join([name, *map(parameter, form.parameters)]))
+                lines.append(" ".join([name, *(parameter(name, each) for each in form.parameters)]))
     return HEADER.format(version=version("pympistandard")) + "\n".join(sorted(lines)) + "\n"
 
 

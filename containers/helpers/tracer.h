@@ -120,7 +120,7 @@ static int attend_to_signal(pid_t program, pid_t thread, int number, int duties)
         note("signal", number);
     }
     if (duties & REPORTS && asks_to_end(number) && cause.si_pid == status_of(program, "PPid: %llu"))
-        note("told", number);
+        note("end_requested", number);
     return 0;
 }
 

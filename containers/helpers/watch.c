@@ -14,7 +14,7 @@
  *                 pass the output on as well (1 or 0), the number of variables, each
  *                 VARIABLE=VALUE, then the command.
  *                 All spawned processes read spawned.command, and COMMAND follows it.
- *   NAME.events   written: lines of "TIME started|emulates|told|peak|exit|signal|gone|unstarted|
+ *   NAME.events   written: lines of "TIME started|emulates|end_requested|peak|exit|signal|gone|unstarted|
  *                 drained NUMBER TEXT", and tracer.h's. A peak is in KiB.
  *   NAME.memory   written if MPI_MATRIX_SAMPLE_MEMORY=1 is among the variables: lines of
  *                 "TIME memory KIB".
@@ -137,7 +137,7 @@ static void await_mark(const char *mark)
 static void hold_for_the_runner(int number)
 {
     if (!is_marked("cut"))
-        note("told", number);
+        note("end_requested", number);
     await_mark("released");
 }
 
@@ -376,7 +376,7 @@ static void wait_for_program(pid_t keeper, const sigset_t *awaited)
             if (is_a_scripts_launcher && asks_to_end(number))
                 hold_for_the_runner(number);
             else if (asks_to_end(number) && !shared->ends_itself)
-                note("told", number);
+                note("end_requested", number);
             if (shared->program)
                 kill(shared->program, number);
         }

@@ -16,7 +16,7 @@ from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.archive import File, write_files
 from matrix.core.protocol.cluster import HEAD, START, TOOLS, USER, WORK, ContainerSpec
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, About, staged_files
+from matrix.core.protocol.staging import ABOUT, BUNDLE_FOLDER, COMPOSE, BundleManifest, staged_files
 from matrix.core.templating import render_template
 from matrix.engines.engine import tools
 from matrix.images.daemon import LABEL
@@ -118,7 +118,7 @@ class Bundle:
 
     def _tool_files(self, tag: str) -> dict[str, File]:
         result, family = self.result, FAMILIES[self.result.build.family]
-        about = About(
+        about = BundleManifest(
             tag=tag,
             facts={
                 "cell": result.id,

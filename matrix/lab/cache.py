@@ -10,7 +10,7 @@ from typing import Protocol
 from matrix.core import paths
 from matrix.core.files import write_atomically
 from matrix.core.protocol.job import Facts, Job, noise_in, our_programs_in, programs_in
-from matrix.core.protocol.messages import Learned
+from matrix.core.protocol.messages import CacheUpdates
 
 _log = logging.getLogger(__name__)
 _MOST_BYTES_IN_MEMORY = 256 * 2**20
@@ -87,7 +87,7 @@ class BuildCache:
                 shorter["binaries"][program["key"]] = base64.b64encode(binary).decode()
         return shorter
 
-    def store(self, learned: Learned) -> None:
+    def store(self, learned: CacheUpdates) -> None:
         # Keys come back from a container that ran somebody else's code, and become file names.
         for key in filter(str.isalnum, learned.proofs):
             self._proofs[key] = learned.proofs[key]

@@ -18,6 +18,7 @@ from matrix.core.protocol.launcher_line import (
     is_ours_to_say,
     read_line,
     remote_shell_notes,
+    take_launcher_timeout,
 )
 from matrix.core.protocol.reason import reason_for
 from matrix.core.protocol.tuning import Review, Tuning, parameters_in_files, review
@@ -80,9 +81,8 @@ def own_line(context: CellContext, form: LauncherForm) -> LauncherLine:
 def give_own_launcher(job: Job, context: CellContext, prefix: str) -> None:
     """Give the workload a launcher's command of its own, if the cell has anything to tell it."""
     cell, workload = context.cell, job["workload"]
-    seconds = cell.variables.get("MPIEXEC_TIMEOUT", "").strip()
-    if seconds.isdecimal() and int(seconds):  # the launcher would end a hang before we had stacks
-        workload["timeout"] = min(workload["timeout"], int(seconds))
+    if seconds := take_launcher_timeout(dict(cell.variables)):
+        workload["timeout"] = min(workload["timeout"], seconds)
     reads = FAMILIES[cell.build.family].launcher_reads
     told = [
         f"{name}={value}"

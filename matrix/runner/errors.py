@@ -4,14 +4,16 @@
 class SetupError(Exception):
     """Our side failed. The cell is `broken`, whatever the program did."""
 
+    cause = "setup"  # a Cause
+
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
         self.log = log
 
 
 class UnsupportedError(SetupError):
-    """The build turns out to lack what the cell needs. The cell is a `skip`."""
+    cause = "unavailable"  # the build turns out to lack what the cell needs
 
 
 class HostRefusesError(SetupError):
-    """The host turns out not to allow what the cell needs. The cell is a `skip`."""
+    cause = "host-lacks"

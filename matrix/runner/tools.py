@@ -1,11 +1,16 @@
 """The folder that holds the runner and its scripts, and the variables of what it starts."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.protocol.job import TOOLS_FOLDER
 
 TOOLS_HERE = Path(__file__).parents[2]
+START_HERE = [sys.executable, "-I", "-S", str(TOOLS_HERE / START_SCRIPT)]
+_INVENTORY_SECONDS = 120
 
 
 def with_tools(word: str) -> str:
@@ -18,7 +23,13 @@ def variables_with(environment: dict[str, str], path: list[str]) -> dict[str, st
     return {**os.environ, **added, "PATH": ":".join([*path, os.environ["PATH"]])}
 
 
-def take_launcher_timeout(variables: dict[str, str]) -> int:
-    """Take over the launcher's own limit, at which it would end a job before we had its stacks."""
-    seconds = variables.pop("MPIEXEC_TIMEOUT", "").strip()
-    return int(seconds) if seconds.isdecimal() else 0
+def inventory_from(command: list[str], variables: dict[str, str]) -> str:
+    """Return what a build prints of its components and parameters, or nothing if it cannot say."""
+    words, null = list(map(with_tools, command)), subprocess.DEVNULL
+    try:
+        output = subprocess.check_output(
+            words, env=variables, stdin=null, stderr=null, timeout=_INVENTORY_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return output.decode(errors="replace")

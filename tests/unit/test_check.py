@@ -6,9 +6,10 @@ from matrix.core.protocol.diagnosis import Blame, Cause, Checked, Diagnosis, Fin
 from matrix.reports import conclusion
 from matrix.reports.upstream import condensed
 from matrix.results.checks import blame_answers, worth_checking
+from matrix.runner.instruments import instrument_named
 from matrix.runner.instruments.memory import finding_for
 from matrix.runner.instruments.memory_reports import Frame, MemoryFault
-from matrix.runner.steps.check import in_the_light_of
+from matrix.runner.judge.judge import apply_findings
 from tests.builders import HOSTILE, a_checked_result, a_finding, a_result
 
 OWN = Frame("main", "program", "bug.c:8", is_own=True)
@@ -62,7 +63,23 @@ def test_a_memory_error_on_one_mpi_alone_is_a_warning():
     ],
 )
 def test_a_pass_needs_a_checker_that_was_active_and_found_no_error(before, checked, after):
-    assert in_the_light_of(checked, Diagnosis(before)).kind is after
+    assert (
+        apply_findings(Diagnosis(before), checked, instrument_named(checked.checker)).kind is after
+    )
+
+
+@pytest.mark.parametrize(
+    ("checker", "failure", "after"),
+    [
+        ("asan", Diagnosis(Cause.EXIT_STATUS, status=86), Cause.FINDING),
+        ("valgrind", Diagnosis(Cause.EXIT_STATUS, status=86), Cause.EXIT_STATUS),
+        ("valgrind", Diagnosis(Cause.SIGNAL, signal="SIGILL"), Cause.SETUP),
+        ("mpi", Diagnosis(Cause.SIGNAL, signal="SIGILL"), Cause.SIGNAL),
+    ],
+)
+def test_a_failure_stays_unless_the_checker_caused_it(checker, failure, after):
+    checked = Checked(checker, (a_finding(severity=Severity.WARNING),))
+    assert apply_findings(failure, checked, instrument_named(checker)).kind is after
 
 
 def test_the_conclusion_claims_only_what_a_checker_saw():

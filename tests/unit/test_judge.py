@@ -1,12 +1,14 @@
+import base64
 from unittest.mock import Mock, patch
 
 import pytest
 
-from matrix.core.protocol.diagnosis import Limit, Verdict, overall
+from matrix.core.protocol.diagnosis import Checked, Limit, Verdict, overall
 from matrix.core.protocol.job import Claim
 from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import judge as output_checks
-from matrix.runner.judge.judge import doubts_about_a_pass, judge
+from matrix.runner.judge.judge import judge, pass_warnings
+from matrix.runner.launch.instrument import Reading
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Calls, Event, Output, Record
 from matrix.runner.launch.running import RankId
@@ -72,7 +74,7 @@ def test_a_copy_from_a_bad_address_is_not_the_hosts_fault():
 
 
 def test_a_signal_from_the_launcher_is_no_crash():
-    assert judged(record(told=15, signal=15, at=1.5), record(exit=3)).verdict == "wrong"
+    assert judged(record(end_requested=15, signal=15, at=1.5), record(exit=3)).verdict == "wrong"
 
 
 def test_a_crash_that_follows_an_mpi_error_is_an_error():
@@ -122,7 +124,7 @@ WITHOUT_A_RANK = (
 
 @pytest.mark.parametrize("calls", [INSIDE, UNOBSERVED])
 def test_an_error_with_no_rank_outranks_the_exit_status_that_follows_from_it(calls):
-    ranks = record(told=15, signal=15, at=4, calls=calls), record(exit=15, calls=calls)
+    ranks = record(end_requested=15, signal=15, at=4, calls=calls), record(exit=15, calls=calls)
     found = told(*ranks, launcher=record(WITHOUT_A_RANK, said_at=3, exit=15), cell=OPEN_MPI)
     assert found == "error: An error occurred in MPI_Bcast: MPI_ERR_TRUNCATE: message truncated"
 
@@ -136,7 +138,7 @@ def test_an_error_with_no_rank_does_not_outrank_an_earlier_crash_or_a_finished_c
 def test_a_relayed_error_goes_to_the_spawned_process_that_ended_with_it():
     said = "*** An error occurred in MPI_Send\n*** reported by process [7,0]\n"
     found = judged(
-        record(told=15, signal=15, at=3, calls=INSIDE),
+        record(end_requested=15, signal=15, at=3, calls=INSIDE),
         spawned=[record(exit=6, calls=INSIDE)],
         launcher=record(said, said_at=2.5, exit=6),
         cell=OPEN_MPI,
@@ -152,7 +154,7 @@ DROPPED = a_launch(
 def report_of(launches):
     job = a_plan(a_cell("openmpi-3.1.0")).job | {"probes": []}
     built = Mock(return_value=("", ""))
-    with patch.multiple(run_job, build=built, launch=Mock(side_effect=launches)):
+    with patch.multiple(run_job, build=built, start=Mock(), follow=Mock(side_effect=launches)):
         return run_job.run_job(job, Mock(excuse=lambda diagnosis: diagnosis))[0]
 
 
@@ -166,6 +168,21 @@ def test_a_lost_message_is_fetched_by_another_launch_and_no_pass_hides_the_failu
     passed = a_launch(record(exit=0), launcher=record(exit=0))
     assert report_of([DROPPED, passed, whole]).verdict == "error"
     assert report_of([DROPPED, *[passed] * 4]).verdict == "wrong"
+
+
+def test_an_instruments_account_and_files_reach_the_report(monkeypatch):
+    reading = Reading(Checked("tracer"), {"calls.txt": b"MPI_Init"})
+    instrument = Mock(read=lambda _: reading, own_fault=lambda _: "")
+    monkeypatch.setattr(run_job, "instrument_named", lambda *_: instrument)
+    report = report_of([a_launch(record(exit=1), for_the_instrument=Mock())])
+    assert (report.verdict, report.checked) == ("wrong", reading.checked)
+    assert base64.b64decode(report.kept["calls.txt"]) == b"MPI_Init"
+
+
+def test_a_job_that_misses_its_checkpoint_never_passes():
+    missed = {"launcher": record(exit=0), "missed_its_checkpoint": True}
+    assert judged(record(exit=0), **missed).verdict == "broken"
+    assert told(record(signal=11), **missed).startswith("crash: before the checkpoint")
 
 
 def test_a_bug_in_the_runner_is_broken_with_its_traceback():
@@ -304,7 +321,7 @@ def test_a_pattern_that_never_ends_is_named(key, monkeypatch):
 )
 def test_a_pass_whose_output_speaks_of_an_error_gets_a_warning(said, warned):
     job = a_plan(OPEN_MPI).job
-    doubts = doubts_about_a_pass(a_launch(record(said, exit=0)), job["patterns"], job["checks"])
+    doubts = pass_warnings(a_launch(record(said, exit=0)), job["patterns"], job["checks"])
     assert [doubt.endswith(said) for doubt in doubts] == ([True] if warned else [])
 
 

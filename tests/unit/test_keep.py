@@ -3,6 +3,8 @@
 import base64
 import os
 import subprocess
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,7 @@ from matrix.core.protocol.messages import Report
 from matrix.lab.lab import Lab
 from matrix.lab.worker import Outcome
 from matrix.runner.errors import SetupError
+from matrix.runner.nodes.cluster import Cluster
 from matrix.runner.steps import files as keep
 from tests.command import MPICH
 
@@ -22,7 +25,7 @@ CELL = f"cells/bug/{MPICH}/single/n2"
 class ShellCluster:
     """A real cluster would make pytest's process adopt every orphan."""
 
-    slowdown = 1
+    slowdown, run_on_head = 1, Cluster.run_on_head
 
     def __init__(self, root):
         self.root, self.head = root, SimpleNamespace(run=self.run)
@@ -32,8 +35,7 @@ class ShellCluster:
         return done.returncode, done.stderr.decode(errors="replace")
 
     def new_folder(self, purpose):
-        (self.root / purpose).mkdir()
-        return self.root / purpose
+        return Path(tempfile.mkdtemp(prefix=purpose, dir=self.root))
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def working(here):
 
 def kept(working, *globs):
     files, warnings = keep.kept_files(list(globs), working, ShellCluster(working.parent))
-    return {name: base64.b64decode(text).decode() for name, text in files.items()}, warnings
+    return {name: content.decode() for name, content in files.items()}, warnings
 
 
 @pytest.mark.parametrize(

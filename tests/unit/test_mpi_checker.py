@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import runpy
 
 import pytest
@@ -205,3 +206,12 @@ def test_the_benchmark_counts_only_errors_that_are_named(tmp_path):
     lines = mbi.score(programs, findings)
     assert "| A | 2 | 1 | 0.50 |" in lines
     assert "F1 0.667; 1 of 1 correct programs accused" in lines
+
+
+def test_every_form_of_a_collective_has_the_same_root_only_parameters():
+    forms = {}
+    for line in (CONTAINERS / "checker/procedures.txt").read_text().splitlines()[4:]:
+        name = re.sub(r"^i|_init|_c$", "", line.split()[0].lower())
+        forms.setdefault(name, set()).add(tuple(re.findall(r"@:(\w+)", line)))
+    assert forms["scatterv"] == {("sendbuf", "sendcounts", "displs", "sendtype")}
+    assert [name for name, marks in forms.items() if len(marks) > 1] == []

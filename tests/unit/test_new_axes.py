@@ -61,7 +61,6 @@ def test_a_little_endian_architecture_becomes_an_environment_with_its_own_proof(
     [
         ({"capabilities": ("NET_ADMIN",)}, "NET_ADMIN"),
         ({"security": ("seccomp=unconfined",)}, "seccomp=unconfined"),
-        ({"devices": ("/dev/fuse",)}, "/dev/fuse"),
         ({"sysctls": {"net.core.somaxconn": "9"}}, "net.core.somaxconn"),
         ({"extra_hosts": {"second": "127.0.0.2"}}, "127.0.0.2"),
     ],

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 from matrix.runner.nodes import limits
-from matrix.runner.nodes import node as ports
 from matrix.runner.nodes.clock import Clock
 from matrix.runner.nodes.guest import Machine, Qemu
 from matrix.runner.nodes.link import Link, exchange
+from matrix.runner.nodes.node import closed_connections, reset_connections
 from matrix.runner.roles.agent import answer
 
 MIB = 2**20
@@ -115,9 +115,9 @@ def test_a_closed_connection_is_found_by_its_plain_address(host):
         with socket.create_connection(("127.0.0.1", port)) as client:
             server.accept()[0].close()
             client.recv(1)
-    own = [each for each in ports.closed_connections() if each["port"] == port]
+    own = [each for each in closed_connections() if each["port"] == port]
     assert [each["peer_host"] for each in own] == ["127.0.0.1"]
-    ports.reset(own)
+    reset_connections(own)
     with socket.socket(family) as again:
         again.bind((host, port))
 

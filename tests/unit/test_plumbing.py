@@ -9,7 +9,7 @@ from matrix.core.git import git as guarded_git
 from matrix.core.globs import matches, selects
 from matrix.inputs.files import decode
 from matrix.investigate.bisect import Checkout
-from matrix.runner.nodes.cluster import WorkingFiles
+from matrix.runner.nodes.cluster import WorkingFolder
 from tests.command import HELLO
 from tests.repository import git
 from tests.unit.test_keep import ShellCluster
@@ -114,7 +114,7 @@ def test_junit_files_are_found_as_a_shell_would_find_them(here, glob, names):
         (folder / name).write_text("text")
     (folder / "link.xml").symlink_to("a b.xml")
     (folder / "linked").symlink_to("out")
-    files = WorkingFiles(cluster, folder, cluster.new_folder("scratch"))
+    files, copies = WorkingFolder(cluster, folder), cluster.new_folder("copies")
     assert files.matching(glob) == names
-    assert files.fetch(names, follow_links=True) == ""
-    assert [(files.copies / name).read_text() for name in names] == ["text"] * len(names)
+    assert files.fetch(names, copies, follow_links=True) == ""
+    assert [(copies / name).read_text() for name in names] == ["text"] * len(names)

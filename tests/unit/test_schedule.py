@@ -6,7 +6,7 @@ import pytest
 
 from matrix.core.errors import BrokenError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.messages import Learned, Report, RunReply
+from matrix.core.protocol.messages import CacheUpdates, Report, RunReply
 from matrix.engines.engine import Engine, Session
 from matrix.lab.resources import SessionPool
 from matrix.lab.schedule import Backlog, run_cells
@@ -36,7 +36,7 @@ class Fake(Engine, Session):
     def _ask(self, request, reply, timeout):
         answer = self.answer(request["job"])
         report = answer.pop("report", Report(Diagnosis(Cause.PASSED)))
-        return RunReply(report, Learned(**answer), reusable=True)
+        return RunReply(report, CacheUpdates(**answer), reusable=True)
 
     def send_tree(self, tree):
         pass

@@ -14,8 +14,6 @@ _MOST_HOPS = 40  # through links, after which Linux gives up too
 
 @dataclass(frozen=True)
 class FileAttributes:
-    """File attributes are what a file has besides its name and its content."""
-
     mode: int = 0o644
     modified: float = 0.0  # 0 if it is not known
     link: str = ""  # the target, if it is a symbolic link
@@ -23,8 +21,6 @@ class FileAttributes:
 
 @dataclass(frozen=True)
 class File:
-    """A file is content and attributes. The mapping that holds it gives its name."""
-
     content: bytes
     attributes: FileAttributes = FileAttributes()
 

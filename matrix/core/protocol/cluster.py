@@ -1,7 +1,7 @@
-"""The cluster: the nodes that one runner serves for as long as it lives."""
+"""The nodes that one runner serves for as long as it lives, and what their containers need."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NotRequired, TypedDict, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from matrix.core.protocol.limits import MAX_PROCESSES
 
@@ -9,16 +9,23 @@ from matrix.core.protocol.limits import MAX_PROCESSES
 BackendName = Literal["uml", "qemu"]
 BACKEND_NAMES: tuple[BackendName, ...] = get_args(BackendName)
 SHARE_BYTES, SHARE_FILES = 32 * 2**30, 32768  # of the file system that guests share
+USER = "mpi"  # whom cells run as in a container
+ROOT = "root"
+HEAD = "node0"  # the host name of the container in which the runner is
+TOOLS = "/opt/mpi-matrix"
+WORK = "/work"
+START_SCRIPT = "matrix/runner/start.py"  # within the tools folder
+# A Python that conda brings comes first on PATH, and may be too old for the runner.
+START = ["/usr/bin/python3", "-I", "-S", f"{TOOLS}/{START_SCRIPT}"]
+MIB = 2**20
 
 
 class PlainSetup(TypedDict):
-    """Plain nodes need no setting up: each is a container, or the user's own machine."""
-
     kind: Literal["plain"]
 
 
 class Impairment(TypedDict):
-    """An impairment is what a cable does to the frames that it carries, in each direction."""
+    """What a cable does to its frames, in each direction."""
 
     delay: float  # seconds
     # These three are shares of all frames.
@@ -28,7 +35,7 @@ class Impairment(TypedDict):
 
 
 class Network(TypedDict):
-    """A network is what the two guests that run ranks have besides a plain cable."""
+    """What the two guests that run ranks have besides a plain cable."""
 
     card: NotRequired[str]  # a name for the card between them, in place of the back end's own
     impairment: NotRequired[Impairment]
@@ -38,7 +45,7 @@ class Network(TypedDict):
 
 
 class GuestSetup(TypedDict):
-    """Guest nodes have kernels of their own, and share a network file system.
+    """Nodes with kernels of their own, which share a network file system.
 
     The commands are scripts of `containers/tools/guests`. In them, {server} is an address.
     """
@@ -54,8 +61,6 @@ class GuestSetup(TypedDict):
 
 
 class CheckpointSetup(TypedDict):
-    """A checkpoint node dumps, kills and restores each job that has a cue."""
-
     kind: Literal["checkpoint"]
 
 
@@ -63,37 +68,21 @@ Setup = PlainSetup | GuestSetup | CheckpointSetup
 
 
 class ClusterSpec(TypedDict):
-    """A cluster spec tells a runner which nodes it has, and how to bring them up."""
-
     setup: Setup
     peers: list[str]  # hosts that run an agent, besides the runner's own
     memory: int  # bytes a node
     segment_prefixes: list[str]  # of the files that the MPI may leave in /dev/shm
 
 
-# MERGED: What a cell's containers need, stated once and rendered for the SDK, `docker run` and
-# Compose.
-USER = "mpi"  # whom cells run as in a container
-ROOT = "root"
-HEAD = "node0"  # the host name of the container in which the runner is
-TOOLS = "/opt/mpi-matrix"
-WORK = "/work"
-START_SCRIPT = "matrix/runner/start.py"  # within the tools folder
-# A Python that conda brings comes first on PATH, and may be too old for the runner.
-START = ["/usr/bin/python3", "-I", "-S", f"{TOOLS}/{START_SCRIPT}"]
-MIB = 2**20
-
-
 @dataclass(frozen=True)
 class ContainerSpec:
-    """A container spec says what each container of a cell needs beyond an image."""
+    """What a container needs beyond its image, for the SDK, `docker run` and Compose."""
 
     memory: int = 0  # bytes
     shared_memory: int = 0  # bytes; 0 leaves Docker's default
     as_root: bool = False  # the runner then drops root itself
     capabilities: tuple[str, ...] = ()
     security: tuple[str, ...] = ()
-    devices: tuple[str, ...] = ()
     sysctls: dict[str, str] = field(default_factory=dict)
     extra_hosts: dict[str, str] = field(default_factory=dict)
     volumes: tuple[str, ...] = ()  # folders that must not be on the image's overlay
@@ -107,20 +96,8 @@ class ContainerSpec:
 
     def joined(self, other: "ContainerSpec") -> "ContainerSpec":
         """Return a spec that meets the needs of both."""
-        return ContainerSpec(
-            memory=max(self.memory, other.memory),
-            shared_memory=max(self.shared_memory, other.shared_memory),
-            as_root=self.as_root or other.as_root,
-            capabilities=_union(self.capabilities, other.capabilities),
-            security=_union(self.security, other.security),
-            devices=_union(self.devices, other.devices),
-            sysctls=self.sysctls | other.sysctls,
-            extra_hosts=self.extra_hosts | other.extra_hosts,
-            volumes=_union(self.volumes, other.volumes),
-            tmpfs=_union(self.tmpfs, other.tmpfs),
-            peers=_union(self.peers, other.peers),
-            no_network=self.no_network or other.no_network,
-        )
+        theirs = vars(other)
+        return ContainerSpec(**{key: _both(ours, theirs[key]) for key, ours in vars(self).items()})
 
     def sdk_arguments(self) -> dict[str, object]:
         """Return arguments for the Docker SDK's `create_host_config`."""
@@ -131,7 +108,6 @@ class ContainerSpec:
             "shm_size": self.shared_memory or None,
             "cap_add": list(self.capabilities),
             "security_opt": list(self.security),
-            "devices": list(self.devices),
             "sysctls": self.sysctls,
             "extra_hosts": self.extra_hosts,
         }
@@ -143,7 +119,6 @@ class ContainerSpec:
             flags.append(f"--shm-size={self.shared_memory // MIB}m")
         flags += [f"--cap-add={name}" for name in self.capabilities]
         flags += [f"--security-opt={option}" for option in self.security]
-        flags += [f"--device={device}" for device in self.devices]
         flags += [f"--sysctl={name}={value}" for name, value in self.sysctls.items()]
         flags += [f"--add-host={name}:{address}" for name, address in self.extra_hosts.items()]
         return flags
@@ -154,12 +129,13 @@ class ContainerSpec:
             "shm_size": f"{self.shared_memory // MIB}m" if self.shared_memory else None,
             "cap_add": self.capabilities,
             "security_opt": self.security,
-            "devices": self.devices,
             "sysctls": self.sysctls,
             "extra_hosts": self.extra_hosts,
         }
         return {key: value for key, value in keys.items() if value}
 
 
-def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(first + second))
+def _both(first: Any, second: Any) -> Any:
+    if isinstance(first, tuple):
+        return tuple(dict.fromkeys(first + second))
+    return first | second if isinstance(first, dict) else max(first, second)

@@ -1,15 +1,18 @@
-"""The verdicts that a run or a cell can have."""
+"""What was observed in a run, as data: verdicts, diagnoses and findings. `reason.py` words it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 from matrix.core.protocol.comparison import Difference
 
+UNKNOWN_CALLER = "unknown"
+
 
 class Verdict(StrEnum):
-    """A verdict is the one word that a cell shows. docs/verdicts.md defines each."""
+    """docs/verdicts.md defines each."""
 
     PASS = "pass"
     WRONG = "wrong"
@@ -39,46 +42,49 @@ def overall(verdicts: Sequence[Verdict]) -> Verdict:
     return next(v for v in (Verdict.BROKEN, Verdict.PASS, Verdict.SKIP) if v in verdicts)
 
 
-# MERGED: What was observed in a run, as data. `reason.py` puts it into words.
-UNKNOWN_CALLER = "unknown"
-
-
 class Cause(StrEnum):
-    """A cause is the kind of event that decided a run. Each has one verdict."""
+    """The kind of event that decided a run, with the verdict that it gives."""
 
-    PASSED = "passed"
-    EXIT_STATUS = "exit-status"
-    ABORT = "abort"
-    NO_FINALIZE = "no-finalize"
-    FORBIDDEN_OUTPUT = "forbidden-output"
-    MISSING_OUTPUT = "missing-output"
-    OUTPUT_DIFFERS = "output-differs"  # from the reference build's
-    FILE_DIFFERS = "file-differs"
-    MEMORY_GROWS = "memory-grows"
-    SLOWER = "slower"
-    FINDING = "finding"  # a checker found an error in a run that would have passed
-    SIGNAL = "signal"
-    MPI_ERROR = "mpi-error"
-    MPI_ABORT = "mpi-abort"  # the MPI library itself called MPI_Abort
-    LAUNCHER_FAILED = "launcher-failed"
-    TIMEOUT = "timeout"
-    COMPILE_ERROR = "compile-error"
-    MISSING_MODULE = "missing-module"  # Python could not import the one that `message` names
-    MISSING_PROGRAM = "missing-program"  # MPI_Comm_spawn could not find it
-    FAILED_BEFORE_LAUNCH = "failed-before-launch"  # a command did
-    COMMAND_FAILED = "command-failed"  # though its launches passed
-    TEST_FAILED = "test-failed"  # by the suite's own account, with no failed launch to say why
-    NOTHING_LAUNCHED = "nothing-launched"
-    FOREIGN_FLAG = "foreign-flag"  # `message` is a launcher's flag of another family
-    SKIP_STATUS = "skip-status"
-    SKIP_OUTPUT = "skip-output"
-    SUITE_SKIP = "suite-skip"  # of one test, or of them all
-    UNAVAILABLE = "unavailable"  # the cell cannot exist
-    LAYOUT = "layout"  # we cannot give the ranks and nodes that were asked for
-    UNKNOWN_VARIABLE = "unknown-variable"  # it passed, but the build ignores those in `message`
-    HOST_LACKS = "host-lacks"  # it could run on another host, or with another engine
-    LIMIT = "limit"
-    SETUP = "setup"
+    verdict: Verdict
+
+    def __new__(cls, word: str, verdict: Verdict = Verdict.BROKEN) -> Self:
+        cause = str.__new__(cls, word)
+        cause._value_, cause.verdict = word, verdict
+        return cause
+
+    PASSED = "passed", Verdict.PASS
+    EXIT_STATUS = "exit-status", Verdict.WRONG
+    ABORT = "abort", Verdict.WRONG
+    NO_FINALIZE = "no-finalize", Verdict.WRONG
+    FORBIDDEN_OUTPUT = "forbidden-output", Verdict.WRONG
+    MISSING_OUTPUT = "missing-output", Verdict.WRONG
+    OUTPUT_DIFFERS = "output-differs", Verdict.WRONG  # from the reference build's
+    FILE_DIFFERS = "file-differs", Verdict.WRONG
+    MEMORY_GROWS = "memory-grows", Verdict.WRONG
+    SLOWER = "slower", Verdict.WRONG
+    FINDING = "finding", Verdict.WRONG  # a checker's, in a run that would have passed
+    SIGNAL = "signal", Verdict.CRASH
+    MPI_ERROR = "mpi-error", Verdict.ERROR
+    MPI_ABORT = "mpi-abort", Verdict.ERROR  # the MPI library itself called MPI_Abort
+    LAUNCHER_FAILED = "launcher-failed", Verdict.ERROR
+    TIMEOUT = "timeout", Verdict.HANG
+    COMPILE_ERROR = "compile-error", Verdict.NOBUILD
+    MISSING_MODULE = "missing-module", Verdict.NOBUILD  # Python lacks the one in `message`
+    MISSING_PROGRAM = "missing-program", Verdict.NOBUILD  # MPI_Comm_spawn could not find it
+    FAILED_BEFORE_LAUNCH = "failed-before-launch", Verdict.NOBUILD  # a command did
+    COMMAND_FAILED = "command-failed", Verdict.WRONG  # though its launches passed
+    TEST_FAILED = "test-failed", Verdict.WRONG  # by the suite's account, with no failed launch
+    NOTHING_LAUNCHED = "nothing-launched", Verdict.BROKEN
+    FOREIGN_FLAG = "foreign-flag", Verdict.SKIP  # `message` is a flag of another family
+    SKIP_STATUS = "skip-status", Verdict.SKIP
+    SKIP_OUTPUT = "skip-output", Verdict.SKIP
+    SUITE_SKIP = "suite-skip", Verdict.SKIP  # of one test, or of them all
+    UNAVAILABLE = "unavailable", Verdict.SKIP  # the cell cannot exist
+    LAYOUT = "layout", Verdict.SKIP  # we cannot give the ranks and nodes that were asked for
+    UNKNOWN_VARIABLE = "unknown-variable", Verdict.SKIP  # it passed, without those in `message`
+    HOST_LACKS = "host-lacks", Verdict.SKIP  # it could run on another host or engine
+    LIMIT = "limit", Verdict.BROKEN
+    SETUP = "setup", Verdict.BROKEN
     # Only the verdict is known. `message` is the whole reason, and no fact is read out of it.
     OPAQUE_WRONG = "opaque-wrong"
     OPAQUE_CRASH = "opaque-crash"
@@ -90,46 +96,10 @@ class Cause(StrEnum):
 
 
 _OPAQUE = {Cause(f"opaque-{each}"): each for each in Verdict if each is not Verdict.PASS}
-_VERDICTS = {
-    Cause.PASSED: Verdict.PASS,
-    Cause.EXIT_STATUS: Verdict.WRONG,
-    Cause.ABORT: Verdict.WRONG,
-    Cause.NO_FINALIZE: Verdict.WRONG,
-    Cause.FORBIDDEN_OUTPUT: Verdict.WRONG,
-    Cause.MISSING_OUTPUT: Verdict.WRONG,
-    Cause.OUTPUT_DIFFERS: Verdict.WRONG,
-    Cause.FILE_DIFFERS: Verdict.WRONG,
-    Cause.MEMORY_GROWS: Verdict.WRONG,
-    Cause.SLOWER: Verdict.WRONG,
-    Cause.FINDING: Verdict.WRONG,
-    Cause.SIGNAL: Verdict.CRASH,
-    Cause.MPI_ERROR: Verdict.ERROR,
-    Cause.MPI_ABORT: Verdict.ERROR,
-    Cause.LAUNCHER_FAILED: Verdict.ERROR,
-    Cause.TIMEOUT: Verdict.HANG,
-    Cause.COMPILE_ERROR: Verdict.NOBUILD,
-    Cause.MISSING_MODULE: Verdict.NOBUILD,
-    Cause.MISSING_PROGRAM: Verdict.NOBUILD,
-    Cause.FAILED_BEFORE_LAUNCH: Verdict.NOBUILD,
-    Cause.COMMAND_FAILED: Verdict.WRONG,
-    Cause.TEST_FAILED: Verdict.WRONG,
-    Cause.NOTHING_LAUNCHED: Verdict.BROKEN,
-    Cause.FOREIGN_FLAG: Verdict.SKIP,
-    Cause.SKIP_STATUS: Verdict.SKIP,
-    Cause.SKIP_OUTPUT: Verdict.SKIP,
-    Cause.SUITE_SKIP: Verdict.SKIP,
-    Cause.UNAVAILABLE: Verdict.SKIP,
-    Cause.LAYOUT: Verdict.SKIP,
-    Cause.UNKNOWN_VARIABLE: Verdict.SKIP,
-    Cause.HOST_LACKS: Verdict.SKIP,
-    Cause.LIMIT: Verdict.BROKEN,
-    Cause.SETUP: Verdict.BROKEN,
-    **_OPAQUE,
-}
 
 
 class Limit(StrEnum):
-    """A limit is a bound of ours that a job can run into."""
+    """A bound of ours that a job can run into."""
 
     MEMORY = "memory"
     SHARED_MEMORY = "shared-memory"  # /dev/shm, and a container's /tmp
@@ -143,7 +113,7 @@ class Limit(StrEnum):
 
 
 class Movement(StrEnum):
-    """Movement says what a job was doing when its time ran out."""
+    """What a job was doing when its time ran out."""
 
     STUCK = "stuck"
     MOVING = "moving"
@@ -155,8 +125,6 @@ class Movement(StrEnum):
 
 @dataclass(frozen=True)
 class Place:
-    """A place says where in its code a process was."""
-
     mpi_call: str = ""  # the outermost one
     function: str = ""  # the innermost one that has a name
     location: str = ""  # the innermost line of the reproducer, as `file:line`
@@ -166,8 +134,6 @@ class Place:
 
 @dataclass(frozen=True)
 class RanksAt:
-    """These ranks were at one place when the time ran out."""
-
     ranks: tuple[int, ...]
     place: Place | None  # None if they had exited
     spawn: int = 0  # as in Diagnosis
@@ -175,7 +141,7 @@ class RanksAt:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A diagnosis holds the facts behind a run's verdict. `results.json` stores it."""
+    """The facts behind a run's verdict. `results.json` stores it."""
 
     kind: Cause
     # Words that are not ours to interpret: the program's, the MPI's, or those of a failed step.
@@ -203,7 +169,7 @@ class Diagnosis:
 
     @property
     def verdict(self) -> Verdict:
-        return _VERDICTS[self.kind]
+        return self.kind.verdict
 
     @property
     def is_opaque(self) -> bool:
@@ -217,7 +183,6 @@ def opaque_diagnosis(verdict: Verdict, reason: str) -> Diagnosis:
     return Diagnosis(Cause(f"opaque-{verdict}"), reason)
 
 
-# MERGED: What a checker found in a run, as data.
 class Severity(StrEnum):
     """An error is certain. Anything that is in doubt is a warning."""
 
@@ -226,8 +191,6 @@ class Severity(StrEnum):
 
 
 class Blame(StrEnum):
-    """Blame says whose code a finding is about."""
-
     PROGRAM = "program"
     LIBRARY = "library"
     UNKNOWN = "unknown"
@@ -235,7 +198,7 @@ class Blame(StrEnum):
 
 @dataclass(frozen=True)
 class Site:
-    """A site is one of the other calls or accesses that take part in a finding."""
+    """Another call or access that takes part in a finding."""
 
     rank: int | None
     location: str  # as `file:line`, or empty if no line of the program is known
@@ -244,7 +207,7 @@ class Site:
 
 @dataclass(frozen=True)
 class Finding:
-    """A finding is one broken rule. `results.json` stores it."""
+    """One broken rule. `results.json` stores it."""
 
     kind: str  # such as `deadlock` or `heap-buffer-overflow`
     severity: Severity
@@ -266,7 +229,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Checked:
-    """This is one checker's account of one run."""
+    """One checker's account of one run."""
 
     checker: str
     findings: tuple[Finding, ...] = ()

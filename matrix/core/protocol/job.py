@@ -12,14 +12,15 @@ BINARY = "program"
 
 # A crash gets its stack from a tracer, from the core that qemu writes, or not at all.
 OnCrash = Literal["trace", "core", "nothing"]
+# What started a launch: the script itself, a program that may be running tests, a known runner of
+# suites, or the code of a test.
+Starter = Literal["script", "program", "suite", "test"]
 # What a probe reported, for each rank.
 Facts = list[dict[str, str]]
 NOISE = "noise"  # a fact that the runner adds to the first rank's
 
 
 class Program(TypedDict):
-    """A program is an archive of sources and the command that builds them."""
-
     key: str  # the same for the same sources, command and toolchain
     source: str  # the name of its main file
     archive: str  # see `archive.pack`
@@ -30,7 +31,7 @@ class Program(TypedDict):
 
 
 class RankGroup(TypedDict):
-    """A rank group is a run of consecutive ranks that start the same command."""
+    """Consecutive ranks that start the same command."""
 
     count: int
     program: NotRequired[Program]  # a script starts its own
@@ -42,7 +43,7 @@ class RankGroup(TypedDict):
 
 
 class Workload(TypedDict):
-    """A workload is what one launch runs: groups of ranks, in the order of their numbers."""
+    """What one launch runs."""
 
     groups: list[RankGroup]
     data: list[str]  # files of the first group's program that the working folder gets
@@ -57,7 +58,7 @@ class Workload(TypedDict):
 
 
 class ShellFacts(TypedDict):
-    """These come from the text of a script, which the runner cannot parse."""
+    """From the text of a script, which the runner cannot parse."""
 
     # `script:line` of a launch -> globs for the commands, files and folders that it needs there
     needs: dict[str, list[str]]
@@ -67,7 +68,7 @@ class ShellFacts(TypedDict):
 
 
 class Script(TypedDict):
-    """A script is a shell command that runs in a project's folder, and makes its own launches.
+    """A shell command that runs in a project's folder, and makes its own launches.
 
     The job's workload then has one group, which says what surrounds each rank of those launches.
     """
@@ -88,7 +89,7 @@ class Script(TypedDict):
 
 
 class Claim(TypedDict):
-    """A claim is a statement about the set-up that a probe's facts must bear out."""
+    """A statement about the set-up that a probe's facts must bear out."""
 
     says: str
     fact: str
@@ -98,8 +99,6 @@ class Claim(TypedDict):
 
 
 class Probe(TypedDict):
-    """A probe is a workload of ours that prints facts, and the claims to check against them."""
-
     key: str
     workload: Workload
     claims: list[Claim]
@@ -108,8 +107,6 @@ class Probe(TypedDict):
 
 
 class Launcher(TypedDict):
-    """The launcher is the command that starts the ranks, and what it is known to do."""
-
     command: list[str]
     nodes: list[int]  # each rank's
     rank_variables: list[str]  # a rank finds its number in the first of these that is set
@@ -117,7 +114,7 @@ class Launcher(TypedDict):
 
 
 class ErrorPatterns(TypedDict):
-    """Error patterns match the text by which an MPI tells why it ended a job.
+    """Patterns for the text by which an MPI tells why it ended a job.
 
     They may capture `rank`, `code`, and the `what` and `detail` of an error.
     """
@@ -133,7 +130,7 @@ class ErrorPatterns(TypedDict):
 
 
 class Library(TypedDict):
-    """This is what every process that calls MPI_Init must have loaded."""
+    """What every process that calls MPI_Init must have loaded."""
 
     name: str
     version: str  # a pattern for what MPI_Get_library_version gives
@@ -141,7 +138,7 @@ class Library(TypedDict):
 
 
 class OutputChecks(TypedDict):
-    """Output checks are the reproducer's own patterns for what its ranks print."""
+    """The reproducer's own patterns for what its ranks print."""
 
     require: list[str]
     forbid: list[str]
@@ -152,14 +149,12 @@ NO_CHECKS = OutputChecks(require=[], forbid=[], skip_if=[])
 
 
 class StackTools(TypedDict):
-    """Stack tools are the paths of the programs that read a rank's stack."""
-
     native: str  # eu-stack
     python: str | None  # py-spy, for Python ranks
 
 
 class Job(TypedDict):
-    """A job is one cell in the runner's terms. It is plain JSON and names no MPI family."""
+    """One cell in the runner's terms. It is plain JSON and names no MPI family."""
 
     tree: str  # the digest of the reproducer's files, which the runner holds
     workload: Workload

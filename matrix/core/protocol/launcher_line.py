@@ -1,4 +1,4 @@
-"""Reads an `mpiexec` line as people type it for any family, and words it for one launcher."""
+"""Reads an `mpiexec` line of any family, places its ranks, and words it for one launcher."""
 
 import re
 from collections import Counter
@@ -23,6 +23,9 @@ from matrix.core.protocol.placement import (
 )
 
 _ANY_LAUNCHER = re.compile(r"mpi(?:run|exec)(?:[._-]\w+)?|(?:orte|prte|osh|s|ap|js|ib|l|p)run")
+SHELLS = r"(?:ba|da|k|z|t?c)?sh"
+# These start the command that follows them, which may be a launcher.
+WRAPPERS = r"timeout|time|env|nice|nohup|stdbuf|taskset|numactl|perf|strace|flock"
 # These are the ones that a script finds on its PATH.
 LAUNCHER_NAMES = (
     *("mpiexec", "mpirun", "orterun", "mpiexec.hydra"),
@@ -70,10 +73,12 @@ _REMOTE_SHELL = re.compile(
     r"|(?:I_MPI_)?HYDRA_(?:LAUNCHER|BOOTSTRAP)(?:_EXEC)?(?:_EXTRA_ARGS)?"
 )
 _RANK_FILE = re.compile(r"(?:rankfile|rf) (.+)|map-?by rankfile\S*:file=([^:]+).*", re.IGNORECASE)
+_NUMBERED_HOST = re.compile(r"(?:node|\+n)([0-9]{1,9})")
+ReadFile = Callable[[str], bytes | None]
 
 
 class LauncherForm(TypedDict):
-    """A launcher form says how one family's launcher is told to start any number of ranks."""
+    """How one family's launcher is told to start any number of ranks."""
 
     start: list[str]  # what comes before the user's flags
     node_names: list[str]  # none if the launcher is to get the user's own hosts
@@ -100,7 +105,7 @@ class ForeignFlagError(Exception):
 
 @dataclass
 class Section:
-    """A section is one program of a line, between its colons."""
+    """One program of a line, between its colons."""
 
     count: int = 0  # 0 if the line does not say
     flags: list[list[str]] = field(default_factory=list)  # each with its values
@@ -113,8 +118,6 @@ class Section:
 
 @dataclass
 class LauncherLine:
-    """A launcher line is what the words of an `mpiexec` command ask for."""
-
     sections: list[Section]
     timeout: int = 0
     each_node: int = 0
@@ -155,6 +158,12 @@ class LauncherLine:
 def _rank_file_in(flag: list[str]) -> str:
     found = _RANK_FILE.fullmatch(" ".join(flag).lstrip("-"))
     return found[1] or found[2] if found else ""
+
+
+def take_launcher_timeout(variables: dict[str, str]) -> int:
+    """Remove and return the launcher's own limit, which would end a job before we had stacks."""
+    seconds = variables.pop("MPIEXEC_TIMEOUT", "").strip()
+    return int(seconds) if seconds.isdecimal() else 0
 
 
 def is_ours_to_say(variable: str) -> bool:
@@ -246,8 +255,6 @@ def _is_a_count(word: str) -> bool:
 
 
 class _Reader:
-    """A reader takes the words of one line from the left."""
-
     def __init__(
         self, words: list[str], form: LauncherForm, is_a_program: Callable[[str], bool]
     ) -> None:
@@ -371,12 +378,6 @@ class _Reader:
                 break
             values.append(self._words.pop(0))
         return values
-
-
-# MERGED: Gives each section of a launcher line its count, and each rank its node.
-_NUMBERED_HOST = re.compile(r"(?:node|\+n)([0-9]{1,9})")
-
-ReadFile = Callable[[str], bytes | None]
 
 
 def place(

@@ -1,6 +1,12 @@
-"""The report: what the runner answers to a job."""
+"""Each request that the driver can send to a runner, with its reply.
 
-from dataclasses import dataclass, field
+Requests are tagged dictionaries, which the runner reads with `json` alone. Replies come from a
+container that ran somebody else's code, so they are dataclasses, which the driver validates.
+"""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypedDict
 
 from matrix.core.protocol.comparison import CapturedOutput, Usage
@@ -11,8 +17,6 @@ from matrix.core.protocol.reason import describe_ending, reason_for
 
 @dataclass(frozen=True)
 class ProcessOutput:
-    """A process output holds what one rank, or the launcher, printed and how it ended."""
-
     name: str
     started: bool
     status: int | None
@@ -29,8 +33,6 @@ class ProcessOutput:
 
 @dataclass(frozen=True)
 class LaunchReport:
-    """A launch report describes one of the launches that a command made."""
-
     command: str  # the line that really ran
     typed: str  # the line as the command gave it
     diagnosis: Diagnosis
@@ -40,8 +42,6 @@ class LaunchReport:
 
 @dataclass(frozen=True)
 class SuiteTestReport:
-    """This report describes one test of a command's JUnit files."""
-
     name: str
     diagnosis: Diagnosis  # its `launch` is the one that explains a failure
     seconds: float = 0.0
@@ -49,7 +49,7 @@ class SuiteTestReport:
 
 @dataclass(frozen=True)
 class Report:
-    """A report describes one run of a cell. The driver stores it as a `Run`."""
+    """One run of a cell. The driver stores it as a `Run`."""
 
     diagnosis: Diagnosis
     notes: str = ""  # the output of a step that failed, such as the compiler's
@@ -74,6 +74,10 @@ class Report:
     def reason(self) -> str:
         return reason_for(self.diagnosis)
 
+    def with_kept(self, files: Mapping[str, bytes]) -> "Report":
+        added = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        return replace(self, kept=self.kept | added)
+
     @property
     def log(self) -> str:
         parts = [self.notes]
@@ -83,58 +87,43 @@ class Report:
 
 
 @dataclass
-class Learned:
-    """These are the things that a run found out, and that later runs need not find out again."""
+class CacheUpdates:
+    """Proofs and binaries for the driver to cache."""
 
     proofs: dict[str, Facts] = field(default_factory=dict)  # by Probe.key, for probes that held
     failed_probe: str = ""
     binaries: dict[str, str] = field(default_factory=dict)  # as in Job
 
 
-# MERGED: Each request that the driver can send to a runner, with its reply.
-# MERGED: Requests are tagged dictionaries, which the runner reads with `json` alone. Replies come
-# from a
-# MERGED: container that ran somebody else's code, so they are dataclasses, which the driver
-# validates.
 class RunRequest(TypedDict):
-    """This request compiles, proves, launches and judges a job."""
-
     kind: Literal["run"]
     job: Job
 
 
 @dataclass(frozen=True)
 class RunReply:
-    """This reply has the run's report, and says whether the nodes are fit for another job."""
-
     report: Report
-    learned: Learned
-    reusable: bool
+    learned: CacheUpdates
+    reusable: bool  # the nodes are fit for another job
 
 
 class StageRequest(TypedDict):
-    """This request lays a job out in a folder, where `run-cell` can run it."""
-
     kind: Literal["stage"]
     job: Job
 
 
 @dataclass(frozen=True)
 class StageReply:
-    """This reply names the folder that holds the staged job."""
-
     folder: str
 
 
 class HasProjectRequest(TypedDict):
-    """This request asks whether the runner holds a project, just as it was sent."""
-
     kind: Literal["has-project"]
     digest: str
 
 
 class ProjectPieceRequest(TypedDict):
-    """This request has the next piece of a project's tar file. The first drops any other."""
+    """The next piece of a tree's tar file. The first drops any other tree."""
 
     kind: Literal["project-piece"]
     digest: str
@@ -145,15 +134,11 @@ class ProjectPieceRequest(TypedDict):
 
 @dataclass(frozen=True)
 class ProjectReply:
-    """This reply says whether the runner now holds the whole project."""
-
     is_held: bool
     error: str = ""
 
 
 class InventoryRequest(TypedDict):
-    """This request runs the command by which a build lists its components and parameters."""
-
     kind: Literal["inventory"]
     command: list[str]
     environment: dict[str, str]
@@ -162,14 +147,10 @@ class InventoryRequest(TypedDict):
 
 @dataclass(frozen=True)
 class InventoryReply:
-    """This reply has the command's output, or nothing if the command failed."""
-
-    text: str
+    text: str  # nothing if the command failed
 
 
 class ReduceRequest(TypedDict):
-    """This request asks for a smaller form of a program's source."""
-
     kind: Literal["reduce"]
     program: Program
     environment: dict[str, str]
@@ -178,9 +159,7 @@ class ReduceRequest(TypedDict):
 
 @dataclass(frozen=True)
 class ReduceReply:
-    """This reply has the next candidate in base64, or None once the reducer has ended."""
-
-    candidate: str | None
+    candidate: str | None  # in base64; None once the reducer has ended
     error: str = ""
 
 

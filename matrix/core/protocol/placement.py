@@ -68,13 +68,18 @@ class HostList:
         return list(itertools.islice(dealt, length))
 
 
+def text_of(content: bytes) -> str:
+    """Decode a file of a launcher's. The driver's decoder needs more than the standard library."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
 def hosts_in_list(text: str) -> list[Host]:
     return _hosts(text.split(","))
 
 
 def hosts_in_file(content: bytes) -> HostList:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = _COMMENT.sub("", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+    text = _COMMENT.sub("", text_of(content))
     in_turn = None
     if _SLOTS_BY_KEY.search(text):
         in_turn = False
@@ -84,7 +89,7 @@ def hosts_in_file(content: bytes) -> HostList:
 
 
 def hosts_in_rank_file(content: bytes) -> list[str]:
-    return [name for name, _ in _hosts(_RANKS_HOST.findall(content.decode("utf-8-sig", "replace")))]
+    return [name for name, _ in _hosts(_RANKS_HOST.findall(text_of(content)))]
 
 
 def _hosts(entries: Sequence[str]) -> list[Host]:

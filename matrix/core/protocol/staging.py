@@ -18,7 +18,7 @@ DESCRIPTION = f"{OURS}/cell.json"
 
 
 class StagedJob(TypedDict):
-    """A staged job lies among its tree's files, with names of files in place of archives."""
+    """It lies among its tree's files, with names of files in place of archives."""
 
     job: Job
     cluster: ClusterSpec
@@ -26,9 +26,7 @@ class StagedJob(TypedDict):
     files: dict[str, list[str]]  # by Program.key
 
 
-class About(TypedDict):
-    """This is what a bundle knows of itself, besides its staged job."""
-
+class BundleManifest(TypedDict):
     tag: str
     facts: dict[str, str]  # printed before the run
     most_runs: int

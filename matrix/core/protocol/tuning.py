@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
+from matrix.core.protocol.placement import text_of
+
 _OF_OPEN_MPI = "OMPI_MCA_"
 _FILE_FLAGS = ("tune", "am")
 _PARAMETER = re.compile(
@@ -43,7 +45,7 @@ def parameters_in_files(
     lists.append(variables.get(f"{_OF_OPEN_MPI}mca_base_param_files", usual))
     found = {}
     for file in reversed(re.split("[,:]", ",".join(lists))):  # the first outranks the others
-        text = re.sub("#.*", "", (read(file) or b"").decode("utf-8-sig", "replace"))
+        text = re.sub("#.*", "", text_of(read(file) or b""))
         for parts in _PARAMETER.findall(text):
             found[_OF_OPEN_MPI + (parts[0] or parts[2])] = (parts[1] or parts[3]).strip("\"' \t\r")
     return {name: value for name, value in found.items() if name not in variables}

@@ -1,4 +1,8 @@
-"""Gives a memory checker's account of a launch, without the library's noise."""
+"""Decides whose fault each report of `asan` or `valgrind` is.
+
+The program is accused only when that is sure. `containers/preloads/buffers.c` helps, by noting the
+arguments of MPI calls.
+"""
 
 import os
 import re
@@ -6,45 +10,76 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from matrix.core.protocol.diagnosis import Blame, Checked, Finding, Severity, Site, merged
-from matrix.runner.instruments import memory_reports
-from matrix.runner.instruments.checked_launch import CheckedLaunch
 from matrix.runner.instruments.memory_reports import (
     MemoryFault,
     Stack,
+    memory_faults,
     rank_of,
     split_at_the_program,
     start_of,
 )
+from matrix.runner.launch.instrument import CheckedLaunch
 
-READERS = {"asan": memory_reports.sanitizer_faults, "valgrind": memory_reports.valgrind_faults}
+_TOO_SMALL = "buffer-too-small"
+_NOTE = re.compile(r"^(short|unset)\t([012])\t(\w+)\t(.*?)\t(\d+)\t(\d+)\t(.*)\n", re.MULTILINE)
+_IF_TOUCHED, _CERTAIN = "1", "2"
+_OURS = re.compile(r"buffers\.so|libasan")
+# These hand on the program's arguments as they are.
+_BINDING = re.compile(r"libmpi_(?:mpifh|usempi|cxx)|libmpi(?:ch)?(?:fort|cxx)|MPI\.")
+_LIBRARY = re.compile(r"libmpi(?:ch)?\.|mca_|libmca_|libopen")
+_ARGUMENT_FIXES = {
+    "short": (
+        "Make it as large as the call's counts say, or lower the count. A count is of elements, not"
+        " bytes, and in a gather, a scatter or an all-to-all it is for each rank."
+    ),
+    "unset": "Give it a value before the call.",
+}
+_FRAMES_KEPT = 12
+_STAY_INSIDE = "Keep the index or the length inside the array, or make the array larger."
+_SUGGESTED_FIXES = {
+    "heap-use-after-free": "Free the block only after its last use.",
+    "stack-use-after-scope": "Declare the variable where it lives for as long as it is used.",
+    "double-free": "Free each block once.",
+    "bad-free": "Free only what malloc returned.",
+    "invalid-free": "Free each block once, and only what malloc returned.",
+    "invalid-read": "Keep the access inside the block, and free the block after its last use.",
+    "invalid-write": "Keep the access inside the block, and free the block after its last use.",
+    "index-out-of-bounds": _STAY_INSIDE,
+    "null-pointer": "Allocate the memory first, and check that the allocation worked.",
+    "division-by-zero": "Test the divisor first. It may be 0 for only some rank counts.",
+    "signed-integer-overflow": "Compute in a wider type, such as long or MPI_Aint.",
+    "missing-return": "Return a value on every path.",
+    "uninitialised-value": "Give every variable a value before it is read.",
+}
 
 
-def noise_of(checker: str, control: CheckedLaunch) -> set[str]:
-    """Return the signature of all that a correct program drew."""
-    return {fault.signature for fault in READERS[checker](control)}
-
-
-def check(checker: str, launch: CheckedLaunch, noise: Collection[str]) -> Checked:
-    faults = list(dict.fromkeys(READERS[checker](launch)))
-    overran = {fault.rank for fault in faults if is_the_librarys_overrun(fault)}
+def check(
+    checker: str, launch: CheckedLaunch, false_reports: Collection[str], follows_spawns: bool
+) -> Checked:
+    faults = list(dict.fromkeys(memory_faults(launch)))
+    overran = {fault.rank for fault in faults if _is_the_librarys_overrun(fault)}
     findings = list(_argument_findings(launch, overran))
     for fault in faults:
         finding = finding_for(fault)
-        if finding.blame is Blame.PROGRAM or fault.signature not in noise:
+        if finding.blame is Blame.PROGRAM or fault.signature not in false_reports:
             findings.append(finding)
-    unseen = set(range(launch.size)) - checked_ranks(launch)
-    return Checked(
-        checker,
-        merged(_without_consequences(findings)),
-        not_checked=tuple(_not_checked(checker, launch)),
-        inactive=f"rank {min(unseen)} made no MPI call under it" if unseen else "",
-    )
+    notes, not_checked = list(launch.folder.glob("*.buffers")), []
+    if any(start_of(file).startswith("old\n") for file in notes):
+        not_checked.append(
+            "the sizes of the buffers that MPI calls are given, since this MPI is older than 3.0"
+        )
+    if launch.has_spawned and not follows_spawns:
+        not_checked.append("processes that MPI_Comm_spawn starts")
+    unseen = set(range(launch.size)) - set(map(rank_of, notes))
+    inactive = f"rank {min(unseen)} made no MPI call under it" if unseen else ""
+    findings = [replace(each, checker=checker) for each in _without_consequences(findings)]
+    return Checked(checker, merged(findings), tuple(not_checked), inactive)
 
 
 def _without_consequences(findings: list[Finding]) -> Iterator[Finding]:
     """A library is not to blame for what it does with wrong arguments, or after a wrong access."""
     errors = [each for each in findings if each.accuses_the_program]
-    is_in_doubt = bool(errors) or any(each.kind == TOO_SMALL for each in findings)
+    is_in_doubt = bool(errors) or any(each.kind == _TOO_SMALL for each in findings)
     for finding in findings:
         same_line = [each for each in errors if each.location == finding.location]
         if finding.accuses_the_program:
@@ -57,51 +92,16 @@ def _without_consequences(findings: list[Finding]) -> Iterator[Finding]:
 
 def _with_its_block(finding: Finding, findings: list[Finding]) -> Finding:
     """Add where a buffer was allocated, which only the report of an access can tell."""
-    if finding.kind != TOO_SMALL:
+    if finding.kind != _TOO_SMALL:
         return finding
     accesses = (each for each in findings if each.location == finding.location and each.sites)
     return replace(finding, sites=next(accesses, finding).sites)
 
 
-def _not_checked(checker: str, launch: CheckedLaunch) -> Iterator[str]:
-    if has_old_headers(launch):
-        yield "the sizes of the buffers that MPI calls are given, since this MPI is older than 3.0"
-    if checker == "valgrind" and any(rank.spawn for rank in launch.ended.ranks):
-        yield "processes that MPI_Comm_spawn starts"
-
-
-# MERGED: Reads what `containers/preloads/buffers.c` noted about the arguments of MPI calls.
-TOO_SMALL = "buffer-too-small"
-_NOTE = re.compile(r"^(short|unset)\t([012])\t(\w+)\t(.*?)\t(\d+)\t(\d+)\t(.*)\n", re.MULTILINE)
-_IF_TOUCHED, _CERTAIN = "1", "2"
-_OURS = re.compile(r"buffers\.so|libasan")
-# These hand on the program's arguments as they are.
-_BINDING = re.compile(r"libmpi_(?:mpifh|usempi|cxx)|libmpi(?:ch)?(?:fort|cxx)|MPI\.")
-_LIBRARY = re.compile(r"libmpi(?:ch)?\.|mca_|libmca_|libopen")
-_ARGUMENT_MENDS = {
-    "short": (
-        "Make it as large as the call's counts say, or lower the count. A count is of elements, not"
-        " bytes, and in a gather, a scatter or an all-to-all it is for each rank."
-    ),
-    "unset": "Give it a value before the call.",
-}
-
-
 @dataclass(frozen=True)
 class _Caller:
-    """A caller is the code that gave an MPI call its arguments."""
-
     location: str
     blame: Blame
-
-
-def checked_ranks(launch: CheckedLaunch) -> set[int | None]:
-    """Return the ranks that made an MPI call with the checker in their process."""
-    return {rank_of(file) for file in launch.folder.glob("*.buffers")}
-
-
-def has_old_headers(launch: CheckedLaunch) -> bool:
-    return any(start_of(file).startswith("old\n") for file in launch.folder.glob("*.buffers"))
 
 
 def _argument_findings(launch: CheckedLaunch, overran: Collection[int | None]) -> Iterator[Finding]:
@@ -116,14 +116,14 @@ def _argument_findings(launch: CheckedLaunch, overran: Collection[int | None]) -
             is_certain = certainty == _CERTAIN or (certainty == _IF_TOUCHED and rank in overran)
             is_an_error = is_certain and caller.blame is Blame.PROGRAM
             yield Finding(
-                TOO_SMALL if kind == "short" else "uninitialised-argument",
+                _TOO_SMALL if kind == "short" else "uninitialised-argument",
                 Severity.ERROR if is_an_error else Severity.WARNING,
                 caller.blame,
                 rank,
                 caller.location,
                 _message(kind, call, argument, int(needed), int(held)),
                 call=call,
-                mend=_ARGUMENT_MENDS[kind] if caller.blame is Blame.PROGRAM else "",
+                mend=_ARGUMENT_FIXES[kind] if caller.blame is Blame.PROGRAM else "",
             )
 
 
@@ -158,31 +158,11 @@ def _caller(stack: str, launch: CheckedLaunch) -> _Caller:
     return _Caller("", blame)
 
 
-# Decides whose fault a memory checker's report is. The program is accused only when it is sure.
-_FRAMES_KEPT = 12
-_STAY_INSIDE = "Keep the index or the length inside the array, or make the array larger."
-_MENDS = {
-    "heap-use-after-free": "Free the block only after its last use.",
-    "stack-use-after-scope": "Declare the variable where it lives for as long as it is used.",
-    "double-free": "Free each block once.",
-    "bad-free": "Free only what malloc returned.",
-    "invalid-free": "Free each block once, and only what malloc returned.",
-    "invalid-read": "Keep the access inside the block, and free the block after its last use.",
-    "invalid-write": "Keep the access inside the block, and free the block after its last use.",
-    "index-out-of-bounds": _STAY_INSIDE,
-    "null-pointer": "Allocate the memory first, and check that the allocation worked.",
-    "division-by-zero": "Test the divisor first. It may be 0 for only some rank counts.",
-    "signed-integer-overflow": "Compute in a wider type, such as long or MPI_Aint.",
-    "missing-return": "Return a value on every path.",
-    "uninitialised-value": "Give every variable a value before it is read.",
-}
-
-
 def finding_for(fault: MemoryFault) -> Finding:
     called, own = split_at_the_program(fault.stack)
     blame, is_sure = _blame(fault)
     calls = [each.mpi_call for each in called if each.mpi_call]
-    mend = _STAY_INSIDE if fault.is_overrun else _MENDS.get(fault.kind, "")
+    mend = _STAY_INSIDE if fault.is_overrun else _SUGGESTED_FIXES.get(fault.kind, "")
     stack = [each for each in called if each.module != "buffers.so"]
     stack += [each for each in own if each.is_own or each.is_in_mpi]
     return Finding(
@@ -199,7 +179,7 @@ def finding_for(fault: MemoryFault) -> Finding:
     )
 
 
-def is_the_librarys_overrun(fault: MemoryFault) -> bool:
+def _is_the_librarys_overrun(fault: MemoryFault) -> bool:
     """Return whether the MPI left a block or a variable of the program's."""
     return fault.is_overrun and _is_in_mpi(fault.stack) and _is_the_programs_memory(fault)
 

@@ -1,4 +1,4 @@
-"""What a memory checker reported, before anybody is blamed for it."""
+"""Reads the logs of AddressSanitizer and UndefinedBehaviorSanitizer, and valgrind's XML."""
 
 import os
 import re
@@ -8,22 +8,56 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from matrix.runner.instruments.checked_launch import CheckedLaunch
+from matrix.runner.launch.instrument import CheckedLaunch
+from matrix.runner.nodes.stacks import MPI_MODULE, OUR_MODULE, RUNTIME_MODULE
 
 # Thousands of reports from one loop say no more than its first few.
 _MOST_BYTES = 4 * 1024 * 1024
-_MPI_MODULE = re.compile(
-    r"lib(?:mpi|lam|open[-_]|pmix|uc[mpst]\b|uc[mpst]_|fabric)|mca_|libmca_|MPI\."
-    r"|(?:buffers|observe|yield)\.so"
-)
-_RUNTIME_MODULE = re.compile(r"lib(?:c|m|stdc\+\+|gcc_s|gfortran|gomp|asan|ubsan)\.so|vgpreload_")
+_MPI_MODULE = re.compile(f"{MPI_MODULE.pattern}|{OUR_MODULE.pattern}")
 _MPI_CALL = re.compile(r"P?(MPIX?_[A-Z][a-z0-9_]*)")
+_REPORT_START = re.compile(r"^(?===\d+==ERROR: AddressSanitizer|.*: runtime error: )", re.MULTILINE)
+# `_Sanitizers.prepare` asks for this form.
+_FRAME = re.compile(
+    r"^  #\d+ (?:in (.*?))? ?(?:\(.*\+0x\w+\)|(\S+?)(?::(\d+))?(?::\d+)?) \[(.*)\]$", re.MULTILINE
+)
+_ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)", re.MULTILINE)
+_BLOCK = re.compile(r"is located (\d+) bytes (to the \w+ of|inside of|after|before) (\d+)-byte")
+_GLOBAL = re.compile(r"global variable '(.*?)'")
+_LOCAL = re.compile(r"'(.*?)'(?: \(line \d+\))? <== ")
+_HISTORY = re.compile(r"^(?:previously )?(allocated|freed) by thread", re.MULTILINE)
+_RELATIONS = {"to the right of": "after", "to the left of": "before", "inside of": "inside"}
+_GRAVE_ACCESS = re.compile(
+    r".*-(?:overflow|underflow)|.*use-after-.*|double-free|bad-free|unknown-crash"
+)
+# The others, such as a misaligned pointer, are undefined but as a rule harmless.
+_GRAVE_BEHAVIOUR = {
+    "index-out-of-bounds": r"index -?\d+ out of bounds",
+    "null-pointer": r"(?:load of|store to|member access within) null pointer",
+    "division-by-zero": r"division by zero",
+    "signed-integer-overflow": r"signed integer overflow",
+    "missing-return": r"execution reached the end of a value-returning function",
+}
+# The file of a rank that was killed has no end, so each error is parsed by itself.
+_ERROR = re.compile(r"<error>.*?</error>", re.DOTALL)
+_GRAVE = {
+    "InvalidRead": "invalid-read",
+    "InvalidWrite": "invalid-write",
+    "InvalidFree": "invalid-free",
+    "InvalidJump": "invalid-jump",
+}
+_DOUBTFUL = {
+    # valgrind does not see all that the kernel, a network card or another rank writes.
+    "UninitCondition": "uninitialised-value",
+    "UninitValue": "uninitialised-value",
+    "SyscallParam": "system-call-argument",
+    "MismatchedFree": "mismatched-free",
+    "Overlap": "overlapping-copy",
+    "FishyValue": "negative-size",
+}
 
 
 @dataclass(frozen=True)
 class Frame:
-    """A frame is one call of a stack."""
-
     function: str
     module: str  # without its folder, as is `source`
     source: str = ""  # as `file:line`
@@ -35,7 +69,7 @@ class Frame:
 
     @property
     def is_in_the_runtime(self) -> bool:
-        return bool(_RUNTIME_MODULE.match(self.module))
+        return bool(RUNTIME_MODULE.match(self.module))
 
     @property
     def mpi_call(self) -> str:
@@ -51,8 +85,6 @@ Stack = tuple[Frame, ...]  # innermost first
 
 @dataclass(frozen=True)
 class MemoryFault:
-    """A fault is one report of a memory checker."""
-
     kind: str
     message: str
     rank: int | None
@@ -69,11 +101,15 @@ class MemoryFault:
         return f"{self.kind} {culprit.module} {culprit.function}"
 
 
-def frame_in(launch: CheckedLaunch, function: str, module: str, file: str, line: str) -> Frame:
+def memory_faults(launch: CheckedLaunch) -> list[MemoryFault]:
+    return [*_sanitizer_faults(launch), *_valgrind_faults(launch)]
+
+
+def _frame_in(launch: CheckedLaunch, function: str, module: str, file: str, line: str) -> Frame:
     module = os.path.basename(module)
     source = f"{os.path.basename(file)}:{line}" if file and line else ""
     # A library's file may have the name of one of the program's.
-    is_theirs = _MPI_MODULE.match(module) or _RUNTIME_MODULE.match(module)
+    is_theirs = _MPI_MODULE.match(module) or RUNTIME_MODULE.match(module)
     is_own = bool(source and launch.own_line(file, line) and not is_theirs)
     return Frame(function.partition("@")[0], module, source, is_own)
 
@@ -95,32 +131,7 @@ def start_of(file: Path) -> str:
         return stream.read(_MOST_BYTES).decode(errors="replace")
 
 
-# MERGED: Reads the logs of AddressSanitizer and UndefinedBehaviorSanitizer.
-_REPORT_START = re.compile(r"^(?===\d+==ERROR: AddressSanitizer|.*: runtime error: )", re.MULTILINE)
-# `launch/check_folder.py` asks for this form.
-_FRAME = re.compile(
-    r"^  #\d+ (?:in (.*?))? ?(?:\(.*\+0x\w+\)|(\S+?)(?::(\d+))?(?::\d+)?) \[(.*)\]$", re.MULTILINE
-)
-_ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)", re.MULTILINE)
-_BLOCK = re.compile(r"is located (\d+) bytes (to the \w+ of|inside of|after|before) (\d+)-byte")
-_GLOBAL = re.compile(r"global variable '(.*?)'")
-_LOCAL = re.compile(r"'(.*?)'(?: \(line \d+\))? <== ")
-_HISTORY = re.compile(r"^(?:previously )?(allocated|freed) by thread", re.MULTILINE)
-_RELATIONS = {"to the right of": "after", "to the left of": "before", "inside of": "inside"}
-_GRAVE_ACCESS = re.compile(
-    r".*-(?:overflow|underflow)|.*use-after-.*|double-free|bad-free|unknown-crash"
-)
-# The others, such as a misaligned pointer, are undefined but as a rule harmless.
-_GRAVE_BEHAVIOUR = {
-    "index-out-of-bounds": r"index -?\d+ out of bounds",
-    "null-pointer": r"(?:load of|store to|member access within) null pointer",
-    "division-by-zero": r"division by zero",
-    "signed-integer-overflow": r"signed integer overflow",
-    "missing-return": r"execution reached the end of a value-returning function",
-}
-
-
-def sanitizer_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
+def _sanitizer_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
     for file in sorted(launch.folder.glob("*.sanitizer*")):
         for report in _REPORT_START.split(start_of(file))[1:]:
             if report.startswith("=="):
@@ -180,32 +191,12 @@ def _sanitizer_stack(text: str, launch: CheckedLaunch) -> Stack:
     """Return the first stack of the text."""
     first = "".join(re.split(r"(?m)^(?=  #0 )", text)[1:2])
     return tuple(
-        frame_in(launch, function, module, file, line)
+        _frame_in(launch, function, module, file, line)
         for function, file, line, module in _FRAME.findall(first)
     )
 
 
-# MERGED: Reads the XML that valgrind's memcheck writes.
-# The file of a rank that was killed has no end, so each error is parsed by itself.
-_ERROR = re.compile(r"<error>.*?</error>", re.DOTALL)
-_GRAVE = {
-    "InvalidRead": "invalid-read",
-    "InvalidWrite": "invalid-write",
-    "InvalidFree": "invalid-free",
-    "InvalidJump": "invalid-jump",
-}
-_DOUBTFUL = {
-    # valgrind does not see all that the kernel, a network card or another rank writes.
-    "UninitCondition": "uninitialised-value",
-    "UninitValue": "uninitialised-value",
-    "SyscallParam": "system-call-argument",
-    "MismatchedFree": "mismatched-free",
-    "Overlap": "overlapping-copy",
-    "FishyValue": "negative-size",
-}
-
-
-def valgrind_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
+def _valgrind_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
     for file in sorted(launch.folder.glob("*.xml")):
         for text in _ERROR.findall(start_of(file)):
             try:
@@ -241,6 +232,6 @@ def _valgrind_fault(error: Element, rank: int | None, launch: CheckedLaunch) -> 
 
 def _valgrind_stack(stack: Element, launch: CheckedLaunch) -> Stack:
     return tuple(
-        frame_in(launch, *(frame.findtext(tag, "") for tag in ("fn", "obj", "file", "line")))
+        _frame_in(launch, *(frame.findtext(tag, "") for tag in ("fn", "obj", "file", "line")))
         for frame in stack.findall("frame")
     )

@@ -11,7 +11,7 @@ _SYMBOL = re.compile(r"(?:undefined reference to|multiple definition of) [^;]*")
 _FORTRAN_PLACE = re.compile(r"\S+:\d+:\d+:$")
 _ERROR = re.compile(r"\b[Ee]rror: |^\w*Error\b|^Sorry: ")
 # These only say that a step failed, or quote the source, or lead up to the line that matters.
-_NOISE = re.compile(
+_CHATTER = re.compile(
     r"collect2: |compilation terminated|g?make(?:\[\d+\])?: (?:\*\*\* \[|Leaving|Entering)"
     r"|\s*\d*\s\|"
 )
@@ -35,14 +35,14 @@ _MISSING = [
 
 def cause_in(log: str) -> str:
     """Return the line that says best why the build failed."""
-    lines = [line for line in _lines(log) if not _NOISE.match(line)]
+    lines = [line for line in _lines(log) if not _CHATTER.match(line)]
     last = lines[-1].strip()[:_LONGEST_CAUSE] if lines else "the compiler gave no reason"
     return first_error_in(log) or last
 
 
 def first_error_in(log: str) -> str:
     """Return the first error of a compiler or a linker, among other output, if there is one."""
-    error = next(_errors([line for line in _lines(log) if not _NOISE.match(line)]), "")
+    error = next(_errors([line for line in _lines(log) if not _CHATTER.match(line)]), "")
     return _TEMPORARY_OBJECT.sub("an object file", error).strip()[:_LONGEST_CAUSE]
 
 

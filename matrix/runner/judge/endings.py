@@ -19,8 +19,6 @@ from matrix.runner.nodes.stacks import crash_place_of, place_of
 
 @dataclass(frozen=True)
 class Ending:
-    """An ending is one thing that went wrong in a job, and when."""
-
     diagnosis: Diagnosis
     time: float
     follows_another: bool = False  # it only shows that a peer has gone
@@ -79,7 +77,7 @@ def _outranks_a_skip(ending: Ending, skips: list[Ending]) -> bool:
 
 
 class EndingReader:
-    """An ending reader joins what the watcher and the observer saw with what the MPI said."""
+    """Joins what the watcher and the observer saw with what the MPI said."""
 
     def __init__(self, launch: Launch, patterns: ErrorPatterns) -> None:
         self._launch, self._patterns = launch, patterns
@@ -150,13 +148,13 @@ class EndingReader:
             return _crash(self._launch.crashes[rank], lines)
         if not end or record.succeeded:
             return None
-        if "told" in record.events and (record.signal or not calls.finalize):
+        if "end_requested" in record.events and (record.signal or not calls.finalize):
             return None
         if "abandoned" in record.events:
             seconds = round(end.time - record.events["started"].time, 1)
             return Ending(Diagnosis(Cause.TIMEOUT, timeout=seconds), end.time)
         if record.has_an_unsigned_death:
-            if self._launch.launcher.signal or "told" in self._launch.launcher.events:
+            if self._launch.launcher.signal or "end_requested" in self._launch.launcher.events:
                 return None
             return replace(_crash(Crash(end.number, end.time, None), lines), follows_another=True)
         if record.signal:

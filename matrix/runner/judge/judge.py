@@ -1,4 +1,4 @@
-"""Checks the output of a job that ended cleanly against the reproducer's own patterns."""
+"""The one place where a launch gets its diagnosis, and so its verdict."""
 
 import contextlib
 import errno
@@ -9,69 +9,28 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NoReturn
 
-from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Movement, Verdict
+from matrix.core.protocol.diagnosis import (
+    Cause,
+    Checked,
+    Diagnosis,
+    Limit,
+    Movement,
+    Place,
+    Severity,
+    Verdict,
+    merged,
+)
 from matrix.core.protocol.job import ErrorPatterns, Library, OutputChecks
 from matrix.core.protocol.messages import Report
 from matrix.core.text import last_line, with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.endings import deaths_survived, first_abnormal_ending
+from matrix.runner.launch.instrument import Instrument
 from matrix.runner.launch.launch import Launch, usage_of
 from matrix.runner.launch.records import Record
 from matrix.runner.launch.running import stacks_as_text
 
 PATTERN_SECONDS = 5  # of processor time, for each pattern
-
-
-class SlowPatternError(Exception):
-    """A pattern of the user's did not finish matching. The message is that pattern."""
-
-
-def check_output(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
-    try:
-        return _check(ranks, checks)
-    except SlowPatternError as error:
-        return Diagnosis(Cause.LIMIT, str(error), limit=Limit.PATTERN)
-
-
-def _check(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
-    text = "\n".join(rank.output.text for rank in ranks)
-    for pattern in checks["skip_if"]:
-        if found := _search(pattern, text):
-            return Diagnosis(Cause.SKIP_OUTPUT, found[0])
-    for pattern in checks["forbid"]:
-        if found := _search(pattern, text):
-            line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
-            return Diagnosis(Cause.FORBIDDEN_OUTPUT, line)
-    missing = [pattern for pattern in checks["require"] if not _search(pattern, text)]
-    if (missing or checks["forbid"]) and any(rank.output.cut for rank in ranks):
-        return Diagnosis(Cause.LIMIT, limit=Limit.OUTPUT)
-    if missing:
-        return Diagnosis(Cause.MISSING_OUTPUT, missing[0])
-    return Diagnosis(Cause.PASSED)
-
-
-def _search(pattern: str, text: str) -> re.Match[str] | None:
-    with under_a_timer(pattern):
-        return re.search(pattern, text, re.MULTILINE)
-
-
-@contextlib.contextmanager
-def under_a_timer(pattern: str) -> Iterator[None]:
-    """Limit the time for using a pattern, since one that nests repetitions can take for ever."""
-
-    def give_up(*_: object) -> NoReturn:
-        raise SlowPatternError(pattern)
-
-    before = signal.signal(signal.SIGVTALRM, give_up)
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
-
-
-# MERGED: The one place where a launch gets its diagnosis, and so its verdict.
 NOTHING_TESTED = Diagnosis(Cause.SETUP, "no rank was seen to call MPI_Init, so nothing was tested")
 _MESSAGE_LENGTH = 300
 # EPERM or ENOSYS from process_vm_readv, in the words of MPICH, Open MPI and UCX.
@@ -81,7 +40,11 @@ _NO_CROSS_MEMORY = re.compile(
     r"|process_vm_(?:read|write)v\b.*(?:Operation not permitted|Function not implemented)"
 )
 # A rule of dashes, a host with a process id, or a process id in words.
-_LAUNCHERS_NOISE = re.compile(r"[-=]{4,}|\[[\w.-]+:\d+\]|(?:with )?\bPID:? \d+")
+_LAUNCHERS_DECORATION = re.compile(r"[-=]{4,}|\[[\w.-]+:\d+\]|(?:with )?\bPID:? \d+")
+
+
+class SlowPatternError(Exception):
+    """The message is the user's pattern."""
 
 
 def judge(
@@ -95,18 +58,53 @@ def judge(
         said = launch.launcher.output.text
         if any(re.search(pattern, said) for pattern in patterns["lost_message"]):
             diagnosis = replace(diagnosis, message_lost=True)
-    if launch.intervention:
-        diagnosis = launch.intervention.amend(diagnosis)
+    if launch.missed_its_checkpoint and diagnosis.verdict is Verdict.PASS:
+        advice = "say when to take it with checkpoint-on=TEXT"
+        diagnosis = Diagnosis(Cause.SETUP, f"the job ended before its checkpoint; {advice}")
+    elif launch.missed_its_checkpoint and diagnosis.verdict.is_judged:
+        diagnosis = replace(diagnosis, phase="checkpoint")
     return replace(diagnosis, message=shortened(diagnosis.message))
 
 
-def doubts_about_a_pass(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> list[str]:
+def apply_findings(diagnosis: Diagnosis, checked: Checked, instrument: Instrument) -> Diagnosis:
+    """Return the diagnosis of a checked run. A failure stays, unless the checker caused it."""
+    if failure := instrument.own_fault(diagnosis):
+        return Diagnosis(Cause.SETUP, failure)
+    deciding = [each for each in checked.findings if each.severity is Severity.ERROR]
+    if diagnosis.status is not None and diagnosis.status == instrument.exit_status:
+        deciding = list(checked.findings)
+    elif diagnosis.verdict is not Verdict.PASS:
+        return diagnosis
+    if deciding:
+        first = merged(deciding)[0]
+        place = Place(first.call, location=first.location)
+        return Diagnosis(Cause.FINDING, first.message, first.rank, place=place, finding=first.kind)
+    if checked.inactive and diagnosis.verdict is Verdict.PASS:
+        failure = f"the checker `{checked.checker}` was not active: {checked.inactive}"
+        return Diagnosis(Cause.SETUP, failure)
+    return diagnosis
+
+
+def report_of(ended: Launch, diagnosis: Diagnosis) -> Report:
+    stacks, load_sensitive = "", diagnosis.limit is Limit.MEMORY
+    if diagnosis.verdict is Verdict.CRASH:
+        stacks = stacks_as_text(
+            {n: crash.sample for n, crash in ended.crashes.items() if crash.sample}
+        )
+    if ended.timed_out and diagnosis.verdict in (Verdict.HANG, Verdict.BROKEN):
+        stacks = ended.hang.stacks if ended.hang else ""
+        load_sensitive = diagnosis.progress is not Movement.STUCK
+    seconds, usage = round(ended.seconds, 3), usage_of(ended.ranks.values())
+    return Report(diagnosis, "", ended.outputs, seconds, stacks, load_sensitive, usage=usage)
+
+
+def pass_warnings(launch: Launch, patterns: ErrorPatterns, checks: OutputChecks) -> list[str]:
     """Return warnings about a job that passed. They change no verdict."""
     doubts = [f"{rank} died, and the job survived it" for rank in deaths_survived(launch)]
-    return doubts + doubts_about_output(launch.ranks.values(), patterns, checks)
+    return doubts + output_warnings(launch.ranks.values(), patterns, checks)
 
 
-def doubts_about_output(
+def output_warnings(
     processes: Iterable[Record], patterns: ErrorPatterns, checks: OutputChecks
 ) -> list[str]:
     if checks["require"] or checks["forbid"]:  # the reproducer has said how to read its output
@@ -189,7 +187,7 @@ def _missing_program(launch: Launch) -> Diagnosis | None:
 
 def _with_no_rank_to_blame(launch: Launch, patterns: ErrorPatterns) -> Diagnosis:
     launcher = launch.launcher
-    said = _LAUNCHERS_NOISE.sub(" ", launcher.output.text[:2000])
+    said = _LAUNCHERS_DECORATION.sub(" ", launcher.output.text[:2000])
     world = [record for rank, record in launch.ranks.items() if not rank.spawn]
     missing = [record for record in world if "started" not in record.events]
     if missing:
@@ -243,15 +241,46 @@ def shortened(message: str) -> str:
     return " ".join(messages.without_colours(message).split())[:_MESSAGE_LENGTH]
 
 
-# MERGED: Puts a launch that has been judged into a report.
-def report_of(ended: Launch, diagnosis: Diagnosis) -> Report:
-    stacks, load_sensitive = "", diagnosis.limit is Limit.MEMORY
-    if diagnosis.verdict is Verdict.CRASH:
-        stacks = stacks_as_text(
-            {n: crash.sample for n, crash in ended.crashes.items() if crash.sample}
-        )
-    if ended.timed_out and diagnosis.verdict in (Verdict.HANG, Verdict.BROKEN):
-        stacks = ended.hang.stacks if ended.hang else ""
-        load_sensitive = diagnosis.progress is not Movement.STUCK
-    seconds, usage = round(ended.seconds, 3), usage_of(ended.ranks.values())
-    return Report(diagnosis, "", ended.outputs, seconds, stacks, load_sensitive, usage=usage)
+def check_output(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
+    try:
+        return _check(ranks, checks)
+    except SlowPatternError as error:
+        return Diagnosis(Cause.LIMIT, str(error), limit=Limit.PATTERN)
+
+
+def _check(ranks: list[Record], checks: OutputChecks) -> Diagnosis:
+    text = "\n".join(rank.output.text for rank in ranks)
+    for pattern in checks["skip_if"]:
+        if found := _search(pattern, text):
+            return Diagnosis(Cause.SKIP_OUTPUT, found[0])
+    for pattern in checks["forbid"]:
+        if found := _search(pattern, text):
+            line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+            return Diagnosis(Cause.FORBIDDEN_OUTPUT, line)
+    missing = [pattern for pattern in checks["require"] if not _search(pattern, text)]
+    if (missing or checks["forbid"]) and any(rank.output.cut for rank in ranks):
+        return Diagnosis(Cause.LIMIT, limit=Limit.OUTPUT)
+    if missing:
+        return Diagnosis(Cause.MISSING_OUTPUT, missing[0])
+    return Diagnosis(Cause.PASSED)
+
+
+def _search(pattern: str, text: str) -> re.Match[str] | None:
+    with under_a_timer(pattern):
+        return re.search(pattern, text, re.MULTILINE)
+
+
+@contextlib.contextmanager
+def under_a_timer(pattern: str) -> Iterator[None]:
+    """Limit the time for using a pattern, since one that nests repetitions can take for ever."""
+
+    def give_up(*_: object) -> NoReturn:
+        raise SlowPatternError(pattern)
+
+    before = signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, PATTERN_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)

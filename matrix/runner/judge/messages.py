@@ -1,6 +1,6 @@
-"""Picks, from a process's output, the line that says what went wrong.
+"""Picks, from a process's output, what the program or the MPI says went wrong.
 
-Every search here is over one line of bounded length, so the time is linear in the output.
+Our own searches are over one line of bounded length, so the time is linear in the output.
 """
 
 import re
@@ -119,10 +119,9 @@ def line_about_an_error(lines: list[str]) -> str:
     return ""
 
 
-# MERGED: Reads what an MPI says, in a rank's or the launcher's output, about why it ended the job.
 @dataclass(frozen=True)
 class MpiReport:
-    """An MPI report is the library's own account of an error or of a call of MPI_Abort."""
+    """The library's own account of an error or of a call of MPI_Abort."""
 
     time: float
     rank: int | None  # as the text gives it

@@ -1,4 +1,4 @@
-"""Reads the tests of JUnit files, as ctest, pytest, Meson and others write them."""
+"""Gives a script its diagnosis, from its launches, its JUnit files and its exit status."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from typing import Literal
 from xml.etree import ElementTree
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
-from matrix.core.protocol.job import ErrorPatterns, OutputChecks
+from matrix.core.protocol.job import ErrorPatterns, OutputChecks, Starter
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.core.protocol.messages import LaunchReport, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
@@ -20,7 +20,6 @@ from matrix.runner.judge import messages
 from matrix.runner.judge.compiler_output import cause_in, first_error_in
 from matrix.runner.judge.judge import NOTHING_TESTED, check_output, shortened
 from matrix.runner.launch.records import Record
-from matrix.runner.scripts.mailbox import Starter
 
 Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]
 
@@ -34,8 +33,6 @@ _MESON: dict[str, tuple[Outcome, str]] = {
 
 @dataclass(frozen=True)
 class JunitCase:
-    """A JUnit case is one test as the suite reported it."""
-
     name: str
     outcome: Outcome
     message: str
@@ -118,8 +115,6 @@ _NO_SUCH_COMMAND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILIN
 
 @dataclass(frozen=True)
 class EndedScript:
-    """An ended script holds all that was observed of a command."""
-
     command: Record
     launches: dict[int, Diagnosis]  # by their numbers
     tests: tuple[SuiteTestReport, ...] = ()

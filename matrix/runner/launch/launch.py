@@ -11,15 +11,15 @@ from pathlib import Path
 from matrix.core.comparing.usage import steady_growth
 from matrix.core.protocol.comparison import Usage
 from matrix.core.protocol.diagnosis import Limit
-from matrix.core.protocol.job import Job, Workload
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.core.protocol.messages import ProcessOutput
 from matrix.runner.launch import records
-from matrix.runner.launch.check_folder import CHECK
+from matrix.runner.launch.instrument import FOLDER, CheckedLaunch
 from matrix.runner.launch.records import LAUNCHER, Record
-from matrix.runner.launch.running import Rank, RankId, Running, start
+from matrix.runner.launch.restart import Restart
+from matrix.runner.launch.running import RankId, Running
 from matrix.runner.launch.sampling import Crash, Faults, Hang, examine, glance
-from matrix.runner.nodes.cluster import Cluster, Intervention
+from matrix.runner.nodes.checkpoint import CheckpointCluster
 from matrix.runner.nodes.node import Node
 
 START_SECONDS = 90
@@ -29,11 +29,12 @@ _REMOTE_END_SECONDS = 60
 _LOOK_EVERY = 0.1
 _LONGEST_NAP = 0.05
 _DEADLOCK_LOOK_EVERY = 1.0
+_KIB = 1024
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A launch holds all that was observed of a job that has ended. The judge reads it."""
+    """All that was observed of a job that has ended. It is plain data, for the judge."""
 
     ranks: dict[RankId, Record]  # spawned processes too
     launcher: Record
@@ -43,12 +44,11 @@ class Launch:
     limit: Limit | None = None
     hang: Hang | None = None
     crashes: dict[RankId, Crash] = field(default_factory=dict)
-    intervention: Intervention | None = None
+    missed_its_checkpoint: bool = False
     start_limit: float = START_SECONDS
     folder: Path = Path()  # where the ranks worked
     emulated_nodes: bool = False
-    check_folder: Path = Path()
-    sources: tuple[str, ...] = ()  # as in Running, if there is a checker
+    for_the_instrument: CheckedLaunch | None = None
     tolerates_deaths: bool = False  # the launcher was told to let the other ranks go on
 
     @property
@@ -58,7 +58,7 @@ class Launch:
     @property
     def was_ended_by_its_caller(self) -> bool:
         """Whether the script ended a job that hung, and not our time limit."""
-        return "told" in self.launcher.events or not self.timed_out
+        return "end_requested" in self.launcher.events or not self.timed_out
 
     @property
     def used_mpi(self) -> bool:
@@ -70,17 +70,15 @@ class Launch:
         return (*ranks, self.launcher.as_output("the launcher"))
 
 
-def launch(job: Job, workload: Workload, folders: dict[str, Path], cluster: Cluster) -> Launch:
-    cluster.limit_reached()  # forget what happened before this launch
-    watch = Watch(start(job, workload, folders, cluster))
-    began = time.monotonic()
+def follow(running: Running) -> Launch:
+    watch, began = Watch(running), time.monotonic()
     while not watch.is_over():
         time.sleep(min(0.004 + (time.monotonic() - began) / 100, _LONGEST_NAP))
-    return conclude(watch)
+    return collect(watch)
 
 
-def conclude(watch: "Watch") -> Launch:
-    """Look into a job whose watch is over, and end what is left of it."""
+def collect(watch: "Watch") -> Launch:
+    """Return what was observed of a job whose watch is over, and end what is left of it."""
     running = watch.running
     job, cluster = running.job, running.cluster
     # What our own signals cause in a job that is still running is no part of its story.
@@ -96,14 +94,14 @@ def conclude(watch: "Watch") -> Launch:
     if cut_short or not running.mark or not _ended_cleanly(running):
         running.end()
     if running.mark:
-        records.mark(running.kept, records.RELEASED)
+        records.mark(running.record_folder, records.RELEASED)
     launcher, ranks = cut_short or _read(running)
     timeout, timed_out = watch.timeout, watch.timed_out
-    told = launcher.events.get("told")
-    if told and running.mark and not timed_out:
+    request = launcher.events.get("end_requested")
+    if request and running.mark and not timed_out:
         # The script asked the job to end. That is no fault if every rank did so in good order.
-        timeout, hang = watch.told_after, watch.glanced
-        was_heeded = any(each.ending and each.ending.time > told.time for each in ranks.values())
+        timeout, hang = watch.end_requested_after, watch.glanced
+        was_heeded = any(each.ending and each.ending.time > request.time for each in ranks.values())
         timed_out = not (was_heeded and all(each.succeeded for each in ranks.values()))
         launcher = replace(launcher, events=launcher.events | {"exit": records.Event(0, 0)})
     ended = Launch(
@@ -115,12 +113,11 @@ def conclude(watch: "Watch") -> Launch:
         limit or _space_refused(running, ranks),
         hang,
         watch.faults.crashes(ranks),
-        watch.intervention,
+        bool(watch.restart and not watch.restart.is_done),
         watch.start_limit,
         folder=running.folder,
         emulated_nodes=cluster.slowdown > 1,
-        check_folder=running.kept / CHECK,
-        sources=tuple(running.sources) if "checker" in job else (),
+        for_the_instrument=running.for_the_instrument() if running.instrument else None,
         tolerates_deaths=watch.tolerates_deaths,
     )
     if not ended.limit and not ended.is_clean:
@@ -129,12 +126,14 @@ def conclude(watch: "Watch") -> Launch:
 
 
 class Watch:
-    """A watch looks at a running job ten times a second, and keeps its clock."""
+    """Looks at a running job ten times a second, and keeps its clock."""
 
     def __init__(self, running: Running) -> None:
         self.running, self._clock = running, running.cluster.clock
         self.faults = Faults(running)
-        self.intervention = running.cluster.intervention(running)
+        cue, cluster, self.restart = running.workload["cue"], running.cluster, None
+        if cue is not None and isinstance(cluster, CheckpointCluster):
+            self.restart = Restart(cluster, running, cue)
         self.seconds, self.timed_out, self.failed = 0.0, False, False
         self.limit: Limit | None = None
         self.full_storage: Limit | None = None
@@ -147,7 +146,7 @@ class Watch:
         self.timeout = running.workload["timeout"]
         tolerance = running.job["patterns"]["tolerates_deaths"]
         self.tolerates_deaths = bool(tolerance and re.search(tolerance, running.launcher_line))
-        self.told_after = 0.0  # the seconds after which a script signalled the launcher
+        self.end_requested_after = 0.0  # the seconds after which a script signalled the launcher
         self.glanced: Hang | None = None  # at that moment
 
     def is_over(self) -> bool:
@@ -175,19 +174,16 @@ class Watch:
         running = self.running
         if not _launcher_has_ended(running):
             return False
-        if not records.read_events(running.kept, LAUNCHER).succeeded:
+        if not records.read_events(running.record_folder, LAUNCHER).succeeded:
             return True
         return not any(rank.id.spawn for rank in running.living())
 
     def _is_deadlocked(self) -> bool:
-        """Ask the checker, which may know long before the time limit that the job cannot end."""
+        """Ask the instrument, which may know long before the time limit that the job cannot end."""
         running, began = self.running, self._clock()
-        if running.job.get("checker") != "mpi" or began < self._next_deadlock_look:
+        if not running.instrument or began < self._next_deadlock_look:
             return False
-
-        from matrix.runner.instruments.mpi import rules
-
-        found = rules.is_deadlocked(running.kept / CHECK, running.size)
+        found = running.instrument.poll(running.record_folder / FOLDER, running.size)
         now = self._clock()
         self._next_deadlock_look = now + max(_DEADLOCK_LOOK_EVERY, 10 * (now - began))
         return found
@@ -195,16 +191,17 @@ class Watch:
     def _attend_to_the_script(self, ranks: dict[RankId, Record]) -> None:
         """Let go of what the watchers hold back: a signal to the launcher, or a rank's skip."""
         running = self.running
-        told = records.read_events(running.kept, LAUNCHER).events.get("told")
-        if told and not self.told_after:
-            self.told_after = max(round(self._clock() - self._began, 1), 0.1)
-            if self.failed or not any(_handles(rank, told.number) for rank in running.living()):
+        request = records.read_events(running.record_folder, LAUNCHER).events.get("end_requested")
+        if request and not self.end_requested_after:
+            self.end_requested_after = max(round(self._clock() - self._began, 1), 0.1)
+            heeds = (each.node.handles(each.pid, request.number) for each in running.living())
+            if self.failed or not any(heeds):
                 self.give_up()
                 return
             self.glanced = glance(running)
-            records.mark(running.kept, records.RELEASED)
+            records.mark(running.record_folder, records.RELEASED)
         elif not self._is_given_up and (self.failed or all(each.ending for each in ranks.values())):
-            records.mark(running.kept, records.RELEASED)
+            records.mark(running.record_folder, records.RELEASED)
 
     def _look(self) -> None:
         running, now = self.running, self._clock()
@@ -226,20 +223,14 @@ class Watch:
             self._attend_to_the_script(ranks)
         if self._started and not self.failed and self._is_deadlocked():
             self.give_up()
-        if self.intervention and self._started:
-            self.intervention.on_tick(now - self._began)
+        if self.restart and self._started:
+            self.restart.on_tick(now - self._began)
         # The time that we hold ranks is not theirs.
         held = self._clock() - now
         self._began += held
         self._deadline += held
         self.limit = running.cluster.limit_reached(thorough=False)
         self.timed_out = not self.limit and now + held >= self._deadline
-
-
-def _handles(rank: Rank, number: int) -> bool:
-    _, status = rank.node.run(f"/bin/cat /proc/{rank.pid}/status", {})
-    caught = re.search(r"^SigCgt:\s*(\w+)", status, re.MULTILINE)
-    return bool(caught and int(caught[1], 16) & 1 << (number - 1))
 
 
 def _ends_the_job(record: Record) -> bool:
@@ -250,7 +241,7 @@ def _ends_the_job(record: Record) -> bool:
 
 
 def _ended_cleanly(running: Running) -> bool:
-    launcher = records.read_events(running.kept, LAUNCHER)
+    launcher = records.read_events(running.record_folder, LAUNCHER)
     return all(record.succeeded for record in [launcher, *running.events().values()])
 
 
@@ -274,7 +265,7 @@ def _space_refused(running: Running, ranks: dict[RankId, Record]) -> Limit | Non
 def _let_the_launcher_end_it(running: Running) -> None:
     """Ask the launcher to end the job, since it alone can reach ranks on other machines."""
     if running.mark:
-        records.mark(running.kept, records.RELEASED)
+        records.mark(running.record_folder, records.RELEASED)
     running.cluster.head.signal(running.root, signal.SIGTERM)
     deadline = time.monotonic() + _REMOTE_END_SECONDS
     while not _launcher_has_ended(running) and time.monotonic() < deadline:
@@ -282,20 +273,18 @@ def _let_the_launcher_end_it(running: Running) -> None:
 
 
 def _launcher_has_ended(running: Running) -> bool:
-    events = records.read_events(running.kept, LAUNCHER).events
+    events = records.read_events(running.record_folder, LAUNCHER).events
     if running.mark:  # a script gets the launcher's output, and must get all of it
         return "drained" in events
     return bool(events.keys() & {"exit", "signal", "unstarted"})
 
 
 def _read(running: Running) -> tuple[Record, dict[RankId, Record]]:
-    kept = running.kept
-    ranks = {rank: records.read_record(kept, name) for rank, name in running.names().items()}
-    return records.read_record(kept, LAUNCHER), ranks
-
-
-# MERGED: Works out the time and the memory that a launch used.
-_KIB = 1024
+    record_folder = running.record_folder
+    ranks = {
+        rank: records.read_record(record_folder, name) for rank, name in running.names().items()
+    }
+    return records.read_record(record_folder, LAUNCHER), ranks
 
 
 def usage_of(ranks: Iterable[Record]) -> Usage:

@@ -1,4 +1,4 @@
-"""Gives a process the variables that load our libraries into it."""
+"""What a process has before it starts: our preloaded libraries, and a harmless process id."""
 
 import shutil
 import threading
@@ -6,6 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from matrix.core.protocol.job import BINARY, Program
+
+# Both are well above what launchers, watchers and threads take before the last rank has started.
+_IDS_FOR_A_LAUNCH = 100
+_IDS_FOR_A_RANK = 20
 
 
 def libraries_of(preloads: Sequence[Program], folders: Mapping[str, Path]) -> list[str]:
@@ -65,16 +69,12 @@ def without_preloads(variables: Mapping[str, str], ours: Sequence[str]) -> dict[
     return left
 
 
-# MERGED: Keeps the process ids of one launch to the same number of digits.
-# Intel MPI 2021.14 fails in MPI_Init when those of its ranks differ in length. That is rare on a
-# real
-# MERGED: machine, but a container counts from 1, and would make a sound program fail now and then.
-# Both are well above what launchers, watchers and threads take before the last rank has started.
-_IDS_FOR_A_LAUNCH = 100
-_IDS_FOR_A_RANK = 20
-
-
 def skip_ids_before_a_power_of_ten(ranks: int) -> None:
+    """Keep the process ids of one launch to the same number of digits.
+
+    Intel MPI 2021.14 fails in MPI_Init when those of its ranks differ in length. That is rare on a
+    real machine, but a container counts from 1, and would make a sound program fail now and then.
+    """
     needed = _IDS_FOR_A_LAUNCH + _IDS_FOR_A_RANK * ranks
     taken = _take_an_id()
     while len(str(taken)) < len(str(taken + needed)):

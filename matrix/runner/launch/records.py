@@ -17,15 +17,13 @@ SPAWNED = "spawned"  # the one command file of all spawned processes, and how th
 RELEASED, CUT = "released", "cut"
 HOLDS_FAULTS, REPORTS, RESUMES = 1, 2, 4  # the duties of `tracer.h`
 OUTPUT_BYTES = 2 * 1024 * 1024  # of all ranks together, at the start and again at the end
-_OF_THE_WHOLE_RANK = ("told", "emulates", "gone")
+_OF_THE_WHOLE_RANK = ("end_requested", "emulates", "gone")
 _OF_A_FAULT = ("thread", "sent", "fault")
 _LEAST_OUTPUT_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
 class Event:
-    """An event is one line of a process's record."""
-
     time: float
     number: int
     text: str = ""
@@ -33,7 +31,7 @@ class Event:
 
 @dataclass
 class Output:
-    """An output is what a process printed, with the time at which each piece came."""
+    """What a process printed, with the time at which each piece came."""
 
     text: str = ""
     cut: bool = False
@@ -54,7 +52,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Calls:
-    """Calls are what the observer saw of one process's use of MPI."""
+    """What the observer saw of one process's use of MPI."""
 
     started_mpi: bool = False
     unfinalized: bool = False  # it called MPI_Init, and then not MPI_Finalize
@@ -81,7 +79,7 @@ class Calls:
 
 @dataclass(frozen=True)
 class Record:
-    """A record holds the first event of each kind for one process, and what that printed."""
+    """The first event of each kind for one process, and what that printed."""
 
     events: dict[str, Event]
     output: Output = field(default_factory=Output)
@@ -126,7 +124,7 @@ class Record:
     @property
     def may_have_been_ended(self) -> bool:
         """Whether its ending may be the launcher's doing."""
-        return "told" in self.events or self.has_an_unsigned_death
+        return "end_requested" in self.events or self.has_an_unsigned_death
 
     def as_output(self, name: str) -> ProcessOutput:
         started, output = "started" in self.events, self.output
@@ -194,8 +192,8 @@ def read_events(folder: Path, name: str) -> Record:
 
 def _member(folder: Path, name: str, pid: int, wrapper: Record) -> Record:
     events = _first_of_each(read_notes(folder / f"{member_name(name, pid)}.events"))
-    if "told" in events:  # by the wrapper, as `timeout` does
-        events["abandoned"] = events.pop("told")
+    if "end_requested" in events:  # by the wrapper, as `timeout` does
+        events["abandoned"] = events.pop("end_requested")
     events |= {kind: each for kind, each in wrapper.events.items() if kind in _OF_THE_WHOLE_RANK}
     events["started"] = replace(wrapper.events["started"], number=pid)
     return _with_calls(Record(events, is_wrapped=True), folder, name)

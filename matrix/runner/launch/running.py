@@ -1,4 +1,4 @@
-"""A job that has been launched: its records, and its ranks as processes."""
+"""Starts a launch, and gives access to its records and to its ranks as processes."""
 
 import base64
 import os
@@ -24,7 +24,7 @@ from matrix.core.protocol.job import (
 from matrix.core.protocol.reason import describe_rank
 from matrix.runner.errors import SetupError
 from matrix.runner.launch import records
-from matrix.runner.launch.check_folder import with_check_folder
+from matrix.runner.launch.instrument import FOLDER, CheckedLaunch, Instrument
 from matrix.runner.launch.preloading import (
     libraries_of,
     skip_ids_before_a_power_of_ten,
@@ -32,7 +32,7 @@ from matrix.runner.launch.preloading import (
 )
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED, Record
 from matrix.runner.nodes import processes, stacks
-from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.nodes.cluster import Cluster, WorkingFolder
 from matrix.runner.nodes.node import Node
 from matrix.runner.nodes.stacks import Sample
 from matrix.runner.tools import variables_with, with_tools
@@ -42,8 +42,6 @@ _LAUNCHER_EXIT_SECONDS = 1
 
 
 class RankId(NamedTuple):
-    """A rank id names one process of a job."""
-
     spawn: int  # 0 for the job's own world, and then each group that was spawned, in turn
     rank: int
 
@@ -53,8 +51,6 @@ class RankId(NamedTuple):
 
 @dataclass(frozen=True)
 class Rank:
-    """A rank is a process on one of the nodes."""
-
     id: RankId
     node: Node
     pid: int
@@ -62,15 +58,14 @@ class Rank:
 
 @dataclass(frozen=True)
 class Running:
-    """This is a workload between its launch and its end."""
-
     job: Job
     workload: Workload
     cluster: Cluster
     root: int  # the process that all the others descend from
     watch: list[str]  # the watcher's command
-    kept: Path  # its records
+    record_folder: Path  # its records
     folder: Path  # where the ranks work
+    instrument: Instrument | None
     # In a script, other things run beside the job, and only its own processes have this variable.
     mark: str = ""
     list_sources: Callable[[], list[str]] | None = None  # if the workload does not hold them
@@ -90,7 +85,7 @@ class Running:
 
     def names(self) -> dict[RankId, str]:
         """Return the name of the record of each rank, and of each process spawned so far."""
-        for file in sorted(self.kept.glob(f"{SPAWNED}-*.events")):
+        for file in sorted(self.record_folder.glob(f"{SPAWNED}-*.events")):
             _, group, rank = file.stem.split("-")
             spawn = self._spawns.setdefault(group, len(self._spawns) + 1)
             self._spawned[RankId(spawn, int(rank))] = file.stem
@@ -101,7 +96,7 @@ class Running:
         """Return each process's record, without its output."""
         found = {}
         for rank, name in self.names().items():
-            found[rank] = self._ended.get(rank) or records.read_events(self.kept, name)
+            found[rank] = self._ended.get(rank) or records.read_events(self.record_folder, name)
             if found[rank].ending:
                 self._ended[rank] = found[rank]
         return found
@@ -109,7 +104,7 @@ class Running:
     @property
     def launcher_line(self) -> str:
         """The launcher's words and variables, as one text."""
-        return records.read_command(self.kept, LAUNCHER)
+        return records.read_command(self.record_folder, LAUNCHER)
 
     def group_of(self, rank: RankId) -> RankGroup:
         """A spawned process is started like the ranks of the first group."""
@@ -150,12 +145,12 @@ class Running:
         """Have its watcher make it exit 124, and say whether it still lives."""
         deadline = self.cluster.clock() + _LAUNCHER_EXIT_SECONDS * self.cluster.slowdown
         is_told = False
-        while records.read_events(self.kept, LAUNCHER).running:
+        while records.read_events(self.record_folder, LAUNCHER).running:
             if self.cluster.clock() > deadline or self.is_singleton:
                 return True
             if not is_told:
-                records.mark(self.kept, records.CUT)
-                records.mark(self.kept, records.RELEASED)
+                records.mark(self.record_folder, records.CUT)
+                records.mark(self.record_folder, records.RELEASED)
                 self.cluster.head.signal(self.root, signal.SIGTERM)
                 self.cluster.head.signal(self.root, signal.SIGCONT)
                 is_told = True
@@ -174,7 +169,9 @@ class Running:
 
     def sample_core(self, rank: Rank) -> Sample | None:
         for core in self.folder.glob(f"qemu_*_{rank.pid}.core"):
-            seen = records.read_calls(self.kept, self._name_of(rank.id), rank.pid).executable
+            seen = records.read_calls(
+                self.record_folder, self._name_of(rank.id), rank.pid
+            ).executable
             started = self.events()[rank.id].events["emulates"].text
             executable = self.folder / (seen.text if seen else started)
             tools = self.job["stack_tools"]
@@ -182,6 +179,10 @@ class Running:
             core.unlink()
             return found
         return None
+
+    def for_the_instrument(self) -> CheckedLaunch:
+        folder, tools = self.record_folder / FOLDER, self.job["stack_tools"]
+        return CheckedLaunch(folder, self.size, bool(self._spawned), self.sources, tools)
 
     def _name_of(self, rank: RankId) -> str:
         return self._spawned[rank] if rank.spawn else str(rank.rank)
@@ -215,11 +216,17 @@ def stacks_as_text(samples: dict[RankId, Sample]) -> str:
     return "".join(f"--- {rank}\n{sample['text'].strip()}\n" for rank, sample in samples.items())
 
 
-# MERGED: Prepares a launch's records and working folder, and starts the launcher.
-def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Cluster) -> Running:
-    """`folders` has the folder of each compiled program, by its key."""
-    kept, launcher = cluster.new_folder("records"), job["launcher"]
-    watch = [str(folders[job["watcher"]["key"]] / BINARY), str(kept)]
+def start(
+    job: Job,
+    workload: Workload,
+    folders: dict[str, Path],
+    cluster: Cluster,
+    instrument: Instrument | None,
+) -> Running:
+    """Start the launcher. `folders` has the folder of each compiled program, by its key."""
+    cluster.limit_reached()  # forget what happened before this launch
+    record_folder, launcher = cluster.new_folder("records"), job["launcher"]
+    watch = [str(folders[job["watcher"]["key"]] / BINARY), str(record_folder)]
     groups = group_of_each_rank(workload)
     keep = records.bytes_to_keep(len(groups))
 
@@ -229,9 +236,9 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
         on_crash = "nothing" if launcher["remote_ranks"] else group["on_crash"]
         stdin = write_input(workload, cluster) if name == "0" else os.devnull
         variables = _variables(group, folders)
-        if "checker" in job:
-            variables = with_check_folder(variables, job["checker"], kept, name)
-        records.write_command(kept, name, command, variables, keep, on_crash, stdin)
+        if instrument:
+            variables = instrument.prepare(variables, record_folder, name)
+        records.write_command(record_folder, name, command, variables, keep, on_crash, stdin)
 
     for group in workload["groups"]:
         if group["starter"]:
@@ -242,14 +249,14 @@ def start(job: Job, workload: Workload, folders: dict[str, Path], cluster: Clust
     describe(SPAWNED, first, [first["starter"]] if first["starter"] else [])
     command = [with_tools(word) for word in workload.get("launcher", launcher["command"])]
     command += [*watch, "rank", ",".join(launcher["rank_variables"])]
-    records.write_command(kept, LAUNCHER, command, {}, OUTPUT_BYTES)
+    records.write_command(record_folder, LAUNCHER, command, {}, OUTPUT_BYTES)
 
-    working, built = cluster.new_working_folder(), folders[first["program"]["key"]]
-    _copy([*workload["data"], *made_by_the_build(first["program"], built)], built, working, cluster)
+    working, built = WorkingFolder(cluster), folders[first["program"]["key"]]
+    working.copy_in([*workload["data"], *made_by_the_build(first["program"], built)], built)
     variables = variables_with(job["environment"], job["path"])
     skip_ids_before_a_power_of_ten(len(groups))
-    root = cluster.head.start([*watch, LAUNCHER], variables, str(working))
-    return Running(job, workload, cluster, root, watch, kept, working)
+    root = cluster.head.start([*watch, LAUNCHER], variables, str(working.path))
+    return Running(job, workload, cluster, root, watch, record_folder, working.path, instrument)
 
 
 def write_input(workload: Workload, cluster: Cluster) -> str:
@@ -290,17 +297,3 @@ def made_by_the_build(program: Program, folder: Path) -> list[str]:
     made = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
     names = (str(path.relative_to(folder)) for path in made if path.suffix not in (".o", ".mod"))
     return sorted(name for name in names if name not in sources)
-
-
-def _copy(names: list[str], folder: Path, working: Path, cluster: Cluster) -> None:
-    """Copy on the first node, since the working folder may be a mount that only nodes see."""
-    if not names:
-        return
-    listing = cluster.new_folder("listing") / "names"
-    listing.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in dict.fromkeys(names)))
-    copy = ["xargs", "-0a", str(listing), "cp", "--parents", "--preserve=mode,timestamps"]
-    script = f'mkdir -p "$TO" && cd "$FROM" && {shlex.join(copy)} -d -t "$TO" --'
-    places = {"TO": str(working), "FROM": str(folder), "PATH": os.environ["PATH"]}
-    status, said = cluster.head.run(script, places)
-    if status:
-        raise SetupError(f"cannot copy files to the working folder: {said.strip()}")

@@ -1,4 +1,4 @@
-"""Takes the stacks of ranks that get a fatal signal."""
+"""Takes the stacks of ranks that crash or run out of time, and tells whether a job still moves."""
 
 import signal
 import time
@@ -15,19 +15,26 @@ _WAIT_FOR_DEATH_SECONDS = 1
 _MOST_HOLDS = 4  # of one rank: a garbage collector may fault all the time
 # A death this long after a fault is another's: the program handled the first.
 _LONGEST_DYING_SECONDS = 20
+_WORK_SECONDS = 0.05  # more than stopping and waking a thread costs
+_LEAST_CPU_SECONDS = 0.25
+# Where ranks spin, each step of a collective waits for a time slice of the peer's, and a call can
+# take many steps for each rank of the job.
+_SLICE_SECONDS, _LEAST_TURNS, _TURNS_A_RANK = 0.004, 125, 50
+_LEAST_SECONDS, _MOST_SECONDS, _LOOK_EVERY = 2, 30, 0.25
+_MOST_RETRIES, _STEP_SECONDS = 20, 0.01
+# An idle MPI still trickles bytes through its sockets.
+_REAL_TRAFFIC_BYTES_A_SECOND = 2048
 
 
 @dataclass(frozen=True)
 class Crash:
-    """A crash is a fatal signal, with the stack at that moment if it could be read."""
-
     signal: int
     time: float
-    sample: Sample | None
+    sample: Sample | None  # if the stack could be read
 
 
 class Faults:
-    """This attends to the ranks that `containers/helpers/tracer.h` holds."""
+    """Attends to the ranks that `containers/helpers/tracer.h` holds."""
 
     def __init__(self, running: Running) -> None:
         self._running = running
@@ -74,9 +81,9 @@ class Faults:
         self._holds[held] += 1
         running.trace_again(rank, HOLDS_FAULTS | RESUMES if self._holds[held] < _MOST_HOLDS else 0)
         now = running.events()[held]
-        told = "told" in now.events or not now.running
+        was_ended = "end_requested" in now.events or not now.running
         resend = events["fault"].number if events["sent"].number else 0
-        if not rank.node.release(rank.pid, thread, resend) or told:
+        if not rank.node.release(rank.pid, thread, resend) or was_ended:
             self._cut_off.add(held)
         self._released[held] = max(time.time(), events["fault"].time)
         deadline = running.cluster.clock() + _WAIT_FOR_DEATH_SECONDS
@@ -87,18 +94,8 @@ class Faults:
             time.sleep(0.01)
 
 
-# MERGED: Decides, from what each thread did while we watched, whether a job is stuck.
-_WORK_SECONDS = 0.05  # more than stopping and waking a thread costs
-_LEAST_CPU_SECONDS = 0.25
-# Where ranks spin, each step of a collective waits for a time slice of the peer's, and a call can
-# take many steps for each rank of the job.
-_SLICE_SECONDS, _LEAST_TURNS, _TURNS_A_RANK = 0.004, 125, 50
-
-
 @dataclass
 class ThreadHistory:
-    """A thread history has a thread's stack before and after we watched, and its usage between."""
-
     before: ThreadStack | None  # None if the thread did not exist then
     after: ThreadStack | None = None
     usage: list[ThreadUsage] = field(default_factory=list)
@@ -117,7 +114,7 @@ class ThreadHistory:
         return any(stack["own"] or stack["call"] for stack in self.stacks)
 
 
-def has_had_its_turn(thread: ThreadHistory, ranks: int) -> bool:
+def _has_had_its_turn(thread: ThreadHistory, ranks: int) -> bool:
     """Say whether the thread has had enough of a processor to have moved, if it wanted one."""
     looks = thread.usage[1:]  # at the first, we had stopped it
     runnable = [look for look in looks if look["runnable"]]
@@ -132,7 +129,7 @@ def has_had_its_turn(thread: ThreadHistory, ranks: int) -> bool:
 def movement_of(threads: list[ThreadHistory], ranks: int, all_trapped: bool) -> Movement:
     if any(_moves(thread) for thread in threads if thread.is_the_programs):
         return Movement.MOVING
-    if not all(has_had_its_turn(thread, ranks) for thread in threads):
+    if not all(_has_had_its_turn(thread, ranks) for thread in threads):
         return Movement.STARVED
     if not all_trapped or any(map(_may_yet_move, threads)):
         return Movement.NOT_SEEN
@@ -166,17 +163,8 @@ def _may_yet_move(thread: ThreadHistory) -> bool:
     return not thread.is_the_programs and thread.cpu_seconds >= _LEAST_CPU_SECONDS
 
 
-# MERGED: Says where the ranks of a job that ran out of time are, and whether they still move.
-_LEAST_SECONDS, _MOST_SECONDS, _LOOK_EVERY = 2, 30, 0.25
-_MOST_RETRIES, _STEP_SECONDS = 20, 0.01
-# An idle MPI still trickles bytes through its sockets.
-_REAL_TRAFFIC_BYTES_A_SECOND = 2048
-
-
 @dataclass(frozen=True)
 class Hang:
-    """A hang is what was seen of a job that ran out of time."""
-
     movement: Movement | None  # None if no stack could be read
     places: tuple[RanksAt, ...]
     stacks: str
@@ -236,7 +224,7 @@ def _watch(running: Running, ranks: list[Rank], first: dict[RankId, Sample]) -> 
             return Movement.MOVING
         _note_usage(ranks, histories)
         seconds = (running.cluster.clock() - began) / running.cluster.slowdown
-        had_turns = all(has_had_its_turn(each, len(ranks)) for each in histories.values())
+        had_turns = all(_has_had_its_turn(each, len(ranks)) for each in histories.values())
         if seconds >= _MOST_SECONDS or (had_turns and seconds >= _LEAST_SECONDS):
             break
     if _bytes_moved(ranks) - bytes_before > _REAL_TRAFFIC_BYTES_A_SECOND * seconds * len(ranks):

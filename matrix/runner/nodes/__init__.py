@@ -1,1 +1,1 @@
-"""One node: starting, watching and ending processes there, from here or from elsewhere."""
+"""The nodes that a runner serves: starting, watching and ending processes on them."""

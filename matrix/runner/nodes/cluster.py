@@ -9,41 +9,28 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Protocol
 
 from matrix.core.files import remove_tree
 from matrix.core.globs import matches
 from matrix.core.protocol.cluster import WORK, ClusterSpec
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Movement
 from matrix.runner.errors import SetupError
-from matrix.runner.nodes import node as leftovers
 from matrix.runner.nodes.clock import CLOCK, LONGEST_FREEZE_SECONDS
 from matrix.runner.nodes.limits import KernelLimits, LowWater, SampledLimits
 from matrix.runner.nodes.link import over_network
-from matrix.runner.nodes.node import LocalNode, Node, RemoteNode
-
-if TYPE_CHECKING:
-    from matrix.runner.launch.running import Running
+from matrix.runner.nodes.node import Node, RemoteNode
 
 PROJECTS = "projects"  # the entry of a root that holds what the driver sent
 _HARMLESS_FREEZE_SECONDS = 5
 _PORT_TRIES = 4
-
-
-class Intervention(Protocol):
-    """An intervention is something that a cluster does to a job while it runs."""
-
-    def on_tick(self, seconds: float) -> None:
-        """Act if it is time. `seconds` have passed since all ranks started."""
-
-    def amend(self, diagnosis: Diagnosis) -> Diagnosis:
-        """Return the job's diagnosis in the light of what was, or was not, done to it."""
+_MOUNT_SECONDS = 120  # a job may have left its mount dead
+_SOURCE_NAMES = r".*\.\(c\|cc\|cpp\|cxx\|c\+\+\|h\|hh\|hpp\|inc\|f\|for\|f[0-9][0-9]\|py\)"
 
 
 class Cluster:
-    """A cluster is a set of nodes, with a folder, `root`, that all see under the same path."""
+    """Nodes that all see one folder, `root`, under the same path."""
 
-    kept = ""  # the entry of `root` that is the environment's own
+    own_entry = ""  # the entry of `root` that is the environment's own
     slowdown = 1  # by which our own time limits are multiplied, where the nodes are emulated
 
     def __init__(self, spec: ClusterSpec, root: Path) -> None:
@@ -53,7 +40,7 @@ class Cluster:
         # What is stored in these counts as the node's memory.
         self.memory_folders = ("/dev/shm/", "/tmp/", "/var/tmp/") if contained else ("/dev/shm/",)
         limits = KernelLimits() if contained else SampledLimits(spec["memory"])
-        self.here = LocalNode(limits, segments=spec["segment_prefixes"])
+        self.here = Node(limits, segments=spec["segment_prefixes"])
         peers = [RemoteNode(over_network(host)) for host in spec["peers"]]
         self.nodes: list[Node] = [self.here, *peers]
         self._peers = list(spec["peers"])
@@ -104,9 +91,6 @@ class Cluster:
         """Lift, for a while, a fault that is meant for the reproducer alone."""
         return contextlib.nullcontext()
 
-    def intervention(self, running: "Running") -> Intervention | None:
-        return None
-
     def new_folder(self, purpose: str) -> Path:
         self._serial += 1
         folder = self._scratch / f"{purpose}-{self._serial}"
@@ -119,6 +103,11 @@ class Cluster:
     def home_of(self, working_folder: Path) -> tuple[Node, Path]:
         """Return the node whose disk holds a working folder, and the folder's path there."""
         return self.head, working_folder
+
+    def run_on_head(self, script: str, *arguments: object) -> tuple[int, str]:
+        """Run a script where a working folder is sure to be seen. Its arguments begin at $0."""
+        words = ["sh", "-c", script, *map(str, arguments)]
+        return self.head.run(shlex.join(words), {"PATH": os.environ["PATH"]})
 
     def limit_reached(self, thorough: bool = True) -> Limit | None:
         """A look that is not thorough leaves out nodes that asking would slow down."""
@@ -138,10 +127,11 @@ class Cluster:
     def reset(self) -> None:
         """Remove what a run has left. Raise SetupError if the next one needs new nodes."""
         for entry in self.root.iterdir():
-            if entry.name not in (self.kept, PROJECTS):
+            if entry.name not in (self.own_entry, PROJECTS):
                 remove_tree(entry)
         if str(self.root) == WORK:  # under Apptainer too, where no sweep takes /tmp for ours
-            leftovers.empty(Path("/tmp"))
+            for entry in Path("/tmp").iterdir():
+                remove_tree(entry)
         if not self._free_ports():
             raise SetupError("a closed connection still holds its port")
 
@@ -158,16 +148,25 @@ class Cluster:
         return False
 
 
-# Lists and fetches the files of a working folder, which may be a mount that only the nodes see.
-_SECONDS = 120  # the job may have left its mount dead
+class WorkingFolder:
+    """Where ranks work. It may be a mount that only the nodes see, so the first one handles it."""
 
+    def __init__(self, cluster: Cluster, path: Path | None = None) -> None:
+        self._cluster, self.path = cluster, path or cluster.new_working_folder()
 
-class WorkingFiles:
-    """Lists and copies go to `scratch`, which every node sees."""
+    def unpack(self, archive: Path) -> None:
+        script = 'mkdir -p "$0" && cd "$0" && tar --extract --no-same-owner --file "$1"'
+        status, said = self._cluster.run_on_head(script, self.path, archive)
+        if status:
+            raise folder_error(said)
 
-    def __init__(self, cluster: Cluster, folder: Path, scratch: Path) -> None:
-        self._cluster, self._folder, self._scratch = cluster, folder, scratch
-        self.copies = scratch / "copies"
+    def copy_in(self, names: Iterable[str], source: Path) -> None:
+        if listing := self._listing_of(dict.fromkeys(names)):
+            copy = 'xargs -0a "$2" cp --parents --preserve=mode,timestamps -d -t "$0" --'
+            script = f'mkdir -p "$0" && cd "$1" && {copy}'
+            status, said = self._cluster.run_on_head(script, self.path, source, listing)
+            if status:
+                raise SetupError(f"cannot copy files to the working folder: {said.strip()}")
 
     def sizes(self) -> dict[str, int | None]:
         """Return the size of all but folders, or None for what is no plain file, such as a link."""
@@ -185,18 +184,30 @@ class WorkingFiles:
         )
         return sorted(name for kind, _, name in entries if kind == "f" and matches(glob, name))
 
-    def fetch(self, names: Iterable[str], follow_links: bool = False) -> str:
-        """Copy files into `copies`. Return what went wrong, if anything did."""
-        self.copies.mkdir()
+    def fetch(self, names: Iterable[str], copies: Path, follow_links: bool = False) -> str:
+        """Copy files into a folder that every node sees. Return what went wrong, if anything."""
         copy = ["cp", "--parents", "-L" if follow_links else "-P", "--no-preserve=mode"]
-        return self._with_each(names, [*copy, "-t", str(self.copies)])
+        return self._with_each(names, [*copy, "-t", str(copies)])
 
     def remove(self, names: Iterable[str]) -> str:
         """Return what went wrong, if anything did."""
         return self._with_each(names, ["rm", "-f"])
 
+    def source_names(self) -> list[str]:
+        """Return the names of the sources that are there now, which a script may have written."""
+        try:
+            found = self._find([".", "-iregex", _SOURCE_NAMES], "%y")
+        except SetupError:  # it may have removed the folder
+            return []
+        return sorted({os.path.basename(name) for _, _, name in found})
+
+    def mentions_a_launcher(self, name: str) -> bool:
+        """Say whether any file with this last name does, since we do not know its folder."""
+        script = 'find "$0" -type f -name "$1" -exec grep -liE "mpi(run|exec)" {} +'
+        return bool(self._cluster.run_on_head(script, self.path, os.path.basename(name))[1])
+
     def _find(self, where: list[str], kind: str) -> list[list[str]]:
-        listing = self._scratch / "listing"
+        listing = self._cluster.new_folder("listing") / "found"
         find = ["find", *where, "!", "-type", "d", "-fprintf", str(listing), rf"{kind} %s %p\0"]
         status, said = self._run(find)
         # With status 1, it has listed all but the folders that it may not read.
@@ -206,31 +217,23 @@ class WorkingFiles:
         return [line.replace(" ./", " ", 1).split(" ", 2) for line in lines]
 
     def _with_each(self, names: Iterable[str], command: list[str]) -> str:
-        wanted = self._scratch / "wanted"
-        if not wanted.write_bytes(b"".join(os.fsencode(name) + b"\0" for name in names)):
-            return ""
-        status, said = self._run(["xargs", "-0a", str(wanted), *command, "--"])
+        listing = self._listing_of(names)
+        status, said = self._run(["xargs", "-0a", listing, *command, "--"]) if listing else (0, "")
         return (said.strip() or "out of time") if status else ""
 
+    def _listing_of(self, names: Iterable[str]) -> str:
+        """Return the path of a list for xargs, or nothing if there are no names."""
+        if not (content := b"".join(os.fsencode(name) + b"\0" for name in names)):
+            return ""
+        listing = self._cluster.new_folder("listing") / "names"
+        listing.write_bytes(content)
+        return str(listing)
+
     def _run(self, command: list[str]) -> tuple[int, str]:
-        script = f'[ ! -L "$FROM" ] && cd "$FROM" && exec {shlex.join(command)}'
-        seconds = _SECONDS * self._cluster.slowdown
-        limited = ["timeout", "-s", "KILL", str(seconds), "sh", "-c", script]
-        variables = {"FROM": str(self._folder), "PATH": os.environ["PATH"]}
-        return self._cluster.head.run(shlex.join(limited), variables)
+        script = '[ ! -L "$0" ] && cd "$0" && exec "$@"'
+        limited = f'exec timeout -s KILL {_MOUNT_SECONDS * self._cluster.slowdown} sh -c "$0" "$@"'
+        return self._cluster.run_on_head(limited, script, self.path, *command)
 
 
-# MERGED: Picks the class for a cluster's kind of set-up.
-def open_cluster(spec: ClusterSpec, root: Path) -> Cluster:
-    setup = spec["setup"]
-    match setup["kind"]:
-        case "plain":
-            return Cluster(spec, root)
-        case "guests":
-            from matrix.runner.nodes.guest_cluster import GuestCluster
-
-            return GuestCluster(spec, setup, root)
-        case "checkpoint":
-            from matrix.runner.nodes.checkpoint import CheckpointCluster
-
-            return CheckpointCluster(spec, root)
+def folder_error(said: str) -> SetupError:
+    return SetupError(f"cannot use the working folder: {said.strip()[-300:]}", said)

@@ -1,13 +1,13 @@
-"""What every way of running a guest's kernel can do."""
+"""One guest: a kernel of its own, which User-Mode Linux or qemu runs as a process of ours."""
 
 import re
 import socket
 import subprocess
 import time
 import zlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from matrix.core.protocol.cluster import MIB, BackendName
 from matrix.core.text import with_last_line
@@ -19,10 +19,37 @@ from matrix.runner.nodes.node import RemoteNode
 from matrix.runner.nodes.processes import is_stopped
 from matrix.runner.tools import TOOLS_HERE
 
+_UML_PRELOAD = "/usr/lib/uml/xstate.so"  # see `containers/helpers/uml-xstate.c`
+# What the kernel prints when it may not trace a process, or cannot steer one that it traces.
+_CANNOT_TRACE = re.compile(
+    r".*(?:ptrace.*(?:[Ff]ail|not permitted|errno)|check_(?:ptrace|sysemu) ?:|wait_stub_done :).*"
+)
+_QEMU_BOOT = "/opt/guest"  # see `containers/layers/qemu-kernel.sh`
+_QEMU_KERNEL_MIB = 128  # what this kernel keeps for itself
+_TRANSLATED_CODE_MIB = 128
+# A panic ends qemu. The rest turns off work that is slow to emulate and protects nothing here.
+_QEMU_PARAMETERS = (
+    "panic=-1",
+    "mitigations=off",
+    "init_on_alloc=0",
+    "nowatchdog",
+    "cryptomgr.notests",
+)
+_BOARDS = {
+    # On a busy host the kernel would fail its timer's check, and misjudge the rate of the TSC.
+    "x86_64": ("pc", "max,la57=off", "console=ttyS0 no_timer_check clocksource=hpet"),
+    "aarch64": ("virt", "neoverse-n1", "console=ttyAMA0"),
+}
+_BOOT_SECONDS = 180
+_ANSWER_SECONDS = 120
+# A serial line of User-mode Linux goes deaf once its terminal's buffer of 4 KiB has been full.
+_PIECE_BYTES = 2048
+_CLOCK_READINGS = 8
+
 
 @dataclass(frozen=True)
 class Machine:
-    """A machine is the hardware that one guest gets. Its root is the container's, read-only."""
+    """A guest's hardware. Its root is the container's, read-only."""
 
     name: str
     memory: int  # bytes
@@ -37,15 +64,12 @@ class Machine:
         return self.folder.parent
 
 
-class Backend(Protocol):
-    """A back end runs a guest's kernel as a process of ours, with no privilege."""
-
+class Backend(ABC):
     name: BackendName
     disk: str  # the device that a guest has for its machine's disk
+    card: str  # how the names of its network cards begin, which count from 0
 
-    def card(self, number: int) -> str:
-        """Return the name that a guest has for the card of that cable."""
-
+    @abstractmethod
     def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
         """Return a command that boots into `guests/init`, and prints the kernel's console.
 
@@ -54,36 +78,27 @@ class Backend(Protocol):
 
     def refusal(self, console: str) -> str:
         """Say how the host kept the guest from booting, if the console shows that it did."""
+        return ""
 
 
-# MERGED: User-Mode Linux: a kernel that is an x86-64 program, and traces its own processes.
-_PRELOAD = "/usr/lib/uml/xstate.so"  # see `containers/helpers/uml-xstate.c`
-# What the kernel prints when it may not trace a process, or cannot steer one that it traces.
-_CANNOT_TRACE = re.compile(
-    r".*(?:ptrace.*(?:[Ff]ail|not permitted|errno)|check_(?:ptrace|sysemu) ?:|wait_stub_done :).*"
-)
+class UserModeLinux(Backend):
+    """Runs programs at the host's speed, but their system calls slowly."""
 
-
-class UserModeLinux:
-    """This back end runs programs at the host's speed, but their system calls slowly."""
-
-    name: BackendName = "uml"
+    name = "uml"
     disk = "/dev/ubda"
-
-    def card(self, number: int) -> str:
-        return f"vec{number}"
+    card = "vec"
 
     def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
         # Each system call is a round trip between two host processes: far quicker on one core.
         command = ["taskset", "--cpu-list", str(machine.core)]
         # TMPDIR holds its memory.
-        command += ["env", "TMPDIR=/tmp", f"LD_PRELOAD={_PRELOAD}", "linux.uml"]
+        command += ["env", "TMPDIR=/tmp", f"LD_PRELOAD={_UML_PRELOAD}", "linux.uml"]
         command += [f"mem={machine.memory // MIB}M"]
         command += [f"uml_dir={machine.folder}", f"umid={machine.name}"]
         command += ["root=/dev/root", "rootfstype=hostfs", "rootflags=/", "ro"]
         command += ["con=null", "con0=null,fd:1", "ssl=null", f"ssl0=fd:{line}"]
         for number, cable in enumerate(machine.cables):
-            command.append(f"{self.card(number)}:transport=fd,fd={cable.fileno()},mtu=9000")
+            command.append(f"{self.card}{number}:transport=fd,fd={cable.fileno()},mtu=9000")
         if machine.disk:
             command.append(f"ubda={machine.disk}")
         return [*command, f"init={TOOLS_HERE}/guests/init", *parameters]
@@ -98,52 +113,26 @@ class UserModeLinux:
         )
 
 
-# MERGED: qemu-system with no KVM: Debian's ordinary kernel on an emulated processor.
-_BOOT = "/opt/guest"  # see `containers/layers/qemu-kernel.sh`
-_KERNEL_MIB = 128  # what this kernel keeps for itself
-_TRANSLATED_CODE_MIB = 128
-# A panic ends qemu. The rest turns off work that is slow to emulate and protects nothing here.
-_PARAMETERS = ("panic=-1", "mitigations=off", "init_on_alloc=0", "nowatchdog", "cryptomgr.notests")
+class Qemu(Backend):
+    """Debian's kernel with no KVM. It asks nothing of the host, and is slow at everything."""
 
-
-@dataclass(frozen=True)
-class Board:
-    """A board is the computer that qemu emulates for one architecture."""
-
-    model: str
-    processor: str
-    parameters: tuple[str, ...]
-
-
-_BOARDS = {
-    # On a busy host the kernel would fail its timer's check, and misjudge the rate of the TSC.
-    "x86_64": Board("pc", "max,la57=off", ("console=ttyS0", "no_timer_check", "clocksource=hpet")),
-    "aarch64": Board("virt", "neoverse-n1", ("console=ttyAMA0",)),
-}
-
-
-class Qemu:
-    """This back end asks nothing of the host's kernel, and is slow at everything."""
-
-    name: BackendName = "qemu"
+    name = "qemu"
     disk = "/dev/vda"
+    card = "eth"
 
     def __init__(self, architecture: str) -> None:
         """`architecture` is the container's, as `uname -m` prints it."""
         self._architecture = architecture
 
-    def card(self, number: int) -> str:
-        return f"eth{number}"
-
     def command(self, machine: Machine, line: int, parameters: list[str]) -> list[str]:
-        board = _BOARDS[self._architecture]
+        model, processor, of_the_board = _BOARDS[self._architecture]
         command = [f"qemu-system-{self._architecture}", "-nodefaults", "-no-user-config"]
-        command += ["-machine", board.model, "-cpu", board.processor]
+        command += ["-machine", model, "-cpu", processor]
         command += ["-accel", f"tcg,tb-size={_TRANSLATED_CODE_MIB}"]
-        command += ["-m", f"{machine.memory // MIB + _KERNEL_MIB}M"]
+        command += ["-m", f"{machine.memory // MIB + _QEMU_KERNEL_MIB}M"]
         command += ["-display", "none", "-serial", "stdio", "-no-reboot"]
-        command += ["-kernel", f"{_BOOT}/kernel", "-initrd", f"{_BOOT}/initramfs"]
-        command += ["-append", " ".join([*board.parameters, *_PARAMETERS, *parameters])]
+        command += ["-kernel", f"{_QEMU_BOOT}/kernel", "-initrd", f"{_QEMU_BOOT}/initramfs"]
+        command += ["-append", " ".join([of_the_board, *_QEMU_PARAMETERS, *parameters])]
         command += _folder("root", "/", "readonly=on") + _folder("shared", str(machine.shared))
         command += ["-chardev", f"socket,id=line,fd={line}", "-device", "virtio-serial-pci"]
         command += ["-device", "virtserialport,chardev=line"]
@@ -157,9 +146,6 @@ class Qemu:
             command += ["-drive", drive]
         return command
 
-    def refusal(self, console: str) -> str:
-        return ""
-
 
 def _folder(tag: str, path: str, *options: str) -> list[str]:
     # Volumes are other devices, whose inode numbers would collide in the guest.
@@ -172,16 +158,8 @@ def _address(guest: str, card: int) -> str:
     return (b"\x02" + zlib.crc32(guest.encode()).to_bytes(4) + bytes([card])).hex(":")
 
 
-# MERGED: One guest: a kernel of its own, running as a process without privilege.
-_BOOT_SECONDS = 180
-_ANSWER_SECONDS = 120
-# A serial line of User-mode Linux goes deaf once its terminal's buffer of 4 KiB has been full.
-_PIECE_BYTES = 2048
-_CLOCK_READINGS = 8
-
-
 class Guest(RemoteNode):
-    """A guest is a remote node whose kernel is our child, and whose link is a serial line."""
+    """Its kernel is our child, and its link is a serial line."""
 
     def __init__(self, backend: Backend, machine: Machine, slowdown: int) -> None:
         self.name = machine.name
@@ -235,7 +213,7 @@ class Guest(RemoteNode):
         marks: DiskMarks = self._call("disk_marks", self._backend.disk)
         return marks
 
-    def administer(self, script: str) -> None:
+    def check_as_root(self, script: str) -> None:
         """Run a script as root, and raise SetupError if it fails."""
         status, output = self.run_as_root(script)
         if status:

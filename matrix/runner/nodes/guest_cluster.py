@@ -44,12 +44,15 @@ _WRITES = f"echo > {STORAGE}/.alive && rm {STORAGE}/.alive"
 _REMOVES = f"find {STORAGE} -mindepth 1 -maxdepth 1 -exec rm -rf {{}} +"
 _MOUNT_SECONDS = 60
 _BACKENDS: dict[BackendName, Backend] = {"uml": UserModeLinux(), "qemu": Qemu(os.uname().machine)}
+_BUFFER = 4 * 2**20
+_LARGEST_FRAME = 65536
+_LATE_SECONDS = 0.015
 
 
 class GuestCluster(Cluster):
-    """This cluster boots two guests for the ranks, and a third if the server needs its own."""
+    """Two guests for the ranks, and a third if the server needs its own."""
 
-    kept = "guests"
+    own_entry = "guests"
 
     def __init__(self, spec: ClusterSpec, setup: GuestSetup, root: Path) -> None:
         super().__init__(spec, root)
@@ -57,10 +60,10 @@ class GuestCluster(Cluster):
         self._backend = _BACKENDS[setup["backend"]]
         self.slowdown = setup["slowdown"]
         self._memory = spec["memory"]
-        self._folder = root / self.kept
+        self._folder = root / self.own_entry
         self._guests: dict[str, Guest] = {}
         self._booted = False
-        self._card = setup["network"].get("card") or self._backend.card(0)
+        self._card = setup["network"].get("card") or f"{self._backend.card}0"
         impairment = setup["network"].get("impairment")
         self._impaired = ImpairedCable(impairment) if impairment else None
 
@@ -113,7 +116,7 @@ class GuestCluster(Cluster):
     def check(self) -> None:
         for name in _NODES:
             try:
-                self._guests[name].administer(self._as_user(_WRITES))
+                self._guests[name].check_as_root(self._as_user(_WRITES))
             except SetupError as error:
                 raise SetupError(f"the mount on {name} no longer answers", error.log) from error
 
@@ -125,8 +128,8 @@ class GuestCluster(Cluster):
         is_worn = marks["bytes_never_used"] < SHARE_BYTES / 2
         if is_worn or marks["inodes_never_used"] < SHARE_FILES / 2 or marks["has_failed"]:
             raise SetupError("the share has been used too much to serve another run")
-        self._guests["node0"].administer(self._as_user(_REMOVES))
-        self._guests["node1"].administer(self._as_user(_WRITES))
+        self._guests["node0"].check_as_root(self._as_user(_REMOVES))
+        self._guests["node1"].check_as_root(self._as_user(_WRITES))
         super().reset()
 
     def _bring_up(self) -> None:
@@ -166,8 +169,8 @@ class GuestCluster(Cluster):
 
     def _prepare(self, name: str) -> None:
         others = [other for other in self._guests if other != name]
-        cards = [self._card, *map(self._backend.card, range(1, len(others)))]
-        commands = ["link set lo up", f"link set {self._backend.card(0)} name {self._card}"]
+        cards = [self._card, *(f"{self._backend.card}{n}" for n in range(1, len(others)))]
+        commands = ["link set lo up", f"link set {self._backend.card}0 name {self._card}"]
         # Only the first card has an address, so an MPI finds one network: the one to its peer.
         commands.append(f"address add {_ADDRESSES[name]}/24 dev {self._card}")
         for other, card in zip(others, cards, strict=True):
@@ -177,16 +180,18 @@ class GuestCluster(Cluster):
             *(f"{address} {host}" for host, address in _ADDRESSES.items()),
         ]
         guest = self._guests[name]
-        guest.administer(f"{_print(hosts)} > /etc/hosts; {_print(commands)} | ip -batch -")
+        guest.check_as_root(
+            f"{_printf_command(hosts)} > /etc/hosts; {_printf_command(commands)} | ip -batch -"
+        )
         if name in _NODES and "prepare" in self._setup["network"]:
-            guest.administer(self._script(self._setup["network"]["prepare"]))
+            guest.check_as_root(self._script(self._setup["network"]["prepare"]))
         if name == self._setup["server"]:
             mount = f"mount -t ext4 -o noinit_itable {self._backend.disk} {STORAGE}"
-            guest.administer(f"{mount} && rmdir {STORAGE}/lost+found")
-            guest.administer(self._script(self._setup["serve"]))
+            guest.check_as_root(f"{mount} && rmdir {STORAGE}/lost+found")
+            guest.check_as_root(self._script(self._setup["serve"]))
 
     def _mount(self, name: str) -> None:
-        self._guests[name].administer(self._script(self._setup["mount"]))
+        self._guests[name].check_as_root(self._script(self._setup["mount"]))
 
     def _script(self, words: list[str]) -> str:
         address = _ADDRESSES[self._setup["server"]]
@@ -195,7 +200,7 @@ class GuestCluster(Cluster):
     def _set_decoy(self, state: str) -> None:
         if decoy := self._setup["network"].get("decoy"):
             for name in _NODES:
-                self._guests[name].administer(f"ip link set {decoy} {state}")
+                self._guests[name].check_as_root(f"ip link set {decoy} {state}")
 
     def _as_user(self, script: str) -> str:
         """Add a time limit too, since a mount whose server has gone waits for ever."""
@@ -203,14 +208,8 @@ class GuestCluster(Cluster):
         return f"timeout -s KILL {seconds} setpriv --reuid mpi sh -c {shlex.quote(script)}"
 
 
-def _print(lines: list[str]) -> str:
+def _printf_command(lines: list[str]) -> str:
     return shlex.join(["printf", r"%s\n", *lines])
-
-
-# MERGED: Cables between guests. Each datagram on one is an Ethernet frame.
-_BUFFER = 4 * 2**20
-_LARGEST_FRAME = 65536
-_LATE_SECONDS = 0.015
 
 
 def plain_cable() -> tuple[socket.socket, socket.socket]:
@@ -221,7 +220,7 @@ def plain_cable() -> tuple[socket.socket, socket.socket]:
 
 
 class ImpairedCable:
-    """An impaired cable relays each frame itself, since netem takes no seed before Linux 6.6."""
+    """Relays each Ethernet frame itself, since netem takes no seed before Linux 6.6."""
 
     def __init__(self, impairment: Impairment) -> None:
         self._impairment = impairment

@@ -18,10 +18,15 @@ from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes
 
 _MOST_BYTES_A_LOOK = 512 * 2**20
+_BLOCK_BYTES = 4096
+_GROUP_BYTES = 8 * _BLOCK_BYTES * _BLOCK_BYTES  # its bitmap is one block
+_DESCRIPTOR = struct.Struct("<18xH8xH2x")  # bg_flags and bg_itable_unused
+_BLOCK_UNINIT = 2
+_FAILED_REQUEST = re.compile(rb" error, dev \w+, sector ")
 
 
 class KernelLimits:
-    """These limits are kept by a container's or a guest's kernel, which counts each time."""
+    """Kept by a container's or a guest's kernel, which counts each time that one is reached."""
 
     def __init__(self, own_kernel: bool = False) -> None:
         self._own_kernel = own_kernel
@@ -38,7 +43,7 @@ class KernelLimits:
 
 
 class SampledLimits:
-    """These limits are for the user's machine, where nothing keeps them unless we look."""
+    """For the user's machine, where nothing keeps a limit unless we look."""
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
@@ -95,18 +100,13 @@ def _counter(file: Path, key: str) -> int:
     return int(found[1]) if found else 0
 
 
-# MERGED: The disk behind the guests' share, and the marks that it keeps of having been full.
-# A job may remove its files as soon as a write fails. But ext4 sets up a group's block bitmap and
-# its
-# inodes only on their first use, and never undoes that, so its descriptors are high-water marks.
-_BLOCK_BYTES = 4096
-_GROUP_BYTES = 8 * _BLOCK_BYTES * _BLOCK_BYTES  # its bitmap is one block
-_DESCRIPTOR = struct.Struct("<18xH8xH2x")  # bg_flags and bg_itable_unused
-_BLOCK_UNINIT = 2
-_FAILED_REQUEST = re.compile(rb" error, dev \w+, sector ")
-
-
 class DiskMarks(TypedDict):
+    """How full the disk behind the guests' share has been, though a job may remove its files.
+
+    ext4 sets up a group's block bitmap and its inodes only on their first use, and never undoes
+    that, so its descriptors are high-water marks.
+    """
+
     bytes_never_used: int
     inodes_never_used: int
     has_failed: bool  # the host refused a request

@@ -15,7 +15,7 @@ CONTINUED = b"+"  # begins a line that holds a piece of a call, and is answered 
 
 
 class Link:
-    """A link sends an agent one JSON call a line, and reads one answer a line."""
+    """Sends an agent one JSON call a line, and reads one answer a line."""
 
     def __init__(
         self,

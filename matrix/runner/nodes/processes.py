@@ -1,4 +1,4 @@
-"""Finds and ends everything that a cell started on this node."""
+"""Finds, inspects, holds and ends the processes that a cell started on this node."""
 
 import contextlib
 import ctypes
@@ -7,25 +7,29 @@ import re
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from matrix.runner.nodes.clock import CLOCK
 
 KEEPER = "watch-keeper"
 _PR_SET_CHILD_SUBREAPER = 36
+_TRAPS = {"x86_64": b"\xcc", "aarch64": b"\x00\x00\x20\xd4"}
+_TGKILL = {"x86_64": 234, "aarch64": 131}
+_RESTART_SYSCALL = {"x86_64": "219", "aarch64": "128", "i686": "0"}
+_ELF_32 = b"\x7fELF\x01"
+_TRACER = "watch-tracer"
+_WAIT_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class Process:
-    """A process is one line of /proc/PID/stat."""
-
+class Process(NamedTuple):
     pid: int
     parent: int
     name: str
     state: str
     memory: int
+    cpu_seconds: float
+    birth: int  # in ticks since boot, which tell it from an earlier process of its number
 
 
 def adopt_orphans() -> None:
@@ -36,7 +40,7 @@ def adopt_orphans() -> None:
 def descendants(ancestor: int | None = None, spare: frozenset[int] = frozenset()) -> list[Process]:
     children: dict[int, list[Process]] = {}
     for entry in os.listdir("/proc"):
-        process = _stat(int(entry)) if entry.isdigit() else None
+        process = stat_of(entry) if entry.isdigit() else None
         if process and process.pid not in spare:
             children.setdefault(process.parent, []).append(process)
     found = children.pop(ancestor or os.getpid(), [])
@@ -55,17 +59,13 @@ def of_a_launch(root: int, mark: str) -> list[Process]:
 
 
 def is_alive(pid: int) -> bool:
-    process = _stat(pid)
+    process = stat_of(pid)
     return process is not None and process.state != "Z"
 
 
 def words_of(pid: int, file: str = "cmdline") -> list[str]:
     """Return a process's command line or its `environ`, or nothing if it has ended."""
-    try:
-        with open(f"/proc/{pid}/{file}", "rb") as words:
-            return os.fsdecode(words.read()).split("\0")[:-1]
-    except OSError:
-        return []
+    return _read(pid, file).split("\0")[:-1]
 
 
 def reap_orphans() -> None:
@@ -77,11 +77,7 @@ def reap_orphans() -> None:
                 os.waitpid(process.pid, os.WNOHANG)
 
 
-def end_descendants(spare: frozenset[int] = frozenset(), timeout: float = 10) -> bool:
-    return end_all(lambda: descendants(spare=spare), timeout)
-
-
-def end_all(find: Callable[[], list[Process]], timeout: float) -> bool:
+def end_all(find: Callable[[], list[Process]], timeout: float = 10) -> bool:
     """Kill them all, the keepers of their output last. Say whether none is left."""
     start = CLOCK.now()
     while living := find():
@@ -105,31 +101,19 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _stat(pid: int) -> Process | None:
-    try:
-        with open(f"/proc/{pid}/stat", errors="replace") as file:
-            head, _, tail = file.read().rpartition(") ")
-    except OSError:
-        return None
+def stat_of(pid: int | str) -> Process | None:
+    """`pid` may also name a thread, as `PID/task/ID`."""
+    head, _, tail = _read(pid, "stat").rpartition(") ")
+    number, _, name = head.partition(" (")
     fields = tail.split()
     if len(fields) < 22:
         return None
     memory = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
-    return Process(pid, int(fields[1]), head.partition("(")[2], fields[0], memory)
-
-
-# MERGED: What we do to a running rank on this node, apart from reading its stack.
-_TRAPS = {"x86_64": b"\xcc", "aarch64": b"\x00\x00\x20\xd4"}
-_TGKILL = {"x86_64": 234, "aarch64": 131}
-_RESTART_SYSCALL = {"x86_64": "219", "aarch64": "128", "i686": "0"}
-_ELF_32 = b"\x7fELF\x01"
-_TRACER = "watch-tracer"
-_WAIT_SECONDS = 5
+    seconds = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return Process(int(number), int(fields[1]), name, fields[0], memory, seconds, int(fields[19]))
 
 
 class ThreadUsage(TypedDict):
-    """Thread usage is what the kernel has counted for one thread so far."""
-
     id: int
     runnable: bool
     cpu_seconds: float
@@ -140,17 +124,16 @@ class ThreadUsage(TypedDict):
 def thread_usage(pid: int) -> list[ThreadUsage]:
     found = []
     restart = _RESTART_SYSCALL.get(_machine_of(pid))
-    for thread in Path(f"/proc/{pid}/task").glob("*"):
-        fields = _read(pid, f"task/{thread.name}/stat").rpartition(") ")[2].split()
-        switches = re.findall(r"ctxt_switches:\s*(\d+)", _read(pid, f"task/{thread.name}/status"))
-        call = _read(pid, f"task/{thread.name}/syscall").partition(" ")[0]
-        if fields:
+    for folder in Path(f"/proc/{pid}/task").glob("*"):
+        task = f"{pid}/task/{folder.name}"
+        switches = re.findall(r"ctxt_switches:\s*(\d+)", _read(task, "status"))
+        if thread := stat_of(task):
             usage = ThreadUsage(
-                id=int(thread.name),
-                runnable=fields[0] == "R",
-                cpu_seconds=(int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
+                id=thread.pid,
+                runnable=thread.state == "R",
+                cpu_seconds=thread.cpu_seconds,
                 switches=sum(map(int, switches)),
-                timed=call == restart,
+                timed=_read(task, "syscall").partition(" ")[0] == restart,
             )
             found.append(usage)
     return found
@@ -159,10 +142,7 @@ def thread_usage(pid: int) -> list[ThreadUsage]:
 def end_tracer(pid: int) -> None:
     """End the tracer of `tracer.h`, since a process can have only one."""
     deadline = time.monotonic() + _WAIT_SECONDS
-    while time.monotonic() < deadline:
-        tracer = _tracer_of(pid)
-        if not tracer:
-            return
+    while (tracer := _tracer_of(pid)) and time.monotonic() < deadline:
         send(tracer, signal.SIGKILL)
         time.sleep(0.002)
 
@@ -204,9 +184,9 @@ def is_stopped(pid: int) -> bool:
     return "State:\tT" in _read(pid, "status")
 
 
-def birth(pid: int) -> str:
-    """Return when the process started, which tells it from an earlier one of its number."""
-    return "".join(_read(pid, "stat").rpartition(") ")[2].split()[19:20])
+def handles(pid: int, number: int) -> bool:
+    caught = re.search(r"^SigCgt:\s*(\w+)", _read(pid, "status"), re.MULTILINE)
+    return bool(caught and int(caught[1], 16) & 1 << (number - 1))
 
 
 def _machine_of(pid: int) -> str:
@@ -222,8 +202,9 @@ def _tracer_of(pid: int) -> int:
     return int(found[1]) if found and _read(int(found[1]), "comm").strip() == _TRACER else 0
 
 
-def _read(pid: int, name: str) -> str:
+def _read(pid: int | str, name: str) -> str:
     try:
-        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""

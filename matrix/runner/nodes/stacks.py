@@ -47,8 +47,6 @@ _PYTHON_FRAME = re.compile(r"^ +\S+ \((.*):(\d+)\)$", re.MULTILINE)
 
 
 class ThreadStack(TypedDict):
-    """A thread stack is what we read in the frames of one thread."""
-
     id: int
     call: str  # the MPI call that the program's innermost code is waiting for, if any
     function: str  # the innermost function that has a name
@@ -62,7 +60,7 @@ class ThreadStack(TypedDict):
 
 
 class Sample(TypedDict):
-    """A sample is the stacks of one process. The thread that tells most comes first."""
+    """The stacks of one process. The thread that tells most comes first."""
 
     text: str
     threads: list[ThreadStack]

@@ -10,7 +10,7 @@ from matrix.runner.errors import SetupError
 from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.link import AGENT_PORT, CONTINUED
-from matrix.runner.nodes.node import LocalNode, Node
+from matrix.runner.nodes.node import Node
 
 
 def answer(node: Node, requests: BufferedIOBase, replies: BufferedIOBase) -> None:
@@ -33,8 +33,6 @@ def _reply(node: Node, method: str, *arguments: object) -> dict[str, object]:
 
 def listen(node: Node) -> None:
     class Handler(socketserver.StreamRequestHandler):
-        """A handler serves one connection."""
-
         def handle(self) -> None:
             answer(node, self.rfile, self.wfile)
 
@@ -45,6 +43,6 @@ def listen(node: Node) -> None:
 
 def main(arguments: list[str]) -> int:
     CLOCK.follow("here")
-    listen(LocalNode(KernelLimits()))
+    listen(Node(KernelLimits()))
     sys.stdin.buffer.read()
     return 0

@@ -32,40 +32,44 @@ def main(arguments: list[str]) -> int:
         return 0
     os.setsid()
     os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-    kept = mailbox.new_launch(context)
+    record_folder = mailbox.new_launch(context)
     folder = Path(f"/proc/{pid}/cwd").readlink()
-    _begin(kept, pid, folder, context, may_be_traced=arguments[2] == "traced")
-    print(kept, end="", flush=True)
+    _begin(record_folder, pid, folder, context, may_be_traced=arguments[2] == "traced")
+    print(record_folder, end="", flush=True)
     os.close(1)
     while processes.is_alive(pid):
         time.sleep(_LOOK_EVERY)
-    tracer = records.read_events(kept, _RANK).events.get("reporter")
+    tracer = records.read_events(record_folder, _RANK).events.get("reporter")
     while tracer and processes.is_alive(tracer.number):
         time.sleep(_LOOK_EVERY)
-    _note_ending(kept, pid, folder)
-    if not records.read_events(kept, _RANK).succeeded:
+    _note_ending(record_folder, pid, folder)
+    if not records.read_events(record_folder, _RANK).succeeded:
         with contextlib.suppress(OSError):
-            print(mailbox.await_verdict(kept), file=sys.stderr, flush=True)
+            print(mailbox.await_verdict(record_folder), file=sys.stderr, flush=True)
     return 0
 
 
-def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool) -> None:
+def _begin(
+    record_folder: Path, pid: int, folder: Path, context: ScriptContext, may_be_traced: bool
+) -> None:
     words = processes.words_of(pid)
     environment = processes.words_of(pid, "environ")
     typed, variables = shlex.join(words), dict(each.partition("=")[::2] for each in environment)
     review = review_of_own(variables, context)
     keep, how = records.bytes_to_keep(1), context["on_crash"]
-    records.write_command(kept, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True)
+    records.write_command(
+        record_folder, SPAWNED, context["rank_prefix"], {}, keep, how, passes_on=True
+    )
     if how == "core":
         most = resource.getrlimit(resource.RLIMIT_CORE)[1]
         resource.prlimit(pid, resource.RLIMIT_CORE, (most, most))
-        records.note(kept, _RANK, "emulates", 0)
+        records.note(record_folder, _RANK, "emulates", 0)
     if may_be_traced:
         duties = records.REPORTS | (records.HOLDS_FAULTS if how == "trace" else 0)
-        trace = [context["watcher"], str(kept), "trace", _RANK, str(pid), str(duties)]
+        trace = [context["watcher"], str(record_folder), "trace", _RANK, str(pid), str(duties)]
         subprocess.run(trace, check=False)
     for name in (LAUNCHER, _RANK):
-        records.note(kept, name, "started", pid, socket.gethostname())
+        records.note(record_folder, name, "started", pid, socket.gethostname())
     announcement = Announcement(
         typed=typed,
         command=typed,
@@ -76,19 +80,22 @@ def _begin(kept: Path, pid: int, folder: Path, context: ScriptContext, may_be_tr
     )
     if review.lacking:  # it is too late to keep it from starting
         announcement["refusal"] = {"cause": Cause.UNAVAILABLE, "message": review.lacking}
-    mailbox.announce(kept, announcement | {"is_alone": True, "notes": review.warnings})
+    mailbox.announce(record_folder, announcement | {"is_singleton": True, "notes": review.warnings})
 
 
-def _note_ending(kept: Path, pid: int, folder: Path) -> None:
+def _note_ending(record_folder: Path, pid: int, folder: Path) -> None:
     """Note what can still be told of a process that no tracer saw end."""
-    records.note(kept, _RANK, "gone", 0)
-    record, cores = records.read_events(kept, _RANK), list(folder.glob(f"qemu_*_{pid}.core"))
+    records.note(record_folder, _RANK, "gone", 0)
+    record, cores = (
+        records.read_events(record_folder, _RANK),
+        list(folder.glob(f"qemu_*_{pid}.core")),
+    )
     if not record.ending:
         if "fault" in record.events:
-            records.note(kept, _RANK, "signal", record.events["fault"].number)
+            records.note(record_folder, _RANK, "signal", record.events["fault"].number)
         elif cores:
-            records.note(kept, _RANK, "signal", stacks.signal_in_core(str(cores[0])))
+            records.note(record_folder, _RANK, "signal", stacks.signal_in_core(str(cores[0])))
         else:  # and it fails if it left MPI open
-            records.note(kept, _RANK, "exit", 0)
+            records.note(record_folder, _RANK, "exit", 0)
     for kind in ("exit", "drained"):
-        records.note(kept, LAUNCHER, kind, 0)
+        records.note(record_folder, LAUNCHER, kind, 0)

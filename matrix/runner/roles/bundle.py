@@ -21,107 +21,16 @@ from matrix.core.protocol.staging import (
     ABOUT,
     BUNDLE_FOLDER,
     COMPOSE,
-    About,
+    BundleManifest,
     bundle_command,
     load_staged,
 )
 from matrix.core.text import printable
 from matrix.runner.nodes.limits import KernelLimits
-from matrix.runner.nodes.node import LocalNode
+from matrix.runner.nodes.node import Node
 from matrix.runner.roles import agent, replay
 from matrix.runner.tools import TOOLS_HERE
 
-
-def main(arguments: list[str]) -> int:
-    about: About = json.loads((TOOLS_HERE / ABOUT).read_text())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        match arguments:
-            case [] | ["run"]:
-                return _run(about, about["most_runs"])
-            case ["repeat", count] if count.isdecimal() and int(count) > 0:
-                return _run(about, int(count))
-            case ["shell", *words]:
-                _shell(about, words)
-            case ["compose"] if (TOOLS_HERE / COMPOSE).exists():
-                print((TOOLS_HERE / COMPOSE).read_text(), end="")
-                return 0
-            case ["node"]:
-                _be_a_further_node()
-            case _:
-                print((__doc__ or "").partition("\n\n")[2].replace("TAG", about["tag"]), end="")
-                return replay.USAGE
-    except KeyboardInterrupt:
-        return replay.INTERRUPTED
-
-
-def _run(about: About, most: int) -> int:
-    if lack := _lack(about):
-        print(f"{lack}\nverdict: broken the container lacks what this cell needs")
-        return replay.CANNOT_RUN
-    _introduce(about)
-    staged = load_staged(Path(BUNDLE_FOLDER))
-    staged["job"]["environment"] |= _adaptation(about)
-    report, runs = replay.run_until_failure(staged, Path(BUNDLE_FOLDER), most)
-    if most == 1 or not report.verdict.is_judged:
-        return replay.conclude(report)
-    failures = 1 if report.verdict.is_failure else 0
-    return replay.conclude(report, f"It failed in {failures} of {runs} runs here.")
-
-
-def _shell(about: About, words: list[str]) -> NoReturn:
-    job = load_staged(Path(BUNDLE_FOLDER))["job"]
-    if not words:
-        _introduce(about)
-        print(_lack(about) or "Edit the source here; `run-cell` runs it and gives the verdict.")
-        print("There are gdb and nano.", flush=True)
-    variables = {**os.environ, **job["environment"], "PS1": "cell$ "}
-    variables["MPI_MATRIX_CELL"] = BUNDLE_FOLDER
-    variables |= _adaptation(about, quietly=bool(words))
-    variables["PATH"] = f"{TOOLS_HERE}:{os.environ['PATH']}"
-    os.execvpe("bash", ["bash", "--norc", *words], variables)
-
-
-def _be_a_further_node() -> NoReturn:
-    node = LocalNode(KernelLimits())
-    node.spare_scratch()
-    agent.listen(node)
-    while True:
-        signal.pause()
-
-
-def _introduce(about: About) -> None:
-    for name, text in about["facts"].items():
-        if text:
-            print(f"{name + ':':11}{printable(text)}")
-    print(flush=True)
-
-
-def _lack(about: About) -> str:
-    wanted = ContainerSpec(**about["container"])
-    command = bundle_command(about["tag"], wanted)
-    if lacks_peers(wanted):
-        return f"This cell needs two containers. Run it with:\n{command}"
-    if flags := missing_from(wanted).flags():
-        return f"Missing: {' '.join(flags)}\nRun it with:\n{command}"
-    return ""
-
-
-def _adaptation(about: About, quietly: bool = False) -> dict[str, str]:
-    lacks = {}
-    if not can_copy_between_processes():
-        cause = "This Docker forbids process_vm_readv, unless given --cap-add=SYS_PTRACE"
-        lacks[cause] = about["without_cross_memory"]
-    if not has_a_network():
-        lacks["There is no network"] = about["without_a_network"]
-    for cause, variables in lacks.items():
-        if variables and not quietly:
-            pairs = " ".join(f"{name}={value}" for name, value in variables.items())
-            print(f"{cause}, so the MPI gets {pairs}\n", flush=True)
-    return {name: value for variables in lacks.values() for name, value in variables.items()}
-
-
-# MERGED: Finds out, from inside a bundle, whether `docker run` gave it what its cell needs.
 _CAPABILITY_BITS = {
     "CHOWN": 0,
     "DAC_OVERRIDE": 1,
@@ -137,7 +46,96 @@ _CAPABILITY_BITS = {
 }
 
 
-def missing_from(wanted: ContainerSpec) -> ContainerSpec:
+def main(arguments: list[str]) -> int:
+    manifest: BundleManifest = json.loads((TOOLS_HERE / ABOUT).read_text())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        match arguments:
+            case [] | ["run"]:
+                return _run(manifest, manifest["most_runs"])
+            case ["repeat", count] if count.isdecimal() and int(count) > 0:
+                return _run(manifest, int(count))
+            case ["shell", *words]:
+                _shell(manifest, words)
+            case ["compose"] if (TOOLS_HERE / COMPOSE).exists():
+                print((TOOLS_HERE / COMPOSE).read_text(), end="")
+                return 0
+            case ["node"]:
+                _be_a_further_node()
+            case _:
+                print((__doc__ or "").partition("\n\n")[2].replace("TAG", manifest["tag"]), end="")
+                return replay.USAGE
+    except KeyboardInterrupt:
+        return replay.INTERRUPTED
+
+
+def _run(manifest: BundleManifest, most: int) -> int:
+    if lack := _lack(manifest):
+        print(f"{lack}\nverdict: broken the container lacks what this cell needs")
+        return replay.CANNOT_RUN
+    _introduce(manifest)
+    staged = load_staged(Path(BUNDLE_FOLDER))
+    staged["job"]["environment"] |= _adaptation(manifest)
+    report, runs = replay.run_until_failure(staged, Path(BUNDLE_FOLDER), most)
+    if most == 1 or not report.verdict.is_judged:
+        return replay.print_report(report)
+    failures = 1 if report.verdict.is_failure else 0
+    return replay.print_report(report, f"It failed in {failures} of {runs} runs here.")
+
+
+def _shell(manifest: BundleManifest, words: list[str]) -> NoReturn:
+    job = load_staged(Path(BUNDLE_FOLDER))["job"]
+    if not words:
+        _introduce(manifest)
+        print(_lack(manifest) or "Edit the source here; `run-cell` runs it and gives the verdict.")
+        print("There are gdb and nano.", flush=True)
+    variables = {**os.environ, **job["environment"], "PS1": "cell$ "}
+    variables["MPI_MATRIX_CELL"] = BUNDLE_FOLDER
+    variables |= _adaptation(manifest, quietly=bool(words))
+    variables["PATH"] = f"{TOOLS_HERE}:{os.environ['PATH']}"
+    os.execvpe("bash", ["bash", "--norc", *words], variables)
+
+
+def _be_a_further_node() -> NoReturn:
+    node = Node(KernelLimits())
+    node.spare_scratch()
+    agent.listen(node)
+    while True:
+        signal.pause()
+
+
+def _introduce(manifest: BundleManifest) -> None:
+    for name, text in manifest["facts"].items():
+        if text:
+            print(f"{name + ':':11}{printable(text)}")
+    print(flush=True)
+
+
+def _lack(manifest: BundleManifest) -> str:
+    wanted = ContainerSpec(**manifest["container"])
+    command = bundle_command(manifest["tag"], wanted)
+    if _lacks_peers(wanted):
+        return f"This cell needs two containers. Run it with:\n{command}"
+    if flags := _missing_from(wanted).flags():
+        return f"Missing: {' '.join(flags)}\nRun it with:\n{command}"
+    return ""
+
+
+def _adaptation(manifest: BundleManifest, quietly: bool = False) -> dict[str, str]:
+    lacks = {}
+    if not _can_copy_between_processes():
+        cause = "This Docker forbids process_vm_readv, unless given --cap-add=SYS_PTRACE"
+        lacks[cause] = manifest["without_cross_memory"]
+    if not _has_a_network():
+        lacks["There is no network"] = manifest["without_a_network"]
+    for cause, variables in lacks.items():
+        if variables and not quietly:
+            pairs = " ".join(f"{name}={value}" for name, value in variables.items())
+            print(f"{cause}, so the MPI gets {pairs}\n", flush=True)
+    return {name: value for variables in lacks.values() for name, value in variables.items()}
+
+
+def _missing_from(wanted: ContainerSpec) -> ContainerSpec:
     """Return the part of the spec that this container lacks."""
     status, hosts = Path("/proc/self/status").read_text(), Path("/etc/hosts").read_text().split()
     bounding = int(re.findall(r"CapBnd:\s*(\w+)", status)[0], 16)
@@ -148,23 +146,22 @@ def missing_from(wanted: ContainerSpec) -> ContainerSpec:
         shared_memory=wanted.shared_memory if small else 0,
         capabilities=tuple(name for name in wanted.capabilities if name not in held),
         security=wanted.security if confined else (),
-        devices=tuple(device for device in wanted.devices if not Path(device).exists()),
         sysctls={name: value for name, value in wanted.sysctls.items() if _sysctl(name) != value},
         extra_hosts={name: at for name, at in wanted.extra_hosts.items() if name not in hosts},
     )
 
 
-def lacks_peers(wanted: ContainerSpec) -> bool:
+def _lacks_peers(wanted: ContainerSpec) -> bool:
     """The Compose file gives the first node its name, and `docker run` does not."""
     return bool(wanted.peers) and socket.gethostname() != HEAD
 
 
-def can_copy_between_processes() -> bool:
+def _can_copy_between_processes() -> bool:
     """Try to copy nothing, which is enough to meet an older Docker's system-call filter."""
     return bool(ctypes.CDLL(None).process_vm_readv(0, None, 0, None, 0, 0) == 0)
 
 
-def has_a_network() -> bool:
+def _has_a_network() -> bool:
     """Docker lists a container's name only if it has an address."""
     return socket.gethostname() in Path("/etc/hosts").read_text().split()
 

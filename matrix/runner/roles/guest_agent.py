@@ -9,13 +9,11 @@ import tty
 
 from matrix.core.protocol.cluster import USER
 from matrix.runner.nodes.limits import KernelLimits, marks_of
-from matrix.runner.nodes.node import LocalNode
+from matrix.runner.nodes.node import Node
 from matrix.runner.roles.agent import answer, listen
 
 
-class OwnKernelNode(LocalNode):
-    """This is the local node inside a guest, where the clock is its own too."""
-
+class OwnKernelNode(Node):
     disk_marks = staticmethod(marks_of)
 
     def __init__(self, slowdown: int) -> None:

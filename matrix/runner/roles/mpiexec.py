@@ -7,7 +7,8 @@ import signal
 import sys
 from pathlib import Path
 
-from matrix.core.protocol.diagnosis import Diagnosis, Verdict
+from matrix.core.protocol.diagnosis import Cause, Verdict
+from matrix.core.protocol.launcher_line import take_launcher_timeout
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.runner.launch.preloading import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
@@ -19,7 +20,6 @@ from matrix.runner.scripts.launch_line import (
     write_launch,
 )
 from matrix.runner.scripts.mailbox import Announcement, circumstances_of
-from matrix.runner.tools import take_launcher_timeout
 
 # Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.
 _NOT_A_LAUNCH = ("version", "V", "help", "h", "info", "pmi_args")
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
         words = [word for word in words if word.lstrip("-") in _NOT_A_LAUNCH] or words
     if not words or words[0].lstrip("-") in _NOT_A_LAUNCH:
         os.execve(script["launcher"], [script["launcher"], *words], variables)
-    kept, typed = mailbox.new_launch(context), shlex.join([name, *words])
+    record_folder, typed = mailbox.new_launch(context), shlex.join([name, *words])
     announcement = Announcement(
         typed=typed,
         command=typed,
@@ -50,21 +50,21 @@ def main(arguments: list[str]) -> int:
         line = read_launch(words, context)
     except RefusalError as error:
         announcement["refusal"] = error.refusal
-        mailbox.announce(kept, announcement)
+        mailbox.announce(record_folder, announcement)
         with contextlib.suppress(OSError):
-            print(mailbox.await_verdict(kept), file=sys.stderr, flush=True)
-        return _STATUS_OF_A_REFUSAL.get(Diagnosis(error.cause).verdict, 1)
+            print(mailbox.await_verdict(record_folder), file=sys.stderr, flush=True)
+        return _STATUS_OF_A_REFUSAL.get(Cause(error.refusal["cause"]).verdict, 1)
     timeout = take_launcher_timeout(variables)
-    shown = write_launch(line, kept, context, variables)
+    shown = write_launch(line, record_folder, context, variables)
     announcement |= {"command": shown, "ranks": line.ranks, "notes": line.notes}
     announcement["hosts"] = hosts_of(line, context)
     announcement["timeout"] = line.timeout or timeout
     announcement["folder"] = os.path.abspath(line.sections[0].folder)
     skip_ids_before_a_power_of_ten(line.ranks)
-    mailbox.announce(kept, announcement)
+    mailbox.announce(record_folder, announcement)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    command = [context["watcher"], str(kept), "launch"]
+    command = [context["watcher"], str(record_folder), "launch"]
     if Path(f"/proc/{os.getppid()}/comm").read_text().strip() not in _KILL_WHOLE_TESTS:
         os.execve(command[0], command, variables)
     return _run_apart(command, variables)

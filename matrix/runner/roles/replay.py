@@ -12,9 +12,9 @@ from matrix.core.protocol.staging import StagedJob, load_staged
 from matrix.core.text import one_line, printable
 from matrix.runner.errors import SetupError
 from matrix.runner.nodes import processes
-from matrix.runner.nodes.cluster import Cluster, open_cluster
-from matrix.runner.steps.files import set_down, take_from
-from matrix.runner.steps.run_job import run_job
+from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.steps.files import take_from, write_kept_files
+from matrix.runner.steps.run_job import open_cluster, run_job
 
 FAILED, USAGE, CANNOT_RUN, INTERRUPTED = 1, 2, 3, 130
 
@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
         return USAGE
     except KeyboardInterrupt:
         return INTERRUPTED
-    return conclude(report)
+    return print_report(report)
 
 
 def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Report, int]:
@@ -68,17 +68,17 @@ def _open(staged: StagedJob) -> Cluster:
 def _close(cluster: Cluster) -> None:
     with contextlib.suppress(SetupError):
         cluster.sweep()
-    processes.end_descendants()
+    processes.end_all(processes.descendants)
     remove_tree(cluster.root)
 
 
-def conclude(report: Report, remark: str = "") -> int:
+def print_report(report: Report, remark: str = "") -> int:
     """Print the report, with the verdict as the last line, and return the exit status."""
     warnings = "".join(f"warning: {warning}\n" for warning in report.warnings)
     for block in filter(None, [report.log, report.stacks, warnings, remark]):
         print(printable(block).rstrip("\n"), end="\n\n")
     if report.kept:
-        print(printable(f"The kept files are in {set_down(report.kept)}."), end="\n\n")
+        print(printable(f"The kept files are in {write_kept_files(report.kept)}."), end="\n\n")
     print(one_line(f"verdict: {report.verdict} {report.reason}"))
     if not report.verdict.is_judged:
         return CANNOT_RUN

@@ -8,7 +8,6 @@ import json
 import os
 import queue
 import signal
-import subprocess
 import sys
 import threading
 import traceback
@@ -21,7 +20,6 @@ from matrix.core.protocol.cluster import ClusterSpec
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import (
     InventoryReply,
-    InventoryRequest,
     ProjectPieceRequest,
     ProjectReply,
     Reply,
@@ -31,11 +29,10 @@ from matrix.core.protocol.messages import (
 )
 from matrix.core.protocol.staging import staged_files
 from matrix.runner.errors import SetupError
-from matrix.runner.nodes.cluster import open_cluster
-from matrix.runner.steps.files import HeldProject, lay_out
+from matrix.runner.steps.files import HeldTree, lay_out
 from matrix.runner.steps.reduce import Reduction
-from matrix.runner.steps.run_job import run_job
-from matrix.runner.tools import variables_with, with_tools
+from matrix.runner.steps.run_job import open_cluster, run_job
+from matrix.runner.tools import inventory_from, variables_with
 
 
 def main(arguments: list[str]) -> int:
@@ -60,13 +57,11 @@ def main(arguments: list[str]) -> int:
 
 
 class Server:
-    """The server holds what lasts from one request to the next."""
-
     def __init__(self, spec: ClusterSpec, root: Path) -> None:
         self._spec, self._root = spec, root
         self.cluster = open_cluster(spec, root)
         self._reduction: Reduction | None = None
-        self._project = HeldProject(root)
+        self._project = HeldTree(root)
 
     def answer(self, request: Request) -> Reply:
         match request["kind"]:
@@ -80,7 +75,8 @@ class Server:
             case "project-piece":
                 return self._receive(request)
             case "inventory":
-                return InventoryReply(inventory(request))
+                variables = variables_with(request["environment"], request["path"])
+                return InventoryReply(inventory_from(request["command"], variables))
             case "reduce":
                 self._reduction = self._reduction or Reduction(request, self._root)
                 return self._reduction.next_candidate(request["last_was_good"])
@@ -113,23 +109,3 @@ def _read_until_closed(requests: queue.SimpleQueue[Request]) -> None:
         for line in sys.stdin.buffer:
             requests.put(json.loads(line))
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-
-
-# MERGED: Asks a build what it has: its components and its parameters.
-_SECONDS = 120
-
-
-def inventory(request: InventoryRequest) -> str:
-    """Return what the build prints, or nothing if it cannot say."""
-    words = [with_tools(word) for word in request["command"]]
-    try:
-        output = subprocess.check_output(
-            words,
-            env=variables_with(request["environment"], request["path"]),
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return output.decode(errors="replace")

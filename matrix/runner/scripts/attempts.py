@@ -1,7 +1,4 @@
-"""Tells a program that was built from one that is left over from before a compile that failed.
-
-Only a launch asks, so a compile that a build system merely tries decides nothing.
-"""
+"""Finds what a script attempted that never reaches us: launches, and compiles that failed."""
 
 import functools
 import glob
@@ -16,7 +13,7 @@ from pathlib import Path
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import Script
-from matrix.core.protocol.launcher_line import is_a_launch, names_a_launcher
+from matrix.core.protocol.launcher_line import SHELLS, WRAPPERS, is_a_launch, names_a_launcher
 from matrix.core.text import with_detail
 from matrix.runner.judge.compiler_output import first_error_in
 from matrix.runner.launch import records
@@ -24,6 +21,24 @@ from matrix.runner.launch import records
 _A_BUILD_SYSTEMS_TRIAL = re.compile(r"/conftest|/CMakeFiles/|/meson-private/")
 _LINKED = (".o", ".a", ".so")
 _WRITES_NO_FILE = ("-E", "-S", "-M", "-MM", "-fsyntax-only")
+_NOT_FOUND_HANDLER = """() {
+    printf '0 unstarted 2 %%s\\n' "${*//$'\\n'/ }" >> "$MPI_MATRIX_UNSTARTED"
+    printf '%%s: line %%s: %%s: command not found\\n' "$0" "$BASH_LINENO" "$1" >&2
+    case $1 in mpi*|*cc|*CC|*++|*fort*|ftn|i[cf]x|clang) shift; %s;; esac
+    return 127
+}"""
+_COMPLAINT = re.compile(
+    r"^(?P<speaker>\S{1,300}?)(?:\[\d+\])?: (?:(?:line )?(?P<line>\d{1,9}): )?(?P<said>"
+    r"(?:cannot (?:open|create) )?(?P<word>(?:cd: )?[^:\n]{1,300}): (?:(?:command )?not found"
+    r"|No such file.*|Permission denied|Directory nonexistent|ambiguous redirect))$",
+    re.MULTILINE,
+)
+# What is left of `$MPIRUN -np 2` if the variable is empty. make takes the dash for its own.
+_RANK_FLAGS = ("-n", "-np", "n", "np")
+_SUBMITS_A_JOB = ("sbatch", "salloc", "qsub", "bsub")
+_WRAPPER = re.compile(f"{WRAPPERS}|ssh")
+_INTERPRETER = re.compile(rf"{SHELLS}|python[\d.]*|perl")
+_STARTS_COMMANDS = ("make", "gmake", "ninja", "ctest", "xargs")
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,11 @@ class Compile:
 
 
 class Compiles:
+    """Tells a program that was built from one that is left over from before a failed compile.
+
+    Only a launch asks, so a compile that a build system merely tries decides nothing.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._of_target: dict[str, list[Compile]] = {}
@@ -125,29 +145,6 @@ def _within(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, name))
 
 
-# MERGED: Finds the launches that a script attempted, or may yet attempt, and that never reach us.
-# bash executes nothing for a command that is not on PATH, so `exec.h` would not see it.
-_NOT_FOUND_HANDLER = """() {
-    printf '0 unstarted 2 %%s\\n' "${*//$'\\n'/ }" >> "$MPI_MATRIX_UNSTARTED"
-    printf '%%s: line %%s: %%s: command not found\\n' "$0" "$BASH_LINENO" "$1" >&2
-    case $1 in mpi*|*cc|*CC|*++|*fort*|ftn|i[cf]x|clang) shift; %s;; esac
-    return 127
-}"""
-_COMPLAINT = re.compile(
-    r"^(?P<speaker>\S{1,300}?)(?:\[\d+\])?: (?:(?:line )?(?P<line>\d{1,9}): )?(?P<said>"
-    r"(?:cannot (?:open|create) )?(?P<word>(?:cd: )?[^:\n]{1,300}): (?:(?:command )?not found"
-    r"|No such file.*|Permission denied|Directory nonexistent|ambiguous redirect))$",
-    re.MULTILINE,
-)
-# What is left of `$MPIRUN -np 2` if the variable is empty. make takes the dash for its own.
-_RANK_FLAGS = ("-n", "-np", "n", "np")
-_SUBMITS_A_JOB = ("sbatch", "salloc", "qsub", "bsub")
-_WRAPPERS = re.compile(r"timeout|time|env|nice|nohup|stdbuf|taskset|numactl|perf|strace|flock|ssh")
-_SHELL = re.compile(r"(?:ba|da|k|z|t?c)?sh")
-_INTERPRETER = re.compile(rf"{_SHELL.pattern}|python[\d.]*|perl")
-_STARTS_COMMANDS = ("make", "gmake", "ninja", "ctest", "xargs")
-
-
 class Attempts:
     def __init__(
         self,
@@ -222,10 +219,10 @@ class Attempts:
 def _would_have_launched(words: list[str]) -> bool:
     """Say whether a process that failed was there only to start a launch."""
     name, *arguments = words or [""]
-    if _SHELL.fullmatch(os.path.basename(name)) and arguments[:1] == ["-c"]:
+    if re.fullmatch(SHELLS, os.path.basename(name)) and arguments[:1] == ["-c"]:
         command = list(itertools.dropwhile(lambda word: "=" in word, arguments[1:]))
         return bool(command) and names_a_launcher(command[0]) and is_a_launch(command)
-    return bool(_WRAPPERS.fullmatch(os.path.basename(name))) and is_a_launch(words)
+    return bool(_WRAPPER.fullmatch(os.path.basename(name))) and is_a_launch(words)
 
 
 def _did_not_compile(program: str, said: str) -> Diagnosis:

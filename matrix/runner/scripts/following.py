@@ -11,7 +11,8 @@ from pathlib import Path
 from matrix.core.protocol.diagnosis import Limit
 from matrix.core.protocol.job import Job, Script, Workload
 from matrix.runner.launch import records
-from matrix.runner.launch.launch import Launch, Watch, conclude
+from matrix.runner.launch.instrument import Instrument
+from matrix.runner.launch.launch import Launch, Watch, collect
 from matrix.runner.launch.records import Record
 from matrix.runner.launch.running import Running
 from matrix.runner.nodes.cluster import Cluster
@@ -27,34 +28,32 @@ _LINGER_SECONDS = 2
 
 @dataclass(frozen=True)
 class ScriptLaunch:
-    """A script launch is one launch of a command, when it has ended."""
-
     number: int
     announcement: Announcement
     launch: Launch | None  # None if it could not begin
 
 
-@dataclass(frozen=True)
-class Following:
-    job: Job
-    context: ScriptContext
-    cluster: Cluster
-    kept: Path  # the command's own records
-    may_launch: Callable[[list[str]], bool]  # for the words of a process in the background
-    list_sources: Callable[[], list[str]]
-    on_ended: Callable[[ScriptLaunch], str | None]  # returns what the script is told; None ends it
-
-
 class Follower:
-    """A follower keeps a watch for each launch that runs. One thread serves them all in turn."""
+    """Keeps a watch for each launch that runs. One thread serves them all in turn."""
 
-    def __init__(self, following: Following) -> None:
-        self._following, self._clock = following, following.cluster.clock
-        self._folder = Path(following.context["launches"])
+    def __init__(
+        self,
+        job: Job,
+        context: ScriptContext,
+        cluster: Cluster,
+        instrument: Instrument | None,
+        record_folder: Path,  # the command's own
+        may_launch: Callable[[list[str]], bool],  # for the words of a process in the background
+        list_sources: Callable[[], list[str]],
+        on_ended: Callable[[ScriptLaunch], str | None],  # returns the script's line; None ends it
+    ) -> None:
+        self._job, self._context, self._cluster, self._clock = job, context, cluster, cluster.clock
+        self._instrument, self._record_folder = instrument, record_folder
+        self._may_launch, self._list_sources, self._on_ended = may_launch, list_sources, on_ended
+        self._folder = Path(context["launches"])
         self._seen: set[str] = set()
         self._watches: dict[int, tuple[Announcement, Watch]] = {}
-        self._next_asking = self._ended_at = 0.0
-        self._next_listing = 0.0
+        self._next_asking = self._next_listing = self._ended_at = 0.0
         self.limit: Limit | None = None
         self.is_stopped = False  # by its owner, between two launches
         self.left_running = ""  # what we gave up waiting for, though it might have launched
@@ -65,39 +64,37 @@ class Follower:
 
     def follow(self) -> Record:
         """Return the command's record. Launches that it left in the background are waited for."""
-        following = self._following
-        deadline = self._clock() + following.context["script"]["timeout"]
+        deadline = self._clock() + self._context["script"]["timeout"]
         last_look = self._clock()
         while not self.limit and not self.is_stopped:
             has_ended = self._has_ended()
             self._take_new_launches()
             if has_ended and not self._watches:
                 break
-            self._spare_those_that_launch(self._clock() - last_look)
+            self._extend_singleton_deadlines(self._clock() - last_look)
             last_look = self._clock()
             self._look()
             if self._clock() > deadline:
                 self.limit = Limit.TIME
             time.sleep(_LOOK_EVERY)
-        return records.read_record(following.kept, COMMAND)
+        return records.read_record(self._record_folder, COMMAND)
 
     def _has_ended(self) -> bool:
         """What the command left in the background may be about to announce a launch."""
-        following, head = self._following, self._following.cluster.head
-        if "drained" not in records.read_events(following.kept, COMMAND).events:
+        if "drained" not in records.read_events(self._record_folder, COMMAND).events:
             return False
-        now, slowdown = self._clock(), following.cluster.slowdown
+        now, slowdown = self._clock(), self._cluster.slowdown
         if self._watches or not self._ended_at:
             self._ended_at = now
         if now < self._next_listing:
             return False
-        left = head.command_lines()
+        left = self._cluster.head.command_lines()
         # At first any process counts, since one that was just forked has no name of its own yet.
         if left and now - self._ended_at < _LINGER_SECONDS * slowdown:
             return False
         self._next_listing = now + _ASK_EVERY * slowdown
-        awaited = next(filter(following.may_launch, left), None)
-        if awaited and now - self._ended_at > following.job["workload"]["timeout"]:
+        awaited = next(filter(self._may_launch, left), None)
+        if awaited and now - self._ended_at > self._job["workload"]["timeout"]:
             self.left_running = shlex.join(awaited)
             return True
         return awaited is None
@@ -118,34 +115,34 @@ class Follower:
             else:
                 self._finish(ScriptLaunch(int(name), announcement, None))
 
-    def _running(self, kept: Path, announcement: Announcement, root: int) -> Running:
-        following = self._following
-        template = following.job["workload"]
+    def _running(self, record_folder: Path, announcement: Announcement, root: int) -> Running:
+        template = self._job["workload"]
         timeout = min(template["timeout"], announcement.get("timeout") or template["timeout"])
         group = template["groups"][0] | {"count": announcement["ranks"]}
         return Running(
-            following.job,
+            self._job,
             Workload(groups=[group], data=[], timeout=timeout, cue=None),
-            following.cluster,
+            self._cluster,
             root,
-            [following.context["watcher"], str(kept)],
-            kept,
+            [self._context["watcher"], str(record_folder)],
+            record_folder,
             Path(announcement["folder"]),
-            mark=f"{mailbox.MARK_VARIABLE}={kept}",
-            list_sources=following.list_sources,
-            is_singleton=announcement.get("is_alone", False),
+            self._instrument,
+            mark=f"{mailbox.MARK_VARIABLE}={record_folder}",
+            list_sources=self._list_sources,
+            is_singleton=announcement.get("is_singleton", False),
         )
 
-    def _spare_those_that_launch(self, seconds: float) -> None:
-        """A test driver that imports mpi4py is a process alone, and waits for its launches."""
+    def _extend_singleton_deadlines(self, seconds: float) -> None:
+        """Pause the timeout of singletons while an mpiexec runs. They may be waiting for it."""
         watches = self._watches.values()
-        if any(not announcement.get("is_alone") for announcement, _ in watches):
+        if any(not announcement.get("is_singleton") for announcement, _ in watches):
             for announcement, watch in watches:
-                if announcement.get("is_alone"):
+                if announcement.get("is_singleton"):
                     watch.grant(seconds)
 
     def _look(self) -> None:
-        cluster, asks = self._following.cluster, self._clock() >= self._next_asking
+        cluster, asks = self._cluster, self._clock() >= self._next_asking
         if asks:
             self._next_asking = self._clock() + _ASK_EVERY * cluster.slowdown
             self.limit = self.limit or cluster.limit_reached(thorough=False)
@@ -158,14 +155,14 @@ class Follower:
                 watch.give_up()
             if watch.is_over():
                 del self._watches[number]
-                self._conclude(number, announcement, watch)
+                self._collect(number, announcement, watch)
             # While we attend to one launch, a rank of another may be waiting for us.
             for _, other in self._watches.values():
                 if other is not watch:
                     other.grant(self._clock() - began)
 
-    def _conclude(self, number: int, announcement: Announcement, watch: Watch) -> None:
-        launch = conclude(watch)
+    def _collect(self, number: int, announcement: Announcement, watch: Watch) -> None:
+        launch = collect(watch)
         times = [event.time for event in launch.launcher.events.values()]
         if times and not launch.timed_out:
             launch = replace(launch, seconds=max(times) - min(times))
@@ -174,14 +171,13 @@ class Follower:
         self._finish(ScriptLaunch(number, announcement, launch))
 
     def _finish(self, ended: ScriptLaunch) -> None:
-        line = self._following.on_ended(ended)
+        line = self._on_ended(ended)
         if line is None:  # the script still waits, and so begins no further launch
             self.is_stopped = True
         else:
             mailbox.post_verdict(self._folder / str(ended.number), line)
 
 
-# Tells a script that keeps repeating a failed launch from a suite, which must run to its end.
 # The very same launch may be a retry, and launches that differ in a number may be a sweep.
 _SAME_LAUNCHES, _SAME_SECONDS = 4, 10
 _LIKE_FAILURES, _LIKE_SECONDS = 20, 30

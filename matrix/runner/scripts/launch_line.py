@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import socket
-import subprocess
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,20 +23,18 @@ from matrix.core.protocol.launcher_line import (
 )
 from matrix.core.protocol.placement import LayoutError
 from matrix.core.protocol.tuning import Review, parameters_in_files, review
+from matrix.runner.instruments import instrument_named
 from matrix.runner.launch import records
-from matrix.runner.launch.check_folder import with_check_folder
 from matrix.runner.launch.preloading import with_preloads, without_preloads
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.mailbox import Refusal, ScriptContext
-from matrix.runner.tools import with_tools
+from matrix.runner.tools import inventory_from, with_tools
 
 _FILE_BYTES = 2**20
 
 
 class RefusalError(Exception):
-    """The launch cannot begin. The cause and the message make its diagnosis."""
-
     def __init__(
         self, cause: Cause, message: str, layout: Sequence[int] = (), missing: Sequence[str] = ()
     ) -> None:
@@ -45,7 +42,6 @@ class RefusalError(Exception):
         self.refusal = Refusal(
             cause=cause, message=message, layout=list(layout), missing=list(missing)
         )
-        self.cause = cause
 
 
 def launcher_variables(context: ScriptContext) -> dict[str, str]:
@@ -142,13 +138,12 @@ def _set_by_env(program: list[str]) -> dict[str, str]:
 
 def _inventory(context: ScriptContext) -> str:
     """Ask the build once for all the launches of a run."""
-    kept = Path(f"{context['launches']}.inventory")
-    if not kept.exists():
-        command = [with_tools(word) for word in context["script"]["tuning"]["inventory"]]
+    cached = Path(f"{context['launches']}.inventory")
+    if not cached.exists():
         variables = {**os.environ, **context["given"], "LD_PRELOAD": ""}
-        ran = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True)
-        mailbox.write_whole(kept, ran.stdout.decode(errors="replace"))
-    return kept.read_text()
+        text = inventory_from(context["script"]["tuning"]["inventory"], variables)
+        mailbox.write_whole(cached, text)
+    return cached.read_text()
 
 
 def _rank_variables(line: LauncherLine, section: Section, context: ScriptContext) -> dict[str, str]:
@@ -176,29 +171,33 @@ def _find_program(section: Section) -> bool:
 
 
 def write_launch(
-    line: LauncherLine, kept: Path, context: ScriptContext, inherited: dict[str, str]
+    line: LauncherLine, record_folder: Path, context: ScriptContext, inherited: dict[str, str]
 ) -> str:
     """Write the watcher's commands, and return the launcher's line without the watcher."""
     form, keep = context["script"]["form"], records.bytes_to_keep(line.ranks)
-    prefix = context["rank_prefix"]
+    prefix, instrument = context["rank_prefix"], instrument_named(context["checker"])
 
     def describe(name: str, section: Section, command: list[str]) -> None:
         libraries = context["native_preloads"], context["foreign_preloads"]
         own = _rank_variables(line, section, context)
         variables = with_preloads(own, inherited | section.variables, *libraries)
-        if context["checker"]:
-            variables = with_check_folder(variables, context["checker"], kept, name)
+        if instrument:
+            variables = instrument.prepare(variables, record_folder, name)
         how = context["on_crash"]
-        records.write_command(kept, name, command, variables, keep, how, "-", passes_on=True)
+        records.write_command(
+            record_folder, name, command, variables, keep, how, "-", passes_on=True
+        )
 
     ranks = (section for section in line.sections for _ in range(section.count))
     for rank, section in enumerate(ranks):
         describe(str(rank), section, [*prefix, *section.program])
     describe(SPAWNED, line.sections[0], prefix)
-    watch = [context["watcher"], str(kept), "rank", ",".join(context["rank_variables"])]
+    watch = [context["watcher"], str(record_folder), "rank", ",".join(context["rank_variables"])]
     form["start"] = [with_tools(word) for word in form["start"]]
     command = command_for(line, form, [watch for _ in line.sections])
-    records.write_command(kept, LAUNCHER, command, {}, OUTPUT_BYTES, stdin="-", passes_on=True)
+    records.write_command(
+        record_folder, LAUNCHER, command, {}, OUTPUT_BYTES, stdin="-", passes_on=True
+    )
     return shlex.join(command_for(line, form, [_shown(line, s, context) for s in line.sections]))
 
 

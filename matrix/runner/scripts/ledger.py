@@ -1,28 +1,30 @@
-"""Gives one launch of a script its diagnosis."""
+"""Judges each launch of a script as it ends, and keeps what the script's report needs of it."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from matrix.core.protocol.diagnosis import Cause, Checked, Diagnosis, Verdict
+from matrix.core.protocol.diagnosis import Cause, Checked, Diagnosis, Verdict, merged
 from matrix.core.protocol.job import NO_CHECKS, Job
 from matrix.core.protocol.messages import LaunchReport, ProcessOutput, Report
 from matrix.core.text import with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.compiler_output import first_error_in
-from matrix.runner.judge.judge import doubts_about_a_pass, judge, report_of, shortened
+from matrix.runner.judge.judge import apply_findings, judge, pass_warnings, report_of, shortened
 from matrix.runner.judge.script import JunitCase, line_for_the_script, may_be_expected
+from matrix.runner.launch.instrument import Instrument
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Output, Record
 from matrix.runner.launch.running import RankId
 from matrix.runner.scripts.attempts import Compiles
 from matrix.runner.scripts.following import ScriptLaunch
 from matrix.runner.scripts.mailbox import Announcement
-from matrix.runner.steps.check import check_launch, in_the_light_of
 
 _THE_RANK = RankId(0, 0)
+_FAILED_LAUNCHES_IN_THE_LOG = 10
+_BLANKED_LINES = re.compile(r"^ +\n", re.MULTILINE)
 
 
 def judge_launch(
@@ -31,8 +33,8 @@ def judge_launch(
     machine = job["script"]["machine"]
     if ended.launch is None or "refusal" in ended.announcement:
         return replace(_never_began(ended, script_said()), launch=ended.number)
-    if ended.announcement.get("is_alone"):
-        diagnosis = _alone(ended.launch, script_said, job)
+    if ended.announcement.get("is_singleton"):
+        diagnosis = _judge_singleton(ended.launch, script_said, job)
     else:
         diagnosis = judge(without_echo(ended.launch), job["patterns"], NO_CHECKS, job["library"])
     for rank, record in ended.launch.ranks.items():
@@ -82,7 +84,7 @@ def _never_began(ended: ScriptLaunch, script_said: Output) -> Diagnosis:
     return Diagnosis(cause, message, missing=missing, layout=layout)
 
 
-def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagnosis:
+def _judge_singleton(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagnosis:
     """No watcher holds such a process's output, so what the script printed meanwhile stands in."""
     record = launch.ranks[_THE_RANK]
     # Nothing but the script, or a suite in it, is there to end it from outside.
@@ -99,11 +101,6 @@ def _alone(launch: Launch, script_said: Callable[[], Output], job: Job) -> Diagn
         failure = f"the library ended the process with status {diagnosis.status}"
         return Diagnosis(Cause.MPI_ERROR, failure, rank=0)
     return diagnosis
-
-
-# MERGED: Judges a script's launches as they end, and keeps what its report needs of them.
-_FAILED_LAUNCHES_IN_THE_LOG = 10
-_BLANKED_LINES = re.compile(r"^ +\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -123,10 +120,16 @@ class JudgedLaunch:
 
 class Ledger:
     def __init__(
-        self, job: Job, compiles: Compiles, noise: Collection[str], said: Callable[[], Output]
+        self,
+        job: Job,
+        compiles: Compiles,
+        instrument: Instrument | None,
+        said: Callable[[], Output],
     ) -> None:
         """`said` gives what the script has printed so far."""
-        self._job, self._compiles, self._noise, self._said = job, compiles, noise, said
+        self._job, self._compiles, self._said = job, compiles, said
+        self._instrument = instrument
+        self.files: dict[str, bytes] = {}  # that the instrument returned
         self.launches: dict[int, JudgedLaunch] = {}
         self.outputs: list[ProcessOutput] = []  # of failed launches, which the script mixes up
         self.complaints: set[str] = set()  # the ranks' `WRONG:` lines
@@ -138,7 +141,7 @@ class Ledger:
         judged = JudgedLaunch(announcement, Report(diagnosis))
         if launch:
             report = self._report_of(ended, launch, diagnosis)
-            if report.verdict is not Verdict.PASS and not announcement.get("is_alone"):
+            if report.verdict is not Verdict.PASS and not announcement.get("is_singleton"):
                 self._log(ended.number, report)
             for record in launch.ranks.values():
                 self.complaints.update(messages.wrong_lines(record.output.text))
@@ -202,15 +205,17 @@ class Ledger:
         return {pid for processes in each_ones for pid in processes}
 
     def _report_of(self, ended: ScriptLaunch, launch: Launch, diagnosis: Diagnosis) -> Report:
-        job, checked = self._job, check_launch(self._job, launch, self._noise)
-        if checked:
-            if ended.announcement.get("is_alone"):
+        job, checked = self._job, None
+        if self._instrument and launch.for_the_instrument:
+            checked, files = self._instrument.read(launch.for_the_instrument)
+            self.files |= {f"launch-{ended.number}/{name}": each for name, each in files.items()}
+            if ended.announcement.get("is_singleton"):
                 checked = Checked(checked.checker, inactive="it was started with no launcher")
             # A launch that is not checked, such as one of `hostname`, is no fault of the cell.
-            diagnosis = in_the_light_of(replace(checked, inactive=""), diagnosis)
+            diagnosis = apply_findings(diagnosis, replace(checked, inactive=""), self._instrument)
         report = report_of(without_echo(launch), replace(diagnosis, launch=ended.number))
         if report.verdict is Verdict.PASS:
-            doubts = doubts_about_a_pass(launch, job["patterns"], job["checks"])
+            doubts = pass_warnings(launch, job["patterns"], job["checks"])
             report = replace(report, warnings=tuple(doubts))
         return replace(report, checked=checked)
 
@@ -220,3 +225,16 @@ class Ledger:
             for each in report.outputs:
                 name, text = f"{each.name} of launch {number}", _BLANKED_LINES.sub("", each.output)
                 self.outputs.append(replace(each, name=name, output=text))
+
+
+def of_all_launches(checker: str, launches: Mapping[int, Checked]) -> Checked:
+    """Join the accounts of a script's launches, which are given by their numbers."""
+    findings = merged(finding for each in launches.values() for finding in each.findings)
+    not_checked = [phrase for each in launches.values() for phrase in each.not_checked]
+    unseen = {number: each.inactive for number, each in sorted(launches.items()) if each.inactive}
+    if len(unseen) == len(launches):
+        return Checked(checker, findings, inactive=next(iter(unseen.values()), "nothing ran"))
+    for reason in dict.fromkeys(unseen.values()):
+        numbers = ", ".join(str(number) for number in unseen if unseen[number] == reason)
+        not_checked.append(f"the launches numbered {numbers}: {reason}")
+    return Checked(checker, findings, tuple(dict.fromkeys(not_checked)))

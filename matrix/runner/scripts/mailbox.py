@@ -4,7 +4,6 @@ A script may run on another kernel than the runner, and a folder is all that the
 has a numbered folder, which also holds the watcher's records.
 """
 
-import contextlib
 import itertools
 import json
 import os
@@ -13,20 +12,26 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
-from matrix.core.protocol.job import OnCrash, Script
-from matrix.runner.nodes.processes import KEEPER, words_of
+from matrix.core.protocol.job import OnCrash, Script, Starter
+from matrix.core.protocol.launcher_line import SHELLS, WRAPPERS
+from matrix.runner.nodes.processes import KEEPER, stat_of, words_of
 
 # Every process of a launch inherits this, which tells it from those of other launches.
 MARK_VARIABLE = "MPI_MATRIX_LAUNCH"
 _ANNOUNCEMENT, _VERDICT = "launch.json", "verdict"
 _LOOK_EVERY = 0.01
+# These only do what the script says. Any other program above a launch may be running tests.
+_OBEDIENT = re.compile(f"{SHELLS}|{WRAPPERS}|g?make|ninja|cmake|xargs|setsid|tox|uv|poetry|conda")
+_SUITE_RUNNERS = re.compile(
+    r"ctest|meson|test-driver|tap-driver\.sh|bats-exec-test|unittest|xmlrunner|nose2|run-?tests"
+)
+_RUNS_TESTS = re.compile(r"junit|\bpy\.?test\b|\bxmlrunner\b|gtest_output", re.IGNORECASE)
+_WORD = re.compile(r"[^\s;&|<>()'\"]+")
 
 
 class ScriptContext(TypedDict):
-    """The script context is what a launch needs to know of its cell."""
-
     script: Script
     launches: str  # the folder
     watcher: str
@@ -48,11 +53,6 @@ class Refusal(TypedDict):
     layout: NotRequired[list[int]]  # as in Diagnosis
 
 
-# What started a launch: the script itself, a program that may be running tests, a known runner of
-# suites, or the code of a test.
-Starter = Literal["script", "program", "suite", "test"]
-
-
 class Circumstances(TypedDict):
     starter: Starter
     test: str  # the pytest test that runs, as JUnit names it
@@ -63,7 +63,7 @@ class Circumstances(TypedDict):
 
 
 class Announcement(TypedDict):
-    """An announcement tells the runner that a launch has begun, or why it could not."""
+    """Tells the runner that a launch has begun, or why it could not."""
 
     typed: str
     command: str
@@ -74,7 +74,7 @@ class Announcement(TypedDict):
     timeout: NotRequired[int]
     hosts: NotRequired[list[str]]  # where each rank must be
     notes: NotRequired[list[str]]  # warnings for the cell
-    is_alone: NotRequired[bool]  # there is no launcher
+    is_singleton: NotRequired[bool]  # there is no launcher
     refusal: NotRequired[Refusal]
 
 
@@ -111,13 +111,9 @@ def post_verdict(folder: Path, text: str) -> None:
     write_whole(folder / _VERDICT, f"{text}\n")
 
 
-def has_a_verdict(folder: Path) -> bool:
-    return (folder / _VERDICT).exists()
-
-
 def await_verdict(folder: Path) -> str:
     """Return the line that names the launch and its verdict. A suite keeps it with its test."""
-    while not has_a_verdict(folder):
+    while not (folder / _VERDICT).exists():
         time.sleep(_LOOK_EVERY)
     return (folder / _VERDICT).read_text().rstrip()
 
@@ -128,21 +124,8 @@ def write_whole(path: Path, text: str) -> None:
     part.rename(path)
 
 
-# MERGED: Finds out, on the node where a launch begins, what started it and what it runs.
-# These only do what the script says. Any other program above a launch may be running tests.
-_OBEDIENT = re.compile(
-    r"(?:ba|da|k|z|t?c)?sh|g?make|ninja|cmake|env|time|timeout|nohup|nice|stdbuf|xargs|flock"
-    r"|setsid|taskset|numactl|strace|perf|tox|uv|poetry|conda"
-)
-_SUITE_RUNNERS = re.compile(
-    r"ctest|meson|test-driver|tap-driver\.sh|bats-exec-test|unittest|xmlrunner|nose2|run-?tests"
-)
-_RUNS_TESTS = re.compile(r"junit|\bpy\.?test\b|\bxmlrunner\b|gtest_output", re.IGNORECASE)
-_WORD = re.compile(r"[^\s;&|<>()'\"]+")
-
-
 def circumstances_of(pid: int, words: Sequence[str], variables: Mapping[str, str]) -> Circumstances:
-    """The process is the launcher, or the one rank. It has these words and variables."""
+    """Say what started a launcher, or a singleton, and what it runs. Call this on its node."""
     folder = Path(f"/proc/{pid}/cwd").readlink()
     names = [*words, *(name for word in words for name in _WORD.findall(word))]
     files = [folder / name for name in dict.fromkeys(names)]
@@ -178,14 +161,13 @@ def _starter_among(ancestors: list[list[str]], line: str) -> Starter:
 
 def _ancestors_of(pid: int) -> Iterator[tuple[int, list[str]]]:
     """Yield each process above this one, with the names of its program and of its script."""
-    with contextlib.suppress(OSError):
-        while True:
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[1])
-            name = os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes()).strip()
-            words = words_of(pid)
-            if name == KEEPER or words[1:3] == ["-I", "-S"]:  # the runner adopts orphans
-                return
-            yield pid, [name, *map(os.path.basename, words[: 3 if "-m" in words[:2] else 2])]
+    process = stat_of(pid)
+    while process and (process := stat_of(process.parent)):
+        words = words_of(process.pid)
+        if process.name == KEEPER or words[1:3] == ["-I", "-S"]:  # the runner adopts orphans
+            return
+        names = map(os.path.basename, words[: 3 if "-m" in words[:2] else 2])
+        yield process.pid, [process.name, *names]
 
 
 def _is_the_users_program(file: Path) -> bool:

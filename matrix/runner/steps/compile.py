@@ -24,16 +24,12 @@ _LEAST_FREE_BYTES = 4 * 1024 * 1024
 
 
 class CompileError(Exception):
-    """The compiler refused a program. The message is the line of its output that says why."""
-
     def __init__(self, log: str) -> None:
         super().__init__(cause_in(log))
         self.log, self.missing = log, files_missed_in(log)
 
 
 class LimitError(Exception):
-    """The compiler ran into one of our limits."""
-
     def __init__(self, limit: Limit, log: str) -> None:
         super().__init__(limit)
         self.limit, self.log = limit, log

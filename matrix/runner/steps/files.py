@@ -1,4 +1,4 @@
-"""Receives a reproducer's tree of files, and keeps it from one job to the next."""
+"""A reproducer's files: the tree that the runner holds, and those that a job leaves."""
 
 import base64
 import os
@@ -14,7 +14,10 @@ from matrix.core.protocol.limits import KEPT_BYTES, KEPT_FILES
 from matrix.core.protocol.messages import ProjectPieceRequest
 from matrix.core.protocol.staging import OURS
 from matrix.runner.errors import SetupError
-from matrix.runner.nodes.cluster import PROJECTS, Cluster, WorkingFiles
+from matrix.runner.nodes.cluster import PROJECTS, Cluster, WorkingFolder
+
+_MOST_WARNINGS = 10
+_LIMIT = f"a run keeps at most {KEPT_BYTES // 2**20} MiB in {KEPT_FILES:,} files"
 
 
 def archive_of(tree: str, root: Path) -> Path:
@@ -47,7 +50,7 @@ def made_among(absent: list[str], working: Path, cluster: Cluster) -> tuple[str,
     """Return the globs for which a job wrote a file. Fortran makes an empty one just by reading."""
     if not absent:
         return ()
-    sizes = WorkingFiles(cluster, working, cluster.new_folder("listing")).sizes()
+    sizes = WorkingFolder(cluster, working).sizes()
     names = {os.path.basename(name) for name, size in sizes.items() if size != 0}
     return tuple(glob for glob in absent if any(matches(glob, name) for name in names))
 
@@ -59,8 +62,8 @@ def _run(*words: str | Path) -> None:
         raise SetupError(f"cannot copy the project: {cause}", done.stderr)
 
 
-class HeldProject:
-    """A runner holds one project at a time, and only for as long as nothing has touched it."""
+class HeldTree:
+    """A runner holds one tree at a time, and only for as long as nothing has touched it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -91,7 +94,7 @@ class HeldProject:
         remove_tree(self._root / PROJECTS)
 
     def _state(self, digest: str) -> list[int]:
-        """A job may write where the runner may, but it cannot set back a time of change."""
+        """Return inodes, sizes and times. A job cannot forge ctime, so this detects tampering."""
         archive = archive_of(digest, self._root)
         try:
             states = [archive.parent.lstat(), archive.lstat()]
@@ -100,24 +103,19 @@ class HeldProject:
         return [n for s in states for n in (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns)]
 
 
-# MERGED: Takes the files that `keep` names from a working folder, once its job has ended.
-_MOST_WARNINGS = 10
-_LIMIT = f"a run keeps at most {KEPT_BYTES // 2**20} MiB in {KEPT_FILES:,} files"
-
-
 def kept_files(
     globs: list[str], working_folder: Path, cluster: Cluster
-) -> tuple[dict[str, str], list[str]]:
-    """Return the files in base64 by their names, and warnings. No fault here costs a verdict."""
+) -> tuple[dict[str, bytes], list[str]]:
+    """Return the files by their names, and warnings. No fault here costs a verdict."""
     if not globs:
         return {}, []
-    files: dict[str, str] = {}
+    files: dict[str, bytes] = {}
     warnings: list[str] = []
     try:
         scratch = cluster.new_folder("kept")
         try:
-            working = WorkingFiles(cluster, working_folder, scratch)
-            files = _fetched(_chosen(globs, working.sizes(), warnings), working, warnings)
+            working = WorkingFolder(cluster, working_folder)
+            files = _fetched(_chosen(globs, working.sizes(), warnings), working, scratch, warnings)
         finally:
             remove_tree(scratch)
     except (SetupError, OSError) as error:
@@ -127,7 +125,7 @@ def kept_files(
     return files, warnings
 
 
-def set_down(files: dict[str, str]) -> Path:
+def write_kept_files(files: dict[str, str]) -> Path:
     """Write kept files into a new folder, for a run that has no driver, and return the folder."""
     here = os.getcwd() if os.access(os.curdir, os.W_OK) else None
     folder = Path(tempfile.mkdtemp(prefix="kept-", dir=here))
@@ -158,12 +156,14 @@ def _chosen(globs: list[str], found: dict[str, int | None], warnings: list[str])
     return names
 
 
-def _fetched(names: list[str], working: WorkingFiles, warnings: list[str]) -> dict[str, str]:
-    if fault := working.fetch(names):
+def _fetched(
+    names: list[str], working: WorkingFolder, copies: Path, warnings: list[str]
+) -> dict[str, bytes]:
+    if fault := working.fetch(names, copies):
         warnings.append(f"some files may be missing or cut short: {fault}")
     files, room = {}, KEPT_BYTES
     for name in names:
-        path = working.copies / name
+        path = copies / name
         if path.is_symlink() or not path.is_file():
             continue
         # A client of NFS may have listed an old size.
@@ -171,7 +171,7 @@ def _fetched(names: list[str], working: WorkingFiles, warnings: list[str]) -> di
             warnings.append(f"{_as_text(name)} was not kept: {_LIMIT}")
             continue
         room -= path.stat().st_size
-        files[_as_text(name)] = base64.b64encode(path.read_bytes()).decode()
+        files[_as_text(name)] = path.read_bytes()
     return files
 
 

@@ -29,7 +29,7 @@ _STYLE = "{BasedOnStyle: LLVM, IndentWidth: 4, ColumnLimit: 100, SortIncludes: f
 
 
 class Reduction:
-    """A reduction is one run of C-Vise, which waits while the driver judges each candidate."""
+    """One run of C-Vise, which waits while the driver judges each candidate."""
 
     def __init__(self, request: ReduceRequest, root: Path) -> None:
         self._request, self._root, self._source = request, root, request["program"]["source"]

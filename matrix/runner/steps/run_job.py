@@ -1,4 +1,4 @@
-"""Takes one job from its sources to its report."""
+"""Opens a job's cluster, and takes the job from its sources and probes to its report."""
 
 import errno
 import re
@@ -7,6 +7,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
+from matrix.core.protocol.cluster import ClusterSpec
 from matrix.core.protocol.comparison import Baseline
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import (
@@ -18,18 +19,25 @@ from matrix.core.protocol.job import (
     Library,
     Probe,
     Program,
+    Workload,
     preloads_in,
     programs_in,
 )
-from matrix.core.protocol.messages import Learned, Report
+from matrix.core.protocol.messages import CacheUpdates, Report
 from matrix.core.protocol.reason import reason_for
-from matrix.runner.errors import HostRefusesError, SetupError, UnsupportedError
-from matrix.runner.judge.judge import NOTHING_TESTED, doubts_about_a_pass, judge, report_of
-from matrix.runner.launch.launch import Launch, launch
-from matrix.runner.launch.running import made_by_the_build
+from matrix.runner.errors import SetupError, UnsupportedError
+from matrix.runner.instruments import instrument_named
+from matrix.runner.judge.judge import (
+    NOTHING_TESTED,
+    apply_findings,
+    judge,
+    pass_warnings,
+    report_of,
+)
+from matrix.runner.launch.launch import Launch, follow
+from matrix.runner.launch.running import made_by_the_build, start
 from matrix.runner.nodes.cluster import Cluster
 from matrix.runner.steps.capture import OutputCollector
-from matrix.runner.steps.check import check_launch, in_the_light_of, noise_of
 from matrix.runner.steps.compile import CompileError, LimitError, build
 from matrix.runner.steps.files import kept_files, made_among
 from matrix.runner.tools import variables_with, with_tools
@@ -38,7 +46,22 @@ _TRIES_TO_CLEAR_A_DOUBT = 4
 _ANY_LIBRARY = Library(name="", version="", folders=[])  # a probe's claims say which it must be
 
 
-def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
+def open_cluster(spec: ClusterSpec, root: Path) -> Cluster:
+    setup = spec["setup"]
+    match setup["kind"]:
+        case "plain":
+            return Cluster(spec, root)
+        case "guests":
+            from matrix.runner.nodes.guest_cluster import GuestCluster
+
+            return GuestCluster(spec, setup, root)
+        case "checkpoint":
+            from matrix.runner.nodes.checkpoint import CheckpointCluster
+
+            return CheckpointCluster(spec, root)
+
+
+def run_job(job: Job, cluster: Cluster) -> tuple[Report, CacheUpdates]:
     run = JobRun(job, cluster)
     try:
         report = run.report()
@@ -54,13 +77,11 @@ def run_job(job: Job, cluster: Cluster) -> tuple[Report, Learned]:
 
 
 class JobRun:
-    """A job run compiles, proves and launches one job, and keeps what later runs can use."""
-
     def __init__(self, job: Job, cluster: Cluster) -> None:
         self._job, self._cluster = job, cluster
-        self.learned = Learned()
+        self.learned = CacheUpdates()
         self._folders: dict[str, Path] = {}  # of the programs built so far, by their keys
-        self._noise = set(job.get("noise", []))
+        self._instrument = instrument_named(job.get("checker", ""), job.get("noise", []))
 
     def report(self) -> Report:
         job = self._job
@@ -80,11 +101,11 @@ class JobRun:
         self._cluster.before_a_run()
         if "script" in job:
             return self._run_script()
-        report = self._launch()
+        report = self._run_program()
         for _ in range(_TRIES_TO_CLEAR_A_DOUBT):
             if not report.diagnosis.message_lost:
                 break
-            again = self._launch()
+            again = self._run_program()
             # A failure was seen, so a pass never takes its place.
             if again.verdict in (Verdict.WRONG, Verdict.ERROR):
                 report = again
@@ -95,26 +116,32 @@ class JobRun:
 
         job = self._job
         self._build_ours(job["script"]["preloads"])
-        run = ScriptRun(job, self._folders, self._cluster, self._noise)
+        run = ScriptRun(job, self._folders, self._cluster, self._instrument)
         report = run.report()
-        return self._with_files(report, run.workspace.folder)
+        return self._with_files(report, run.working.path)
 
     def _with_files(self, report: Report, working: Path) -> Report:
-        kept, warnings = kept_files(self._job.get("keep", []), working, self._cluster)
+        files, warnings = kept_files(self._job.get("keep", []), working, self._cluster)
         made = made_among(self._job.get("absent", []), working, self._cluster)
-        return replace(report, kept=kept, made=made, warnings=(*report.warnings, *warnings))
+        return replace(report, made=made, warnings=(*report.warnings, *warnings)).with_kept(files)
 
-    def _launch(self) -> Report:
+    def _launch(self, workload: Workload) -> Launch:
+        return follow(start(self._job, workload, self._folders, self._cluster, self._instrument))
+
+    def _run_program(self) -> Report:
         job = self._job
-        ended = launch(job, job["workload"], self._folders, self._cluster)
-        checked = check_launch(job, ended, self._noise)
+        ended = self._launch(job["workload"])
         diagnosis = judge(ended, job["patterns"], job["checks"], job["library"])
         if diagnosis.verdict is Verdict.PASS and not ended.used_mpi:
             diagnosis = NOTHING_TESTED
-        report = replace(report_of(ended, in_the_light_of(checked, diagnosis)), checked=checked)
+        checked, files = None, dict[str, bytes]()
+        if self._instrument and ended.for_the_instrument:
+            checked, files = self._instrument.read(ended.for_the_instrument)
+            diagnosis = apply_findings(diagnosis, checked, self._instrument)
+        report = replace(report_of(ended, diagnosis), checked=checked).with_kept(files)
         report, warnings = self._with_files(report, ended.folder), list[str]()
         if report.verdict is Verdict.PASS:
-            warnings += doubts_about_a_pass(ended, job["patterns"], job["checks"])
+            warnings += pass_warnings(ended, job["patterns"], job["checks"])
             printing, program = OutputCollector(job, self._cluster), programs_in(job["workload"])[0]
             printing.add(ended)
             built = made_by_the_build(program, self._folders[program["key"]])
@@ -124,11 +151,11 @@ class JobRun:
     def _prove(self, probe: Probe) -> Report | None:
         """Return the cell's report if the proof fails."""
         self._build_ours([*programs_in(probe["workload"]), *preloads_in(probe["workload"])])
-        surveyed = survey(probe["survey"], self._cluster)
+        surveyed = _survey(probe["survey"], self._cluster)
         with self._cluster.ready_for_a_probe():
-            ended = launch(self._job, probe["workload"], self._folders, self._cluster)
+            ended = self._launch(probe["workload"])
         diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, _ANY_LIBRARY)
-        facts = facts_of(ended)
+        facts = [_facts_in(rank.output.text) for rank in ended.ranks.values()]
         if surveyed:
             for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):
                 of_rank |= surveyed[node]
@@ -137,9 +164,9 @@ class JobRun:
         else:
             failure = f"the probe, a plain MPI program, does not run here: {reason_for(diagnosis)}"
         if not failure:
-            if noise := noise_of(self._job, ended):
-                self._noise |= noise
-                facts[0][NOISE] = "\n".join(sorted(noise))
+            instrument, seen = self._instrument, ended.for_the_instrument
+            if instrument and seen and (false_reports := instrument.calibrate(seen)):
+                facts[0][NOISE] = "\n".join(sorted(false_reports))
             self.learned.proofs[probe["key"]] = facts
             return None
         starved = ended.timed_out or diagnosis.limit is Limit.MEMORY
@@ -167,12 +194,8 @@ class JobRun:
 
 
 def _report_of_fault(error: Exception) -> Report:
-    if isinstance(error, HostRefusesError):
-        return Report(Diagnosis(Cause.HOST_LACKS, str(error)), error.log)
-    if isinstance(error, UnsupportedError):
-        return Report(Diagnosis(Cause.UNAVAILABLE, str(error)), error.log)
     if isinstance(error, SetupError):
-        return Report(Diagnosis(Cause.SETUP, str(error)), error.log)
+        return Report(Diagnosis(Cause(error.cause), str(error)), error.log)
     if isinstance(error, LimitError):
         diagnosis = Diagnosis(Cause.LIMIT, "while compiling", limit=error.limit)
         return Report(diagnosis, error.log, load_sensitive=error.limit is Limit.MEMORY)
@@ -184,12 +207,7 @@ def _report_of_fault(error: Exception) -> Report:
     return Report(Diagnosis(Cause.SETUP, message), "".join(traceback.format_exception(error)))
 
 
-# MERGED: Checks what a probe's ranks report against what the cell's name claims.
-def facts_of(launch: Launch) -> Facts:
-    return [_facts_in(rank.output.text) for rank in launch.ranks.values()]
-
-
-def survey(command: list[str], cluster: Cluster) -> list[dict[str, str]]:
+def _survey(command: list[str], cluster: Cluster) -> list[dict[str, str]]:
     """Return the facts that the command finds on each node. With no command there are none."""
     if not command:
         return []

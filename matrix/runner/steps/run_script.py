@@ -1,16 +1,21 @@
 """Takes a script or a command from its project to its report."""
 
 import functools
+import json
 import os
 import re
+import shlex
+import shutil
+import subprocess
 import time
 from pathlib import Path
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import BINARY, Job
+from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.core.protocol.messages import Report
 from matrix.core.protocol.reason import reason_for
-from matrix.runner.judge.judge import doubts_about_output
+from matrix.runner.judge.judge import apply_findings, output_warnings
 from matrix.runner.judge.script import (
     EndedScript,
     JunitCase,
@@ -23,64 +28,59 @@ from matrix.runner.judge.script import (
     with_mesons_results,
 )
 from matrix.runner.launch import records
+from matrix.runner.launch.instrument import Instrument
 from matrix.runner.launch.launch import in_all
 from matrix.runner.launch.preloading import libraries_of, with_preloads
 from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.running import write_input
-from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.nodes.cluster import Cluster, WorkingFolder, folder_error
 from matrix.runner.scripts.attempts import Attempts, Compiles
-from matrix.runner.scripts.following import COMMAND, Follower, Following, Loops, ScriptLaunch
-from matrix.runner.scripts.ledger import Ledger
+from matrix.runner.scripts.following import COMMAND, Follower, Loops, ScriptLaunch
+from matrix.runner.scripts.ledger import Ledger, of_all_launches
 from matrix.runner.scripts.mailbox import ScriptContext
-from matrix.runner.scripts.workspace import (
-    ANNOUNCER,
-    Workspace,
-    keep_packages_importable,
-    write_commands,
-)
 from matrix.runner.steps.capture import OutputCollector
-from matrix.runner.steps.check import in_the_light_of, of_all_launches
 from matrix.runner.steps.files import archive_of
-from matrix.runner.tools import TOOLS_HERE, variables_with
+from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with
 
+_ANNOUNCER = "announcer"
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
 
 
 class ScriptRun:
     def __init__(
-        self, job: Job, folders: dict[str, Path], cluster: Cluster, noise: set[str]
+        self, job: Job, folders: dict[str, Path], cluster: Cluster, instrument: Instrument | None
     ) -> None:
         """`folders` has the folder of each compiled program, by its key."""
         self._job, self._script, self._folders, self._cluster = job, job["script"], folders, cluster
-        self._kept = cluster.new_folder("records")
+        self._instrument = instrument
+        self._record_folder = cluster.new_folder("records")
         self._home = cluster.new_folder("mpi")
-        self.workspace = Workspace(cluster)
+        self.working = WorkingFolder(cluster)
         self._compiles = Compiles(cluster.new_folder("compiles"))
-        log, mentions = self._kept / "unstarted", self.workspace.mentions_a_launcher
+        log, mentions = self._record_folder / "unstarted", self.working.mentions_a_launcher
         self._attempts = Attempts(self._script, log, self._compiles, mentions)
-        said = functools.partial(records.read_output, self._kept, COMMAND)
-        self._ledger = Ledger(job, self._compiles, noise, said)
+        said = functools.partial(records.read_output, self._record_folder, COMMAND)
+        self._ledger = Ledger(job, self._compiles, instrument, said)
         self._loops = Loops(self._script)
         self._printing = OutputCollector(job, cluster)
 
     def report(self) -> Report:
         cluster, context = self._cluster, self._context()
-        self.workspace.unpack(archive_of(self._job["tree"], cluster.root))
+        self.working.unpack(archive_of(self._job["tree"], cluster.root))
         if self._script["junit"]:  # a file that came with the project is of some other run
-            self.workspace.remove_junit(self._script["junit"])
+            self._remove_junit(self._script["junit"])
         cluster.limit_reached()  # forget what happened before this run
         began = time.monotonic()
         self._start(context)
         follower = Follower(
-            Following(
-                self._job,
-                context,
-                cluster,
-                self._kept,
-                self._attempts.may_launch,
-                self.workspace.source_names,
-                self._on_ended,
-            )
+            self._job,
+            context,
+            cluster,
+            self._instrument,
+            self._record_folder,
+            self._attempts.may_launch,
+            self.working.source_names,
+            self._on_ended,
         )
         command = follower.follow()
         seconds = time.monotonic() - began
@@ -90,10 +90,10 @@ class ScriptRun:
         cluster.sweep()
         if command.status != 0 and not limit:
             cluster.check()
-        report = self._conclude(command, follower, limit, seconds)
+        report = self._report_of(command, follower, limit, seconds).with_kept(self._ledger.files)
         self._printing.add_command(command.output)
         since = self._printing.began or 0
-        return self._printing.with_product(report, self.workspace.folder, since=since)
+        return self._printing.with_product(report, self.working.path, since=since)
 
     def _context(self) -> ScriptContext:
         job, folders = self._job, self._folders
@@ -120,31 +120,31 @@ class ScriptRun:
     def _start(self, context: ScriptContext) -> None:
         job, script, home = self._job, self._script, self._home
         variables = variables_with(job["environment"], job["path"])
-        write_commands(home, context, variables["PATH"], self._compiles)
+        _write_commands(home, context, variables["PATH"], self._compiles)
         variables["PATH"] = f"{home}/bin:{variables['PATH']}:{TOOLS_HERE}"
         own = script["variables"] | {
             "MPI_HOME": str(home),  # where CMake looks first
             "MPI_MATRIX_RANKS": str(context["ranks"]),
-            "MPI_MATRIX_ANNOUNCER": str(home / ANNOUNCER),
+            "MPI_MATRIX_ANNOUNCER": str(home / _ANNOUNCER),
             "MPI_MATRIX_WATCHER": context["watcher"],
             "MPI_MATRIX_RANK_VARIABLES": ",".join(context["rank_variables"]),
         }
         own |= self._attempts.variables
-        own |= keep_packages_importable(home, own.get("PYTHONPATH", ""))
+        own |= _keep_packages_importable(home, own.get("PYTHONPATH", ""))
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
             own["PYTEST_ADDOPTS"] = f"{logging} {own.get('PYTEST_ADDOPTS', '')}"
         if own.get("SLURM_SUBMIT_DIR") == ".":
-            own["SLURM_SUBMIT_DIR"] = str(self.workspace.folder)
+            own["SLURM_SUBMIT_DIR"] = str(self.working.path)
         native = libraries_of(script["preloads"], self._folders)
         own = with_preloads(own, variables, native, context["foreign_preloads"])
         stdin = write_input(job["workload"], self._cluster)
         command = ["bash", "-c", script["command"]]
         records.write_command(
-            self._kept, COMMAND, command, own, OUTPUT_BYTES, stdin=stdin, passes_on=True
+            self._record_folder, COMMAND, command, own, OUTPUT_BYTES, stdin=stdin, passes_on=True
         )
-        watch = [context["watcher"], str(self._kept), COMMAND]
-        self._cluster.head.start(watch, variables, str(self.workspace.folder))
+        watch = [context["watcher"], str(self._record_folder), COMMAND]
+        self._cluster.head.start(watch, variables, str(self.working.path))
 
     def _on_ended(self, ended: ScriptLaunch) -> str | None:
         diagnosis = self._ledger.add(ended)
@@ -158,7 +158,7 @@ class ScriptRun:
             return None
         return line_for_the_script(ended.number, diagnosis)
 
-    def _conclude(
+    def _report_of(
         self, command: Record, follower: Follower, limit: Limit | None, seconds: float
     ) -> Report:
         job, ledger = self._job, self._ledger
@@ -177,19 +177,19 @@ class ScriptRun:
             self._compiles.last_has_failed(),
         )
         diagnosis, checked = judge_script(ended, job["patterns"], job["checks"]), None
-        if "checker" in job:
+        if self._instrument:
             accounts = {number: each.checked for number, each in reports.items() if each.checked}
-            checked = of_all_launches(job["checker"], accounts)
-        if diagnosis.verdict is Verdict.PASS:
-            diagnosis = in_the_light_of(checked, diagnosis)
-        telling = reports.get(diagnosis.launch)
-        is_sensitive = bool(telling) and any(each.load_sensitive for each in reports.values())
+            checked = of_all_launches(self._instrument.name, accounts)
+            if diagnosis.verdict is Verdict.PASS:
+                diagnosis = apply_findings(diagnosis, checked, self._instrument)
+        deciding = reports.get(diagnosis.launch)
+        is_sensitive = bool(deciding) and any(each.load_sensitive for each in reports.values())
         notes = [note for e in ledger.launches.values() for note in e.announcement.get("notes", [])]
         return Report(
             diagnosis,
             outputs=(command.as_output("the command"), *ledger.outputs),
             seconds=round(seconds, 3),
-            stacks=telling.stacks if telling else "",
+            stacks=deciding.stacks if deciding else "",
             load_sensitive=limit is Limit.MEMORY or is_sensitive,
             warnings=tuple(dict.fromkeys([*notes, *self._remarks(ended, diagnosis)])),
             launches=ledger.summaries(follower.launches_begun),
@@ -222,13 +222,13 @@ class ScriptRun:
         glob = self._script["junit"]
         if not glob:
             return [], ""
-        files, cases = self.workspace.fetch(glob), []
+        files, cases = self._fetch(glob), []
         fault = "" if files else f"the command wrote no file that matches {glob}"
         for name, file in files.items():
             try:
                 found = cases_in(file)
                 if meson := _MESONS_JUNIT.fullmatch(name):
-                    for log in self.workspace.fetch(f"{meson[1]}.json").values():
+                    for log in self._fetch(f"{meson[1]}.json").values():
                         found = with_mesons_results(found, log)
                 cases += found
             except OtherXmlError:
@@ -238,6 +238,23 @@ class ScriptRun:
         if not cases and not fault:
             fault = f"there is no test in the files that match {glob}"
         return cases, fault
+
+    def _remove_junit(self, glob: str) -> None:
+        """Remove the JUnit files that match. Other XML may be the project's input."""
+        stale = []
+        for name, copy in self._fetch(glob).items():
+            with copy.open("rb") as file:
+                if b"<testsuite" in file.read(4000):
+                    stale.append(name)
+        if fault := self.working.remove(stale):
+            raise folder_error(fault)
+
+    def _fetch(self, glob: str) -> dict[str, Path]:
+        """Return copies of the files that match, by their names."""
+        names, copies = self.working.matching(glob), self._cluster.new_folder("fetched")
+        if fault := self.working.fetch(names, copies, follow_links=True):
+            raise folder_error(fault)
+        return {name: copies / name for name in names}
 
     def _remarks(self, ended: EndedScript, diagnosis: Diagnosis) -> list[str]:
         job = self._job
@@ -257,9 +274,52 @@ class ScriptRun:
         if not self._ledger.used_mpi:
             remarks.append("no rank called MPI_Init, so only the launcher was tested")
         # No watcher holds the output of a process that has no launcher.
-        if not (remarks or ended.tests) and any(e.announcement.get("is_alone") for e in launches):
-            remarks += doubts_about_output([ended.command], job["patterns"], job["checks"])
+        if not (remarks or ended.tests) and any(
+            e.announcement.get("is_singleton") for e in launches
+        ):
+            remarks += output_warnings([ended.command], job["patterns"], job["checks"])
         for number in sorted(ended.excused):
             if (verdict := ended.launches[number].verdict) in (Verdict.HANG, Verdict.CRASH):
                 return [*remarks, f"every test passed, though launch {number} gave `{verdict}`"]
         return remarks
+
+
+def _write_commands(home: Path, context: ScriptContext, search: str, compiles: Compiles) -> None:
+    """Fill `home` like an MPI's prefix. `search` is the PATH on which the real commands are."""
+    (home / "bin").mkdir()
+    (home / "context.json").write_text(json.dumps(context))
+    _write_command(home / _ANNOUNCER, [*START_HERE, "announce", str(home / "context.json")])
+    for name in LAUNCHER_NAMES:
+        _write_command(
+            home / "bin" / name, [*START_HERE, "mpiexec", str(home / "context.json"), name]
+        )
+    for name, (program, *words) in context["script"]["commands"].items():
+        real = shutil.which(program, path=search)
+        if real and "-g" in words:
+            # MPICH's wrappers tell their version only if they are asked nothing else.
+            version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n'
+            compile_ = f'{shlex.join([real, *words])} "$@"\nstatus=$?\n'
+            compile_ += f"{compiles.note('$status')}\nexit $status\n"
+            _write_script(home / "bin" / name, version + compile_)
+        elif real:
+            _write_command(home / "bin" / name, [real, *words])
+
+
+def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
+    """Return variables with which Python finds our packages, whatever becomes of PYTHONPATH."""
+    variables = {"PYTHONUSERBASE": str(home / "python")}
+    ask = [f"{home}/bin/python3", "-m", "site", "--user-site"]
+    site = subprocess.run(ask, env=variables, capture_output=True, text=True).stdout.strip()
+    if site:
+        Path(site).mkdir(parents=True)
+        Path(site, "packages.pth").write_text("".join(f"{p}\n" for p in packages.split(":")))
+    return variables
+
+
+def _write_command(path: Path, words: list[str]) -> None:
+    _write_script(path, f'exec {shlex.join(words)} "$@"\n')
+
+
+def _write_script(path: Path, lines: str) -> None:
+    path.write_text(f"#!/bin/sh\n{lines}")
+    path.chmod(0o755)

@@ -1,4 +1,7 @@
-"""Lines up the collectives of one communicator, and finds those that disagree."""
+"""Tells which contexts of different processes are the same, and lines up their collectives.
+
+A context whose members we are not sure of gets no views, and nothing is concluded about it.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -21,6 +24,11 @@ from matrix.runner.instruments.mpi.events import (
 
 Meeting = dict[int, Collective]  # by rank in the world
 _KIND = "collective-mismatch"
+_Exchange = tuple[Collective, Data, Collective, Data]
+_Sides = list[tuple[Collective, Side]]
+# Only their own members call these, so the parent's order of collectives cannot tell them apart.
+_MADE_AMONG_MEMBERS = ("Comm_create_group", "Intercomm_create")
+_FROM_OUTSIDE = ("Comm_spawn", "Comm_accept", "Comm_connect", "Comm_join", "Comm_get_parent")
 
 
 def _check_collectives(views: dict[int, Context]) -> tuple[list[Fault], list[Meeting]]:
@@ -128,9 +136,6 @@ def _different_data(meeting: Meeting) -> Fault | None:
     return doubtful
 
 
-_Exchange = tuple[Collective, Data, Collective, Data]
-
-
 def _exchanges(meeting: Meeting) -> Iterator[_Exchange]:
     """Yield each pair of descriptions that must agree."""
     parts = list(meeting.values())
@@ -149,9 +154,6 @@ def _exchanges(meeting: Meeting) -> Iterator[_Exchange]:
                 assert ours and theirs
                 if ours.peers == theirs.group:
                     yield sender, _piece(send, theirs.rank), receiver, _piece(receive, ours.rank)
-
-
-_Sides = list[tuple[Collective, Side]]
 
 
 def _representatives(sides: _Sides, opposite: _Sides) -> _Sides:
@@ -199,13 +201,6 @@ def _between_neighbours(meeting: Meeting) -> Iterator[_Exchange]:
                 sent = _piece(sender.send, targets.index(receiver.context.rank))
                 received = _piece(receiver.receive, sources.index(sender.context.rank))
                 yield sender, sent, receiver, received
-
-
-# MERGED: Tells which communicators, windows and files of different processes are the same one.
-# A context whose members we are not sure of gets no views, and nothing is concluded about it.
-# Only their own members call these, so the parent's order of collectives cannot tell them apart.
-_MADE_AMONG_MEMBERS = ("Comm_create_group", "Intercomm_create")
-_FROM_OUTSIDE = ("Comm_spawn", "Comm_accept", "Comm_connect", "Comm_join", "Comm_get_parent")
 
 
 def identify(world: list[MpiProcess]) -> Iterator[Fault]:

@@ -1,4 +1,4 @@
-"""Type signatures, and whether what is sent fits what is received."""
+"""What the processes of a job did, as their logs tell it, and the faults that rules find."""
 
 import itertools
 import re
@@ -10,11 +10,40 @@ from typing import NamedTuple
 
 _MOST_RUNS = 2000
 _INT_BYTES = 4
+ANY = -1  # as a source or a tag
+# The roots of an intercommunicator's collective that are no ranks.
+THIS_IS_THE_ROOT, BESIDE_THE_ROOT = -1, -2
+Blocks = list[tuple[int, int]]  # each a start and a length in bytes, in order
+SUGGESTED_FIXES = {
+    "buffer-changed": "Leave the buffer alone until the operation is complete, or use another.",
+    "buffer-overlap": "Give each operation its own buffer, or use MPI_IN_PLACE in a collective.",
+    "collective-mismatch": "Have every rank of the communicator call the same collectives, in the"
+    " same order, with the same root, operation and amount of data.",
+    "concurrent-collectives": "Give each thread a communicator of its own, duplicated before the"
+    " threads start.",
+    "deadlock": "Give each call a partner that can be reached: check the ranks, tags and"
+    " communicators, and use MPI_Sendrecv or post MPI_Irecv before sending.",
+    "invalid-argument": "Correct the argument.",
+    "leak": "Free it before MPI_Finalize.",
+    "message-never-received": "Receive every message before MPI_Finalize, with the sender's tag and"
+    " communicator.",
+    "message-race": "Name the source, or give the messages different tags.",
+    "missing-finalize": "Call MPI_Finalize on every rank before it ends.",
+    "missing-wait": "Complete every request with MPI_Wait or MPI_Test before MPI_Finalize.",
+    "outside-mpi": "Call MPI_Init once, first, and MPI_Finalize once, last.",
+    "request-misuse": "Complete each request once, before it is started again or freed.",
+    "rma-conflict": "Put a fence or a flush between the accesses, or use MPI_Accumulate for both.",
+    "rma-epoch": "Make each access between a call that opens an epoch and the one that closes it.",
+    "rma-out-of-window": "Check the displacement, which counts in the target's `disp_unit`, and the"
+    " window's size, which is in bytes.",
+    "thread-level": "Ask MPI_Init_thread for the level that the threads need, and check what it"
+    " provides.",
+    "truncation": "Make the receive's count at least as large as the message.",
+    "type-mismatch": "Use the same datatypes on both sides.",
+}
 
 
 class Basic(NamedTuple):
-    """A basic type is one that is made of no others."""
-
     name: str
     size: int
 
@@ -24,8 +53,6 @@ Signature = tuple[Run, ...]
 
 
 class Data(NamedTuple):
-    """Data is a count of some datatype, whose signature may be unknown."""
-
     elements: int
     signature: Signature | None
 
@@ -46,8 +73,6 @@ class Data(NamedTuple):
 
 
 class Misfit(Enum):
-    """A misfit is a way in which data that is sent differs from that which is received."""
-
     TYPE = auto()
     LONGER = auto()
     SHORTER = auto()
@@ -139,18 +164,8 @@ def _differ(first: Data, second: Data, view: Callable[[Basic], Basic]) -> bool:
     return False
 
 
-# MERGED: What the processes of a job did, as their logs tell it.
-ANY = -1  # as a source or a tag
-# The roots of an intercommunicator's collective that are no ranks.
-THIS_IS_THE_ROOT, BESIDE_THE_ROOT = -1, -2
-
-Blocks = list[tuple[int, int]]  # each a start and a length in bytes, in order
-
-
 @dataclass(eq=False)
 class MpiProcess:
-    """A process is one rank of one MPI_COMM_WORLD."""
-
     name: str = ""  # of its record in the launch
     rank: int | None = None  # None before MPI_Init has returned
     size: int = 0
@@ -185,7 +200,7 @@ class MpiProcess:
 
 @dataclass(eq=False)
 class Context:
-    """A context is one process's view of a communicator, a window or a file."""
+    """One process's view of a communicator, a window or a file."""
 
     process: MpiProcess
     made_by: "Call | None" = None
@@ -205,7 +220,7 @@ class Context:
 
 
 class Memory(NamedTuple):
-    """This is one process's part of a window."""
+    """One process's part of a window."""
 
     base: int
     size: int  # -1 in a dynamic window
@@ -214,8 +229,6 @@ class Memory(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """A call is one that a process has entered."""
-
     process: MpiProcess
     position: int  # among the process's calls
     thread: int
@@ -237,8 +250,6 @@ class Call:
 
 @dataclass(eq=False, slots=True)
 class Operation:
-    """An operation is a piece of communication that a call starts."""
-
     call: Call
     context: Context | None
     completed_by: Call | None = None
@@ -247,8 +258,6 @@ class Operation:
 
 @dataclass(eq=False, slots=True)
 class Transfer(Operation):
-    """A transfer is a send, a receive or a probe."""
-
     mode: str = ""
     peer: int = 0
     tag: int = 0
@@ -264,7 +273,7 @@ class Transfer(Operation):
 
 
 class Side(NamedTuple):
-    """A side is what a rank sends in a collective, or what it receives."""
+    """What a rank sends in a collective, or what it receives."""
 
     pieces: list[Data]  # one for each peer, or one for all
     neighbours: list[int] | None
@@ -272,8 +281,6 @@ class Side(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Collective(Operation):
-    """A collective is one rank's part in a collective call."""
-
     root: int | None = None
     op: str | None = None  # empty for an operation of the program's own
     send: Side | None = None
@@ -284,8 +291,6 @@ class Collective(Operation):
 
 @dataclass(eq=False, slots=True)
 class Access(Operation):
-    """An access is a one-sided call's."""
-
     target: int = 0
     displacement: int = 0
     effect: str = ""  # `put`, `get`, `swap` or an operation's name
@@ -307,8 +312,6 @@ class Access(Operation):
 
 
 class EpochCall(NamedTuple):
-    """These are the arguments of a call that synchronises a window."""
-
     window: Context
     target: int | None
     is_exclusive: bool
@@ -318,7 +321,7 @@ class EpochCall(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """An observation is what the process itself found wrong with a call."""
+    """What the process itself found wrong with a call."""
 
     call: Call
     kind: str
@@ -328,39 +331,7 @@ class Observation(NamedTuple):
     other_name: str
 
 
-# MERGED: A fault is a finding before its calls have been turned into lines.
-MENDS = {
-    "buffer-changed": "Leave the buffer alone until the operation is complete, or use another.",
-    "buffer-overlap": "Give each operation its own buffer, or use MPI_IN_PLACE in a collective.",
-    "collective-mismatch": "Have every rank of the communicator call the same collectives, in the"
-    " same order, with the same root, operation and amount of data.",
-    "concurrent-collectives": "Give each thread a communicator of its own, duplicated before the"
-    " threads start.",
-    "deadlock": "Give each call a partner that can be reached: check the ranks, tags and"
-    " communicators, and use MPI_Sendrecv or post MPI_Irecv before sending.",
-    "invalid-argument": "Correct the argument.",
-    "leak": "Free it before MPI_Finalize.",
-    "message-never-received": "Receive every message before MPI_Finalize, with the sender's tag and"
-    " communicator.",
-    "message-race": "Name the source, or give the messages different tags.",
-    "missing-finalize": "Call MPI_Finalize on every rank before it ends.",
-    "missing-wait": "Complete every request with MPI_Wait or MPI_Test before MPI_Finalize.",
-    "outside-mpi": "Call MPI_Init once, first, and MPI_Finalize once, last.",
-    "request-misuse": "Complete each request once, before it is started again or freed.",
-    "rma-conflict": "Put a fence or a flush between the accesses, or use MPI_Accumulate for both.",
-    "rma-epoch": "Make each access between a call that opens an epoch and the one that closes it.",
-    "rma-out-of-window": "Check the displacement, which counts in the target's `disp_unit`, and the"
-    " window's size, which is in bytes.",
-    "thread-level": "Ask MPI_Init_thread for the level that the threads need, and check what it"
-    " provides.",
-    "truncation": "Make the receive's count at least as large as the message.",
-    "type-mismatch": "Use the same datatypes on both sides.",
-}
-
-
 class CallSite(NamedTuple):
-    """A call site is where one process made a call."""
-
     process: MpiProcess
     site: int
     name: str
@@ -378,9 +349,11 @@ class Fault:
     is_certain: bool
     message: str
     places: tuple[CallSite, ...]
-    mend: str = ""  # if there is a better one than the kind's
+    suggested_fix: str = ""  # if there is a better one than the kind's
     is_a_hang: bool = False  # the real job is stuck in it
 
 
-def fault(kind: str, message: str, *calls: Call, is_certain: bool = True, mend: str = "") -> Fault:
-    return Fault(kind, is_certain, message, tuple(map(CallSite.of, calls)), mend)
+def fault(
+    kind: str, message: str, *calls: Call, is_certain: bool = True, suggested_fix: str = ""
+) -> Fault:
+    return Fault(kind, is_certain, message, tuple(map(CallSite.of, calls)), suggested_fix)

@@ -1,4 +1,4 @@
-"""Pairs each receive with its send, as the standard's rules of order and the statuses say."""
+"""Pairs each receive with its send, and replays the calls to find races and deadlocks."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -19,10 +19,17 @@ from matrix.runner.instruments.mpi.events import (
     misfit,
 )
 
+_MOST_STEPS_TOLD = 4
+_SEND_FIX = (
+    "Do not rely on buffering: use MPI_Sendrecv, or post MPI_Irecv before sending, or let one"
+    " side receive first."
+)
+_Stuck = dict[MpiProcess, tuple[Operation, MpiProcess]]  # what each waits in, and for whom
+
 
 @dataclass
 class Mailbox:
-    """A mailbox holds the transfers to one process on one communicator, each list in its order."""
+    """The transfers to one process on one communicator, each list in its order."""
 
     sends: dict[int, list[Transfer]] = field(default_factory=lambda: defaultdict(list))  # by source
     receives: list[Transfer] = field(default_factory=list)
@@ -55,7 +62,7 @@ def _post(transfer: Transfer, mailboxes: dict[Context, Mailbox]) -> None:
 
 
 class _Queue:
-    """A queue holds one rank's sends that no receive has taken."""
+    """One rank's sends that no receive has taken."""
 
     def __init__(self, sends: list[Transfer]) -> None:
         self._by_tag: dict[int, deque[Transfer]] = defaultdict(deque)
@@ -183,10 +190,11 @@ def _never_received(send: Transfer, receiver: MpiProcess) -> Fault:
     return replace(found, is_a_hang=is_waited_for)
 
 
-# MERGED: Finds wildcard receives that could have taken another message, where that matters.
-# MERGED: A race as such is legal, and most programs with a wildcard mean to have one.
 def find_races(world: list[MpiProcess], mailboxes: dict[Context, Mailbox]) -> Iterator[Fault]:
-    """The calls must have their clocks."""
+    """Find wildcards that could have taken another message. The calls must have their clocks.
+
+    A race as such is legal, and most programs with a wildcard mean to have one.
+    """
     has_failed = not all("Finalize" in process.notes for process in world)
     clocks_tell_all = all(map(_is_ordered_by_messages_alone, world))
     for mailbox in mailboxes.values():
@@ -239,8 +247,7 @@ def _is_posted_regardless(receive: Transfer, wildcard: Transfer) -> bool:
     return receive.call.position < first_wait.position
 
 
-# MERGED: Runs the logged calls again, on an MPI that buffers no send and ends no collective early.
-def partners(operation: Operation) -> Iterator[tuple[int | None, Call | None]]:
+def _partners(operation: Operation) -> Iterator[tuple[int | None, Call | None]]:
     """Yield each rank that the operation needs, and its call if it made one. None is any rank."""
     context = operation.context
     if operation.is_unsure or not context or not context.views:
@@ -263,7 +270,7 @@ def _neighbours(operation: Collective, ranks: tuple[int, ...]) -> tuple[int, ...
 
 
 class Replay:
-    """A replay knows the call that each process has entered and not yet left."""
+    """Runs the logged calls again, on an MPI that buffers no send and ends no collective early."""
 
     def __init__(self, world: list[MpiProcess]) -> None:
         self.world = world
@@ -277,7 +284,7 @@ class Replay:
         return call is not None and call.position <= self._positions[call.process]
 
     def is_complete(self, operation: Operation) -> bool:
-        return all(self.has_entered(call) for _, call in partners(operation))
+        return all(self.has_entered(call) for _, call in _partners(operation))
 
     def can_return(self, call: Call) -> bool:
         # What one thread waits for, another may bring about.
@@ -319,7 +326,7 @@ class Replay:
         clock = list(before)
         for request in call.waits:
             for operation in request:
-                for _, partner in partners(operation):
+                for _, partner in _partners(operation):
                     if partner and partner.clock:
                         clock = list(map(max, clock, partner.clock))
         assert call.process.rank is not None
@@ -327,18 +334,12 @@ class Replay:
         return clock
 
 
-# MERGED: Finds the ranks that wait for each other for ever, in the real job or in its replay.
-# A call whose partners have all come counts as one that returns, whatever the library did with it.
-# MERGED: So a hang of the library is never taken for a deadlock.
-_MOST_STEPS_TOLD = 4
-_SEND_MEND = (
-    "Do not rely on buffering: use MPI_Sendrecv, or post MPI_Irecv before sending, or let one"
-    " side receive first."
-)
-
-
 def find_deadlocks(replay: Replay, mailboxes: dict[Context, Mailbox]) -> Iterator[Fault]:
-    """Yield a fault for each cycle of waiting ranks, and each wait for a rank that has finished."""
+    """Yield a fault for each cycle of waiting ranks, and each wait for a rank that has finished.
+
+    A call whose partners have all come counts as one that returns, whatever the library did with
+    it. So a hang of the library is never taken for a deadlock.
+    """
     stuck = _stuck_for_ever(replay)
     if not stuck or _could_match_otherwise(replay, mailboxes):
         return
@@ -351,9 +352,6 @@ def find_deadlocks(replay: Replay, mailboxes: dict[Context, Mailbox]) -> Iterato
         if chain[0] not in told:
             told.update(chain[:-1])
             yield _describe(chain, stuck, replay, mailboxes)
-
-
-_Stuck = dict[MpiProcess, tuple[Operation, MpiProcess]]  # what each waits in, and for whom
 
 
 def _stuck_for_ever(replay: Replay) -> _Stuck:
@@ -401,7 +399,7 @@ def _holders(
     request: list[Operation], still: set[MpiProcess], replay: Replay
 ) -> Iterator[tuple[Operation, MpiProcess]]:
     for operation in request:
-        for rank, call in partners(operation):
+        for rank, call in _partners(operation):
             if replay.has_entered(call):
                 continue
             if isinstance(operation, Transfer) and operation.peer == ANY:
@@ -452,7 +450,7 @@ def _describe(
         message += ". The program relies on buffering, which no MPI promises"
     elif any(call.has_returned for call in calls):
         message += ". It got through only because a call returned early, which no MPI promises"
-    return fault("deadlock", message, *calls, mend=_SEND_MEND if sends else "")
+    return fault("deadlock", message, *calls, suggested_fix=_SEND_FIX if sends else "")
 
 
 def _near_miss(operation: Operation, mailboxes: dict[Context, Mailbox]) -> Transfer | None:

@@ -1,4 +1,4 @@
-"""Follows the epochs of each window in one process, and tells each access which it is in."""
+"""Follows each window's epochs, and checks one-sided accesses against it and each other."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -21,11 +21,16 @@ from matrix.runner.instruments.mpi.events import (
 
 _EVERY_RANK = None
 _POSTED, _COMPLETED = 0, 1  # the tags of the messages that stand for general active targets
+# Each piece of memory is compared with at most this many that overlap it.
+_MOST_NEIGHBOURS = 16
+_READS = ("get", "MPI_NO_OP")
+_PLAIN = ("get", "put")
+_ANY_LOCK = "any lock"
 
 
 @dataclass
 class _Epochs:
-    """These are the calls whose epochs are open on one window."""
+    """The calls whose epochs are open on one window."""
 
     fence: Call | None = None
     start: Call | None = None
@@ -179,16 +184,8 @@ def _exchange(call: Call, opening: EpochCall | None, mode: str, tag: int) -> Non
             call.waits.append([notice])
 
 
-# MERGED: Checks one-sided accesses against their target's window, and against each other.
-# Each piece of memory is compared with at most this many that overlap it.
-_MOST_NEIGHBOURS = 16
-_READS = ("get", "MPI_NO_OP")
-_PLAIN = ("get", "put")
-_ANY_LOCK = "any lock"
-
-
 class _Touch(NamedTuple):
-    """A touch is one stretch of a process's memory that an access reads or writes."""
+    """One stretch of a process's memory that an access reads or writes."""
 
     start: int
     end: int

@@ -1,4 +1,4 @@
-"""Applies every rule to the processes of a job, and decides which faults are certain."""
+"""Applies every rule to a job's logs, and gives findings with the program's own lines."""
 
 import re
 import time
@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from matrix.core.protocol.diagnosis import Blame, Checked, Finding, Severity, Site, merged
-from matrix.runner.instruments.checked_launch import CheckedLaunch
 from matrix.runner.instruments.mpi import collectives, matching, one_sided
 from matrix.runner.instruments.mpi import matching as deadlocks
 from matrix.runner.instruments.mpi import matching as races
 from matrix.runner.instruments.mpi.events import (
-    MENDS,
+    SUGGESTED_FIXES,
     Access,
     Call,
     CallSite,
@@ -34,9 +33,58 @@ _ABOUT_THE_EARLIER_CALL = ("leak", "missing-wait", "buffer-changed")
 _REFUSABLE = ("invalid-argument", "request-misuse", "rma-epoch", "rma-out-of-window", "truncation")
 # A program that has seen a wrong result, and gives up, may leave these behind.
 _LEFT_BEHIND = ("missing-wait", "message-never-received", "missing-finalize")
+_HARMLESS_EXTENSIONS = re.compile(r"MPIX_(Query_|GPU_query|.*_x$)")
+_MOST_OF_A_KIND = 10
+# A library that is going to buffer a send, or to end a collective early, has done so by then.
+_QUIET_SECONDS = 0.5
+_ENDLESS = ("collective-mismatch", "concurrent-collectives")
 
 
-def worlds_of(processes: list[MpiProcess]) -> list[list[MpiProcess]]:
+class LineFinder(Protocol):
+    """`CheckedLaunch` is one."""
+
+    def own_line(self, file: str, line: int | str) -> str: ...
+
+    def own_lines(self, module: str, addresses: Iterable[int]) -> dict[int, str]: ...
+
+
+def check_logs(folder: Path, size: int, finder: LineFinder) -> Checked:
+    processes = _processes_in(folder)
+    if not processes:
+        return Checked("mpi", inactive="it saw no MPI call, as happens if the MPI is linked in")
+    extensions = _extensions_used(processes)
+    findings = _findings_of(_faults_of(processes, sees_all_calls=not extensions), finder)
+    if not findings and all(p.rank is None and "sessions" not in p.notes for p in processes):
+        return Checked("mpi", inactive="no rank came back from MPI_Init")
+    return Checked("mpi", findings, tuple(_not_checked(processes, size, extensions)))
+
+
+def is_deadlocked(folder: Path, size: int) -> bool:
+    logs = [log.stat() for log in logs_in(folder)]
+    if len(logs) < size or time.time() - max(log.st_mtime for log in logs) < _QUIET_SECONDS:
+        return False
+    return _is_endless(folder, sum(log.st_size for log in logs))
+
+
+@lru_cache(maxsize=16)
+def _is_endless(folder: Path, logged_bytes: int) -> bool:
+    """The answer holds until the logs grow."""
+    processes = _processes_in(folder)
+    inside = [any(not call.has_returned for call in process.calls) for process in processes]
+    if not any(inside) or not all(
+        i or p.has_finished for i, p in zip(inside, processes, strict=True)
+    ):
+        return False
+    faults = _faults_of(processes, sees_all_calls=not _extensions_used(processes))
+    return any(each.is_certain and (each.is_a_hang or each.kind in _ENDLESS) for each in faults)
+
+
+def _processes_in(folder: Path) -> list[MpiProcess]:
+    processes = [read_log(log.read_text(errors="replace")) for log in logs_in(folder)]
+    return sorted(processes, key=lambda process: (not process.name.isdigit(), process.rank or 0))
+
+
+def _worlds_of(processes: list[MpiProcess]) -> list[list[MpiProcess]]:
     """Return the processes of each MPI_COMM_WORLD by rank, with empty ones for missing logs."""
     groups: dict[str, list[MpiProcess]] = defaultdict(list)
     for process in processes:
@@ -52,8 +100,8 @@ def worlds_of(processes: list[MpiProcess]) -> list[list[MpiProcess]]:
     return worlds
 
 
-def faults_of(processes: list[MpiProcess], sees_all_calls: bool = True) -> list[Fault]:
-    shared = [each for world in worlds_of(processes) for each in _shared_faults(world)]
+def _faults_of(processes: list[MpiProcess], sees_all_calls: bool) -> list[Fault]:
+    shared = [each for world in _worlds_of(processes) for each in _shared_faults(world)]
     faults = [each for process in processes for each in _local_faults(process)]
     # A call with an invalid argument is left out of the log, and its partner would look alone.
     has_gaps = any(each.kind == "invalid-argument" and each.is_certain for each in faults)
@@ -161,11 +209,7 @@ def _tests_error_handling(process: MpiProcess) -> bool:
     return sets_a_handler and not _aborts_at_its_first_error(process)
 
 
-# MERGED: Says what in a job the checker could not judge.
-_HARMLESS_EXTENSIONS = re.compile(r"MPIX_(Query_|GPU_query|.*_x$)")
-
-
-def extensions_used(processes: list[MpiProcess]) -> set[str]:
+def _extensions_used(processes: list[MpiProcess]) -> set[str]:
     """Return the calls from outside the standard that the program's executable names."""
     modules = {m for process in processes for stack in process.stacks.values() for m, _ in stack}
     names: set[str] = set()
@@ -176,7 +220,7 @@ def extensions_used(processes: list[MpiProcess]) -> set[str]:
     return {name for name in names if not _HARMLESS_EXTENSIONS.match(name)}
 
 
-def not_checked(processes: list[MpiProcess], size: int, extensions: set[str]) -> Iterator[str]:
+def _not_checked(processes: list[MpiProcess], size: int, extensions: set[str]) -> Iterator[str]:
     """The rules must have been applied."""
     notes = {note for process in processes for note in process.notes}
     started = [each for process in processes for call in process.calls for each in call.started]
@@ -199,19 +243,7 @@ def not_checked(processes: list[MpiProcess], size: int, extensions: set[str]) ->
         yield "the program's own loads and stores in a window"
 
 
-# MERGED: Turns faults into findings, with the program's own line for each of their calls.
-_MOST_OF_A_KIND = 10
-
-
-class LineFinder(Protocol):
-    """A line finder knows the program's files. `CheckedLaunch` is one."""
-
-    def own_line(self, file: str, line: int | str) -> str: ...
-
-    def own_lines(self, module: str, addresses: Iterable[int]) -> dict[int, str]: ...
-
-
-def findings_of(faults: list[Fault], finder: LineFinder) -> tuple[Finding, ...]:
+def _findings_of(faults: list[Fault], finder: LineFinder) -> tuple[Finding, ...]:
     # A loop repeats its fault, and the first time says it all.
     distinct: dict[object, Fault] = {}
     for each in faults:
@@ -267,53 +299,5 @@ def _finding(fault: Fault, line_of: Callable[[CallSite], str]) -> Finding:
             Site(place.process.shown_rank, line, f"MPI_{place.name}")
             for place, line in zip(others, lines[1:], strict=True)
         ),
-        mend=fault.mend or MENDS[fault.kind],
+        mend=fault.suggested_fix or SUGGESTED_FIXES[fault.kind],
     )
-
-
-# MERGED: The `mpi` checker's judgement of the logs that containers/checker leaves.
-# MERGED: docs/mpi-checker.md has its rules.
-# A library that is going to buffer a send, or to end a collective early, has done so by then.
-_QUIET_SECONDS = 0.5
-_ENDLESS = ("collective-mismatch", "concurrent-collectives")
-
-
-def check(launch: CheckedLaunch) -> Checked:
-    return check_logs(launch.folder, launch.size, launch)
-
-
-def check_logs(folder: Path, size: int, finder: LineFinder) -> Checked:
-    processes = _processes_in(folder)
-    if not processes:
-        return Checked("mpi", inactive="it saw no MPI call, as happens if the MPI is linked in")
-    extensions = extensions_used(processes)
-    findings = findings_of(faults_of(processes, sees_all_calls=not extensions), finder)
-    if not findings and all(p.rank is None and "sessions" not in p.notes for p in processes):
-        return Checked("mpi", inactive="no rank came back from MPI_Init")
-    return Checked("mpi", findings, tuple(not_checked(processes, size, extensions)))
-
-
-def is_deadlocked(folder: Path, size: int) -> bool:
-    """Return whether a job that still runs can never end. It is asked about once a second."""
-    logs = [log.stat() for log in logs_in(folder)]
-    if len(logs) < size or time.time() - max(log.st_mtime for log in logs) < _QUIET_SECONDS:
-        return False
-    return _is_endless(folder, sum(log.st_size for log in logs))
-
-
-@lru_cache(maxsize=16)
-def _is_endless(folder: Path, logged_bytes: int) -> bool:
-    """The answer holds until the logs grow."""
-    processes = _processes_in(folder)
-    inside = [any(not call.has_returned for call in process.calls) for process in processes]
-    if not any(inside) or not all(
-        i or p.has_finished for i, p in zip(inside, processes, strict=True)
-    ):
-        return False
-    faults = faults_of(processes, sees_all_calls=not extensions_used(processes))
-    return any(each.is_certain and (each.is_a_hang or each.kind in _ENDLESS) for each in faults)
-
-
-def _processes_in(folder: Path) -> list[MpiProcess]:
-    processes = [read_log(log.read_text(errors="replace")) for log in logs_in(folder)]
-    return sorted(processes, key=lambda process: (not process.name.isdigit(), process.rank or 0))

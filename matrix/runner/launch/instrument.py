@@ -1,32 +1,31 @@
-"""What a checker is given when a launch has ended."""
+"""What watches the ranks of a launch from inside, such as a checker. `instruments` has each."""
 
 import os
 import re
 import subprocess
-from collections.abc import Collection, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
+from matrix.core.protocol.diagnosis import Checked, Diagnosis
 from matrix.core.protocol.job import StackTools
-from matrix.runner.launch.launch import Launch
 
+FOLDER = "check"  # among a launch's records
 _LOOKUP_SECONDS = 60
 _LINE = re.compile(r"(.+?):([1-9]\d*)(?::\d+)?")
 
 
 @dataclass(frozen=True)
 class CheckedLaunch:
-    """A checked launch holds all that is left of one launch under a checker, however it ended."""
+    """What an instrument is given of a launch, however that ended."""
 
     folder: Path  # each rank had it as MPI_MATRIX_CHECK_DIR
-    ended: Launch  # each rank's ending and output, and the stacks of a hang or a crash
+    size: int  # of the job's own world
+    has_spawned: bool
     sources: Collection[str]  # the names of the program's own files, without their folders
     tools: StackTools
-
-    @property
-    def size(self) -> int:
-        """The number of ranks in the job's own world."""
-        return sum(not rank.spawn for rank in self.ended.ranks)
 
     def own_line(self, file: str, line: int | str) -> str:
         """Return `file:line` if the file is one of the program's, or else nothing."""
@@ -57,3 +56,38 @@ class CheckedLaunch:
             elif (found := _LINE.fullmatch(text)) and self.own_line(found[1], found[2]):
                 lines.setdefault(address, self.own_line(found[1], found[2]))
         return lines
+
+
+class Reading(NamedTuple):
+    checked: Checked
+    files: dict[str, bytes]  # by their names. They are stored as kept files of the run
+
+
+class Instrument(ABC):
+    """One serves all the launches of a job, those of its probes too."""
+
+    name: ClassVar[str]
+    exit_status: ClassVar[int | None] = None  # with which it ends a rank that it finds at fault
+
+    def __init__(self, false_reports: Iterable[str] = ()) -> None:
+        self.false_reports = set(false_reports)
+
+    def prepare(self, variables: Mapping[str, str], records: Path, process: str) -> dict[str, str]:
+        """Make the launch's folder, and return a process's variables with ours added."""
+        (records / FOLDER).mkdir(exist_ok=True)
+        return {**variables, "MPI_MATRIX_CHECK_DIR": str(records / FOLDER)}
+
+    def poll(self, folder: Path, size: int) -> bool:
+        """Return whether a job that still runs can never end. It is asked about once a second."""
+        return False
+
+    @abstractmethod
+    def read(self, launch: CheckedLaunch) -> Reading: ...
+
+    def calibrate(self, probe: CheckedLaunch) -> set[str]:
+        """Return the signatures of what a correct program drew, and leave them out from now on."""
+        return set()
+
+    def own_fault(self, diagnosis: Diagnosis) -> str:
+        """Say how the instrument itself may have caused a failure, if it may have."""
+        return ""
