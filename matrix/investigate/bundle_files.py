@@ -45,7 +45,7 @@ def most_runs(result: Result) -> int:
 
 @dataclass(frozen=True)
 class Bundle:
-    """A bundle is a cell's image with one more layer: the runner, and the staged job."""
+    """The cell's image with one more layer: the runner, and the staged job."""
 
     result: Result
     plan: Plan

@@ -46,10 +46,8 @@ class HostTest:
 
 @dataclass(frozen=True)
 class HostTestResult:
-    """A success has no cause and no remedy."""
-
     test: HostTest
-    cause: str = ""
+    cause: str = ""  # a success has none
     remedy: str = ""
 
 

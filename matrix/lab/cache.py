@@ -17,7 +17,7 @@ _MOST_BYTES_IN_MEMORY = 256 * 2**20
 
 
 class CacheBackend(Protocol):
-    """A backend is where a cache puts its entries. It may lose any of them."""
+    """It may lose any entry."""
 
     def read(self, folder: str, name: str) -> bytes | None: ...
 
@@ -25,8 +25,6 @@ class CacheBackend(Protocol):
 
 
 class DiskBackend:
-    """This backend is our cache folder, which later commands read too."""
-
     def read(self, folder: str, name: str) -> bytes | None:
         try:
             return paths.cache(folder, name).read_bytes()
@@ -42,7 +40,7 @@ class DiskBackend:
 
 
 class MemoryBackend:
-    """This backend ends with the command. When it is full, its oldest entries go."""
+    """When it is full, its oldest entries go."""
 
     def __init__(self) -> None:
         self._entries: dict[tuple[str, str], bytes] = {}
@@ -59,8 +57,6 @@ class MemoryBackend:
 
 
 class BuildCache:
-    """The build cache spares a job the compiling and the proofs that were done before."""
-
     def __init__(self, backend: CacheBackend) -> None:
         self._backend = backend
         self._proofs: dict[str, Facts] = {}

@@ -50,7 +50,7 @@ def _launcher_line(job: Job) -> str:
     return f"{launcher} sh -c {shlex.quote('; '.join(choices))}"
 
 
-def script_of(job: Job) -> str:
+def shell_script(job: Job) -> str:
     variables = dict(job["environment"])
     if "script" in job:
         variables |= job["workload"]["groups"][0]["variables"]

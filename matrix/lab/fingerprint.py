@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability
@@ -26,8 +25,6 @@ _SET_BY_SLURM = re.compile("slurm|bootstrap|launcher_extra_args", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class RunTarget:
-    """A target is where a command runs its cells."""
-
     engine: str
     platform: str
     base_image: str | None
@@ -35,11 +32,11 @@ class RunTarget:
     def pins_the_installation(self, cell: Cell) -> bool:
         """Return whether the names of the build and the base image tell what gets installed."""
         build = cell.build
-        return not (self.base_image or build.rolls or isinstance(build.origin, OwnInstall))
+        return not (self.base_image or build.rolls or build.is_own_install)
 
     def hides_the_host(self, cell: Cell) -> bool:
         engine = ENGINES.get(self.engine)
-        if engine is None or isinstance(cell.build.origin, OwnInstall):
+        if engine is None or cell.build.is_own_install:
             return False
         return Ability.IMAGES in engine.abilities
 
@@ -68,7 +65,7 @@ def fingerprint(cell: Cell, target: RunTarget, installation: Installation | None
         parts.append(installation.key)
     if not target.hides_the_host(cell):
         parts.append(list(_states_of_named_files(cell)))
-    if isinstance(cell.build.origin, OwnInstall):
+    if cell.build.is_own_install:
         parts.append(_inherited_variables(cell))
     return digest(parts)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from matrix.core import paths
 from matrix.core.errors import BrokenError, UsageError
 from matrix.core.files import write_atomically
-from matrix.core.model.build import Build, Conda, OwnInstall, Wheels
+from matrix.core.model.build import Build, Conda, Wheels
 from matrix.core.model.cell import Cell, Grid, Options
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Ability, Host
@@ -80,18 +80,18 @@ def _names_an_install(selector: str, builds: Sequence[Build]) -> bool:
     """A family or a pattern names none, though it may select one that a grid file defines."""
     name = selector.strip().lower()
     if own_path(selector):
-        return isinstance(select(selector, builds)[0].origin, OwnInstall)
+        return select(selector, builds)[0].is_own_install
     called = [build for build in builds if name in (build.id.lower(), build.suffix.lower())]
     if not called or name in (*FAMILIES, "all"):
         return False
-    return all(isinstance(build.origin, OwnInstall) for build in select(selector, builds))
+    return all(build.is_own_install for build in select(selector, builds))
 
 
 def refuse_unisolated(cells: Iterable[Cell], host: Host, typed: Grid) -> None:
     """Raise BrokenError if anything but a shipped case would run outside a container."""
     for cell in cells:
         for each in [cell, reference_cell(cell)] if cell.options.comparing.reference else [cell]:
-            is_an_install = isinstance(each.build.origin, OwnInstall)
+            is_an_install = each.build.is_own_install
             if obstacle(ENVIRONMENTS[each.environment], host):
                 continue
             if is_an_install and Ability.OWN_INSTALL in host.abilities:

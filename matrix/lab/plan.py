@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from matrix.core.errors import HostLacksError, UnavailableError
-from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import ALTERATIONS, CellContext, Contribution, fold
 from matrix.core.model.digest import digest
@@ -46,11 +45,12 @@ from matrix.results.run_files import read_baseline
 # No process holds this capability, as none is root. It makes Docker's system-call filter let one
 # rank read another's memory, which shared-memory transports do on any real node.
 _EVERY_CELL = Contribution(container=ContainerSpec(capabilities=("SYS_PTRACE",)))
+_USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A plan holds all that is needed to run one cell. Every cache key is derived from it."""
+    """All that is needed to run one cell. Every cache key is derived from it."""
 
     context: CellContext
     contribution: Contribution  # the sum of all
@@ -72,7 +72,8 @@ def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installa
     memory = min(int(cell.memory * GIB), host.usable_memory // min(len(layout.node_names), 2))
     context = CellContext(cell, layout.on(host), host, memory)
     total = _sum_of_contributions(context)
-    check_timings_mean_something(context, total)
+    if TIME in cell.options.comparing.aspects and (host.emulated or total.node_slowdown > 1):
+        raise HostLacksError("time cannot be compared here, since the processor is emulated")
     request = ImageRequest(
         cell.build,
         cell.language,
@@ -110,8 +111,9 @@ def _sum_of_contributions(context: CellContext) -> Contribution:
         FAMILIES[cell.build.family].contribute(context),
         contribution_of_build(cell.build),
         ENVIRONMENTS[cell.environment].contribute(context),
-        contribution_of_comparing(context),
     ]
+    if MEMORY in cell.options.comparing.aspects:
+        contributions.append(Contribution(variables={SAMPLE_MEMORY: "1"}))
     for key, setting in all_settings().items():
         if key in values:
             contributions.append(setting.contribute(values[key], context))
@@ -130,7 +132,7 @@ def _session(context: CellContext, total: Contribution, installation: Installati
         installation.image,
         total.container,
         cluster,
-        user_environment=isinstance(cell.build.origin, OwnInstall),
+        user_environment=cell.build.is_own_install,
         remote_ranks=context.layout.remote_ranks,
     )
 
@@ -162,7 +164,11 @@ def _job(
             skip_if=list(reproducer.skip_if),
         ),
     )
-    ask_for_the_product(job, context)
+    # Every family's notices go from every output. A program's line may look like one of them.
+    notices = [each for family in FAMILIES.values() for each in family.certain_notices()]
+    job["ignore"] = list(dict.fromkeys([UCX_NOTICE, FABRIC_NOTICE, *notices, *cell.ignore]))
+    if FILES in cell.options.comparing.aspects:
+        job["reads_files"] = True
     if cell.keep:
         job["keep"] = list(cell.keep)
     if absent := sorted({each.read_as for each in reproducer.files.left_behind} - {""}):
@@ -201,9 +207,6 @@ def _error_patterns(cell: Cell) -> ErrorPatterns:
     )
 
 
-_USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
-
-
 def obstacle(environment: Environment, host: Host) -> str:
     """Say why this host cannot give the environment, if it cannot."""
     ability = environment.needs
@@ -231,7 +234,7 @@ def check_available(cell: Cell, host: Host) -> None:
     # Apptainer's cells have only loopback, unless the MPI is the user's own and has no image.
     has_only_loopback = host.isolates and Ability.CONTAINER_SPEC not in host.abilities
     transport = cell.settings.get(TRANSPORT)
-    lacks_an_interface = has_only_loopback and not isinstance(build.origin, OwnInstall)
+    lacks_an_interface = has_only_loopback and not build.is_own_install
     if lacks_an_interface and transport in FAMILIES[build.family].transports_beyond_loopback:
         raise HostLacksError(
             f"{build.id} takes {transport} only on a network, and under {host.engine} there is none"
@@ -254,29 +257,8 @@ def check_available(cell: Cell, host: Host) -> None:
         raise UnavailableError(f"{build.id} has no mpi module that our compilers can read")
 
 
-def contribution_of_comparing(context: CellContext) -> Contribution:
-    if MEMORY in context.cell.options.comparing.aspects:
-        return Contribution(variables={SAMPLE_MEMORY: "1"})
-    return Contribution()
-
-
 def _alterations(cell: Cell) -> Contribution:
     """The probes do not get these, so an experiment needs no new proof."""
     if cell.experiment not in ALTERED:
         return Contribution()
     return Contribution(variables={EXPERIMENT: cell.experiment}, preloads=(ALTERATIONS,))
-
-
-def check_timings_mean_something(context: CellContext, total: Contribution) -> None:
-    is_emulated = context.host.emulated or total.node_slowdown > 1
-    if is_emulated and TIME in context.cell.options.comparing.aspects:
-        raise HostLacksError("time cannot be compared here, since the processor is emulated")
-
-
-def ask_for_the_product(job: Job, context: CellContext) -> None:
-    cell = context.cell
-    # Every family's notices go from every output. A program's line may look like one of them.
-    notices = [each for family in FAMILIES.values() for each in family.certain_notices()]
-    job["ignore"] = list(dict.fromkeys([UCX_NOTICE, FABRIC_NOTICE, *notices, *cell.ignore]))
-    if FILES in cell.options.comparing.aspects:
-        job["reads_files"] = True

@@ -117,7 +117,7 @@ def _steps_header(steps: tuple[ProbeStep, ...]) -> File:
 
 
 def _library_place(builder: WorkloadBuilder) -> list[Claim]:
-    if isinstance(builder.context.cell.build.origin, FromSource):  # it may be linked statically
+    if builder.context.cell.build.is_from_source:  # it may be linked statically
         return []
     folders = map(builder.prefix_for, builder.context.layout.architectures)
     says = "the library is loaded from that build's folder"

@@ -16,7 +16,7 @@ from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
 from matrix.core.protocol.tuning import no_effect
 from matrix.core.text import with_detail
-from matrix.lab.command_lines import compile_line, launch_line, script_of
+from matrix.lab.command_lines import compile_line, launch_line, shell_script
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.plan import Plan
 from matrix.lab.worker import Outcome
@@ -52,7 +52,7 @@ class CellRecorder:
         stem = f"cells/{cell.id}/run-{self._number}"
         kept_files, not_kept = store_kept(outcome.report.kept, stem, folder, cell.reproducer.files)
         run = replace(
-            _keep_run(outcome.report, stem, folder, with_contents=is_first),
+            _store_run(outcome.report, stem, folder, with_contents=is_first),
             kept=kept_files,
             compared_with=outcome.compared_with,
             not_compared=outcome.not_compared,
@@ -61,7 +61,7 @@ class CellRecorder:
         superseded = result.superseded
         if outcome.superseded:
             stem = f"cells/{cell.id}/superseded-{len(superseded) + 1}"
-            superseded += (_keep_run(outcome.superseded, stem, folder),)
+            superseded += (_store_run(outcome.superseded, stem, folder),)
         result = replace(
             result,
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -83,7 +83,7 @@ class CellRecorder:
         options = self._result.options if self._result else cell.options
         if stored is None or not stored.should_keep_over(attempt, cell.reproducer.digest, options):
             return None
-        attempt = _keep_run(report, f"cells/{cell.id}/{FAILED_ATTEMPT}", folder)
+        attempt = _store_run(report, f"cells/{cell.id}/{FAILED_ATTEMPT}", folder)
         kept = replace(stored, failed_attempt=attempt, stale=False)
         folder.add(kept)
         return kept
@@ -170,7 +170,7 @@ def _now() -> str:
 def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> Result:
     """Store a run that counts for no verdict, and return its cell's result."""
     stem = f"cells/{result.id}/noise-{len(result.noise_runs) + 1}"
-    run = replace(_keep_run(outcome.report, stem, folder), experiment=outcome.cell.experiment)
+    run = replace(_store_run(outcome.report, stem, folder), experiment=outcome.cell.experiment)
     warnings = result.warnings
     if run.verdict is not Verdict.PASS and not run.is_altered:
         said = f"when it ran again to show what varies in its output, it gave `{run.verdict}`"
@@ -191,7 +191,9 @@ def with_runs(result: Result, runs: tuple[Run, ...], cell: Cell) -> Result:
     ).with_runs(runs)
 
 
-def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: bool = False) -> Run:
+def _store_run(
+    report: Report, stem: str, folder: ResultsWriter, with_contents: bool = False
+) -> Run:
     """Written files can be large, so only a run that stands for its cell keeps their contents."""
     text = report.log or f"{report.reason}\n"
     log = folder.write(f"{stem}.log", text.encode(errors="replace"))
@@ -214,7 +216,7 @@ def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: b
         outputs,
         diagnosis=report.diagnosis,
         launches=tuple(
-            _keep_launch(launch, f"{stem}.launch-{number}", folder)
+            _store_launch(launch, f"{stem}.launch-{number}", folder)
             for number, launch in enumerate(report.launches, 1)
         ),
         tests=tuple(map(_suite_test, report.tests)),
@@ -226,7 +228,7 @@ def _keep_run(report: Report, stem: str, folder: ResultsWriter, with_contents: b
     )
 
 
-def _keep_launch(launch: LaunchReport, stem: str, folder: ResultsWriter) -> LaunchResult:
+def _store_launch(launch: LaunchReport, stem: str, folder: ResultsWriter) -> LaunchResult:
     text = launch.stacks.encode(errors="replace")
     stacks = folder.write(f"{stem}.stacks", text) if text else None
     verdict, reason = launch.diagnosis.verdict, reason_for(replace(launch.diagnosis, launch=0))
@@ -255,7 +257,7 @@ def _provenance(
     device = re.search(r"Device ?: (\S+)", library)
     claims = [claim["says"] for probe in job["probes"] for claim in probe["claims"]]
     own_package = FAMILIES[build.family].package_prefix or build.family
-    script = script_of(job).encode(errors="replace")
+    script = shell_script(job).encode(errors="replace")
     setup = plan.session.cluster["setup"]
     return Provenance(
         engine=host.engine,

@@ -35,6 +35,8 @@ _FOLDER = "slurm"  # in the results folder
 _POLL_SECONDS = (1, 30)  # at first, and at most
 _MOST_SILENT_SECONDS = 600
 _CANCEL_TIMEOUT_SECONDS = 15
+# Bytes are stored as an object with this key, which no file or variable can have as its name.
+_BYTES = "\0base64"
 
 
 def run_as_jobs(cells: Sequence[Cell], count: int, sbatch_flags: Sequence[str], lab: Lab) -> None:
@@ -200,10 +202,6 @@ def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, env=variables, capture_output=True, text=True)
     except FileNotFoundError:
         raise UsageError(f"--slurm needs `{command[0]}`, which is not on PATH") from None
-
-
-# Bytes are stored as an object with this key, which no file or variable can have as its name.
-_BYTES = "\0base64"
 
 
 def write_cells(path: Path, cells: Sequence[Cell]) -> None:

@@ -46,11 +46,20 @@ from matrix.platforms.families.family import Family
 # Emulation slows MPI_Init far more than other code, since each library is loaded and translated.
 _MPI_START_SECONDS = 10
 _OF_A_SCRIPT = (OBSERVER, ALTERATIONS.source)  # the preloads that its own commands get too
+_LEAST_SECONDS_IN_ALL = 3600
+_LAUNCHES_IN_ALL = 20
+_MOST_SCRIPTS_READ, _MOST_BYTES_READ = 200, 64 * 1024
+_WRAPPERS = {
+    Language.C: ("mpicc",),
+    Language.CXX: ("mpicxx", "mpic++", "mpiCC"),
+    Language.FORTRAN: ("mpif90", "mpifort", "mpif77"),
+}
+_COMPILERS = {"gcc": ("cc", "gcc"), "g++": ("c++", "g++"), "gfortran": ("f95", "gfortran")}
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Sources are the files of a reproducer or a probe, with how to build and start them."""
+    """The files of a reproducer or a probe, with how to build and start them."""
 
     language: Language
     files: dict[str, File]
@@ -65,8 +74,6 @@ class Sources:
 
 @dataclass(frozen=True)
 class WorkloadBuilder:
-    """A workload builder knows a cell's layout, its installation and all that was contributed."""
-
     context: CellContext
     total: Contribution
     installation: Installation
@@ -306,17 +313,6 @@ def _in_own_languages(sources: Sequence[str], language: Language) -> list[str]:
         else:
             words.append(source)
     return words
-
-
-_LEAST_SECONDS_IN_ALL = 3600
-_LAUNCHES_IN_ALL = 20
-_MOST_SCRIPTS_READ, _MOST_BYTES_READ = 200, 64 * 1024
-_WRAPPERS = {
-    Language.C: ("mpicc",),
-    Language.CXX: ("mpicxx", "mpic++", "mpiCC"),
-    Language.FORTRAN: ("mpif90", "mpifort", "mpif77"),
-}
-_COMPILERS = {"gcc": ("cc", "gcc"), "g++": ("c++", "g++"), "gfortran": ("f95", "gfortran")}
 
 
 def workload_around_launches(builder: WorkloadBuilder) -> Workload:

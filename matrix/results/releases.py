@@ -16,7 +16,7 @@ from matrix.results.suites import Score, Suite
 
 @dataclass(frozen=True)
 class Gap:
-    """A gap holds the releases without a verdict that are known to lie between two others."""
+    """The releases without a verdict that are known to lie between two others."""
 
     not_run: list[str]
     not_judged: list[str]
@@ -30,7 +30,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class History:
-    """A history holds the results of one case and environment over one family's releases."""
+    """The results of one case and environment over one family's releases."""
 
     cells: list[Result]  # one for each release, oldest first
 

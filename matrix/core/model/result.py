@@ -24,8 +24,6 @@ _PARTIAL = "not all of the runs that were asked for have been made; `run --resum
 
 @dataclass(frozen=True)
 class LaunchResult:
-    """A launch result is the verdict of one launch that a script or a command made."""
-
     command: str  # the line that really ran
     verdict: Verdict
     reason: str = ""
@@ -37,7 +35,7 @@ class LaunchResult:
 
 @dataclass(frozen=True)
 class SuiteTest:
-    """A suite test is one test of a command's JUnit files, with the verdict that we gave it."""
+    """One test of a command's JUnit files, with the verdict that we gave it."""
 
     name: str
     verdict: Verdict
@@ -48,7 +46,7 @@ class SuiteTest:
 
 @dataclass(frozen=True)
 class Run:
-    """A run is one try of a cell's reproducer. Its paths are relative to the results folder."""
+    """Its paths are relative to the results folder."""
 
     verdict: Verdict
     seconds: float
@@ -132,8 +130,6 @@ class EarlierFailure:
 
 @dataclass(frozen=True)
 class StoredSource:
-    """A stored source says where a reproducer came from, and where the folder keeps its copy."""
-
     origin: str  # relative to the results folder, or the name of a shipped reproducer
     digest: str
     copy: str  # its entry file in the results folder
@@ -155,7 +151,7 @@ class StoredSource:
 
 @dataclass(frozen=True)
 class Provenance:
-    """Provenance records the host, the library and the commands that a cell really ran with."""
+    """What a cell really ran with."""
 
     engine: str = ""
     platform: str = ""
@@ -180,8 +176,6 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Result:
-    """A result is a cell's verdict, with its runs and all that is needed to run it again."""
-
     id: str
     repro: str
     mpi: str
@@ -318,7 +312,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Range:
-    """A range is a series of one family's failing releases, with no pass among them."""
+    """One family's failing releases, with no pass among them."""
 
     repro: str
     family: str
