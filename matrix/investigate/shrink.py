@@ -39,6 +39,7 @@ _RANK_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 _LEAST_SECONDS, _TIMES_THE_ORIGINAL = 2, 4
 # A leak harms nothing, and freeing handles is most of what can go from a small program.
 _HARMLESS = "leak"
+_MOVED = b"The variables, flags and arguments that this program needs are options of its cell.\n"
 
 # It gets the best cell so far, the number of tries, and the seconds that are left.
 OnTry = Callable[[Cell, int, float], None]
@@ -340,7 +341,12 @@ def _flattened(cell: Cell) -> Cell:
     options = replace(cell.options, variables=cell.variables, cflags=cell.cflags, args=cell.args)
     bare = replace(cell.variant, variables={}, cflags=(), args=())
     variants = dict.fromkeys(cell.reproducer.variants, bare)
-    return replace(cell, options=options, reproducer=replace(cell.reproducer, variants=variants))
+    files = cell.reproducer.files
+    if variants != cell.reproducer.variants:
+        # A reproducer is stored under the digest of its files, so these must differ too.
+        files = files.with_files({"shrunk.txt": _MOVED})
+    reproducer = replace(cell.reproducer, variants=variants, files=files)
+    return replace(cell, options=options, reproducer=reproducer)
 
 
 def _with_one_thing_less(cell: Cell) -> Iterator[Cell]:

@@ -95,9 +95,11 @@ class Lab:
     def run(self, cells: Sequence[Cell]) -> list[Result]:
         """Make new runs of the cells, and return what they found."""
         if cells:
-            self.observer.expect(len(cells))
+            distinct = list({cell.id: cell for cell in cells}.values())
+            self.observer.expect(len(distinct))
+            self._recorders.clear()  # of a call that was interrupted
             self._forget_the_host()
-            self._execute(cells, self._record)
+            self._execute(distinct, self._record)
         return self.results_of(cells)
 
     def resume(self, cells: Sequence[Cell]) -> list[Result]:

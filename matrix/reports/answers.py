@@ -39,8 +39,6 @@ def statements(
 ) -> Iterator[Statement]:
     """`quote` keeps other people's words as text in the report's format."""
     cells = [results[premise.id] for premise in answer.cells]
-    if not cells:
-        return
     first = cells[0]
     case = f"{' '.join(case_of(first))}, {first.env}"
     match answer:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -172,3 +173,21 @@ def test_with_no_daemon_the_api_runs_nobodys_program_unasked(command, monkeypatc
             with pytest.raises(api.MatrixError, match="--engine local"):
                 call()
     assert ran == []
+
+
+def test_shrink_leaves_the_stored_original_as_it_was(command, here):
+    (here / "case").mkdir()
+    (here / "case/main.py").write_text("needed")
+    (here / "case/repro.toml").write_text('source = "main.py"\nvars = { IDLE = "1" }\n')
+    command("run", "case", *BUILDS, status=1)
+    assert "IDLE" not in command("shrink", BAD, "--engine=local").rpartition("$")[2]
+    folder = ResultsFolder(here / "results")
+    assert cell_as_it_ran(folder.find(BAD), folder).variables == {"IDLE": "1"}
+
+
+def test_the_line_that_shrink_prints_runs_the_stored_program(command, ran):
+    command("run", "bug.c", *BUILDS, status=1)
+    line = command("shrink", BAD, "--engine=local").rpartition("$ mpi-matrix")[2].splitlines()[0]
+    command(*shlex.split(line), "--engine=local", status=1)
+    assert shrinking.source_of(ran[-1]) == b"needed<b>"
+    assert not any(cell["stale"] for cell in command.cells())

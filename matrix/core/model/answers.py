@@ -41,7 +41,7 @@ class Answer:
             result = results.get(premise.id)
             if not result or result.stale or premise not in premises_of([result, result.latest]):
                 return False
-        return True
+        return bool(self.cells)
 
     def replaces(self, earlier: "Answer") -> bool:
         """Return whether it answers the same question again, from at least the same cells."""
