@@ -193,10 +193,11 @@ class ComparingWorker(Worker):
         while not reference.failure:
             plain, seen = len(reference.outcomes), len(reference.experiments.outcomes)
             baseline = reference.baseline(outcome.cell, own.outputs)
-            found = list(changes_from(baseline, outcome.report))
-            if found and reference.experiments.make_next(self._second, seen):
+            found = changes_from(baseline, outcome.report)
+            first = next(found, None)
+            if first and reference.experiments.make_next(self._second, seen):
                 continue
-            is_undecided = not all(change.is_certain for change in found)
+            is_undecided = first and not all(change.is_certain for change in (first, *found))
             if is_undecided and own.make_next(self, len(own.outcomes)):
                 continue
             report = compare_to_baseline(outcome.report, baseline)

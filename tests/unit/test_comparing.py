@@ -184,6 +184,17 @@ def test_a_column_of_few_values_varies_even_where_one_came_out_equal():
     runs = [table(1, 1, 1, 2, 1), table(2, 2, 2, 1, 1)]
     assert not changes(runs, table(1, 2, 1, 2, 2))
     assert changes(runs, table(1, 2, 1, 2, -1))
+    few = [table(1, 2, *[1] * 10), table(2, 2, *[1] * 9, 2)]
+    assert changes(few, table(*[2] * 12))
+
+
+def test_lines_in_any_order_are_paired_by_the_column_that_names_them():
+    def farm(*done):
+        return "\n".join(f"worker {worker} did {task}: {result}" for worker, task, result in done)
+
+    runs = [farm((1, 1, 5), (2, 2, 6), (1, 3, 7)), farm((1, 2, 6), (1, 3, 7), (2, 1, 5))]
+    assert not changes(runs, farm((2, 3, 7), (1, 1, 5), (1, 2, 6)))
+    assert changes(runs, farm((1, 1, 8), (2, 2, 6), (1, 3, 7)))
 
 
 def test_a_line_that_grows_hides_no_word_at_its_ends():
@@ -224,7 +235,7 @@ def test_lines_that_come_and_go_hide_no_result():
         (["poll\nsum 45", "sum 45\nidle"], "sum 45", "poll\nsum 46"),
         (["1\n2\n3\n45", "1\n2\n45"], "1\n2\n3\n4\n45", "1\n2\n3\n4\n46"),
         (["step 1 is 7\nstep 2 is 9", "step 1 is 7"], "step 1 is 7\nstep 2 is 9", "step 1 is 8"),
-        (["try 1: 0\ntry 2: 1", "try 1: 0\ntry 2: 0\ntry 3: 1"], "try 1: 1", "try 1: 5"),
+        (["try 1: 0\ntry 2: 1", "try 1: 0\ntry 2: 0\ntry 3: 1"], "try 1: 1", "try 2: 0"),
         (
             ["Sat Jan 2: sum 45", "poll\nSun Feb 6: sum 45"],
             "Sun Jan 3: sum 45",

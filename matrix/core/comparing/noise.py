@@ -34,7 +34,7 @@ from matrix.core.protocol.comparison import (
     CapturedOutput,
 )
 
-_ROWS_OF_A_TABLE = 3
+_ROWS_OF_A_TABLE = 2
 _MOST_SHAPES_MATCHED = 300  # since each is tried against each
 # `experiment.c` runs the slow clock at a quarter or less, and the fast one at 30 times or more.
 _SLOW_AT_MOST, _FAST_AT_LEAST, _FAST_AT_MOST = 0.5, 10, 1e9
@@ -91,9 +91,9 @@ class _Variation:
         return [
             (a, b)
             for a, b in pairs
-            if not are_equal(ours[a], theirs[b], self._tolerance)
-            and a not in self._words.get(line, ())
-            and not {ours[a], theirs[b]} <= self._columns.get((kind, a), set())
+            if a not in self._words.get(line, ())
+            and not are_equal(ours[a], theirs[b], self._tolerance)
+            and not self._is_by_chance(kind, a, {ours[a], theirs[b]})
         ]
 
     def comes_and_goes(self, text: str) -> bool:
@@ -115,6 +115,11 @@ class _Variation:
                 words = words_of(text)
                 numbers = [n for n, word in enumerate(words) if value_of(word) is not None]
                 yield from (not self.varies(line, n) for n in numbers or range(len(words)))
+
+    def _is_by_chance(self, kind: Shape, word: int, values: set[str]) -> bool:
+        """Return whether a word was steady by chance, as its column varies in other rows."""
+        seen = self._columns.get((kind, word))
+        return seen is not None and (kind in self._intermittent or values <= seen)
 
     def _kind(self, text: str) -> Shape:
         shape = shape_of(text)
@@ -188,7 +193,7 @@ class _Variation:
             for word in own
         )
         for (kind, word), count in varying.items():
-            if kind in self._intermittent or count >= max(_ROWS_OF_A_TABLE, rows[kind] / 2):
+            if kind in self._intermittent or count >= max(_ROWS_OF_A_TABLE, rows[kind] / 4):
                 self._columns[kind, word] = values[kind, word]
 
     def _learn_line(self, line: int, text: str) -> Iterator[tuple[int, tuple[str, str]]]:
@@ -201,7 +206,7 @@ class _Variation:
             known = self._ends.get(line, (head, tail))
             self._ends[line] = min(head, known[0]), min(tail, known[1])
         for a, b in pairs:
-            if not are_equal(ours[a], theirs[b], self._tolerance):
+            if ours[a] != theirs[b] and not are_equal(ours[a], theirs[b], self._tolerance):
                 yield a, (ours[a], theirs[b])
 
 
@@ -220,6 +225,7 @@ def _columns_to_sort_by(runs: list[list[str]]) -> list[int]:
         return []
     values = [list(map(sorted, zip(*map(words_of, lines), strict=True))) for lines in runs]
     columns = [n for n, own in enumerate(values[0]) if all(each[n] == own for each in values)]
+    columns.sort(key=lambda n: -len(set(values[0][n])))  # first the one that best names a line
     tables = [[_picked(text, columns) for text in lines] for lines in runs]
 
     def distance(first: list[list[str]], *others: list[list[str]]) -> int:

@@ -76,10 +76,16 @@ def words_of(line: str) -> tuple[str, ...]:
     return tuple(_WORD.findall(line))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**17)
 def shape_of(line: str) -> Shape:
     """Return the line's words, with those that hold a digit or stand for a number left blank."""
-    return tuple("" if _VALUE.search(word) else word for word in words_of(line))
+    return _shared(tuple("" if _VALUE.search(word) else word for word in words_of(line)))
+
+
+@lru_cache(maxsize=4096)
+def _shared(shape: Shape) -> Shape:
+    """Return one copy of equal shapes, since a long output has few."""
+    return shape
 
 
 def spans_of(line: str | None, words: Sequence[int] = ()) -> Spans:
@@ -105,6 +111,8 @@ def are_equal(one: str, other: str, tolerance: float | None) -> bool:
         return False
     if _is_residue(first) and _is_residue(second):
         return True
+    if 1000 * abs(first - second) > abs(first):  # which spares most numbers the slow test below
+        return False
     both_single = _fits_single_precision(first) and _fits_single_precision(second)
     relative = _SINGLE_TOLERANCE if both_single else _DOUBLE_TOLERANCE
     allowed = Decimal(relative) * max(abs(first), abs(second))
