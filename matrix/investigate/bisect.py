@@ -112,6 +112,17 @@ class Checkout:
         for name in tree_files(self.folder):
             os.utime(self.folder / name, (now, now), follow_symlinks=False)
 
+    def export(self, commit: str) -> Path:
+        """Copy the commit's files to a folder of their own, and return it.
+
+        The commit's cell names this folder, so it can be bundled or run again after the search.
+        """
+        self.switch_to(commit)
+        folder = self.folder.with_name(f"{self.folder.name}-{commit}")
+        shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.folder, folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        return folder
+
     def start(self, old: str, new: str) -> str:
         """Start the search, and return what git said."""
         terms = ["--no-checkout", "--term-old=old", "--term-new=new"]
@@ -218,11 +229,11 @@ class _Bisection:
 
     def _judge(self, commit: str, runs: int) -> Result:
         began, checkout = time.monotonic(), self._checkout
-        checkout.switch_to(commit)
-        release = release_in(checkout.folder)
+        folder = checkout.export(commit)
+        release = release_in(folder)
         if not release:
             raise UsageError(f"commit {commit[:_SHORT]} is not a source tree of Open MPI or MPICH")
-        source = FromSource("folder", str(checkout.folder), configure=self._configure)
+        source = FromSource("folder", str(folder), configure=self._configure)
         build = with_content(source_build(commit[:_SHORT], *release, source))
         self._lab.observer.note(f"{commit[:_SHORT]} {checkout.subject(commit)}")
         (self._judged[commit],) = self._lab.resume([replace(self._cell, build=build, repeat=runs)])

@@ -8,6 +8,7 @@ import pytest
 
 from matrix.core.errors import UsageError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.inputs.builds import with_content
 from matrix.investigate.bisect import Checkout, ends_of
 from matrix.investigate.bisect import bisect as search
 from tests.builders import a_cell
@@ -91,6 +92,12 @@ def test_a_second_search_runs_nothing(bisect):
     assert (bisect("", 0, -1)[0], bisect.lab.ran) == (first, [])
 
 
+def test_each_cell_keeps_the_source_of_its_commit(bisect):
+    bisect("pass pass crash crash", 0, -1)
+    builds = [result.build for result in bisect.lab.folder.results.values()]
+    assert len(builds) > 2 and [with_content(build) for build in builds] == builds
+
+
 def test_it_finds_the_first_bad_commit_past_one_that_does_not_build(bisect):
     answer, found = bisect("pass pass pass broken pass crash crash crash", 0, -1)
     assert (found, answer.fixes) == ([5], False)
@@ -138,8 +145,7 @@ def test_submodules_follow_the_commit_and_come_from_the_users_clone(here, monkey
     subprocess.run(["rm", "-rf", here / "inner"], check=True)
     checkout = Checkout(outer)
     for name, content in [(second, "two"), (first, "one")]:
-        checkout.switch_to(name)
-        assert (checkout.folder / "inner/file").read_text() == content
+        assert (checkout.export(name) / "inner/file").read_text() == content
 
 
 def test_a_revision_that_is_not_there_is_named(here):
@@ -157,6 +163,5 @@ def test_no_file_of_a_commit_is_newer_than_another(here, monkeypatch):
     git(source, "init")
     commits = [commit(source, "one", made="1", recipe="1"), commit(source, "two", recipe="2")]
     checkout = Checkout(source)
-    for each in commits:
-        checkout.switch_to(each)
-    assert len({(checkout.folder / name).stat().st_mtime_ns for name in ("made", "recipe")}) == 1
+    *_, folder = map(checkout.export, commits)
+    assert len({(folder / name).stat().st_mtime_ns for name in ("made", "recipe")}) == 1
