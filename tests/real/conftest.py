@@ -50,12 +50,13 @@ def sleeping(command):
 
 @pytest.fixture
 def bundle(command):
-    """Bundles the one cell of the results, and gives the lines that `bundle` printed."""
+    """Bundles a cell, by default the only one, and gives the lines that `bundle` printed."""
     made = []
 
-    def make(*options, **how):
-        (cell,) = command.cells()
-        said = command("bundle", cell["id"], *options, **how)
+    def make(*options, cell=None, **how):
+        if cell is None:
+            (cell,) = (each["id"] for each in command.cells())
+        said = command("bundle", cell, *options, **how)
         lines = dict(re.findall(r"^(image|run|context|saved|pushed|report) +(.*)", said, re.M))
         made.extend(filter(None, [lines.get("image")]))
         return lines | {"all": said}

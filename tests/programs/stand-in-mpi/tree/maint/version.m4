@@ -1,0 +1,1 @@
+m4_define([MPICH_VERSION_m4],[3.9.0])
