@@ -47,9 +47,9 @@ class Cause(StrEnum):
 
     verdict: Verdict
 
-    def __new__(cls, word: str, verdict: Verdict = Verdict.BROKEN) -> Self:
+    def __new__(cls, word: str, *verdict: Verdict) -> Self:
         cause = str.__new__(cls, word)
-        cause._value_, cause.verdict = word, verdict
+        cause._value_, (cause.verdict,) = word, verdict
         return cause
 
     PASSED = "passed", Verdict.PASS
@@ -86,16 +86,16 @@ class Cause(StrEnum):
     LIMIT = "limit", Verdict.BROKEN
     SETUP = "setup", Verdict.BROKEN
     # Only the verdict is known. `message` is the whole reason, and no fact is read out of it.
-    OPAQUE_WRONG = "opaque-wrong"
-    OPAQUE_CRASH = "opaque-crash"
-    OPAQUE_ERROR = "opaque-error"
-    OPAQUE_HANG = "opaque-hang"
-    OPAQUE_NOBUILD = "opaque-nobuild"
-    OPAQUE_SKIP = "opaque-skip"
-    OPAQUE_BROKEN = "opaque-broken"
+    OPAQUE_WRONG = "opaque-wrong", Verdict.WRONG
+    OPAQUE_CRASH = "opaque-crash", Verdict.CRASH
+    OPAQUE_ERROR = "opaque-error", Verdict.ERROR
+    OPAQUE_HANG = "opaque-hang", Verdict.HANG
+    OPAQUE_NOBUILD = "opaque-nobuild", Verdict.NOBUILD
+    OPAQUE_SKIP = "opaque-skip", Verdict.SKIP
+    OPAQUE_BROKEN = "opaque-broken", Verdict.BROKEN
 
 
-_OPAQUE = {Cause(f"opaque-{each}"): each for each in Verdict if each is not Verdict.PASS}
+_OPAQUE = {each: each.verdict for each in Cause if each.startswith("opaque-")}
 
 
 class Limit(StrEnum):
