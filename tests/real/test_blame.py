@@ -9,6 +9,7 @@ from tests.command import MPICH, OPENMPI, PROGRAMS, ROOT
 from tests.real.sabotage import launched_by, report_of
 
 pytestmark = pytest.mark.docker
+slow = pytest.mark.slow
 both_families = pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 SPAWNS, BLAME = PROGRAMS / "spawns", PROGRAMS / "blame"
 BLOCK_READ = ["block-read", "--set=variant=collective", "-n64", "--env=single"]
@@ -89,7 +90,7 @@ def test_each_ending_is_blamed_on_whoever_caused_it(command, mpi):
 
 
 # This MPICH fails at once when a peer's socket closes, and its launcher then kills the job.
-@pytest.mark.slow
+@slow
 def test_a_rank_that_ends_itself_is_blamed_however_late_its_watcher_is(command):
     command("run", PROGRAMS / "own-signal", "--mpi=mpich-3.2.1", "--env=two-node", status=1)
     assert told(command) == {
@@ -162,17 +163,14 @@ def test_crowded_ranks_yield_where_the_mpi_has_no_setting_and_the_record_says_so
     assert any("yield.c" in each for each in cell["provenance"]["preloaded"]) == crowded
 
 
-@pytest.mark.slow
-def test_ranks_that_starve_each_other_are_never_stuck():
-    def with_no_yielding(plan):
-        (group,) = plan.job["workload"]["groups"]
-        group["preloads"] = [each for each in group["preloads"] if each["source"] != "yield.c"]
-        plan.job["workload"]["timeout"] = 40
-        return plan.session, plan.job
-
-    source = ROOT / "repro/block-read/main.c"
-    report = report_of(with_no_yielding, source=source, mpi="mpich-4.3.1", ranks=64)
-    assert report.verdict == "pass" or report.diagnosis.progress in ("starved", "moving")
+@slow
+def test_a_rank_that_its_peer_starves_is_not_stuck(command):
+    """Both ranks stay in one call for as long as we watch, as in a deadlock."""
+    # This MPICH spins without yielding.
+    command("run", PROGRAMS / "stalls/starved.c", "--mpi=mpich-4.3.1", "--timeout=5", status=1)
+    (cell,) = command.cells()
+    assert cell["runs"][0]["diagnosis"]["progress"] == "starved", cell["reason"]
+    assert re.search(r"rank 0 in MPI_Barrier .*; rank 1 in MPI_Pack ", cell["reason"])
 
 
 def test_a_rank_whose_input_is_closed_is_still_watched():
