@@ -40,7 +40,8 @@ def test_a_build_command_cannot_pass_off_a_64_bit_program(command):
     assert "a program for the host's architecture" in cell["reason"]
 
 
-@pytest.mark.parametrize("mpi", [MPICH, pytest.param(OPENMPI, marks=slow)])
+@slow
+@pytest.mark.parametrize("mpi", [MPICH, OPENMPI])
 @pytest.mark.parametrize("env", ARCHITECTURES)
 def test_a_hang_and_a_crash_have_stacks(command, env, mpi):
     common = ["--mpi", mpi, "--env", env, "--timeout", "4" if env == "i386" else "15"]

@@ -5,14 +5,13 @@ import re
 
 import pytest
 
-from tests.command import MPICH, OPENMPI, PROGRAMS, ROOT
+from tests.command import MPICH, OPENMPI, PROGRAMS
 from tests.real.sabotage import launched_by, report_of
 
 pytestmark = pytest.mark.docker
 slow = pytest.mark.slow
 both_families = pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 SPAWNS, BLAME = PROGRAMS / "spawns", PROGRAMS / "blame"
-BLOCK_READ = ["block-read", "--set=variant=collective", "-n64", "--env=single"]
 
 
 def by_variant(command):
@@ -50,7 +49,7 @@ def test_spawned_processes_are_judged_like_ranks(command, mpi):
 
 
 # Open MPI 5.0.11 sometimes fails to connect a process that it spawned on another node.
-@pytest.mark.parametrize("mpi", ["openmpi-4.1.6", MPICH])
+@pytest.mark.parametrize("mpi", [pytest.param("openmpi-4.1.6", marks=slow), MPICH])
 def test_a_process_spawned_on_the_other_node_has_its_stack(command, mpi):
     words = ["--env=two-node", "--set=variant=crashes", "--", "crashes", "host", "node1"]
     command("run", SPAWNS, "--mpi", mpi, *words, status=1)
@@ -139,7 +138,7 @@ def test_a_sanitizer_that_a_build_command_adds_works_and_speaks_plainly(command)
     assert said == {"correct": "pass: ", "static": "pass: "}
 
 
-@both_families
+@pytest.mark.parametrize("mpi", [pytest.param(OPENMPI, marks=slow), MPICH])
 def test_only_a_job_in_which_no_thread_can_move_is_stuck(command, mpi):
     command("run", PROGRAMS / "stalls", "--mpi", mpi, "--jobs=1")  # else each is run again alone
     progress = {
@@ -155,11 +154,13 @@ def test_only_a_job_in_which_no_thread_can_move_is_stuck(command, mpi):
     }
 
 
-def test_crowded_ranks_yield_where_the_mpi_has_no_setting_and_the_record_says_so(command):
-    command("run", *BLOCK_READ, "--mpi=mpich-4.3.1")
+@pytest.mark.parametrize("ranks", [8, pytest.param(64, marks=slow)])
+def test_crowded_ranks_yield_where_the_mpi_has_no_setting_and_the_record_says_so(command, ranks):
+    words = ["--set=variant=collective", "--env=single", "--mpi=mpich-4.3.1", "-n", ranks]
+    command("run", "block-read", *words)
     (cell,) = command.cells()
     assert cell["verdict"] == "pass"
-    crowded = cell["provenance"]["cores"] < 64
+    crowded = cell["provenance"]["cores"] < ranks
     assert any("yield.c" in each for each in cell["provenance"]["preloaded"]) == crowded
 
 

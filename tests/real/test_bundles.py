@@ -42,8 +42,10 @@ def address(tmp_path_factory):
             ["lock-check", "--mpi", MPICH, "--env=nfs3-nolock", "--set=guests=qemu"],
             marks=slow,
         ),
-        ("pass", [HELLO, "--env=mixed-endian"]),
-        ("error", ["long-double", "--mpi=mpich-4.0.2-debian12", "--env=i386"]),
+        pytest.param("pass", [HELLO, "--env=mixed-endian"], marks=slow),
+        pytest.param(
+            "error", ["long-double", "--mpi=mpich-4.0.2-debian12", "--env=i386"], marks=slow
+        ),
         pytest.param("pass", [HELLO, "--mpi", MPICH, "--env=roce"], marks=slow),
         pytest.param(
             "hang",

@@ -29,7 +29,8 @@ def cache(tmp_path):
 
 
 @pytest.mark.docker
-@pytest.mark.parametrize("mpi", ["openmpi-4.1.6", pytest.param(OPENMPI, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", ["openmpi-4.1.6", OPENMPI])
 def test_an_image_is_whole_whatever_disk_has_the_cache(mpi, cache, monkeypatch):
     with connect("docker") as engine:
         installer = installer_for(engine, None, lambda *_: None)

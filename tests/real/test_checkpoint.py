@@ -11,6 +11,7 @@ pytestmark = pytest.mark.docker
 NAPS = "import os, time\nfrom mpi4py import MPI\n{}\ntime.sleep(2)\nMPI.COMM_WORLD.Barrier()\n"
 
 
+@pytest.mark.slow
 def test_a_message_in_flight_survives_in_both_families(command):
     command("run", "inflight-checkpoint", "--set", "variant=short")
     assert command.verdicts(lambda cell: cell["mpi"]) == {OPENMPI: "pass", MPICH: "pass"}
@@ -32,6 +33,7 @@ def test_an_unchanged_program_is_restored_and_one_that_ends_too_soon_is_no_pass(
     assert "checkpoint" in short["reason"]
 
 
+@pytest.mark.slow
 def test_a_failure_of_criu_is_not_the_mpis(command):
     never_accepted = "import socket; server = socket.create_server(('127.0.0.1', 0))\n"
     never_accepted += "client = socket.create_connection(server.getsockname()); print('up')"

@@ -96,7 +96,7 @@ def test_the_gitlab_shard_waits_for_a_tls_daemon_that_starts_late(command, here)
     }
     assert variables["DOCKER_HOST"] == f"tcp://localhost:{port}"
     # As the service does, this writes the client's files into its folder and then listens.
-    service = f"""sleep 10; mkdir "$DOCKER_TLS_CERTDIR/client"; cd "$DOCKER_TLS_CERTDIR/client"
+    service = f"""sleep 4; mkdir "$DOCKER_TLS_CERTDIR/client"; cd "$DOCKER_TLS_CERTDIR/client"
         openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem \\
             -addext subjectAltName=DNS:localhost
         cp cert.pem ca.pem

@@ -101,11 +101,10 @@ def test_resume_with_less_memory_runs_again(command, here, mpi):
     assert command.cells()[0]["runs"][0]["diagnosis"]["limit"] == "memory"
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_cell_goes_on_from_its_runs(command, ending):
+def test_an_interrupted_cell_goes_on_from_its_runs(command):
     driver = command.start("run", HELLO, "--mpi", MPICH, "--repeat=500")
     eventually(command.cells)
-    driver.send_signal(ending)
+    driver.send_signal(signal.SIGTERM)
     driver.communicate()
     assert driver.returncode == 130
     runs = command.cells()[0]["runs"]

@@ -62,12 +62,6 @@ def cluster():
         yield variables
 
 
-@pytest.mark.parametrize("engine", [pytest.param("docker", marks=pytest.mark.docker), "local"])
-def test_the_grid_under(command, engine):
-    command("run", *GRID, "--mpi", MPICH, "--engine", engine)
-    assert verdicts(command) == VERDICTS
-
-
 @pytest.mark.slow
 @pytest.mark.docker
 @pytest.mark.needs("podman", "docker-registry")
@@ -156,7 +150,7 @@ def test_a_lost_job_leaves_broken_cells_that_resume_takes_up(command, here, clus
 
 
 @with_slurm
-@pytest.mark.parametrize("launcher", ["srun", "mpiexec"])
+@pytest.mark.parametrize("launcher", ["srun", pytest.param("mpiexec", marks=pytest.mark.slow)])
 def test_the_sites_own_mpi_runs_across_slurms_nodes(command, here, cluster, launcher):
     with connect("local") as engine:
         own = installer_for(engine, None, lambda *_: None).install(

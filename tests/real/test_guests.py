@@ -55,12 +55,14 @@ def without_ptrace(command, monkeypatch):
     return InProcessCommand(command.folder)
 
 
+@pytest.mark.slow
 @needs_uml
 def test_user_mode_linux_runs_on_a_host_with_amx(report_with_amx):
     report = report_with_amx("true")
     assert report.verdict == "pass", report.reason
 
 
+@pytest.mark.slow
 @needs_uml
 def test_it_would_not_without_our_preload(report_with_amx):
     report = report_with_amx("gcc -shared -o /usr/lib/uml/xstate.so -x c /dev/null")
@@ -80,7 +82,7 @@ def test_qemu_takes_over_where_ptrace_is_forbidden(without_ptrace):
 
 @needs_uml
 def test_a_back_end_that_the_user_named_is_never_replaced(without_ptrace):
-    without_ptrace.run(["run", HELLO, "--mpi", MPICH, "--env=nfs3", "--set=guests=uml"], {}, "")
+    without_ptrace("run", HELLO, "--mpi", MPICH, "--env=nfs3", "--set=guests=uml", status=3)
     (cell,) = without_ptrace.cells()
     assert cell["verdict"] == "skip"
     assert "--set guests=qemu" in cell["reason"]

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.docker
 COMPILE = "mpicc main.c -o app\n"
 FAILS_TO_COMPILE = "echo 'int main(void) { return absent; }' > bad.c\n"
 CONTROL = "mpirun -n 1 ./app ok\n"
+SOON = "MPIEXEC_TIMEOUT=8 "  # for a launch that is meant to hang
 JUNIT = "echo \"<testsuite><testcase name='one' time='NaN'>$said</testcase></testsuite>\" > j.xml"
 
 
@@ -39,7 +40,7 @@ def test_a_rank_is_the_process_that_calls_mpi_init(check, build):
         "pipe": ("mpirun -n 2 bash -c './app exit | cat'", "wrong: rank 1 exited with status 3"),
         "python": (f'mpirun -n 2 python -c "{driver}"', "wrong: rank 1 exited with status 3"),
         "gdb": ("mpirun -n 1 gdb -batch -ex run --args ./app crash", "crash: .*SIGSEGV"),
-        "timeout": ("mpirun -n 2 sh -c 'timeout 8 ./app hang; true'", "hang"),
+        "timeout": ("mpirun -n 2 sh -c 'timeout 5 ./app hang; true'", "hang"),
         "preload": ("mpirun -n 1 env LD_PRELOAD=libm.so.6 ./app ok", "pass"),
         "sound": ("timeout 99 mpirun -n 2 sh -c './app ok > log; echo done'", "pass"),
         "recovers": ("mpirun -n 1 ./app recover", "pass"),
@@ -88,7 +89,7 @@ def test_the_commands_own_limit_hides_no_failure(check):
         "failed": ("mpirun -n 1 ./app crash; sleep 600", "crash"),
         "slow": ("sleep 600", "broken: .*--command-timeout"),
     }
-    check(table, "--mpi", MPICH, "--command-timeout=15", status=3)
+    check(table, "--mpi", MPICH, "--command-timeout=10", status=3)
 
 
 def test_under_junit_only_a_tests_own_launch_may_fail(check):
@@ -98,7 +99,7 @@ def test_under_junit_only_a_tests_own_launch_may_fail(check):
         "harness": (f'python -c "{harness}" && {JUNIT}', "pass"),
         "quoted": (f"said=$(mpirun -n 1 ./app exit 2>&1 | grep launch); {JUNIT}", "pass"),
         "killed": (
-            f"python -c \"import os; os.system('timeout 8 mpirun ./app hang')\"; {JUNIT}",
+            f"python -c \"import os; os.system('timeout 5 mpirun ./app hang')\"; {JUNIT}",
             "hang",
         ),
     }
@@ -107,7 +108,8 @@ def test_under_junit_only_a_tests_own_launch_may_fail(check):
 
 @pytest.mark.parametrize("build", [OPENMPI, MPICH])
 def test_a_script_meets_the_real_launcher_and_ranks(check, command, build):
-    start = "mpirun -n 2 ./app {} & until [ -e ready.0 -a -e ready.1 ]; do sleep 0.1; done\n"
+    start = "mpirun -n 2 ./app {} &\n"
+    start += "until [ -e ready.0 -a -e ready.1 ]; do kill -0 $! || exit; sleep 0.1; done\n"
     real = "readlink /proc/$!/exe | grep -E 'hydra|prte'\n"
     child = "readlink /proc/$(cat ready.0)/exe | grep -E 'hydra|prte'\n"
     table = {
@@ -115,12 +117,15 @@ def test_a_script_meets_the_real_launcher_and_ranks(check, command, build):
             "set -e\n" + start.format("signal") + real + child + "kill -USR1 $!; wait $!",
             "pass",
         ),
-        "then-hang": (start.format("signal hang") + "kill -USR1 $!; wait $!", "hang: .*MPI_Recv"),
+        "then-hang": (
+            SOON + start.format("signal hang") + "kill -USR1 $!; wait $!",
+            "hang: .*MPI_Recv",
+        ),
         "ended": (
             start.format("signal") + "kill $!; wait $!; true",
             "pass" if build == MPICH else "hang",
         ),
-        "status": ("mpirun -n 2 ./app hang; echo status $?", "hang"),
+        "status": (f"{SOON}mpirun -n 2 ./app hang; echo status $?", "hang"),
         "skip-first": ("mpirun -n 2 ./app skip-then-exit", "wrong: rank 1 exited with status 3"),
         "leaks": (
             "mpicc -fsanitize=address main.c -o app; mpirun -n 1 ./app leak",

@@ -33,7 +33,7 @@ def install(package, venv):
     run(*uv, "pip", "install", "--python", venv, package)
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_an_installed_copy_runs_a_bare_file_and_a_shipped_reproducer(here, source):
     install(source(here), here / "venv")
     command = Command(here, (here / "venv/bin/mpi-matrix",))

@@ -22,9 +22,9 @@ def marked(variant):
     }
 
 
-def check(command, mpi, variants, *options):
+def check(command, mpi, variants, *options, status=1):
     words = ["run", CHECKER, "--mpi", mpi, "--set=check=mpi", f"--set=variant={variants}"]
-    command.run([*words, *options], None, "")
+    command(*words, *options, status=status)
     cells = {cell["settings"]["variant"]: cell for cell in command.cells()}
     assert sorted(cells) == sorted(variants.split(","))
     for variant, cell in cells.items():
@@ -43,9 +43,11 @@ def test_each_error_is_named_at_its_line(command, mpi):
 
 @pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 def test_unusual_but_legal_calls_draw_nothing(command, mpi):
-    cells = check(command, mpi, "legal,rare,legal-module,legal-f08,spawn", "--ranks=4")
-    if mpi == MPICH:  # which itself refuses a count that matters only at the root
-        del cells["spawn"]
+    refuses = mpi == MPICH  # a count of `spawn` that matters only at the root
+    variants = "legal,rare,legal-module,legal-f08,spawn"
+    cells = check(command, mpi, variants, "--ranks=4", status=int(refuses))
+    if refuses:
+        assert cells.pop("spawn")["verdict"] == "error"
     assert {cell["verdict"] for cell in cells.values()} == {"pass"}
     not_checked = cells["legal"]["runs"][0]["checked"]["not_checked"]
     passed_through = "MPI_Psend_init" in " ".join(not_checked)
@@ -63,7 +65,7 @@ def test_intel_mpi_is_checked_in_every_binding_that_gfortran_can_use(command):
     check(command, INTEL, ALL_BUT_F08)
     # Intel ships mpi_f08 for its own compiler only.
     words = ["run", CHECKER, "--mpi", INTEL, "--set=check=mpi", "--set=variant=fortran-f08"]
-    command.run(words, None, "")
+    command(*words, status=1)
     [cell] = [each for each in command.cells() if each["settings"]["variant"] == "fortran-f08"]
     assert cell["verdict"] == "nobuild"
     assert "mpi_f08.mod" in cell["reason"]

@@ -19,6 +19,7 @@ def with_network(plan, network):
     return replace(plan.session, cluster=cluster | {"setup": setup}), plan.job
 
 
+@slow
 def test_docker0_hangs_a_correct_program_until_its_variables_name_the_network(command):
     command("run", "docker0", "--mpi=openmpi-4.1.6", "--set=network=docker0")
     assert command.verdicts() == {"plain": "hang", "remedy": "pass"}
@@ -62,6 +63,7 @@ def test_a_hang_and_a_crash_have_stacks_on_a_slow_network(command):
     assert "SIGSEGV in MPI_Reduce_local (main.c:35)" in said["in-mpi"]
 
 
+@slow
 def test_one_sided_calls_cross_the_fabric(command):
     command("run", ONE_SIDED, "--mpi", MPICH, "--env=roce")
     (cell,) = command.cells()

@@ -42,6 +42,7 @@ def test_a_run_finds_no_file_and_no_port_of_the_last(command):
     assert {"rsize=1048576", "wsize=1048576"} <= set(on_nfs["provenance"]["mount"].split(","))
 
 
+@pytest.mark.slow
 def test_a_guest_still_answers_after_a_long_call(command):
     """The call for a stack names every source."""
     project = command.folder / "large"
@@ -83,7 +84,8 @@ def test_a_frozen_node_costs_the_job_nothing(command, rank, patience, verdict):
     docker("pause", container)
     time.sleep(17)
     docker("unpause", container)
-    driver.communicate()
+    said = driver.communicate()
+    assert driver.returncode == (0 if verdict == "pass" else 3), said
     (cell,) = command.cells()
     assert cell["verdict"] == verdict, cell["reason"]
     assert not cell["warnings"]

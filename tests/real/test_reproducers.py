@@ -139,21 +139,23 @@ def test_a_failed_build_names_its_cause_and_whose_it_is(command, programs):
     assert reasons["twice"] == "multiple definition of `_start'"
 
 
-def test_several_sources_and_data_files(command):
-    command("run", PROGRAMS / "several", "--mpi", MPICH, "--env=single,nfs3")
-    assert [cell["verdict"] for cell in command.cells()] == ["pass"] * 2
+@pytest.mark.parametrize("env", ["single", pytest.param("nfs3", marks=pytest.mark.slow)])
+def test_several_sources_and_data_files(command, env):
+    command("run", PROGRAMS / "several", "--mpi", MPICH, "--env", env)
+    assert [cell["verdict"] for cell in command.cells()] == ["pass"]
 
 
-@pytest.mark.parametrize(("output", "verdict"), [("program", "pass"), ("other", "nobuild")])
-def test_a_build_command_of_its_own(command, output, verdict):
-    folder = shutil.copytree(PROGRAMS / "several", command.folder / "made")
-    (folder / "repro.toml").write_text(
-        'source = "main.cpp"\nfiles = ["Makefile", "lib"]\ndata = "input/*.txt"\nbuild = "make"\n'
-    )
-    rule = f"$(MPICXX) $(CXXFLAGS) $^ -o {output} $(LDFLAGS)"
-    (folder / "Makefile").write_text(f"all: main.cpp lib/number.o\n\t{rule}\n")
-    command("run", folder, "--mpi", MPICH, "--cflags=-Ilib", status=int(verdict != "pass"))
-    assert command.cells()[0]["verdict"] == verdict
+def test_a_build_command_must_make_the_program(command):
+    for output in ("program", "other"):
+        folder = shutil.copytree(PROGRAMS / "several", command.folder / output)
+        (folder / "repro.toml").write_text(
+            'source = "main.cpp"\nfiles = ["Makefile", "lib"]\n'
+            'data = "input/*.txt"\nbuild = "make"\n'
+        )
+        rule = f"$(MPICXX) $(CXXFLAGS) $^ -o {output} $(LDFLAGS)"
+        (folder / "Makefile").write_text(f"all: main.cpp lib/number.o\n\t{rule}\n")
+    command("run", "./program", "./other", "--mpi", MPICH, "--cflags=-Ilib", status=1)
+    assert command.verdicts(lambda cell: cell["repro"]) == {"program": "pass", "other": "nobuild"}
 
 
 @pytest.mark.slow

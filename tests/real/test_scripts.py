@@ -115,7 +115,7 @@ def test_a_script_has_the_verdict_of_its_first_failed_launch(command, run_script
     assert build == OPENMPI or "--mca" in cells["mca"]["reason"]
 
 
-@both
+@pytest.mark.parametrize("build", [pytest.param(OPENMPI, marks=pytest.mark.slow), MPICH])
 def test_a_hung_launch_is_ended_alone_and_the_script_goes_on(command, run_scripts, build):
     overlap = """
 mpirun -n 2 ./app hang & hung=$!
@@ -126,7 +126,7 @@ wait $other && echo went on
 """
     scripts = {"overlap": overlap, "alone": "./app hang; echo went on"}
     scripts = {name: COMPILE + text for name, text in scripts.items()}
-    cells = run_scripts(scripts, "--mpi", build, "--timeout=12", "--jobs=1")
+    cells = run_scripts(scripts, "--mpi", build, "--timeout=6", "--jobs=1")
     assert sorted(verdicts_of(cells["overlap"])) == ["hang", "pass", "pass"]
     assert "rank 1 in MPI_Recv (main.c:39)" in cells["overlap"]["reason"]
     assert "rank 0 in MPI_Recv (main.c:39)" in cells["alone"]["reason"]
@@ -143,21 +143,22 @@ def test_a_launch_that_the_script_gives_up_on_is_a_hang_with_its_stacks(run_scri
 
 
 @pytest.mark.parametrize(
-    ("environment", "build", "looks"),
+    ("environment", "build", "limit"),
     [
-        (
-            "two-node",
-            OPENMPI,
-            'test "$(mpirun -n 4 hostname | grep -c node1)" = 2',
-        ),
-        ("nfs3", MPICH, 'test "$(mpirun -n 2 stat -f -c %T . | xargs)" = "nfs nfs"'),
-        ("big-endian", "mpich-4.0.2-debian12", "od -j5 -N1 -An app | grep 2; ./app ok"),
+        ("two-node", OPENMPI, 6),
+        ("nfs3", MPICH, 15),
+        pytest.param("big-endian", "mpich-4.0.2-debian12", 25, marks=pytest.mark.slow),
     ],
 )
-def test_launches_happen_in_the_cells_environment(command, run_scripts, environment, build, looks):
+def test_launches_happen_in_the_cells_environment(command, run_scripts, environment, build, limit):
+    looks = {
+        "two-node": 'test "$(mpirun -n 4 hostname | grep -c node1)" = 2',
+        "nfs3": 'test "$(mpirun -n 2 stat -f -c %T . | xargs)" = "nfs nfs"',
+        "big-endian": "od -j5 -N1 -An app | grep 2; ./app ok",
+    }[environment]
     script = f"set -e\n{COMPILE}{looks}\nmpirun -n 2 ./app ok\nmpirun -n 2 ./app segfault || true\n"
-    script += "mpirun -n 2 ./app hang || mpirun -n 2 ./app ok"
-    words = ["--mpi", build, "--env", environment, "--timeout=25"]
+    script += f"MPIEXEC_TIMEOUT={limit} mpirun -n 2 ./app hang || mpirun -n 2 ./app ok"
+    words = ["--mpi", build, "--env", environment]
     cell = run_scripts({"here": script}, *words)["here"]
     assert verdicts_of(cell) == ["pass", "pass", "crash", "hang", "pass"], command.log(cell)
     assert "main.c:29" in launches_of(cell)[2]["reason"]

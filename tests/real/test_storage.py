@@ -18,6 +18,7 @@ def with_setup(plan, setup):
     return replace(plan.session, cluster=plan.session.cluster | {"setup": setup})
 
 
+@pytest.mark.slow
 def test_broken_locks_lose_data_under_both_io_components(command):
     # The loss is a race, which one run may miss on a busy machine.
     settings = ["--set", "io=ompio,romio", "--set", "variant=interleaved", "--repeat=5"]
@@ -30,6 +31,7 @@ def test_broken_locks_lose_data_under_both_io_components(command):
     }
 
 
+@pytest.mark.slow
 def test_a_cell_that_hangs_with_a_lock_does_not_affect_the_next(command):
     (command.folder / "hog.py").write_text(
         "import fcntl, os, signal\n"

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.command import MPICH, OPENMPI, PROGRAMS
+from tests.unit.test_projects import write
 
 pytestmark = pytest.mark.docker
 CONFTEST = """
@@ -73,21 +74,20 @@ def test_a_deadlock_loses_no_other_test(command):
     assert "test_all.py:6" in (command.folder / "results" / stacks).read_text()
 
 
-@pytest.mark.parametrize(
-    ("conftest", "first_line", "verdict", "status"),
-    [
-        ("", "import absent", "nobuild", 1),
-        ("import absent", "", "nobuild", 1),
-        ("", "import pytest; pytest.importorskip('absent')", "skip", 3),
-    ],
-)
-def test_a_missing_module_is_named(command, conftest, first_line, verdict, status):
-    (command.folder / "conftest.py").write_text(conftest)
-    (command.folder / "test_a.py").write_text(f"{first_line}\ndef test_a(): pass\n")
-    command("run", "test_a.py", "--mpi", MPICH, status=status)
-    (cell,) = command.cells()
-    assert cell["verdict"] == verdict
-    assert "absent" in cell["reason"] + str(cell["runs"][0]["tests"])
+def test_a_missing_module_is_named(command):
+    test = "\ndef test_it(): pass\n"
+    files = {"a/test_imports.py": f"import absent{test}"}
+    files |= {"b/test_configured.py": test, "b/conftest.py": "import absent"}
+    files |= {"c/test_skips.py": f"import pytest; pytest.importorskip('absent'){test}"}
+    write(command.folder, files)
+    command("run", *(name for name in files if "/test_" in name), "--mpi", MPICH, status=1)
+    assert command.verdicts(lambda cell: cell["repro"]) == {
+        "test_imports": "nobuild",
+        "test_configured": "nobuild",
+        "test_skips": "skip",
+    }
+    for cell in command.cells():
+        assert "absent" in cell["reason"] + str(cell["runs"][0]["tests"])
 
 
 def test_a_testlist_is_judged_as_the_suite_would(command):
@@ -119,7 +119,7 @@ def test_a_notice_that_a_build_always_prints_fails_no_test_of_the_suite(command,
     assert "[node0:" in command("show", "talk.says")
 
 
-@pytest.mark.parametrize("build", [OPENMPI, MPICH])
+@pytest.mark.parametrize("build", [pytest.param(OPENMPI, marks=pytest.mark.slow), MPICH])
 def test_a_deadlock_in_one_test_of_a_suite_leaves_the_others_their_rows(command, here, build):
     shutil.copy(PROGRAMS / "endings/main.c", here)
     (here / "input.xml").write_text("<input/>")
@@ -139,7 +139,7 @@ add_test(NAME plain COMMAND sh -c "echo wrong sum; false")
 """)
     suite = "test -e input.xml && cmake -B build && cd build && make"
     suite += " && ctest -j3 --output-junit all.xml"
-    words = ["--command", suite, "--junit=**/*.xml", "--apt=cmake", "--timeout=15"]
+    words = ["--command", suite, "--junit=**/*.xml", "--apt=cmake", "--timeout=6"]
     said = command("run", ".", *words, "--mpi", build, status=1)
     (run,) = command.cells()[0]["runs"]
     tests = {test["name"]: test for test in run["tests"]}
@@ -157,6 +157,7 @@ add_test(NAME plain COMMAND sh -c "echo wrong sum; false")
     assert tests["plain"]["reason"] == "wrong sum"
 
 
+@pytest.mark.slow
 def test_a_test_that_meson_killed_is_a_hang(command, here):
     shutil.copy(PROGRAMS / "mishaps/main.c", here)
     (here / "meson.build").write_text("""project('suite')

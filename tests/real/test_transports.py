@@ -13,17 +13,21 @@ PROOFS = {
 }
 
 
+def transport_of(cell):
+    return cell["settings"]["transport"]
+
+
 @pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 def test_each_transport_is_proved(command, mpi):
     command("run", HELLO, "--mpi", mpi, "--set", f"transport={','.join(PROOFS)}")
+    assert command.verdicts(transport_of) == dict.fromkeys(PROOFS, "pass")
     for cell in command.cells():
-        assert cell["verdict"] == "pass"
-        assert PROOFS[cell["settings"]["transport"]] in cell["provenance"]["proved"]
+        assert PROOFS[transport_of(cell)] in cell["provenance"]["proved"]
 
 
 def test_a_transport_that_the_build_lacks_is_skipped(command):
     command("run", HELLO, "--mpi", "openmpi-4.1.6", "--set", "transport=shm,ofi")
-    assert command.verdicts(lambda cell: cell["settings"]["transport"]) == {
+    assert command.verdicts(transport_of) == {
         "shm": "pass",
         "ofi": "skip",
     }
