@@ -15,7 +15,12 @@ from matrix.cli.executing import executing, run_options, selected_cells, status_
 from matrix.cli.options import base_option, cell_argument, results_option, show_option
 from matrix.cli.output import print_grid, print_lines, suggest_a_check, write_file
 from matrix.cli.progress import Progress
-from matrix.cli.selection import WithProgramArguments, read_selection, selection_options
+from matrix.cli.selection import (
+    WithProgramArguments,
+    read_selection,
+    selection_options,
+    split_option,
+)
 from matrix.core.errors import Status, UsageError
 from matrix.core.files import write_atomically
 from matrix.core.model.answers import BundleAnswer, ShrinkAnswer
@@ -29,7 +34,6 @@ from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import one_line, plural, printable
 from matrix.core.time_to_go import roughly
 from matrix.inputs.selection import SelectionOptions
-from matrix.inputs.values import split_option
 from matrix.investigate.bisect import bisect as find_commit
 from matrix.investigate.bisect import cell_to_bisect, ends_of
 from matrix.investigate.bundle import bundle as make_bundle

@@ -17,6 +17,7 @@ from matrix.cli.selection import (
     read_selection,
     selection_options,
     shard_option,
+    split_option,
 )
 from matrix.core.errors import Status, UsageError
 from matrix.core.model.host import DEFAULT_ENGINE
@@ -24,7 +25,6 @@ from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural, printable
 from matrix.inputs import limits
 from matrix.inputs.selection import SelectionOptions
-from matrix.inputs.values import split_option
 from matrix.investigate.grid import SLURM_ENGINE, GridRequest, choose_cells, conclude, run_grid
 from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host

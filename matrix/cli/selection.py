@@ -16,12 +16,12 @@ from click.shell_completion import CompletionItem
 
 from matrix.core.errors import MatrixError, UsageError
 from matrix.core.model.cell import Shard
+from matrix.core.options import split_words
 from matrix.inputs import limits
 from matrix.inputs.grids import load_matrix_file
 from matrix.inputs.reproducers import shipped_names
 from matrix.inputs.selection import Selection, SelectionOptions, split_program_args, with_parameters
-from matrix.inputs.values import all_settings
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, all_settings
 from matrix.platforms.families import FAMILIES
 
 
@@ -86,6 +86,14 @@ def selection_options(function: Callable[..., object]) -> Callable[..., object]:
         "settings": _complete_settings,
     }
     return with_parameters(with_selected, completers)
+
+
+def split_option(text: str) -> tuple[str, ...]:
+    """Split an option's value as a shell would. Raise UsageError if that cannot be done."""
+    try:
+        return split_words(text)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def read_selection(selected: SelectionOptions) -> Selection:

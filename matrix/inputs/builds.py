@@ -28,7 +28,6 @@ from matrix.core.model.build import (
 from matrix.core.model.digest import digest
 from matrix.core.paths import CONTAINERS
 from matrix.inputs.files import reading
-from matrix.inputs.values import frozen
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.source import RECIPES, lenient_arguments
 
@@ -97,8 +96,12 @@ def own_build(name: str, path: Path) -> Build:
 def _from_entry(name: str, entry: dict[str, Any]) -> Build:
     family, version, suffix = [*name.split("-", 2), ""][:3]
     (kind,) = entry.keys() & _ORIGINS.keys()
-    origin = _ORIGINS[kind](**frozen(entry.pop(kind)))
-    return Build(family, version, origin, suffix, **frozen(entry))
+    origin = _ORIGINS[kind](**_with_tuples(entry.pop(kind)))
+    return Build(family, version, origin, suffix, **_with_tuples(entry))
+
+
+def _with_tuples(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in table.items()}
 
 
 def source_build(

@@ -9,8 +9,7 @@ from matrix.core.model.cell import Cell, Comparing, Grid
 from matrix.core.model.reproducer import Expectation
 from matrix.core.protocol.comparison import ASPECTS, FILES, MEMORY, OUTPUT, TIME
 from matrix.inputs.builds import own_path, select, with_content
-from matrix.inputs.values import applies
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, applies
 
 
 def aspect_names(texts: Iterable[str]) -> tuple[str, ...]:

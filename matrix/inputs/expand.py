@@ -23,9 +23,8 @@ from matrix.inputs.builds import matcher, select, with_content
 from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
 from matrix.inputs.files import read_bytes
 from matrix.inputs.layouts import with_asked_layout
-from matrix.inputs.reproducers import load_reproducers, request_of
-from matrix.inputs.values import applies
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.inputs.reproducers import Request, load_reproducers
+from matrix.platforms.environments import ENVIRONMENTS, applies
 from matrix.platforms.settings import LAYOUT
 
 # A name in a results folder -> the origin and the digest of the reproducer that has it.
@@ -134,7 +133,7 @@ def _load(origin: str, grids: list[Grid]) -> list[Reproducer]:
             " of them must have a command"
         )
     options = ProjectOptions(grids[0].command, grids[0].exclude)
-    return load_reproducers(origin, request_of(options, grids))
+    return load_reproducers(origin, Request(options, grids))
 
 
 def _check_options(grid: Grid, reproducer: Reproducer) -> None:

@@ -26,7 +26,7 @@ from matrix.inputs.files import find_file
 from matrix.inputs.layouts import with_host_files_read
 from matrix.inputs.reproducers import locate
 from matrix.inputs.toml_file import Some, Table, Text, Words, load_toml, options_in, with_options
-from matrix.inputs.values import checked_settings, environment_names
+from matrix.platforms.environments import checked_settings, environment_names
 from matrix.platforms.families.source import RECIPES
 
 log = logging.getLogger(__name__)

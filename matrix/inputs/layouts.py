@@ -14,7 +14,7 @@ from pathlib import Path
 
 from matrix.core.errors import UnavailableError
 from matrix.core.model.cell import Cell
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Layout
 from matrix.core.model.tree import Tree
 from matrix.core.protocol.launcher_line import (
     HOST_FILES,

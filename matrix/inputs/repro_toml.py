@@ -15,7 +15,7 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue, check_selector
 from matrix.inputs.files import plain_name
 from matrix.inputs.toml_file import Some, Table, Text, Words, options_in, with_options
-from matrix.inputs.values import checked_settings, environment_names
+from matrix.platforms.environments import checked_settings, environment_names
 
 _EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
 _OF_A_REPRODUCER = {each.name for each in fields(Reproducer)}
@@ -114,7 +114,7 @@ def _expectation(entry: _ExpectTable, table: ReproTable) -> Expectation:
     return Expectation(
         verdicts=tuple(Verdict(known_name("verdict", v, _EXPECTABLE)) for v in entry.verdict),
         reason=entry.reason,
-        mpi=selects.mpi,
+        mpi=tuple(entry.mpi),
         environments=environment_names(selects.env),
         ranks=selects.ranks,
         settings=_settings(selects.settings, table),

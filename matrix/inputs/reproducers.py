@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -46,25 +46,25 @@ class Request:
     """What the grids that run a reproducer ask for. Any of it may name more of its files."""
 
     options: ProjectOptions = field(default_factory=ProjectOptions)
-    flag_sets: Sequence[Sequence[str]] = ((),)
-    commands: Sequence[str] = ()
-    words: Sequence[str] = ()  # arguments, and the values of variables
+    asking: Sequence[Grid | Options] = ()
 
+    @property
+    def flag_sets(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(each.cflags for each in self.asking)) or [()]
 
-def request_of(options: ProjectOptions, asking: Iterable[Grid | Options]) -> Request:
-    flag_sets, commands, words = [], [], list[str]()
-    for each in asking:
-        flag_sets.append(each.cflags)
-        commands.append(each.command)
-        words += [*(each.args or ()), *each.launcher_args]
-        for values in each.variables.values():
-            words += [values] if isinstance(values, str) else values
-    return Request(
-        options,
-        list(dict.fromkeys(flag_sets)) or [()],
-        list(dict.fromkeys(filter(None, commands))),
-        list(dict.fromkeys(words)),
-    )
+    @property
+    def commands(self) -> list[str]:
+        return list(dict.fromkeys(each.command for each in self.asking if each.command))
+
+    @property
+    def words(self) -> list[str]:
+        """Return the arguments, and the values of variables."""
+        words: list[str] = []
+        for each in self.asking:
+            words += [*(each.args or ()), *each.launcher_args]
+            for values in each.variables.values():
+                words += [values] if isinstance(values, str) else values
+        return list(dict.fromkeys(words))
 
 
 _AS_IT_IS = Request()

@@ -21,7 +21,6 @@ from matrix.core.errors import UsageError, unknown
 from matrix.core.options import OPTIONS, Option, Shape, split_words
 from matrix.inputs import limits
 from matrix.inputs.files import decode, read_bytes
-from matrix.inputs.values import frozen
 
 T = TypeVar("T")
 
@@ -67,12 +66,12 @@ def with_options(takes: Callable[[Option], bool]) -> Callable[[type[TableT]], ty
 def options_in(table: Table) -> dict[str, Any]:
     """Return the options that a table sets, by their fields."""
     given = (each for each in OPTIONS if each.key in table.model_fields_set)
-    return {each.field: frozen(getattr(table, each.key)) for each in given}
+    return {each.field: getattr(table, each.key) for each in given}
 
 
 def _annotation(option: Option) -> Any:
     text: Any = Text if option.takes_numbers else str
-    checked = AfterValidator(option.check)
+    checked, frozen = AfterValidator(option.check), AfterValidator(tuple)
     value: Any = Annotated[text, checked]
     if bounds := option.bounds:
         least: dict[str, Any] = {"gt" if bounds.excludes_least else "ge": bounds.least}
@@ -81,11 +80,11 @@ def _annotation(option: Option) -> Any:
         case Shape.ONE:
             return value
         case Shape.MANY:
-            return Some[value]
+            return Annotated[Some[value], frozen]
         case Shape.WORDS:
-            return Words
+            return Annotated[Words, frozen]
         case Shape.AXES:
-            return dict[Annotated[str, checked], Some[text]]
+            return dict[Annotated[str, checked], Annotated[Some[text], frozen]]
 
 
 def load_toml(path: Path, shape: type[TableT]) -> TableT:

@@ -25,7 +25,6 @@ from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTool
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer, tools_digest
 from matrix.inputs.layouts import layout_of
-from matrix.inputs.values import all_settings, settings_in_force
 from matrix.lab.probes import (
     contribution_of_build,
     contribution_of_installation,
@@ -34,7 +33,7 @@ from matrix.lab.probes import (
 )
 from matrix.lab.tuning import give_own_launcher
 from matrix.lab.workloads import WorkloadBuilder, script_of, workload_around_launches
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, all_settings, settings_in_force
 from matrix.platforms.environments.environment import Environment
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import FABRIC_NOTICE, ROMIO_LOCK_FAILED, UCX_NOTICE

@@ -17,8 +17,8 @@ from matrix.core.paths import SHIPPED
 from matrix.inputs.builds import with_content
 from matrix.inputs.expand import Taken, read_input, with_expectation
 from matrix.inputs.files import is_archive
-from matrix.inputs.reproducers import load_reproducer, request_of
-from matrix.inputs.values import all_settings
+from matrix.inputs.reproducers import Request, load_reproducer
+from matrix.platforms.environments import all_settings
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
 from matrix.results.sources import stored_input, stored_reproducer, stored_tree
 
@@ -127,7 +127,7 @@ def _source_today(
         return _stored(source, folder)
     asked = [each.options for each in folder.results.values() if each.repro == name]
     try:
-        live = load_reproducer(origin, request_of(source.loaded_with, asked))
+        live = load_reproducer(origin, Request(source.loaded_with, asked))
     except (UsageError, OSError):
         stored = _stored(source, folder)
         # With all its files there, it has a mistake that the user wants to hear of.
@@ -159,7 +159,7 @@ def _is_another(origin: str, source: StoredSource, folder: ResultsFolder) -> boo
 
 def _stored(source: StoredSource, folder: ResultsFolder) -> Reproducer:
     asked = [each.options for each in folder.results.values() if each.source == source]
-    load = partial(load_reproducer, request=request_of(source.loaded_with, asked))
+    load = partial(load_reproducer, request=Request(source.loaded_with, asked))
     return stored_reproducer(source, folder, load)
 
 

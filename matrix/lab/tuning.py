@@ -21,8 +21,7 @@ from matrix.core.protocol.launcher_line import (
 )
 from matrix.core.protocol.reason import reason_for
 from matrix.core.protocol.tuning import Review, Tuning, parameters_in_files, review
-from matrix.inputs.values import all_settings, settings_in_force
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, all_settings, settings_in_force
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
 from matrix.platforms.settings import LAYOUT, Inventory
 

@@ -18,9 +18,8 @@ from matrix.core.templating import render_template
 from matrix.core.text import plural
 from matrix.inputs.files import decode
 from matrix.inputs.layouts import layout_of
-from matrix.inputs.values import settings_in_force
 from matrix.platforms.distribution import distribution_of
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, settings_in_force
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.source import configure_line
 from matrix.platforms.settings import describe_transport

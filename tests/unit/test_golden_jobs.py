@@ -14,8 +14,7 @@ from matrix.core.model.build import OwnInstall
 from matrix.core.model.cell import Options
 from matrix.core.protocol.archive import unpack
 from matrix.engines.local import LocalEngine
-from matrix.inputs.values import all_settings
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, all_settings
 from matrix.platforms.families import FAMILIES
 from tests.builders import HOST, a_cell, a_plan
 from tests.command import ROOT

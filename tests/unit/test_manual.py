@@ -6,8 +6,7 @@ import click
 import pytest
 
 from matrix.cli.main import SUMMARIES, cli
-from matrix.inputs.values import all_settings
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, all_settings
 from tests.command import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -7,8 +7,7 @@ import pytest
 from matrix.core.errors import UsageError
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.cluster import ContainerSpec
-from matrix.inputs.values import checked_settings
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, checked_settings
 from matrix.platforms.environments.architectures import environments_of_architectures
 from matrix.platforms.settings import SETTINGS
 from matrix.runner.steps.run_job import first_refuted

@@ -7,8 +7,7 @@ from matrix.core.errors import UnavailableError, UsageError
 from matrix.core.model.cell import Grid
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.inputs.values import checked_settings
-from matrix.platforms.environments import ENVIRONMENTS
+from matrix.platforms.environments import ENVIRONMENTS, checked_settings
 from matrix.runner.errors import UnsupportedError
 from matrix.runner.steps.run_job import first_refuted
 from tests.builders import HOST, a_cell, a_plan

@@ -6,7 +6,7 @@ import pytest
 
 from matrix.core.errors import UsageError
 from matrix.core.model.build import Build, Conda
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Layout
 from matrix.images.layers import write_inputs
 from matrix.inputs.builds import catalogue, select, with_content
 from matrix.inputs.grids import load_matrix_file

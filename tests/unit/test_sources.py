@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from matrix.core.errors import UsageError
+from matrix.core.model.cell import Options
 from matrix.core.model.digest import digest
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
@@ -38,7 +39,9 @@ def lay_out(files):
 def load(here):
     def loaded(name, files, cflags=""):
         lay_out(files)
-        return load_reproducer(str(here / name), Request(flag_sets=[cflags.split()]))
+        return load_reproducer(
+            str(here / name), Request(asking=[Options(cflags=tuple(cflags.split()))])
+        )
 
     return loaded
 

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from matrix.core.model.cell import Cell
-from matrix.core.model.host import Host
+from matrix.core.model.host import Host, Layout
 from matrix.core.model.image import ImagePart
-from matrix.core.model.layout import Layout
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.cluster import ContainerSpec
 from matrix.core.protocol.job import Claim

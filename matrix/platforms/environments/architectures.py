@@ -8,8 +8,7 @@ from matrix.core.errors import UnavailableError
 from matrix.core.model.build import Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
-from matrix.core.model.host import Ability, Architecture
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Ability, Architecture, Layout
 from matrix.core.model.reproducer import Language
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.job import Claim

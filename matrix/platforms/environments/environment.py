@@ -4,8 +4,7 @@ from abc import ABC, abstractmethod
 
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
-from matrix.core.model.host import Ability, Host
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Ability, Host, Layout
 from matrix.core.protocol.cluster import HEAD, ContainerSpec, PlainSetup, Setup
 from matrix.core.protocol.job import Claim, Launcher
 from matrix.core.protocol.placement import in_blocks, ranks_on_each, spelled

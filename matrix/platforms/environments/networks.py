@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution, ProbeStep, fold
-from matrix.core.model.host import Host
+from matrix.core.model.host import Host, Layout
 from matrix.core.model.image import ImagePart
-from matrix.core.model.layout import Layout
 from matrix.core.protocol.cluster import Impairment, Network
 from matrix.core.protocol.job import TOOLS_FOLDER, Claim
 from matrix.platforms.environments.guests import CARD, BackendNeeds, OnGuests, qemu_for

@@ -5,8 +5,7 @@ from dataclasses import replace
 from matrix.core.errors import UnavailableError
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution
-from matrix.core.model.host import Ability
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Ability, Layout
 from matrix.core.protocol.job import Claim, Launcher
 from matrix.platforms.environments.environment import (
     SHARED_FOLDER,

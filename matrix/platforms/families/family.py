@@ -7,9 +7,8 @@ from typing import ClassVar
 from matrix.core.errors import UnavailableError
 from matrix.core.model.build import Build
 from matrix.core.model.contribution import YIELD, CellContext, Contribution, fold, observer
-from matrix.core.model.host import Architecture
+from matrix.core.model.host import Architecture, Layout
 from matrix.core.model.image import Toolchain
-from matrix.core.model.layout import Layout
 from matrix.core.model.reproducer import Language
 from matrix.core.protocol.job import TOOLS_FOLDER, Claim
 from matrix.core.protocol.placement import placed

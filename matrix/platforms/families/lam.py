@@ -3,8 +3,7 @@
 from matrix.core.errors import UnavailableError
 from matrix.core.model.build import Build
 from matrix.core.model.contribution import CellContext, Contribution, fold
-from matrix.core.model.host import Architecture
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Architecture, Layout
 from matrix.core.model.reproducer import Language
 from matrix.core.protocol.cluster import ContainerSpec
 from matrix.core.protocol.job import TOOLS_FOLDER

@@ -8,8 +8,8 @@ from typing import ClassVar
 from matrix.core.errors import UnavailableError
 from matrix.core.model.build import Build, Conda, FromSource, OwnInstall, Wheels
 from matrix.core.model.contribution import YIELD, CellContext, Contribution
+from matrix.core.model.host import Layout
 from matrix.core.model.image import Toolchain
-from matrix.core.model.layout import Layout
 from matrix.core.protocol.job import Claim
 from matrix.core.protocol.placement import BARE_HOSTS_IN_TURN, HOSTS_IN_TURN
 from matrix.platforms.families.family import (

@@ -5,8 +5,7 @@ from typing import ClassVar
 from matrix.core.errors import UnavailableError
 from matrix.core.model.build import Build, Conda
 from matrix.core.model.contribution import CellContext, Contribution, fold
-from matrix.core.model.host import Architecture
-from matrix.core.model.layout import Layout
+from matrix.core.model.host import Architecture, Layout
 from matrix.core.protocol.placement import HOST_OF_EACH_RANK, HOSTS_WITH_SLOTS
 from matrix.platforms.families.family import (
     NODE_SHELL,
