@@ -1,6 +1,5 @@
 """The commands that need no results folder and run no cell: `new` and `clean`."""
 
-import logging
 import shlex
 from pathlib import Path
 
@@ -8,10 +7,7 @@ import click
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
-from matrix.core.files import remove_tree
 from matrix.core.text import plural, printable
-
-log = logging.getLogger(__name__)
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Language -> the file to make, and its template.
@@ -58,41 +54,21 @@ def clean(older_than: float | None, keep_size: float | None, dry_run: bool) -> N
     # These are slow to load, and `new` has no use for them.
     from rich.filesize import decimal
 
-    from matrix.images import housekeeping
     from matrix.images.daemon import Daemon, UnreachableDaemonError
-    from matrix.images.housekeeping import select_evictions
+    from matrix.images.housekeeping import Cleaning
 
     daemon = None
     try:
         daemon = Daemon()
     except UnreachableDaemonError as error:
         click.echo(f"No images were looked at: {error}")
-    everything = older_than is None and keep_size is None
-    if everything:
-        ours = housekeeping.our_images(daemon) if daemon else []
-        images = [name for image in ours for name in housekeeping.removable_names(image)]
-        entries, size = housekeeping.cache_folders(), housekeeping.cache_bytes()
-    else:
-        in_cache = housekeeping.removable_in_cache()
-        kept = [*(housekeeping.removable_images(daemon) if daemon else []), *in_cache]
-        doomed = select_evictions(kept, older_than, None if keep_size is None else keep_size * 1e9)
-        images = [each.name for each in doomed if each not in in_cache]
-        entries = [Path(each.name) for each in doomed if each in in_cache]
-        size = sum(each.size for each in doomed if each in in_cache)
-
+    cleaning = Cleaning(daemon, older_than, None if keep_size is None else keep_size * 1e9)
     verb = "Would remove" if dry_run else "Removed"
-    in_use = []
-    if daemon and not dry_run:
-        daemon.remove_abandoned()
-        if everything:
-            housekeeping.remove_volumes(daemon)
-        in_use = housekeeping.remove_images(daemon, images)
     if daemon:
-        click.echo(f"{verb} {plural(len(images) - len(in_use), 'image')}.")
-    for name in in_use:
-        click.echo(f"Kept {name}, which is in use.")
+        in_use = [] if dry_run else cleaning.clean_daemon(daemon)
+        click.echo(f"{verb} {plural(len(cleaning.images) - len(in_use), 'image')}.")
+        for name in in_use:
+            click.echo(f"Kept {name}, which is in use.")
     if not dry_run:
-        for entry in entries:
-            log.debug("removing %s", entry)
-            remove_tree(entry)
-    click.echo(f"{verb} {decimal(size)} from {paths.cache()}.")
+        cleaning.clean_cache()
+    click.echo(f"{verb} {decimal(cleaning.cache_bytes)} from {paths.cache()}.")

@@ -20,7 +20,7 @@ from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.protocol.cluster import START, TOOLS, WORK
 from matrix.core.text import with_last_line
 from matrix.engines.docker import DockerEngine, DockerInstaller
-from matrix.engines.engine import Engine, ImageInstaller, shell_command
+from matrix.engines.engine import ImageInstaller, shell_command
 from matrix.engines.local import (
     LocalEngine,
     LocalInstaller,
@@ -28,12 +28,11 @@ from matrix.engines.local import (
     require_case_sensitive_cache,
 )
 from matrix.images import transfer
-from matrix.images.builder import PACKAGES_LABEL, Say
+from matrix.images.builder import PACKAGES_LABEL
 from matrix.images.daemon import UnreachableDaemonError
 from matrix.images.housekeeping import note_use
 from matrix.images.layers import official_base_identity, tag_for
 from matrix.images.planner import ImageDesign
-from matrix.images.transfer import Registry
 from matrix.platforms.distribution import Distribution, distribution_of
 from matrix.platforms.families import FAMILIES
 
@@ -88,22 +87,14 @@ def _confinement() -> list[str]:
 class ApptainerEngine(LocalEngine):
     name = "apptainer"
     abilities = frozenset({Ability.IMAGES, Ability.OWN_INSTALL})
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.program = "apptainer"
-        self.network_flags: tuple[str, ...] = _NO_NETWORK  # none, where the site forbids these
-        self.helpers: list[Engine] = []  # a Docker daemon that builds images for us
+    # The installer changes these, as it finds out about the machine.
+    program = "apptainer"
+    network_flags: tuple[str, ...] = _NO_NETWORK  # none, where the site forbids these
 
     def session_for(self, spec: SessionSpec) -> LocalSession:
         if not spec.image:  # the user's own install runs as it is
             return LocalSession(spec)
         return ApptainerSession(spec, self.program, self.network_flags)
-
-    def close(self) -> None:
-        super().close()
-        for helper in self.helpers:
-            helper.close()
 
 
 class ApptainerSession(LocalSession):
@@ -147,21 +138,15 @@ class ApptainerSession(LocalSession):
 class ApptainerInstaller(ImageInstaller):
     """Converts our images, which a Docker daemon or a registry supplies."""
 
-    def __init__(
-        self, engine: ApptainerEngine, base: str, say: Say, registry: Registry | None
-    ) -> None:
-        super().__init__(engine, base)
-        self._apptainer = engine
-        self._say = say
-        self._registry = registry or Registry.named()
-        self._folders = LocalInstaller(engine, say)
-        self._lock = threading.Lock()
-        self._has_tried_the_network = False
+    engine: ApptainerEngine
+    _network_lock = threading.Lock()
+    _has_tried_the_network = False
 
     def install(self, request: ImageRequest) -> Installation:
+        folders = LocalInstaller(self.engine, self._say)
         if request.build.is_own_install:
-            return self._folders.install(request)
-        self._apptainer.program = shutil.which("apptainer") or self._folders.program("apptainer")
+            return folders.install(request)
+        self.engine.program = shutil.which("apptainer") or folders.program("apptainer")
         design = self.design(request)
         tag = self._tag_of(request, design)
         file = _image_file(tag)
@@ -182,14 +167,14 @@ class ApptainerInstaller(ImageInstaller):
 
     def _can_go_without_a_network(self, image: Path) -> bool:
         """Find out once whether the site allows a network namespace, and tell the engine."""
-        with self._lock:
+        with self._network_lock:
             if not self._has_tried_the_network:
                 self._has_tried_the_network = True
                 # If it starts in neither way, each cell will say why.
                 if not self._starts(image, *_NO_NETWORK) and self._starts(image):
                     _log.warning("this site denies a network namespace, so cells have its network")
-                    self._apptainer.network_flags = ()
-        return bool(self._apptainer.network_flags)
+                    self.engine.network_flags = ()
+        return bool(self.engine.network_flags)
 
     def _starts(self, image: Path, *flags: str) -> bool:
         try:
@@ -204,8 +189,8 @@ class ApptainerInstaller(ImageInstaller):
             engine = DockerEngine()
         except UnreachableDaemonError:
             return None
-        self._apptainer.helpers.append(engine)
-        return DockerInstaller(engine, self._base, self._say, self._registry)
+        self.engine.owned.append(engine)
+        return DockerInstaller(engine, self._say, self._base, self._registry)
 
     def _tag_of(self, request: ImageRequest, design: ImageDesign) -> str:
         distribution = distribution_of(request.build)
@@ -239,7 +224,7 @@ class ApptainerInstaller(ImageInstaller):
             os.replace(scratch / "image", file)
 
     def _run(self, *words: str | Path) -> str:
-        program = self._apptainer.program
+        program = self.engine.program
         command = ["env", f"PATH={_search_path(program)}", _PACK_QUICKLY, program, "--nocolor"]
         status, out, errors = self.engine.children.run([*command, *words])
         if status:

@@ -22,9 +22,8 @@ from matrix.engines.engine import (
     shell_command,
     tools,
 )
-from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say
+from matrix.images.builder import PACKAGES_LABEL, ImageBuilder
 from matrix.images.daemon import STDOUT, Daemon, daemon_faults, frames, hang_up, send
-from matrix.images.transfer import Registry
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
@@ -40,7 +39,8 @@ class DockerEngine(Engine):
 
     def __init__(self) -> None:
         super().__init__()
-        guests = _guests_named()
+        if guests := os.environ.get(GUESTS_VARIABLE, ""):
+            guests = known_name(f"value of {GUESTS_VARIABLE}", guests, BACKEND_NAMES)
         self.daemon = Daemon()
         info = self.daemon.info
         machine = architecture_of(info["Architecture"])
@@ -72,11 +72,6 @@ class DockerEngine(Engine):
     def close(self) -> None:
         super().close()
         self.daemon.close()
-
-
-def _guests_named() -> str:
-    name = os.environ.get(GUESTS_VARIABLE)
-    return known_name(f"value of {GUESTS_VARIABLE}", name, BACKEND_NAMES) if name else ""
 
 
 class DockerSession(Session):
@@ -128,9 +123,8 @@ class DockerSession(Session):
 
     def exchange(self, line: bytes) -> bytes:
         reply, said = bytearray(), bytearray()
-        link = self._links[0]
         with contextlib.suppress(OSError, ValueError):
-            send(link, line)
+            send(self._links[0], line)
             for stream, data in self._frames:
                 if stream == STDOUT:
                     reply += data
@@ -162,17 +156,11 @@ class DockerSession(Session):
 
 
 class DockerInstaller(ImageInstaller):
-    def __init__(
-        self, engine: DockerEngine, base: str, say: Say, registry: Registry | None = None
-    ) -> None:
-        super().__init__(engine, base)
-        self._docker, self._say = engine, say
-        self._registry = registry or Registry.named()
-        self._builders: dict[Distribution, ImageBuilder] = {}
+    engine: DockerEngine
 
     def builder(self, distribution: Distribution = DEFAULT_DISTRIBUTION) -> ImageBuilder:
-        engine, base = self._docker, self.base_for(distribution)
-        new = ImageBuilder(
+        engine, base = self.engine, self.base_for(distribution)
+        return ImageBuilder(
             engine.daemon,
             engine.host,
             engine.children,
@@ -181,7 +169,6 @@ class DockerInstaller(ImageInstaller):
             self._say,
             self._registry,
         )
-        return self._builders.setdefault(distribution, new)
 
     def install(self, request: ImageRequest) -> Installation:
         builder = self.builder(distribution_of(request.build))

@@ -36,10 +36,12 @@ from matrix.core.protocol.messages import (
     StageReply,
     StageRequest,
 )
+from matrix.images.builder import Say
 from matrix.images.conda import CondaForge, NotOnCondaForgeError
 from matrix.images.planner import ImageDesign, ImagePlanner
 from matrix.images.resolver import PackageResolver, pin_to_today
 from matrix.images.toolchain import platform_named
+from matrix.images.transfer import Registry
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 _log = logging.getLogger(__name__)
@@ -177,9 +179,11 @@ def tools_digest() -> str:
 class Installer(ABC):
     """Puts a build, with what a language needs, where its engine can run it."""
 
-    def __init__(self, engine: Engine, glibc: str) -> None:
-        self.engine = engine
-        self._glibc = glibc
+    # conda packages must run on this. Those that suit the oldest distribution suit the others too.
+    glibc = DEFAULT_DISTRIBUTION.glibc
+
+    def __init__(self, engine: Engine, say: Say) -> None:
+        self.engine, self._say = engine, say
 
     @abstractmethod
     def install(self, request: ImageRequest) -> Installation:
@@ -199,14 +203,16 @@ class Installer(ABC):
     @property
     def resolver(self) -> PackageResolver:
         platform = platform_named(self.engine.host.platform)
-        return PackageResolver(CondaForge(platform, self._glibc, self.engine.children))
+        return PackageResolver(CondaForge(platform, self.glibc, self.engine.children))
 
 
 class ImageInstaller(Installer):
-    def __init__(self, engine: Engine, base: str) -> None:
-        # conda packages that suit the oldest distribution suit the others too.
-        super().__init__(engine, DEFAULT_DISTRIBUTION.glibc)
-        self._base = base
+    def __init__(
+        self, engine: Engine, say: Say, base: str | None = None, registry: Registry | None = None
+    ) -> None:
+        super().__init__(engine, say)
+        self._base = base or DEFAULT_DISTRIBUTION.image
+        self._registry = registry or Registry.named()
 
     def base_for(self, distribution: Distribution) -> str:
         """Raise HostLacksError if the user's own base would have to be passed over."""

@@ -26,7 +26,6 @@ from matrix.core.protocol.archive import write_files
 from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.text import with_last_line
 from matrix.engines.engine import Engine, Installer, Session, architecture_of, tools
-from matrix.images.builder import Say
 from matrix.images.conda import CondaPackages
 from matrix.images.housekeeping import note_use
 from matrix.images.layers import (
@@ -38,7 +37,6 @@ from matrix.images.layers import (
     wheel_steps,
 )
 from matrix.images.resolver import (
-    conda_environment,
     libraries_for,
     search_variables,
     with_conda_folder,
@@ -74,12 +72,12 @@ class LocalEngine(Engine):
             memory=min([installed, *cgroup.memory_limits()]),
             identity=platform.node(),
         )
-        self._sessions: list[Session] = []
+        self.owned: list[Session | Engine] = []  # what is closed with it
 
     def open(self, spec: SessionSpec) -> Session:
         session = self.session_for(spec)
         session.start(self.children)
-        self._sessions.append(session)
+        self.owned.append(session)
         return session
 
     def session_for(self, spec: SessionSpec) -> "LocalSession":
@@ -87,8 +85,8 @@ class LocalEngine(Engine):
 
     def close(self) -> None:
         super().close()
-        for session in self._sessions:
-            session.close()
+        for each in self.owned:
+            each.close()
 
 
 class LocalSession(Session):
@@ -150,9 +148,7 @@ class LocalSession(Session):
 class LocalInstaller(Installer):
     """Unpacks packages on this machine. It needs no root and no compiler."""
 
-    def __init__(self, engine: Engine, say: Say) -> None:
-        super().__init__(engine, platform.libc_ver()[1])
-        self._say = say
+    glibc = platform.libc_ver()[1]
 
     def install(self, request: ImageRequest) -> Installation:
         build, origin = request.build, request.build.origin
@@ -163,14 +159,14 @@ class LocalInstaller(Installer):
             case Debian() | FromSource():
                 raise HostLacksError("Debian's builds and source builds need containers")
             case OwnInstall():  # its compilers and libraries are the user's own too
-                conda = conda_environment(replace(request, libraries=Libraries()), self.resolver)
+                conda = self.resolver.conda_environment(replace(request, libraries=Libraries()))
                 prefix = os.path.realpath(origin.prefix)
                 toolchain = Toolchain(cc="", cxx="", fc="")
                 state = _state_of(Path(prefix))
             case Conda() | Wheels():
                 if libraries_for(request).debian:
                     raise HostLacksError("Debian's libraries need containers")
-                conda = conda_environment(request, self.resolver)
+                conda = self.resolver.conda_environment(request)
                 packages = conda if conda and conda.mpis else self.resolver.mpi(build, origin)
                 prefix = self._folder(build.id, packages)
                 installed += packages.names

@@ -10,7 +10,7 @@ import re
 import shlex
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, assert_never
 
@@ -42,7 +42,7 @@ from matrix.images.layers import (
     tag_for,
     write_inputs,
 )
-from matrix.images.toolchain import platform_named
+from matrix.images.toolchain import Platform, platform_named
 from matrix.images.transfer import Registry
 from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import Distribution
@@ -126,6 +126,7 @@ class BuildContainer:
         self.packages += step.packages.names
 
     def commit(self, tag: str, variables: Mapping[str, str]) -> None:
+        self._say("saving the layer")
         labels = {LABEL: "1", RUN_LABEL: "", PACKAGES_LABEL: " ".join(self.packages)}
         config = {"Env": [f"{k}={v}" for k, v in variables.items()], "Labels": labels}
         changes = ['CMD ["bash"]', "WORKDIR /work"]
@@ -174,27 +175,21 @@ class BuildContainer:
         return output
 
 
+@dataclass(frozen=True)
 class ImageBuilder:
     """Finds, pulls or builds each layer of an image, and builds none twice."""
 
-    def __init__(
-        self,
-        daemon: Daemon,
-        host: Host,
-        children: Children,
-        distribution: Distribution,
-        base: str,
-        say: Say,
-        registry: Registry | None,
-    ) -> None:
-        self.daemon = daemon
-        self._children, self._cores = children, host.cores
-        self._platform = platform_named(host.platform)
-        self._distribution = distribution
-        self._base = base
-        self._say = say
-        self._registry = registry
-        self._failed: dict[str, BrokenError] = {}
+    daemon: Daemon
+    host: Host
+    children: Children
+    distribution: Distribution
+    base: str
+    say: Say
+    registry: Registry | None
+
+    @property
+    def _platform(self) -> Platform:
+        return platform_named(self.host.platform)
 
     def tag_of(self, layers: Sequence[Layer]) -> str:
         return tag_for(layers, self._base_identity(), self._platform)
@@ -208,9 +203,9 @@ class ImageBuilder:
             else:
                 self._obtain_once(layers, tag)
             note_use(tag)
-            if self._registry and self._registry.should_push(tag):
-                self._say(f"the image cache for {layers[-1].name}", "pushing")
-                self._registry.store(self.daemon, tag)
+            if self.registry and self.registry.should_push(tag):
+                self.say(f"the image cache for {layers[-1].name}", "pushing")
+                self.registry.store(self.daemon, tag)
         return tag
 
     def inspect(self, image: str) -> dict[str, Any] | None:
@@ -221,53 +216,52 @@ class ImageBuilder:
 
     def _obtain_once(self, layers: Sequence[Layer], tag: str) -> None:
         with cache_lock(digest(tag)):
-            if tag in self._failed:
+            if tag in self.daemon.failed_builds:
                 _log.debug("the image %s has failed before, and is not tried again", tag)
-                raise self._failed[tag]
+                raise self.daemon.failed_builds[tag]
             if self.inspect(tag):
                 _log.debug("the image %s was built while we waited", tag)
                 return
             try:
                 self._pull_or_build(layers, tag)
             except BrokenError as error:
-                self._failed[tag] = error
+                self.daemon.failed_builds[tag] = error
                 raise
 
     def _pull_or_build(self, layers: Sequence[Layer], tag: str) -> None:
-        if self._registry:
-            self._say("images from the cache", self._registry.name_of(tag))
-            if self._registry.fetch(self.daemon, tag):
+        if self.registry:
+            self.say("images from the cache", self.registry.name_of(tag))
+            if self.registry.fetch(self.daemon, tag):
                 return
         *below, layer = layers
         parent = self.build(below) if below else self._obtain_base()
         steps = layer.steps
         if parent.startswith(f"{_UNPACKED_DEBIAN}:"):
-            steps = (bootstrap_step(self._distribution), *steps)
+            steps = (bootstrap_step(self.distribution), *steps)
         _log.info("building the image %s on %s", tag, parent)
         guess = _SECONDS_FOR_A_LAYER if below else _SECONDS_FOR_THE_BASE
-        with (
-            self._progress(layer.name, f"layer {layer.name}", guess) as say,
-            contextlib.closing(BuildContainer(self.daemon, parent, say)) as container,
-        ):
+        with self._container(parent, layer.name, f"layer {layer.name}", guess) as container:
             try:
                 for step in steps:
                     self._execute(step, container)
             except BrokenError as error:
                 raise BrokenError(f"cannot build {layer.name}: {error}", error.log) from error
-            say("saving the layer")
             container.commit(tag, layer.variables)
         _log.info("built the image %s", tag)
 
     @contextlib.contextmanager
-    def _progress(self, name: str, work: str, guess: float) -> Iterator[Callable[[str], None]]:
-        """Yield a function that shows a line of the work's output, with its time to go."""
+    def _container(
+        self, parent: str, name: str, work: str, guess: float, ccache: str = ""
+    ) -> Iterator[BuildContainer]:
+        """Yield a container whose latest line of output is shown, with the work's time to go."""
         with counting_down(work, guess) as countdown:
 
             def say(line: str) -> None:
-                self._say(name, with_detail(str(countdown), line))
+                self.say(name, with_detail(str(countdown), line))
 
             say("")
-            yield say
+            with contextlib.closing(BuildContainer(self.daemon, parent, say, ccache)) as container:
+                yield container
 
     def _execute(self, step: Step, container: BuildContainer) -> None:
         match step:
@@ -275,7 +269,7 @@ class ImageBuilder:
                 container.run_script(step)
             case UnpackConda():
                 rattler = WheelPackages((step.packages.rattler,), self._platform.machine)
-                archives = step.packages.download(self._children)
+                archives = step.packages.download(self.children)
                 container.unpack(step, archives | self._wheels(rattler, container))
             case UnpackWheels():
                 container.unpack(step, self._wheels(step.packages, container))
@@ -286,14 +280,14 @@ class ImageBuilder:
 
     def _wheels(self, packages: WheelPackages, container: BuildContainer) -> dict[str, Path]:
         # A base of the user's own may have another Python than the distribution's.
-        folder = packages.download(container.python_version(), self._children)
+        folder = packages.download(container.python_version(), self.children)
         return {wheel.name: wheel for wheel in folder.glob("*.whl")}
 
     def _add_compiled(self, step: CompileMpi, container: BuildContainer) -> None:
         """Add an MPI from its archive in our cache, so that many images share one compilation."""
         key = digest(self._base_identity(), self._platform.machine, content_of(step))
         built = paths.cache("built", f"{step.family}-{step.version}-{key}.tar")
-        self._say(step.name, "waiting for its build from source")
+        self.say(step.name, "waiting for its build from source")
         with cache_lock(key):
             if built.exists():
                 _log.debug("reusing %s, compiled earlier as %s", step.name, built)
@@ -309,12 +303,10 @@ class ImageBuilder:
         log = built.with_suffix(".log")
         log.parent.mkdir(parents=True, exist_ok=True)
         _log.info("compiling %s on %s, with its log in %s", step.name, parent, log)
-        guess = _SECONDS_TO_CONFIGURE + _CORE_SECONDS_TO_COMPILE / self._cores
+        guess = _SECONDS_TO_CONFIGURE + _CORE_SECONDS_TO_COMPILE / self.host.cores
+        name, work = f"{step.name} from source", f"source {step.family}"
         with (
-            self._progress(f"{step.name} from source", f"source {step.family}", guess) as say,
-            contextlib.closing(
-                BuildContainer(self.daemon, parent, say, _CCACHE_VOLUME)
-            ) as container,
+            self._container(parent, name, work, guess, _CCACHE_VOLUME) as container,
             scratch_folder() as scratch,
         ):
             with archive.scratch_file() as inputs:
@@ -331,39 +323,37 @@ class ImageBuilder:
 
     def _base_identity(self) -> str:
         """Return a name for the base. The user's own counts by content: they may rebuild it."""
-        if self._base == self._distribution.image:
-            return official_base_identity(self._distribution)
-        if not self.inspect(self._base):
-            refusal = self._pull_base()
-            if refusal:
-                raise BrokenError(f"cannot get the base image {self._base}: {refusal}")
-        return str(self.daemon.api.inspect_image(self._base)["Id"])
+        if self.base == self.distribution.image:
+            return official_base_identity(self.distribution)
+        if not self.inspect(self.base) and (refusal := self._pull_base()):
+            raise BrokenError(f"cannot get the base image {self.base}: {refusal}")
+        return str(self.daemon.api.inspect_image(self.base)["Id"])
 
     def _obtain_base(self) -> str:
-        present = self.inspect(self._base)
+        present = self.inspect(self.base)
         if present and present["Architecture"] == self._platform.debian:
-            _log.debug("found the base image %s", self._base)
-            return self._base
+            _log.debug("found the base image %s", self.base)
+            return self.base
         refusal = self._pull_base()
-        return self._unpack_debian() if refusal else self._base
+        return self._unpack_debian() if refusal else self.base
 
     def _pull_base(self) -> str:
         """Pull the base image, and return the reason if that fails."""
-        self._say(self._base, "pulling")
-        return transfer.pull(self.daemon, self._base)
+        self.say(self.base, "pulling")
+        return transfer.pull(self.daemon, self.base)
 
     def _unpack_debian(self) -> str:
         from matrix.images import debian  # slow to import, and seldom needed
 
-        version = f"{self._distribution.codename}-{self._platform.debian}"
+        version = f"{self.distribution.codename}-{self._platform.debian}"
         tag = f"{_UNPACKED_DEBIAN}:{version}"
         if self.inspect(tag):
             _log.debug("found the image %s", tag)
             return tag
         _log.info("assembling the image %s from Debian's packages", tag)
-        self._say("debian", "no registry answers, so the base comes from Debian's packages")
+        self.say("debian", "no registry answers, so the base comes from Debian's packages")
         with archive.scratch_file() as root:
-            debian.write_root(self._distribution, self._platform.debian, root)
+            debian.write_root(self.distribution, self._platform.debian, root)
             transfer.import_root(self.daemon, root, tag, self._platform.debian)
         return tag
 

@@ -75,6 +75,7 @@ class Daemon:
         self.run_label = f"{RUN_LABEL}={run}"
         self._creating = threading.Lock()
         self.closed = False
+        self.failed_builds: dict[str, BrokenError] = {}  # by tag, so that none is tried twice
 
     @cached_property
     def is_podman(self) -> bool:
@@ -183,12 +184,8 @@ class Daemon:
         with contextlib.suppress(*_FAULTS):
             # A container that the user runs from one of our images has no run of ours.
             for container in self.api.containers(all=True, filters={"label": RUN_LABEL}):
-                is_ours = bool(container["Labels"][RUN_LABEL])
-                if (
-                    is_ours
-                    and container["State"] in _STOPPED_STATES
-                    and container["Created"] < long_ago
-                ):
+                is_over = container["State"] in _STOPPED_STATES and container["Created"] < long_ago
+                if is_over and container["Labels"][RUN_LABEL]:
                     self.remove(container["Id"])
             for network in self.api.networks(filters={"label": RUN_LABEL}):
                 # The daemon refuses to remove a network that is in use.

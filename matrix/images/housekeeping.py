@@ -1,6 +1,7 @@
 """Tracks and removes what we keep on the disk: images with our label, and our cache."""
 
 import contextlib
+import logging
 import math
 import os
 import time
@@ -12,6 +13,7 @@ from typing import Any
 from docker.errors import APIError
 
 from matrix.core import paths
+from matrix.core.files import remove_tree
 from matrix.core.model.digest import digest
 from matrix.images.daemon import LABEL, Daemon, daemon_faults
 from matrix.images.layers import REPOSITORY
@@ -20,15 +22,47 @@ from matrix.images.layers import REPOSITORY
 _EVICTED_BY_ENTRY = ("apptainer", "built", "checkouts", "prefixes")
 _EVICTED_WHOLE = ("conda", "programs", "wheels")
 _SMALL_FOLDERS = ("durations", "permits", "proofs", "scratch", "solved", "used")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Removable:
-    """An image or a cache entry that `clean` could remove."""
-
-    name: str  # an image's tag, or a path
+class _Removable:
+    name: str | Path  # an image's tag, or an entry of the cache
     size: int  # what its removal frees
     used: float
+
+
+class Cleaning:
+    """What was unused for `days`, and then the longest unused until the rest fit `size` bytes.
+
+    With neither limit, it is all that we keep. Nothing is removed until that is asked for.
+    """
+
+    def __init__(self, daemon: Daemon | None, days: float | None, size: float | None) -> None:
+        self._is_total = days is None and size is None
+        if self._is_total:
+            ours = our_images(daemon) if daemon else []
+            self.images = [name for image in ours for name in removable_names(image)]
+            self._entries, self.cache_bytes = _cache_folders(), cache_bytes()
+        else:
+            in_cache = _removable_in_cache()
+            images = _removable_images(daemon) if daemon else []
+            doomed = _select_evictions([*images, *in_cache], days, size)
+            self.images = [each.name for each in doomed if isinstance(each.name, str)]
+            self._entries = [each.name for each in doomed if isinstance(each.name, Path)]
+            self.cache_bytes = sum(each.size for each in doomed if isinstance(each.name, Path))
+
+    def clean_daemon(self, daemon: Daemon) -> list[str]:
+        """Return the names of the images that stay, being in use."""
+        daemon.remove_abandoned()
+        if self._is_total:
+            _remove_volumes(daemon)
+        return remove_images(daemon, self.images)
+
+    def clean_cache(self) -> None:
+        for entry in self._entries:
+            _log.debug("removing %s", entry)
+            remove_tree(entry)
 
 
 def note_use(name: str | Path) -> None:
@@ -44,10 +78,9 @@ def _last_use(name: str | Path, made: float) -> float:
     return made
 
 
-def select_evictions(
-    entries: Iterable[Removable], days: float | None, size: float | None
-) -> list[Removable]:
-    """Return those unused for `days`, and then the longest unused until the rest fit `size`."""
+def _select_evictions(
+    entries: Iterable[_Removable], days: float | None, size: float | None
+) -> list[_Removable]:
     in_order = sorted(entries, key=lambda each: each.used)
     left, doomed = sum(each.size for each in in_order), []
     for each in in_order:
@@ -111,7 +144,7 @@ def remove_images(daemon: Daemon, names: list[str]) -> list[str]:
     return in_use
 
 
-def remove_volumes(daemon: Daemon) -> None:
+def _remove_volumes(daemon: Daemon) -> None:
     """Remove our volumes, such as ccache's, except those that are in use."""
     with daemon_faults("removing volumes"):
         for volume in daemon.api.volumes(filters={"label": LABEL})["Volumes"] or []:
@@ -119,16 +152,16 @@ def remove_volumes(daemon: Daemon) -> None:
                 daemon.api.remove_volume(volume["Name"])
 
 
-def cache_folders() -> list[Path]:
+def _cache_folders() -> list[Path]:
     names = sorted([*_EVICTED_BY_ENTRY, *_EVICTED_WHOLE, *_SMALL_FOLDERS])
     return [folder for folder in map(paths.cache, names) if folder.is_dir()]
 
 
 def cache_bytes() -> int:
-    return _bytes_in(cache_folders())
+    return _bytes_in(_cache_folders())
 
 
-def removable_images(daemon: Daemon) -> list[Removable]:
+def _removable_images(daemon: Daemon) -> list[_Removable]:
     """Return our images. A layer counts as used when one above it was, and comes after those."""
     every, ours, used = _all_images(daemon), our_images(daemon), dict[str, float]()
     for image in ours:
@@ -139,18 +172,18 @@ def removable_images(daemon: Daemon) -> list[Removable]:
             used[below["Id"]] = max(used.get(below["Id"], 0), when)
             below = every.get(below["ParentId"], {})
     return [
-        Removable(name, _own_size(image, every), used[image["Id"]])
+        _Removable(name, _own_size(image, every), used[image["Id"]])
         for image in ours
         for name in removable_names(image)
         if used[image["Id"]] < math.inf
     ]
 
 
-def removable_in_cache() -> list[Removable]:
+def _removable_in_cache() -> list[_Removable]:
     """Return the cache's large entries. conda's downloads count as one."""
     entries = [entry for name in _EVICTED_BY_ENTRY for entry in paths.cache(name).glob("*")]
     entries += [folder for folder in map(paths.cache, _EVICTED_WHOLE) if folder.exists()]
-    return [Removable(str(e), _bytes_in([e]), _last_use(e, e.stat().st_mtime)) for e in entries]
+    return [_Removable(e, _bytes_in([e]), _last_use(e, e.stat().st_mtime)) for e in entries]
 
 
 def _bytes_in(entries: list[Path]) -> int:

@@ -5,7 +5,6 @@ The MPI goes on top, so that the large layers below it are shared by all builds.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 from matrix.core.errors import BrokenError, HostLacksError, UnavailableError
 from matrix.core.model.build import Build, Conda, Debian, FromSource, OwnInstall, Wheels, release_of
@@ -28,7 +27,6 @@ from matrix.images.layers import (
 from matrix.images.network import Download
 from matrix.images.resolver import (
     PackageResolver,
-    conda_environment,
     libraries_for,
     search_variables,
     with_conda_folder,
@@ -66,21 +64,21 @@ class ImagePlanner:
                 )
         if request.foreign:
             _check_foreign_packages(request, request.foreign)
-        apt = _AptSteps.of(request)
-        conda = conda_environment(request, self.resolver)
+        apt = sorted({*request.apt, *libraries_for(request).debian})
+        below_mpi, before_mpi, after_mpi = _apt_steps(apt, request)
+        conda = self.resolver.conda_environment(request)
         prefix, mpi_layers = self._mpi_layers(build, conda)
-        layers = [self._base_layer(), *map(part_layer, request.parts)]
-        layers += apt.shared_layers()
+        layers = [self._base_layer(), *map(part_layer, request.parts), *below_mpi]
         if conda and conda.python and request.needs_python:
-            apt.refuse_modules()
+            _refuse_debian_modules(apt)
         shared, toolchain = self._conda_and_pip_layers(request, conda, prefix)
         layers += shared
         if fortran := self.resolver.special_fortran(request):
             layers.append(Layer(f"gfortran-{build.gfortran}", prefix_steps(fortran, _FORTRAN)))
             toolchain = replace(toolchain, fc=self.resolver.platform.compiler(_FORTRAN, "gfortran"))
         layers += mpi_layers
-        layers[-1] = apt.add_to(layers[-1])
-        if apt.names and request.needs_python and toolchain.python_packages == _PYTHON:
+        layers[-1] = replace(layers[-1], steps=(*before_mpi, *layers[-1].steps, *after_mpi))
+        if apt and request.needs_python and toolchain.python_packages == _PYTHON:
             layers[-1] = layers[-1].followed_by(_debian_python_step(_PYTHON))
 
         family = FAMILIES[build.family]
@@ -235,59 +233,35 @@ class ImagePlanner:
         )
 
 
-@dataclass(frozen=True)
-class _AptSteps:
-    """Puts Debian's packages below the MPI, except those that depend on one.
+def _apt_steps(
+    names: list[str], request: ImageRequest
+) -> tuple[list[Layer], list[RunScript], list[RunScript]]:
+    """Return the layers below the MPI for Debian's packages, and the steps before and after it.
 
+    Packages that depend on an MPI are added after Debian's own, and refused before any other.
     Only apt knows which those are, so the scripts decide that as they run.
     """
+    if not names:
+        return [], [], []
+    build, foreign = request.build, request.foreign
+    mpi = f"{build.id} for {foreign.name}" if foreign else build.id
+    by_family = [name for name in names if ANY_FAMILY in name]
+    shared = [name for name in names if name not in by_family]
+    below = [Layer("apt-packages", (script_step("apt-shared.sh", *shared),))] if shared else []
+    if isinstance(build.origin, Debian) and not foreign:
+        return below, [], [script_step("apt-with-mpi.sh", mpi, build.family, *by_family)]
+    if by_family:
+        raise UnavailableError(f"Debian's {by_family[0]} depends on Debian's MPI, not on {mpi}")
+    return below, [script_step("apt-refuse.sh", mpi)], []
 
-    request: ImageRequest
-    names: tuple[str, ...]
 
-    @classmethod
-    def of(cls, request: ImageRequest) -> Self:
-        """Raise UnavailableError if a name shows that its package cannot go with the build."""
-        steps = cls(request, tuple(sorted({*request.apt, *libraries_for(request).debian})))
-        if steps._by_family and not steps._has_debians_mpi:
-            name = steps._by_family[0]
-            raise UnavailableError(f"Debian's {name} depends on Debian's MPI, not on {steps._mpi}")
-        return steps
-
-    def refuse_modules(self) -> None:
-        """Raise BrokenError if a package is for Debian's Python, which the cell does not use."""
-        for name in self.names:
-            if name.startswith("python3-"):
-                raise BrokenError(
-                    f"conda brings this cell's Python, which cannot import Debian's {name};"
-                    " take that package from conda or pip"
-                )
-
-    def shared_layers(self) -> list[Layer]:
-        names = [name for name in self.names if name not in self._by_family]
-        return [Layer("apt-packages", (script_step("apt-shared.sh", *names),))] if names else []
-
-    def add_to(self, mpi: Layer) -> Layer:
-        """Return the MPI's layer with the step that adds, or refuses, what depends on an MPI."""
-        if not self.names:
-            return mpi
-        if not self._has_debians_mpi:
-            return replace(mpi, steps=(script_step("apt-refuse.sh", self._mpi), *mpi.steps))
-        family = self.request.build.family
-        return mpi.followed_by(script_step("apt-with-mpi.sh", self._mpi, family, *self._by_family))
-
-    @property
-    def _by_family(self) -> list[str]:
-        return [name for name in self.names if ANY_FAMILY in name]
-
-    @property
-    def _has_debians_mpi(self) -> bool:
-        return isinstance(self.request.build.origin, Debian) and not self.request.foreign
-
-    @property
-    def _mpi(self) -> str:
-        build, foreign = self.request.build, self.request.foreign
-        return f"{build.id} for {foreign.name}" if foreign else build.id
+def _refuse_debian_modules(names: list[str]) -> None:
+    for name in names:
+        if name.startswith("python3-"):
+            raise BrokenError(
+                f"conda brings this cell's Python, which cannot import Debian's {name};"
+                " take that package from conda or pip"
+            )
 
 
 def _debian_python_step(prefix: str) -> RunScript:

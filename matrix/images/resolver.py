@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from matrix.core import paths
 from matrix.core.errors import BrokenError, HostLacksError, UnavailableError
@@ -65,6 +65,45 @@ class PackageResolver:
             return None
         return self.conda.resolve(fortran_specs(build, self.platform), fortran_lock(build))
 
+    def conda_environment(self, request: ImageRequest) -> CondaPackages | None:
+        """Solve the cell's conda packages together, and with the build if one needs an MPI.
+
+        Raise UnavailableError if such a package does not exist for this build.
+        """
+        libraries = libraries_for(request).conda
+        if not libraries and not request.conda:
+            return None
+        plain = tuple(spec for spec in request.conda if ANY_FAMILY not in spec)
+        if plain:
+            try:
+                alone = self.conda.resolve(plain)
+            except NotOnCondaForgeError as error:
+                message = f"conda-forge has no {', '.join(plain)}; {error}"
+                raise BrokenError(message, error.log) from error
+            if plain == request.conda and not libraries and not alone.mpis:
+                return _prefer_default_python(alone, plain, self.conda.resolve)
+        return self._solve_with_mpi(request, libraries)
+
+    def _solve_with_mpi(self, request: ImageRequest, libraries: tuple[str, ...]) -> CondaPackages:
+        build, origin = request.build, request.build.origin
+        specs = (*libraries, *(spec.replace(ANY_FAMILY, build.family) for spec in request.conda))
+        wanted = ", ".join(specs)
+        if not isinstance(origin, Conda):
+            raise UnavailableError(
+                f"conda-forge's MPI comes with {wanted}, and {build.id} is another"
+            )
+        solve = partial(self.conda.resolve_build, build, origin)
+        try:
+            environment = _prefer_default_python(solve(specs), specs, solve)
+        except NotOnCondaForgeError as error:
+            raise UnavailableError(f"conda-forge has no {wanted} for {build.id}") from error
+        # Old packages lack the marker that keeps two MPIs out of one environment.
+        if others := environment.mpis - {build.family}:
+            raise UnavailableError(
+                f"{min(others)} comes with {wanted}, and {build.id} is another MPI"
+            )
+        return environment
+
 
 def _pins_for(specs: tuple[str, ...], index: PackageIndex) -> tuple[str, ...]:
     pins = index.resolve(specs)
@@ -99,48 +138,6 @@ def libraries_for(request: ImageRequest) -> Libraries:
         case _ if wanted.debian and not any(ANY_FAMILY in name for name in wanted.debian):
             return Libraries(debian=wanted.debian)
     raise UnavailableError(f"the reproducer names no libraries that go with {build.id}")
-
-
-def conda_environment(request: ImageRequest, resolver: PackageResolver) -> CondaPackages | None:
-    """Solve the cell's conda packages together, and with the build if one of them needs an MPI.
-
-    Raise UnavailableError if such a package does not exist for this build.
-    """
-    libraries = libraries_for(request).conda
-    if not libraries and not request.conda:
-        return None
-    plain = tuple(spec for spec in request.conda if ANY_FAMILY not in spec)
-    if plain:
-        try:
-            alone = resolver.conda.resolve(plain)
-        except NotOnCondaForgeError as error:
-            message = f"conda-forge has no {', '.join(plain)}; {error}"
-            raise BrokenError(message, error.log) from error
-        if plain == request.conda and not libraries and not alone.mpis:
-            return _prefer_default_python(alone, plain, resolver.conda.resolve)
-    return _solve_with_mpi(request, libraries, resolver)
-
-
-def _solve_with_mpi(
-    request: ImageRequest, libraries: tuple[str, ...], resolver: PackageResolver
-) -> CondaPackages:
-    build, origin = request.build, request.build.origin
-    specs = (*libraries, *(spec.replace(ANY_FAMILY, build.family) for spec in request.conda))
-    wanted = ", ".join(specs)
-    if not isinstance(origin, Conda):
-        raise UnavailableError(f"conda-forge's MPI comes with {wanted}, and {build.id} is another")
-
-    def solve(specs: tuple[str, ...]) -> CondaPackages:
-        return resolver.conda.resolve_build(build, origin, specs)
-
-    try:
-        environment = _prefer_default_python(solve(specs), specs, solve)
-    except NotOnCondaForgeError as error:
-        raise UnavailableError(f"conda-forge has no {wanted} for {build.id}") from error
-    # Old packages lack the marker that keeps two MPIs out of one environment.
-    if others := environment.mpis - {build.family}:
-        raise UnavailableError(f"{min(others)} comes with {wanted}, and {build.id} is another MPI")
-    return environment
 
 
 def _prefer_default_python(

@@ -13,13 +13,11 @@ from matrix.core.errors import HostLacksError
 from matrix.core.files import write_atomically
 from matrix.core.model.build import release_of
 from matrix.core.paths import CONTAINERS, cache_lock
-from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
 LOCKS = CONTAINERS / "locks"
 WHEEL_LOCK = LOCKS / "wheels.toml"
 _log = logging.getLogger(__name__)
 _DATA = tomllib.loads((CONTAINERS / "toolchain.toml").read_text("utf-8"))
-DEFAULT_BASE = DEFAULT_DISTRIBUTION.image
 DEBIAN_TOOLS: tuple[str, ...] = tuple(_DATA["debian"])
 SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
 FETCHING_TOOLS: tuple[str, ...] = tuple(_DATA["fetching_tools"])

@@ -13,7 +13,7 @@ from matrix.core.model.result import Provenance
 from matrix.engines.engine import ImageInstaller
 from matrix.images import debian, resolver
 from matrix.images.layers import tag_for
-from matrix.images.toolchain import DEFAULT_BASE, platform_named
+from matrix.images.toolchain import platform_named
 from matrix.inputs.builds import catalogue, matcher, select
 from matrix.investigate.bundle import check_same_release
 from matrix.lab.fingerprint import RunTarget, fingerprint
@@ -32,8 +32,8 @@ class Designer(ImageInstaller):
         raise NotImplementedError
 
 
-def designer(base=DEFAULT_BASE):
-    return Designer(SimpleNamespace(host=HOST, children=Children()), base)
+def designer(base=None):
+    return Designer(SimpleNamespace(host=HOST, children=Children()), print, base)
 
 
 @pytest.fixture

@@ -12,11 +12,7 @@ from matrix.core.model.host import Ability, Architecture, Layout
 from matrix.core.model.reproducer import Language
 from matrix.core.paths import CONTAINERS
 from matrix.core.protocol.job import Claim
-from matrix.platforms.environments.environment import (
-    SHARED_FOLDER,
-    Environment,
-    container_for_each_node,
-)
+from matrix.platforms.environments.environment import Environment, in_containers
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings import Setting
 
@@ -39,10 +35,7 @@ class ArchitectureEnvironment(Environment):
                 "an MPI's Fortran bindings cannot be configured when cross-compiling"
             )
         named = self.layout(cell)  # which is the same on every host
-        own = Contribution(
-            container=container_for_each_node(context),
-            claims=(_byte_orders(named), self._machines(named), SHARED_FOLDER),
-        )
+        own = in_containers(context, _byte_orders(named), self._machines(named))
         if layout.foreign and layout.foreign.emulated:
             # qemu has no process_vm_readv.
             variables = FAMILIES[cell.build.family].without_cross_memory(cell.build)

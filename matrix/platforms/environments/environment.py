@@ -81,9 +81,11 @@ class Environment(ABC):
         """
 
 
-def container_for_each_node(context: CellContext) -> ContainerSpec:
+def in_containers(context: CellContext, *claims: Claim) -> Contribution:
+    """Return a container for each node, with these claims and that of a shared folder."""
     memory = context.node_memory
-    return ContainerSpec(memory, shared_memory=memory, peers=context.layout.node_names[1:])
+    container = ContainerSpec(memory, shared_memory=memory, peers=context.layout.node_names[1:])
+    return Contribution(container=container, claims=(*claims, SHARED_FOLDER))
 
 
 def ranks_on_their_nodes(layout: Layout) -> Claim:

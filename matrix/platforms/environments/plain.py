@@ -8,10 +8,9 @@ from matrix.core.model.contribution import CellContext, Contribution
 from matrix.core.model.host import Ability, Layout
 from matrix.core.protocol.job import Claim, Launcher
 from matrix.platforms.environments.environment import (
-    SHARED_FOLDER,
     TWO_NODES,
     Environment,
-    container_for_each_node,
+    in_containers,
     ranks_on_their_nodes,
 )
 from matrix.platforms.settings import Setting
@@ -30,9 +29,7 @@ class Single(Environment):
 
     def contribute(self, context: CellContext) -> Contribution:
         together = Claim(says="all ranks are on one node", fact="node", groups=context.layout.nodes)
-        return Contribution(
-            container=container_for_each_node(context), claims=(together, SHARED_FOLDER)
-        )
+        return in_containers(context, together)
 
 
 class TwoNode(Environment):
@@ -49,10 +46,7 @@ class TwoNode(Environment):
         apart = Claim(
             says="each node has its own network stack", fact="network", groups=layout.nodes
         )
-        return Contribution(
-            container=container_for_each_node(context),
-            claims=(ranks_on_their_nodes(layout), apart, SHARED_FOLDER),
-        )
+        return in_containers(context, ranks_on_their_nodes(layout), apart)
 
 
 class ManyNode(TwoNode):
@@ -89,4 +83,4 @@ class OwnSite(Environment):
     def contribute(self, context: CellContext) -> Contribution:
         if not context.cell.build.is_own_install:
             raise UnavailableError(f"{self.name} is for your own install: --mpi NAME=PATH")
-        return Contribution(container=container_for_each_node(context), claims=(SHARED_FOLDER,))
+        return in_containers(context)
