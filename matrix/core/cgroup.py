@@ -1,6 +1,7 @@
 """Reads our own cgroup: a container's, or a batch job's. Standard library only."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
 
@@ -31,18 +32,26 @@ def _count(key: str, texts: list[str]) -> int:
 
 def _read(controller: str, name_in_v2: str, name_in_v1: str) -> list[str]:
     """Return a file of our cgroup and of each above it that has one, the nearest first."""
-    texts = []
-    for line in _text_of(_MEMBERSHIP).splitlines():
+    files = _files(ROOT, _text_of(_MEMBERSHIP), controller, name_in_v2, name_in_v1)
+    return list(filter(None, map(_text_of, files)))
+
+
+@functools.cache  # the runner asks many times a second
+def _files(
+    top: Path, membership: str, controller: str, name_in_v2: str, name_in_v1: str
+) -> list[Path]:
+    files = []
+    for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
-            root, name = ROOT, name_in_v2
+            root, name = top, name_in_v2
         elif controller in controllers.split(","):
-            root, name = ROOT / controller, name_in_v1
+            root, name = top / controller, name_in_v1
         else:
             continue
         ours = _below(root, Path(path.lstrip("/")))
-        texts += [_text_of(root / folder / name) for folder in (ours, *ours.parents)]
-    return [text for text in texts if text]
+        files += [root / folder / name for folder in (ours, *ours.parents)]
+    return files
 
 
 def _below(root: Path, path: Path) -> Path:

@@ -1,6 +1,7 @@
 """The clock, the links and the gauges by which our nodes' troubles are told from a job's."""
 
 import socket
+import subprocess
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from matrix.runner.nodes.clock import Clock
 from matrix.runner.nodes.guest import Machine, Qemu
 from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.node import closed_connections, reset_connections
+from matrix.runner.nodes.processes import await_exit
 from matrix.runner.roles.agent import answer
 
 MIB = 2**20
@@ -126,3 +128,11 @@ def test_qemu_tells_its_guest_of_a_full_host_disk():
     machine = Machine("server", MIB, [], Path("/work/guests"), Path("/work/guests/disk"), 0)
     command = Qemu("x86_64").command(machine, 3, [])
     assert "werror=report" in command[command.index("-drive") + 1].split(",")
+
+
+def test_waiting_for_a_process_ends_with_it_and_is_refused_afterwards():
+    with subprocess.Popen(["sleep", "600"]) as child:
+        assert await_exit(child.pid, 0.01)
+        threading.Timer(0.5, child.kill).start()
+        await_exit(child.pid, 600)
+        assert not await_exit(child.pid, 600)  # or its caller would spin

@@ -21,12 +21,14 @@ from matrix.runner.launch.running import RankId, Running
 from matrix.runner.launch.sampling import Crash, Faults, Hang, examine, glance
 from matrix.runner.nodes.checkpoint import CheckpointCluster
 from matrix.runner.nodes.node import Node
+from matrix.runner.nodes.processes import await_exit
 
 START_SECONDS = 90
 # How long a launcher may take to end a job after a rank has failed.
 GRACE_SECONDS = 5
 _REMOTE_END_SECONDS = 60
-_LOOK_EVERY = 0.1
+# A rank that has crashed waits for the next look, which is cheap while the ranks are few.
+_LOOK_EVERY, _LOOK_EVERY_A_RANK = 0.1, 0.02
 _LONGEST_NAP = 0.05
 _DEADLOCK_LOOK_EVERY = 1.0
 _KIB = 1024
@@ -71,9 +73,11 @@ class Launch:
 
 
 def follow(running: Running) -> Launch:
-    watch, began = Watch(running), time.monotonic()
+    watch, cluster, began = Watch(running), running.cluster, time.monotonic()
     while not watch.is_over():
-        time.sleep(min(0.004 + (time.monotonic() - began) / 100, _LONGEST_NAP))
+        # A guest's process cannot be waited for, and a launcher may end before those it spawned.
+        if cluster.head is not cluster.here or not await_exit(running.root, watch.pause):
+            time.sleep(min(0.004 + (time.monotonic() - began) / 100, _LONGEST_NAP))
     return collect(watch)
 
 
@@ -126,7 +130,7 @@ def collect(watch: "Watch") -> Launch:
 
 
 class Watch:
-    """Looks at a running job ten times a second, and keeps its clock."""
+    """Looks at a running job at least ten times a second, and keeps its clock."""
 
     def __init__(self, running: Running) -> None:
         self.running, self._clock = running, running.cluster.clock
@@ -141,6 +145,7 @@ class Watch:
         self.start_limit = START_SECONDS * running.cluster.slowdown
         self._deadline = self._began + self.start_limit
         self._started = self._asked_storage = self._is_given_up = False
+        self.pause = min(_LOOK_EVERY, _LOOK_EVERY_A_RANK * running.size)
         self._next_look = self._began
         self._next_deadlock_look = self._began + _DEADLOCK_LOOK_EVERY
         self.timeout = running.workload["timeout"]
@@ -154,7 +159,7 @@ class Watch:
         has_ended = self._has_ended()
         if not has_ended and self._clock() >= min(self._next_look, self._deadline):
             self._look()
-            self._next_look = self._clock() + _LOOK_EVERY
+            self._next_look = self._clock() + self.pause
         self.seconds = self._clock() - self._began
         return has_ended or self.timed_out or self.limit is not None
 

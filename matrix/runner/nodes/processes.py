@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import re
+import select
 import signal
 import time
 from collections.abc import Callable
@@ -61,6 +62,20 @@ def of_a_launch(root: int, mark: str) -> list[Process]:
 def is_alive(pid: int) -> bool:
     process = stat_of(pid)
     return process is not None and process.state != "Z"
+
+
+def await_exit(pid: int, seconds: float) -> bool:
+    """Sleep until the process ends, for so long at most. Return False if that cannot be done."""
+    try:
+        with open(os.pidfd_open(pid), "rb") as process:  # which Linux has had since 5.3
+            ending = select.poll()
+            ending.register(process, select.POLLIN)
+            if ending.poll(0):
+                return False
+            ending.poll(seconds * 1000)
+    except (OSError, AttributeError):
+        return False
+    return True
 
 
 def words_of(pid: int, file: str = "cmdline") -> list[str]:
