@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from matrix.core.protocol.cluster import Impairment
-from matrix.runner.nodes.guest_cluster import ImpairedCable, delays_for_a_frame
+from matrix.runner.nodes.guests import ImpairedCable, delays_for_a_frame
 
 LOSSY = Impairment(delay=0, lost=0.02, duplicated=0.02, late=0.05)
 LAST = 30

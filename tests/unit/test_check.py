@@ -7,8 +7,7 @@ from matrix.reports import conclusion
 from matrix.reports.upstream import condensed
 from matrix.results.checks import blame_answers, worth_checking
 from matrix.runner.instruments import instrument_named
-from matrix.runner.instruments.memory import finding_for
-from matrix.runner.instruments.memory_reports import Frame, MemoryFault
+from matrix.runner.instruments.memory import Frame, MemoryFault, finding_for
 from matrix.runner.judge.judge import apply_findings
 from tests.builders import HOSTILE, a_checked_result, a_finding, a_result
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from matrix.core.protocol.archive import pack
-from matrix.runner.judge.compiler_output import cause_in, files_missed_in
+from matrix.runner.judge.messages import cause_in, files_missed_in
 from matrix.runner.steps.compile import CompileError, LimitError, build
 
 SUMMARY = "\ncollect2: error: ld returned 1 exit status\nmake: *** [Makefile:2: all] Error 1\n"

@@ -17,7 +17,7 @@ from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Event, Record
 from matrix.runner.launch.running import RankId
 from matrix.runner.launch.sampling import Hang
-from matrix.runner.nodes.guest import Guest
+from matrix.runner.nodes.guests import Guest
 from tests.builders import HOST, a_cell, a_plan, a_result
 from tests.scripted import ScriptedLab
 from tests.unit.test_schedule import Fake
@@ -160,6 +160,6 @@ def test_a_guests_clock_is_set_by_the_quickest_reading(monkeypatch):
 
     guest = Guest.__new__(Guest)
     guest._call = call
-    monkeypatch.setattr("matrix.runner.nodes.guest.time.time", lambda: ours[0])
+    monkeypatch.setattr("matrix.runner.nodes.guests.time.time", lambda: ours[0])
     guest.set_clock()
     assert advanced == [pytest.approx(0.7, abs=0.01)]

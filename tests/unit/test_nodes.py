@@ -10,7 +10,7 @@ import pytest
 
 from matrix.runner.nodes import limits
 from matrix.runner.nodes.clock import Clock
-from matrix.runner.nodes.guest import Machine, Qemu
+from matrix.runner.nodes.guests import Machine, Qemu
 from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.node import closed_connections, reset_connections
 from matrix.runner.nodes.processes import await_exit

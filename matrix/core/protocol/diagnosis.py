@@ -95,9 +95,6 @@ class Cause(StrEnum):
     OPAQUE_BROKEN = "opaque-broken", Verdict.BROKEN
 
 
-_OPAQUE = {each: each.verdict for each in Cause if each.startswith("opaque-")}
-
-
 class Limit(StrEnum):
     """A bound of ours that a job can run into."""
 
@@ -173,7 +170,7 @@ class Diagnosis:
 
     @property
     def is_opaque(self) -> bool:
-        return self.kind in _OPAQUE
+        return self.kind.startswith("opaque-")
 
 
 def opaque_diagnosis(verdict: Verdict, reason: str) -> Diagnosis:

@@ -34,7 +34,7 @@ class _MemoryChecker(Instrument):
         return Reading(checked, files={})
 
     def calibrate(self, probe: CheckedLaunch) -> set[str]:
-        from matrix.runner.instruments.memory_reports import memory_faults
+        from matrix.runner.instruments.memory import memory_faults
 
         drawn = {fault.signature for fault in memory_faults(probe)}
         self.false_reports |= drawn

@@ -1,4 +1,4 @@
-"""Decides whose fault each report of `asan` or `valgrind` is.
+"""Reads the reports of the sanitizers and of valgrind, and decides whose fault each is.
 
 The program is accused only when that is sure. `containers/preloads/buffers.c` helps, by noting the
 arguments of MPI calls.
@@ -8,17 +8,57 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from matrix.core.protocol.diagnosis import Blame, Checked, Finding, Severity, Site, merged
-from matrix.runner.instruments.memory_reports import (
-    MemoryFault,
-    Stack,
-    memory_faults,
-    rank_of,
-    split_at_the_program,
-    start_of,
-)
 from matrix.runner.launch.instrument import CheckedLaunch
+from matrix.runner.nodes.stacks import MPI_MODULE, OUR_MODULE, RUNTIME_MODULE
+
+# Thousands of reports from one loop say no more than its first few.
+_MOST_BYTES = 4 * 1024 * 1024
+_MPI_MODULE = re.compile(f"{MPI_MODULE.pattern}|{OUR_MODULE.pattern}")
+_MPI_CALL = re.compile(r"P?(MPIX?_[A-Z][a-z0-9_]*)")
+_REPORT_START = re.compile(r"^(?===\d+==ERROR: AddressSanitizer|.*: runtime error: )", re.MULTILINE)
+# `_Sanitizers.prepare` asks for this form.
+_FRAME = re.compile(
+    r"^  #\d+ (?:in (.*?))? ?(?:\(.*\+0x\w+\)|(\S+?)(?::(\d+))?(?::\d+)?) \[(.*)\]$", re.MULTILINE
+)
+_ACCESS = re.compile(r"^(READ|WRITE) of size (\d+)", re.MULTILINE)
+_BLOCK = re.compile(r"is located (\d+) bytes (to the \w+ of|inside of|after|before) (\d+)-byte")
+_GLOBAL = re.compile(r"global variable '(.*?)'")
+_LOCAL = re.compile(r"'(.*?)'(?: \(line \d+\))? <== ")
+_HISTORY = re.compile(r"^(?:previously )?(allocated|freed) by thread", re.MULTILINE)
+_RELATIONS = {"to the right of": "after", "to the left of": "before", "inside of": "inside"}
+_GRAVE_ACCESS = re.compile(
+    r".*-(?:overflow|underflow)|.*use-after-.*|double-free|bad-free|unknown-crash"
+)
+# The others, such as a misaligned pointer, are undefined but as a rule harmless.
+_GRAVE_BEHAVIOUR = {
+    "index-out-of-bounds": r"index -?\d+ out of bounds",
+    "null-pointer": r"(?:load of|store to|member access within) null pointer",
+    "division-by-zero": r"division by zero",
+    "signed-integer-overflow": r"signed integer overflow",
+    "missing-return": r"execution reached the end of a value-returning function",
+}
+# The file of a rank that was killed has no end, so each error is parsed by itself.
+_ERROR = re.compile(r"<error>.*?</error>", re.DOTALL)
+_GRAVE = {
+    "InvalidRead": "invalid-read",
+    "InvalidWrite": "invalid-write",
+    "InvalidFree": "invalid-free",
+    "InvalidJump": "invalid-jump",
+}
+_DOUBTFUL = {
+    # valgrind does not see all that the kernel, a network card or another rank writes.
+    "UninitCondition": "uninitialised-value",
+    "UninitValue": "uninitialised-value",
+    "SyscallParam": "system-call-argument",
+    "MismatchedFree": "mismatched-free",
+    "Overlap": "overlapping-copy",
+    "FishyValue": "negative-size",
+}
 
 _TOO_SMALL = "buffer-too-small"
 _NOTE = re.compile(r"^(short|unset)\t([012])\t(\w+)\t(.*?)\t(\d+)\t(\d+)\t(.*)\n", re.MULTILINE)
@@ -53,6 +93,187 @@ _SUGGESTED_FIXES = {
 }
 
 
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    module: str  # without its folder, as is `source`
+    source: str = ""  # as `file:line`
+    is_own: bool = False  # `source` is a line of the program
+
+    @property
+    def is_in_mpi(self) -> bool:
+        return bool(_MPI_MODULE.match(self.module) or self.mpi_call) and not self.is_own
+
+    @property
+    def is_in_the_runtime(self) -> bool:
+        return bool(RUNTIME_MODULE.match(self.module))
+
+    @property
+    def mpi_call(self) -> str:
+        found = _MPI_CALL.fullmatch(self.function)
+        return found[1] if found else ""
+
+    def __str__(self) -> str:
+        return f"{self.function or '?'} ({self.source or self.module})"
+
+
+Stack = tuple[Frame, ...]  # innermost first
+
+
+@dataclass(frozen=True)
+class MemoryFault:
+    kind: str
+    message: str
+    rank: int | None
+    stack: Stack
+    is_grave: bool  # it can change what the program does, and the checker is sure of it
+    history: tuple[tuple[str, Stack], ...] = ()  # of the block, such as `freed here`
+    is_overrun: bool = False  # the access lies just outside a block or a variable that lives
+    is_in_a_variable: bool = False  # on a stack, or static
+
+    @property
+    def signature(self) -> str:
+        """Return what is equal for one fault of a library in different programs."""
+        culprit = next((each for each in self.stack if not each.is_in_the_runtime), Frame("", ""))
+        return f"{self.kind} {culprit.module} {culprit.function}"
+
+
+def memory_faults(launch: CheckedLaunch) -> list[MemoryFault]:
+    return [*_sanitizer_faults(launch), *_valgrind_faults(launch)]
+
+
+def _frame_in(launch: CheckedLaunch, function: str, module: str, file: str, line: str) -> Frame:
+    module = os.path.basename(module)
+    source = f"{os.path.basename(file)}:{line}" if file and line else ""
+    # A library's file may have the name of one of the program's.
+    is_theirs = _MPI_MODULE.match(module) or RUNTIME_MODULE.match(module)
+    is_own = bool(source and launch.own_line(file, line) and not is_theirs)
+    return Frame(function.partition("@")[0], module, source, is_own)
+
+
+def _split_at_the_program(stack: Stack) -> tuple[Stack, Stack]:
+    """Return the frames that the program called, and those from its innermost one outwards."""
+    first = next((number for number, each in enumerate(stack) if each.is_own), len(stack))
+    return stack[:first], stack[first:]
+
+
+def _rank_of(file: Path) -> int | None:
+    """Return the rank after which a file is named. A spawned process has none."""
+    name = file.name.partition(".")[0]
+    return int(name) if name.isdecimal() else None
+
+
+def _start_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return stream.read(_MOST_BYTES).decode(errors="replace")
+
+
+def _sanitizer_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
+    for file in sorted(launch.folder.glob("*.sanitizer*")):
+        for report in _REPORT_START.split(_start_of(file))[1:]:
+            if report.startswith("=="):
+                yield _bad_address(report, _rank_of(file), launch)
+            # AddressSanitizer reports this access too, and knows more of it.
+            elif "with insufficient space" not in report:
+                yield _undefined_behaviour(report, _rank_of(file), launch)
+
+
+def _bad_address(report: str, rank: int | None, launch: CheckedLaunch) -> MemoryFault:
+    heading = report.partition("\n")[0].partition("AddressSanitizer: ")[2]
+    summary = re.search(r"^SUMMARY: AddressSanitizer: (\S+)", report, re.MULTILINE)
+    kind = summary[1] if summary else heading.partition(" ")[0].rstrip(":")
+    first, *paragraphs = report.split("\n\n")
+    history = []
+    for paragraph in paragraphs:
+        if found := _HISTORY.search(paragraph):
+            history.append((f"{found[1]} here", _sanitizer_stack(paragraph, launch)))
+    return MemoryFault(
+        kind,
+        _access(report) or re.sub(r" (?:on|at pc|in thread) .*|[: ]*\(?0x.*", "", heading),
+        rank,
+        _sanitizer_stack(first, launch),
+        is_grave=bool(_GRAVE_ACCESS.fullmatch(kind)),
+        history=tuple(history),
+        is_overrun=kind.endswith(("-overflow", "-underflow", "unknown-crash")),
+        is_in_a_variable=bool(_LOCAL.search(report) or _GLOBAL.search(report)),
+    )
+
+
+def _access(report: str) -> str:
+    """Say what was touched, with no address, so that the words are the same in every run."""
+    access = _ACCESS.search(report)
+    if not access:
+        return ""
+    said = f"a {access[1].lower()} of size {access[2]}"
+    if block := _BLOCK.search(report):
+        relation = _RELATIONS.get(block[2], block[2])
+        freed = " that was freed" if "\nfreed by thread" in report else ""
+        return f"{said}, {block[1]} bytes {relation} a block of size {block[3]}{freed}"
+    if variable := _GLOBAL.search(report) or _LOCAL.search(report):
+        if "use-after" in report.partition("\n")[0]:
+            return f"{said} in `{variable[1]}`, whose life has ended"
+        return f"{said} outside `{variable[1]}`"
+    return said
+
+
+def _undefined_behaviour(report: str, rank: int | None, launch: CheckedLaunch) -> MemoryFault:
+    message = report.partition("\n")[0].partition(": runtime error: ")[2]
+    kind = next((k for k, pattern in _GRAVE_BEHAVIOUR.items() if re.match(pattern, message)), "")
+    message = re.sub(r" 0x[0-9a-f]{6,}", "", message)
+    stack = _sanitizer_stack(report, launch)
+    return MemoryFault(kind or "undefined-behaviour", message, rank, stack, is_grave=bool(kind))
+
+
+def _sanitizer_stack(text: str, launch: CheckedLaunch) -> Stack:
+    """Return the first stack of the text."""
+    first = "".join(re.split(r"(?m)^(?=  #0 )", text)[1:2])
+    return tuple(
+        _frame_in(launch, function, module, file, line)
+        for function, file, line, module in _FRAME.findall(first)
+    )
+
+
+def _valgrind_faults(launch: CheckedLaunch) -> Iterator[MemoryFault]:
+    for file in sorted(launch.folder.glob("*.xml")):
+        for text in _ERROR.findall(_start_of(file)):
+            try:
+                error = ElementTree.fromstring(text)
+            except ElementTree.ParseError:
+                continue
+            if error.findtext("kind") in _GRAVE | _DOUBTFUL:
+                fault = _valgrind_fault(error, _rank_of(file), launch)
+                # The dynamic linker reads strings a word at a time, past their ends.
+                if fault.stack and not fault.stack[0].module.startswith("ld-"):
+                    yield fault
+
+
+def _valgrind_fault(error: Element, rank: int | None, launch: CheckedLaunch) -> MemoryFault:
+    kind, where = error.findtext("kind", ""), error.findtext("auxwhat", "")
+    stacks = [_valgrind_stack(each, launch) for each in error.findall("stack")] or [()]
+    events = ["freed here", "allocated here"] if "free'd" in where else ["allocated here"]
+    message = error.findtext("what", "")
+    if where:
+        message += re.sub(r"^Address 0x\w+", "; the address", where)
+    message = re.sub(r"\(0x.*\)", "", message)
+    return MemoryFault(
+        (_GRAVE | _DOUBTFUL)[kind],
+        message[:1].lower() + message[1:],
+        rank,
+        stacks[0],
+        is_grave=kind in _GRAVE,
+        history=tuple(zip(events, stacks[1:], strict=False)),
+        is_overrun="alloc'd" in where and len(stacks) == 2,
+        is_in_a_variable="'s stack" in where,
+    )
+
+
+def _valgrind_stack(stack: Element, launch: CheckedLaunch) -> Stack:
+    return tuple(
+        _frame_in(launch, *(frame.findtext(tag, "") for tag in ("fn", "obj", "file", "line")))
+        for frame in stack.findall("frame")
+    )
+
+
 def check(
     checker: str, launch: CheckedLaunch, false_reports: Collection[str], follows_spawns: bool
 ) -> Checked:
@@ -64,13 +285,13 @@ def check(
         if finding.blame is Blame.PROGRAM or fault.signature not in false_reports:
             findings.append(finding)
     notes, not_checked = list(launch.folder.glob("*.buffers")), []
-    if any(start_of(file).startswith("old\n") for file in notes):
+    if any(_start_of(file).startswith("old\n") for file in notes):
         not_checked.append(
             "the sizes of the buffers that MPI calls are given, since this MPI is older than 3.0"
         )
     if launch.has_spawned and not follows_spawns:
         not_checked.append("processes that MPI_Comm_spawn starts")
-    unseen = set(range(launch.size)) - set(map(rank_of, notes))
+    unseen = set(range(launch.size)) - set(map(_rank_of, notes))
     inactive = f"rank {min(unseen)} made no MPI call under it" if unseen else ""
     findings = [replace(each, checker=checker) for each in _without_consequences(findings)]
     return Checked(checker, merged(findings), tuple(not_checked), inactive)
@@ -108,8 +329,8 @@ def _argument_findings(launch: CheckedLaunch, overran: Collection[int | None]) -
     """`overran` has the ranks in which the library was seen to leave the program's memory."""
     callers: dict[str, _Caller] = {}
     for file in sorted(launch.folder.glob("*.buffers")):
-        rank = rank_of(file)
-        for kind, certainty, call, argument, needed, held, stack in _NOTE.findall(start_of(file)):
+        rank = _rank_of(file)
+        for kind, certainty, call, argument, needed, held, stack in _NOTE.findall(_start_of(file)):
             if stack not in callers:
                 callers[stack] = _caller(stack, launch)
             caller = callers[stack]
@@ -159,7 +380,7 @@ def _caller(stack: str, launch: CheckedLaunch) -> _Caller:
 
 
 def finding_for(fault: MemoryFault) -> Finding:
-    called, own = split_at_the_program(fault.stack)
+    called, own = _split_at_the_program(fault.stack)
     blame, is_sure = _blame(fault)
     calls = [each.mpi_call for each in called if each.mpi_call]
     mend = _STAY_INSIDE if fault.is_overrun else _SUGGESTED_FIXES.get(fault.kind, "")
@@ -186,7 +407,7 @@ def _is_the_librarys_overrun(fault: MemoryFault) -> bool:
 
 def _blame(fault: MemoryFault) -> tuple[Blame, bool]:
     """Return who is to blame, and whether the fault is sure to be an error of somebody's."""
-    called, own = split_at_the_program(fault.stack)
+    called, own = _split_at_the_program(fault.stack)
     if _is_in_mpi(fault.stack):
         if not _is_the_programs_memory(fault):
             return Blame.LIBRARY, True
@@ -203,7 +424,7 @@ def _blame(fault: MemoryFault) -> tuple[Blame, bool]:
 
 
 def _is_in_mpi(stack: Stack) -> bool:
-    return any(each.is_in_mpi for each in split_at_the_program(stack)[0])
+    return any(each.is_in_mpi for each in _split_at_the_program(stack)[0])
 
 
 def _is_the_programs_memory(fault: MemoryFault) -> bool:
@@ -215,6 +436,6 @@ def _is_the_programs_memory(fault: MemoryFault) -> bool:
 def _sites(fault: MemoryFault) -> list[Site]:
     sites = []
     for what, stack in fault.history:
-        if own := split_at_the_program(stack)[1]:
+        if own := _split_at_the_program(stack)[1]:
             sites.append(Site(fault.rank, own[0].source, what))
     return sites

@@ -17,8 +17,8 @@ from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.core.protocol.messages import LaunchReport, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import messages
-from matrix.runner.judge.compiler_output import cause_in, first_error_in
 from matrix.runner.judge.judge import NOTHING_TESTED, check_output, shortened
+from matrix.runner.judge.messages import cause_in, first_error_in
 from matrix.runner.launch.records import Record
 
 Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]

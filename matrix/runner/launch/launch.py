@@ -23,9 +23,9 @@ from matrix.runner.nodes.checkpoint import CheckpointCluster
 from matrix.runner.nodes.node import Node
 from matrix.runner.nodes.processes import await_exit
 
-START_SECONDS = 90
+_START_SECONDS = 90
 # How long a launcher may take to end a job after a rank has failed.
-GRACE_SECONDS = 5
+_GRACE_SECONDS = 5
 _REMOTE_END_SECONDS = 60
 # A rank that has crashed waits for the next look, which is cheap while the ranks are few.
 _LOOK_EVERY, _LOOK_EVERY_A_RANK = 0.1, 0.02
@@ -47,7 +47,7 @@ class Launch:
     hang: Hang | None = None
     crashes: dict[RankId, Crash] = field(default_factory=dict)
     missed_its_checkpoint: bool = False
-    start_limit: float = START_SECONDS
+    start_limit: float = _START_SECONDS
     folder: Path = Path()  # where the ranks worked
     emulated_nodes: bool = False
     for_the_instrument: CheckedLaunch | None = None
@@ -142,7 +142,7 @@ class Watch:
         self.limit: Limit | None = None
         self.full_storage: Limit | None = None
         self._began = self._clock()
-        self.start_limit = START_SECONDS * running.cluster.slowdown
+        self.start_limit = _START_SECONDS * running.cluster.slowdown
         self._deadline = self._began + self.start_limit
         self._started = self._asked_storage = self._is_given_up = False
         self.pause = min(_LOOK_EVERY, _LOOK_EVERY_A_RANK * running.size)
@@ -217,7 +217,7 @@ class Watch:
             self._deadline = now if self._is_given_up else now + self.timeout
         endings = [_ends_the_job(record) for record in ranks.values()]
         if not self.failed and (all if self.tolerates_deaths else any)(endings):
-            grace = GRACE_SECONDS * running.cluster.slowdown
+            grace = _GRACE_SECONDS * running.cluster.slowdown
             self.failed, self._deadline = True, min(self._deadline, now + grace)
         in_trouble = self.failed or any("fault" in record.events for record in ranks.values())
         if in_trouble and not self._asked_storage:

@@ -15,7 +15,7 @@ from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import Script
 from matrix.core.protocol.launcher_line import SHELLS, WRAPPERS, is_a_launch, names_a_launcher
 from matrix.core.text import with_detail
-from matrix.runner.judge.compiler_output import first_error_in
+from matrix.runner.judge.messages import first_error_in
 from matrix.runner.launch import records
 
 _A_BUILD_SYSTEMS_TRIAL = re.compile(r"/conftest|/CMakeFiles/|/meson-private/")

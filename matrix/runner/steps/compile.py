@@ -11,12 +11,12 @@ from typing import BinaryIO
 from matrix.core.protocol.diagnosis import Limit
 from matrix.core.protocol.job import BINARY, Program
 from matrix.runner.errors import SetupError
-from matrix.runner.judge.compiler_output import cause_in, files_missed_in
+from matrix.runner.judge.messages import cause_in, files_missed_in
 from matrix.runner.nodes.clock import CLOCK
 from matrix.runner.nodes.cluster import Cluster
 from matrix.runner.steps.files import lay_out_program
 
-COMPILE_SECONDS = 300
+_COMPILE_SECONDS = 300
 _LOG_BYTES = 256 * 1024
 _LARGEST_BINARY_TO_RETURN = 16 * 1024 * 1024
 # A tool that fails for want of room deletes what it had written, so the disk is not quite full.
@@ -59,7 +59,7 @@ def build(
 
 
 def _compile(command: list[str], folder: Path, cluster: Cluster, variables: dict[str, str]) -> None:
-    deadline = CLOCK.now() + COMPILE_SECONDS
+    deadline = CLOCK.now() + _COMPILE_SECONDS
     status = limit = None
     written_to, was_full = (folder, Path(variables.get("TMPDIR") or "/tmp")), False
     with open(cluster.new_folder("compiler") / "log", "w+b") as log:
@@ -81,7 +81,7 @@ def _compile(command: list[str], folder: Path, cluster: Cluster, variables: dict
     if limit:
         raise LimitError(limit, text)
     if status is None:
-        raise SetupError(f"while compiling: the limit of {COMPILE_SECONDS} s passed", text)
+        raise SetupError(f"while compiling: the limit of {_COMPILE_SECONDS} s passed", text)
     if was_full:
         raise LimitError(Limit.STORAGE, text)
     if status == -signal.SIGKILL:

@@ -52,7 +52,7 @@ def open_cluster(spec: ClusterSpec, root: Path) -> Cluster:
         case "plain":
             return Cluster(spec, root)
         case "guests":
-            from matrix.runner.nodes.guest_cluster import GuestCluster
+            from matrix.runner.nodes.guests import GuestCluster
 
             return GuestCluster(spec, setup, root)
         case "checkpoint":

@@ -35,8 +35,14 @@ from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.running import write_input
 from matrix.runner.nodes.cluster import Cluster, WorkingFolder, folder_error
 from matrix.runner.scripts.attempts import Attempts, Compiles
-from matrix.runner.scripts.following import COMMAND, Follower, Loops, ScriptLaunch
-from matrix.runner.scripts.ledger import Ledger, of_all_launches
+from matrix.runner.scripts.following import (
+    COMMAND,
+    Follower,
+    Ledger,
+    Loops,
+    ScriptLaunch,
+    of_all_launches,
+)
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.files import archive_of

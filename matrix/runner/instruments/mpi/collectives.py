@@ -22,7 +22,7 @@ from matrix.runner.instruments.mpi.events import (
     misfit,
 )
 
-Meeting = dict[int, Collective]  # by rank in the world
+_Meeting = dict[int, Collective]  # by rank in the world
 _KIND = "collective-mismatch"
 _Exchange = tuple[Collective, Data, Collective, Data]
 _Sides = list[tuple[Collective, Side]]
@@ -31,10 +31,10 @@ _MADE_AMONG_MEMBERS = ("Comm_create_group", "Intercomm_create")
 _FROM_OUTSIDE = ("Comm_spawn", "Comm_accept", "Comm_connect", "Comm_join", "Comm_get_parent")
 
 
-def _check_collectives(views: dict[int, Context]) -> tuple[list[Fault], list[Meeting]]:
+def _check_collectives(views: dict[int, Context]) -> tuple[list[Fault], list[_Meeting]]:
     """Return the faults, and the meetings before the first after which the order is in doubt."""
     faults: list[Fault] = []
-    meetings: list[Meeting] = []
+    meetings: list[_Meeting] = []
     if any(view.is_disordered for view in views.values()):
         return faults, meetings
     for index in range(max(len(view.collectives) for view in views.values())):
@@ -55,7 +55,7 @@ def _check_collectives(views: dict[int, Context]) -> tuple[list[Fault], list[Mee
     return faults, meetings
 
 
-def _join(meeting: Meeting) -> None:
+def _join(meeting: _Meeting) -> None:
     for part in meeting.values():
         part.meeting = meeting
     for index in range(max(len(part.starts) for part in meeting.values())):
@@ -118,7 +118,7 @@ def _disagreement(first: Collective, other: Collective, ours: str, theirs: str) 
     return fault(_KIND, message, first.call, other.call)
 
 
-def _different_data(meeting: Meeting) -> Fault | None:
+def _different_data(meeting: _Meeting) -> Fault | None:
     doubtful = None
     for sender, sent, receiver, received in _exchanges(meeting):
         is_certain = misfit(sent, received) is not None
@@ -136,7 +136,7 @@ def _different_data(meeting: Meeting) -> Fault | None:
     return doubtful
 
 
-def _exchanges(meeting: Meeting) -> Iterator[_Exchange]:
+def _exchanges(meeting: _Meeting) -> Iterator[_Exchange]:
     """Yield each pair of descriptions that must agree."""
     parts = list(meeting.values())
     name = parts[0].call.name.lower()
@@ -189,7 +189,7 @@ def _reductions(parts: list[Collective], is_scattered: bool) -> Iterator[_Exchan
                 yield sides[0][0], ours, part, theirs
 
 
-def _between_neighbours(meeting: Meeting) -> Iterator[_Exchange]:
+def _between_neighbours(meeting: _Meeting) -> Iterator[_Exchange]:
     for sender in meeting.values():
         assert sender.context
         for receiver in meeting.values():
