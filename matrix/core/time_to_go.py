@@ -25,9 +25,7 @@ def to_go(seconds: float) -> str:
 
 @dataclass(frozen=True)
 class Countdown:
-    """A countdown runs to the time at which some work is expected to end."""
-
-    end: float
+    end: float  # by the monotonic clock, when the work is expected to end
 
     def __str__(self) -> str:
         return to_go(self.end - time.monotonic())

@@ -1,33 +1,18 @@
-"""Loads the reproducer in an archive, as a bug tracker hands it out: finds what is to run."""
+"""Finds what is to run in an archive, as a bug tracker hands it out."""
 
 import json
 import os
 import re
 import shlex
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matrix.core.errors import UsageError, unknown
-from matrix.core.model.reproducer import (
-    DESCRIPTION,
-    Language,
-    Reproducer,
-    known_suffix,
-    language_of,
-)
+from matrix.core.model.reproducer import DESCRIPTION, Language, known_suffix, language_of
 from matrix.core.paths import scratch_folder
 from matrix.core.protocol import staging
-from matrix.inputs.files import (
-    MEMBER,
-    archive_stem,
-    find_file,
-    plain_name,
-    read_head,
-    split_member,
-    stays_in,
-)
+from matrix.inputs.files import MEMBER, archive_stem, find_file, plain_name, read_head, stays_in
 from matrix.inputs.gathering.mentions import mentions_in
 from matrix.inputs.gathering.sources import Use
 from matrix.inputs.shell import is_shell_script
@@ -154,33 +139,30 @@ def _is_script(path: Path) -> bool:
 
 def _has_main(path: Path) -> bool:
     language = language_of(path.name)
-    if language is Language.PYTHON:
-        return False
-    return bool(
-        (_FORTRAN_MAIN if language is Language.FORTRAN else _C_MAIN).search(read_head(path))
-    )
+    pattern = _FORTRAN_MAIN if language is Language.FORTRAN else _C_MAIN
+    return language is not Language.PYTHON and bool(pattern.search(read_head(path)))
 
 
-def load_archive(origin: str, load: Callable[[Contents, str], Reproducer]) -> Reproducer:
-    """`load` gets the chosen member too. The origin stays the archive, which is unpacked anew."""
-    archive, member = split_member(origin)
+@contextmanager
+def unpacked(archive: Path) -> Iterator[Contents]:
+    """A UsageError raised meanwhile names the archive, in place of the temporary folder."""
     with scratch_folder() as scratch:
         # A bare source may reach two folders up, where it must find nothing.
         folder = scratch.resolve() / "two/up/unpacked"
         folder.mkdir(parents=True)
         unpack(archive, folder)
         try:
-            loaded = load(Contents(folder, archive), member)
+            yield Contents(folder, archive)
         except UsageError as error:
             message = str(error).replace(f"{folder}/", f"{archive}{MEMBER}")
             raise UsageError(message.replace(str(folder), str(archive))) from None
+
+
+def reproducer_name(archive: Path, member: str) -> str:
     name = archive_stem(archive.name)
     if known_suffix(name) or name.endswith(".sh"):
         name = Path(name).stem
-    if member:
-        name = f"{name}-{Path(member).stem}"
-    files = loaded.files.no_more_readable_than(archive.stat().st_mode)
-    return replace(loaded, name=plain_name(name), origin=origin, files=files)
+    return plain_name(f"{name}-{Path(member).stem}" if member else name)
 
 
 def refuse_a_context(path: Path) -> None:

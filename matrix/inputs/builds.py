@@ -176,7 +176,7 @@ def _debug_build(release: Build, known: Sequence[Build]) -> Build:
         raise UsageError(f"{family.title} has no debug builds: we cannot build it from source")
     if release.rolls:
         raise UsageError(f"{release.id} has no debug build, since it is not a fixed release")
-    if release.origin.kind in ("source", "install"):
+    if release.is_from_source or release.is_own_install:
         raise UsageError(
             f"{release.id} is not a prebuilt release; for a debug build of your own source,"
             " put `debug = true` in its table in matrix.toml"
@@ -285,7 +285,7 @@ def _is_meant(build: Build, selector: str) -> bool:
     """Keep a wide selector from builds that change by the day, or that take long to compile."""
     if build.rolls:
         return selector.endswith(NEXT)
-    if build.origin.kind == "source" and build in catalogue():
+    if build.is_from_source and build in catalogue():
         return selector == build.id
     return True
 

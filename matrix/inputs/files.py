@@ -127,15 +127,19 @@ def without_txt(name: str) -> str:
     return found[1] if found else ""
 
 
-def names_before_txt(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    """Return the folder's own renamed files, by the names that they had if these are free."""
+def renamed_with(folder: Path, entry: str) -> dict[Path, Path]:
+    """If `entry` was attached as .txt, return the files attached with it, by their former paths."""
+    if not (is_renamed_source(entry) or is_renamed_script(entry)):
+        return {}
     found = {}
-    for name in names:
-        before, path = without_txt(name), folder / name
-        is_renamed = "/" not in name and "." in before and not name.startswith(".")
+    for path in sorted(folder.iterdir()):
+        before = without_txt(path.name)
+        is_renamed = "." in before and not before.startswith(".")
         is_plain = is_renamed and path.is_file() and not path.is_symlink()
         if is_plain and not os.path.lexists(folder / before):
-            found[before] = name
+            found[folder / before] = real_path(path)
+    if is_renamed_source(entry):
+        found[folder / without_txt(entry)] = real_path(folder / entry)
     return found
 
 

@@ -4,6 +4,7 @@ It all follows from the cell, so a stored cell gets the same layout again.
 """
 
 import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -56,7 +57,7 @@ _LONG = {
 
 
 @dataclass(frozen=True)
-class BatchJob:
+class _BatchJob:
     ranks: int
     nodes: int
     each_node: int = 0
@@ -72,10 +73,15 @@ class BatchJob:
         return tuple(map(int, hosts.deal(self.ranks, by_node=self.is_cyclic)))
 
 
-def batch_job(lines: Sequence[str]) -> BatchJob | None:
-    """Return None if the lines say nothing of ranks or nodes. Raise ValueError for a bad count."""
-    given = _sbatch_options(lines)
-    ranks, nodes, each_node = (_count(given, n) for n in ("ntasks", "nodes", "ntasks-per-node"))
+def _batch_job_of(cell: Cell) -> _BatchJob | None:
+    """Return None if the #SBATCH lines say nothing of ranks or nodes."""
+    given = _sbatch_options(cell) if cell.command else {}
+    try:
+        ranks, nodes, each_node = (_count(given, n) for n in ("ntasks", "nodes", "ntasks-per-node"))
+    except LayoutError:
+        if LAYOUT in cell.settings:  # which outranks the lines
+            return None
+        raise
     nodes = nodes or _hosts_in(given.get("nodelist", ""))
     if not (ranks or nodes or each_node):
         return None
@@ -84,16 +90,16 @@ def batch_job(lines: Sequence[str]) -> BatchJob | None:
     nodes = nodes or 1
     ranks = ranks or nodes * (each_node or 1)
     is_cyclic = given.get("distribution", "").lower().startswith("cyclic")
-    return BatchJob(ranks, min(nodes, ranks), each_node, is_cyclic)
+    return _BatchJob(ranks, min(nodes, ranks), each_node, is_cyclic)
 
 
-def _slurm_variables(lines: Sequence[str], ranks: int, nodes: Sequence[int]) -> dict[str, str]:
+def _slurm_variables(cell: Cell, nodes: Sequence[int]) -> dict[str, str]:
     """`nodes` has each rank's. A job's id and its node list would make launchers look for Slurm."""
-    if not lines:
+    if not _dry_run_of(cell).header:
         return {}
-    counts, cpus = ranks_on_each(nodes), _sbatch_options(lines).get("cpus-per-task", "")
+    counts, cpus = ranks_on_each(nodes), _sbatch_options(cell).get("cpus-per-task", "")
     return {
-        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], str(ranks)),
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], str(cell.ranks)),
         **dict.fromkeys(["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], str(len(counts))),
         "SLURM_NTASKS_PER_NODE": str(max(counts)),
         "SLURM_CPUS_PER_TASK": cpus if cpus.isdecimal() else "1",
@@ -101,9 +107,9 @@ def _slurm_variables(lines: Sequence[str], ranks: int, nodes: Sequence[int]) -> 
     }
 
 
-def _sbatch_options(lines: Sequence[str]) -> dict[str, str]:
+def _sbatch_options(cell: Cell) -> dict[str, str]:
     given = {}
-    for line in lines:
+    for line in _dry_run_of(cell).header:
         try:
             words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
         except ValueError:  # such as an apostrophe in a job's name
@@ -123,7 +129,8 @@ def _count(given: dict[str, str], name: str) -> int:
     # Of a range of nodes, the least will do.
     found = re.fullmatch(r"([0-9]{1,9})(k?)(?:-[0-9]+k?)?", given[name], re.IGNORECASE)
     if not found or not int(found[1]):
-        raise ValueError(f"#SBATCH --{name} takes a number above 0, and was given {given[name]!r}")
+        message = f"#SBATCH --{name} takes a number above 0, and was given {given[name]!r}"
+        raise LayoutError(message, [2])
     return int(found[1]) * (1024 if found[2] else 1)
 
 
@@ -200,7 +207,7 @@ def slurm_variables(cell: Cell, layout: Layout) -> dict[str, str]:
             return {}
         batch = _batch_job_of(cell)
         nodes = in_blocks(cell.ranks, batch.nodes if batch else 1)
-    return _slurm_variables(_dry_run_of(cell).header, cell.ranks, nodes)
+    return _slurm_variables(cell, nodes)
 
 
 def on_one_node(cell: Cell) -> tuple[int, ...]:
@@ -278,8 +285,7 @@ def _by_launches(cell: Cell) -> _Asked:
     """Return the ranks and nodes of the launch with the most nodes, of those that we can give."""
     asked = [_Asked()]
     usual = in_blocks(min(cell.ranks, MAX_RANKS), len(ENVIRONMENTS[cell.environment].nodes))
-    of_slurm = _slurm_variables(_dry_run_of(cell).header, cell.ranks, usual)
-    for launch in _dry_run_of(cell, **of_slurm).launches:
+    for launch in _dry_run_of(cell, **_slurm_variables(cell, usual)).launches:
         words = [*cell.launcher_args, *_without_unknown_counts(launch.words)]
         with contextlib.suppress(LineError, LayoutError):
             line = read_line(words, _form(cell, 1), lambda word: "/" in word, launch.variables)
@@ -321,19 +327,11 @@ def _form(cell: Cell, nodes: int) -> LauncherForm:
 
 
 def _without_unknown_counts(words: Sequence[str]) -> Iterator[str]:
-    is_unknown = [UNKNOWN in word for word in words]
-    dropped = {at for at, word in enumerate(words[:-1]) if word in ("-n", "-np", "--np")}
-    dropped = {at for at in dropped if is_unknown[at + 1]}
-    return (word for at, word in enumerate(words) if not dropped & {at, at - 1})
-
-
-def _batch_job_of(cell: Cell) -> BatchJob | None:
-    try:
-        return batch_job(_dry_run_of(cell).header) if cell.command else None
-    except ValueError as error:
-        if LAYOUT in cell.settings:  # which outranks the lines
-            return None
-        raise LayoutError(str(error), [2]) from error
+    dropped = set()
+    for at, (flag, count) in enumerate(itertools.pairwise(words)):
+        if flag in ("-n", "-np", "--np") and UNKNOWN in count:
+            dropped |= {at, at + 1}
+    return (word for at, word in enumerate(words) if at not in dropped)
 
 
 def _dry_run_of(cell: Cell, **given: str) -> DryRun:

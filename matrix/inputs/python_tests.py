@@ -5,16 +5,20 @@ import os
 import re
 import shlex
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from matrix.core.model.reproducer import Language, language_of
+from matrix.core.model.reproducer import DESCRIPTION, Language, Reproducer, language_of
+from matrix.core.model.tree import Entry
 from matrix.inputs.gathering.gatherer import Gatherer
+from matrix.inputs.toml_file import toml_of
 
 PYTEST = "pytest==9.2.0"
-JUNIT = "run-tests.xml"  # as containers/tools/run-tests names it
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+_PYTEST_PACKAGE = re.compile(r"(python3-)?pytest(?![\w.-])", re.IGNORECASE)
+_JUNIT = "run-tests.xml"  # as containers/tools/run-tests names it
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Definition = _Function | ast.ClassDef
 # As in unittest.main() and pytest.main(), or a loop over all names.
 _RUNS_THE_TESTS = {"main", "TextTestRunner", "globals", "locals", "vars", "getmembers"}
 # Calls that prepare for tests, or announce them.
@@ -41,8 +45,7 @@ def only_defines_tests(name: str, content: bytes) -> bool:
         return False
     calls = [
         node.value.func
-        for statement in statements
-        for node in ast.walk(statement)
+        for node in _nodes_in(statements)
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
     ]
     # A program that does its own work may have a `test_` function that it no longer calls.
@@ -96,13 +99,23 @@ def take_what_pytest_reads(source: Path, gatherer: Gatherer) -> None:
                 gatherer.take_source(path)
 
 
-def command_for_tests(name: str) -> str:
-    return shlex.join(["run-tests", f"./{name}"])
+def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
+    """Make a command of pytest or unittest files, which would test nothing as a program."""
+    variants = {
+        name: replace(each, source="", command=shlex.join(["run-tests", f"./{each.source}"]))
+        for name, each in described.variants.items()
+    }
+    command, pip = next(iter(variants.values())).command, described.pip
+    if not any(map(_PYTEST_PACKAGE.match, (*pip, *described.conda, *described.apt))):
+        pip = (*pip, PYTEST)
+    if needs_description:
+        text = toml_of({"command": command, "junit": _JUNIT, "pip": pip[-1]})
+        files = described.files.with_files({DESCRIPTION: Entry(text)})
+        described = replace(described, entry=DESCRIPTION, files=files)
+    return replace(described, variants=variants, command=command, junit=_JUNIT, pip=pip)
 
 
-def _parts_of(
-    name: str, content: bytes
-) -> tuple[dict[str, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef], list[ast.stmt]]:
+def _parts_of(name: str, content: bytes) -> tuple[dict[str, _Definition], list[ast.stmt]]:
     """Return a file's definitions by name, and its other statements."""
     if language_of(name) is not Language.PYTHON:
         return {}, []
@@ -111,9 +124,9 @@ def _parts_of(
             body = ast.parse(content).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return {}, []  # the cell's own Python will say what is wrong
-    defined = {node.name: node for node in body if isinstance(node, _DEFINITIONS)}
-    statements = [node for node in body if not isinstance(node, _DEFINITIONS)]
-    for node in (node for statement in statements for node in ast.walk(statement)):
+    defined = {node.name: node for node in body if isinstance(node, _Definition)}
+    statements = [node for node in body if not isinstance(node, _Definition)]
+    for node in _nodes_in(statements):
         if isinstance(node, ast.If) and _is_never_true(node.test):
             node.body = []
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Name):
@@ -132,7 +145,7 @@ def _is_never_true(test: ast.expr) -> bool:
 
 
 def _does_work(statements: Iterable[ast.stmt]) -> bool:
-    for node in (node for statement in statements for node in ast.walk(statement)):
+    for node in _nodes_in(statements):
         match node:
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
                 if not _TESTS_NOTHING.fullmatch(name):
@@ -144,7 +157,7 @@ def _does_work(statements: Iterable[ast.stmt]) -> bool:
 
 def _is_test(node: ast.stmt) -> bool:
     if not isinstance(node, ast.ClassDef):
-        return isinstance(node, _FUNCTIONS) and node.name.startswith("test")
+        return isinstance(node, _Function) and node.name.startswith("test")
     if any(word.endswith("TestCase") for word in _words_in(node.bases)):
         return True
     has_tests = any(map(_is_test, node.body))
@@ -156,10 +169,14 @@ def _is_test(node: ast.stmt) -> bool:
 
 def _words_in(trees: Iterable[ast.AST]) -> set[str]:
     words = set()
-    for node in (node for tree in trees for node in ast.walk(tree)):
+    for node in _nodes_in(trees):
         match node:
             case ast.Name(id=word) | ast.Attribute(attr=word):
                 words.add(word)
             case ast.Constant(value="__main__"):
                 words.add("__main__")
     return words
+
+
+def _nodes_in(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (node for tree in trees for node in ast.walk(tree))

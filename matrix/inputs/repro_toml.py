@@ -1,19 +1,23 @@
 """The keys of `repro.toml`, and the reproducer that they describe."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from matrix.core.errors import known_name
+from matrix.core.errors import UsageError, known_name, unknown
 from matrix.core.model.cell import Grid
 from matrix.core.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.core.model.tree import Tree
 from matrix.core.options import checked_pattern, shell_command, variable_name
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue, check_selector
-from matrix.inputs.files import plain_name
+from matrix.inputs.files import find_file, plain_name, real_path, stays_in
+from matrix.inputs.shell import is_shell_script
 from matrix.inputs.toml_file import Some, Table, Text, Words, options_in, with_options
 from matrix.platforms.environments import checked_settings, environment_names
 
@@ -31,7 +35,7 @@ def _variant_name(name: str) -> str:
     return name
 
 
-class VariantTable(Table):
+class _VariantTable(Table):
     source: Text | None = None
     command: Annotated[Text, AfterValidator(shell_command)] = ""
     args: Words | None = None
@@ -69,12 +73,69 @@ class ReproTable(Table):
     vars: _Variables = {}  # with one value each, unlike a grid's
     require: Some[_Pattern] = []
     forbid: Some[_Pattern] = []
-    variant: dict[Annotated[str, AfterValidator(_variant_name)], VariantTable] = {}
+    variant: dict[Annotated[str, AfterValidator(_variant_name)], _VariantTable] = {}
     expect: list[_ExpectTable] = []
 
-    @property
+    @cached_property
     def options(self) -> Grid:
         return replace(Grid(**options_in(self)), variables={})
+
+    @property
+    def given_keys(self) -> set[str]:
+        """Return the keys that it sets, at its top or in a variant."""
+        return self.model_fields_set.union(*(v.model_fields_set for v in self.variant.values()))
+
+
+def variants_of(table: ReproTable, folder: Path | None, given_command: str) -> dict[str, Variant]:
+    """Each source is looked up in `folder`. With no folder, it is a file that we have found."""
+    if {"source", "command"} <= table.given_keys:
+        raise UsageError("`command` and `source` do not go together; keep one")
+    if "source" in table.given_keys and given_command:
+        raise UsageError("its `source` and --command do not go together; take `source` out")
+    variants = {}
+    for name, own in (table.variant or {"": _VariantTable()}).items():
+        source, command = own.source or table.source, own.command or table.options.command
+        if source is None and not (command or given_command):
+            raise UsageError("source is missing; name a file with it, or give a `command`")
+        if source is not None and folder:
+            source = _source_name(folder, source)
+        args = (table.options.args or ()) if own.args is None else own.args
+        cflags = (*table.options.cflags, *own.cflags)
+        variants[name] = Variant(source or "", tuple(args), table.vars | own.vars, cflags, command)
+    return variants
+
+
+def _source_name(folder: Path, written: str) -> str:
+    name = os.path.normpath(written.strip().replace("\\", "/"))
+    outside = UsageError(f"the source {written!r} lies outside the reproducer's folder")
+    if not stays_in(folder, name):
+        raise outside
+    found = find_file(folder, name)
+    if not found:
+        raise unknown("source file", written, os.listdir(folder))
+    if found.is_dir():
+        raise UsageError(f"the source {written!r} is a folder; name the file with the main program")
+    # In another letter case, it may be a link.
+    if not stays_in(folder, str(found.relative_to(folder))):
+        raise outside
+    return str(real_path(found.parent).relative_to(folder) / found.name)
+
+
+def describes_scripts(table: ReproTable, sources: list[Path]) -> bool:
+    """Return whether it describes scripts or commands. Refuse the keys of the other kind."""
+    scripts = [is_shell_script(source) for source in sources]
+    if all(scripts):
+        for key in sorted(table.given_keys & {"sources", "build", "cflags", "data"}):
+            raise UsageError(
+                f"`{key}` does nothing for a script or a command, which gets the whole folder"
+                " and compiles by itself"
+            )
+        return True
+    if any(scripts):
+        raise UsageError("the variants' sources must be all scripts, or all programs")
+    for key in sorted(table.given_keys & {"junit", "command_timeout"}):
+        raise UsageError(f"`{key}` is for a script or a `command`, and the source is a program")
+    return False
 
 
 def reproducer_of(

@@ -29,7 +29,7 @@ _UNKNOWN_PROMPT = re.compile(
     r"(?![ \t]*[#>+]).{0,80}?(?:[^\s=-][#>]|[$%\u276f\u00bb]|^\u279c +\S+)[ \xa0]"
     r"(?=mpi(?:run|exec) +[-./]|mpi(?:cc|cxx|c\+\+|f\w+) )"
 )
-_SECOND_PROMPT = re.compile(r"[ \t]*>(?: |$)")
+_SECOND_PROMPT = re.compile(r"^[ \t]*>(?: |$)")
 
 
 def parse(text: str) -> Node:
@@ -48,11 +48,6 @@ def nodes_of(root: Node, *kinds: str) -> Iterator[Node]:
 
 def text_of(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
-
-
-def commands_in(text: str) -> list[tuple[str, ...]]:
-    """Return the words of every simple command, whether or not a run would come to it."""
-    return [words_of(command) for command in nodes_of(parse(text), "command")]
 
 
 def words_of(command: Node) -> tuple[str, ...]:
@@ -110,15 +105,15 @@ def normalize_script(content: bytes) -> bytes:
 
 def runnable(content: bytes) -> bytes:
     """Return the user's own script, normalized. Of a transcript, the commands remain."""
-    text = normalize_script(content).decode(errors="surrogateescape").replace("\r\n", "\n")
+    content = normalize_script(content)
+    text = content.decode(errors="surrogateescape").replace("\r\n", "\n")
     if _is_transcript(text) and not _has_own_commands(text):
         return commands_of(text).encode(errors="surrogateescape")
-    return normalize_script(content)
+    return content
 
 
 def command_for(name: str, content: bytes) -> str:
-    """Return the command that starts a script in its folder."""
-    content = runnable(content)
+    """Return the command that starts a runnable script in its folder."""
     if not content.strip():
         raise UsageError(f"the script {name} is empty")
     shell = _shell_in(content)
@@ -171,14 +166,14 @@ def commands_of(transcript: str) -> str:
     for line in transcript.removesuffix("\n").split("\n"):
         prompt = _PROMPT.match(line) or _UNKNOWN_PROMPT.match(line)
         if end_of_document:
-            lines.append(_without_second_prompt(line))
+            lines.append(_SECOND_PROMPT.sub("", line))
             if lines[-1].strip() == end_of_document:
                 lines[-1], end_of_document, command = end_of_document, "", ""
             continue
         if prompt:
             typed = command = line[prompt.end() :]
         elif _goes_on(command):
-            typed = _without_second_prompt(line)
+            typed = _SECOND_PROMPT.sub("", line)
             command += f"\n{typed}"
         else:
             lines.append(f"# {line}".rstrip())
@@ -188,11 +183,6 @@ def commands_of(transcript: str) -> str:
         for start in nodes_of(parse(f"{typed}\n"), "heredoc_start"):
             end_of_document = text_of(start).strip("'\"\\")
     return "\n".join(lines) + "\n"
-
-
-def _without_second_prompt(line: str) -> str:
-    found = _SECOND_PROMPT.match(line)
-    return line[found.end() :] if found else line
 
 
 def _goes_on(command: str) -> bool:

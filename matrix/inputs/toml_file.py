@@ -3,7 +3,7 @@
 import json
 import tomllib
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -109,20 +109,20 @@ def toml_of(keys: Mapping[str, str | list[str]]) -> bytes:
 def _explain(error: ValidationError, shape: type[Table]) -> str:
     # A misspelt key also shows as a missing one; the misspelling is the cause.
     first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    *parents, last = first["loc"]
     if first["type"] == "extra_forbidden":
+        *parents, last = first["loc"]
         where = f"in {_place(parents)}: " if parents else ""
         table = _table_at(shape, parents)
         return where + str(unknown("key", str(last), [*table.listed_first, *table.model_fields]))
     if first["type"] == "missing":
-        return f"{_place([*parents, last])} is missing"
+        return f"{_place(first['loc'])} is missing"
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "string_pattern_mismatch":
         message = "it is blank or holds a character that cannot stand there"
-    return f"{_place([*parents, last])}: {message}"
+    return f"{_place(first['loc'])}: {message}"
 
 
-def _place(path: list[int | str]) -> str:
+def _place(path: Sequence[int | str]) -> str:
     return "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
 
 

@@ -274,9 +274,9 @@ def _write(members: dict[str, _Member], folders: list[str], top: Path) -> None:
             first = written.setdefault(member.open, top / name)
             _write_file(member, top / name, first)
     # Links come last, so that nothing is written through one.
-    links = {name: each.target for name, each in members.items() if each.kind is _Kind.LINK}
-    for name, target in links.items():
-        (top / name).symlink_to(target)
+    for name, member in members.items():
+        if member.kind is _Kind.LINK:
+            (top / name).symlink_to(member.target)
 
 
 def _write_file(member: _Member, path: Path, first: Path) -> None:

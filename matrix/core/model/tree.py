@@ -220,11 +220,8 @@ class Tree(Mapping[str, bytes]):
         top = {"": Entry(attributes=_FOLDER, is_folder=True)} if below else {}
         for name, entry in (top | self.entries).items():
             header, attributes = tarfile.TarInfo(os.path.join(below, name)), entry.attributes
-            header.mode, header.mtime, header.size = (
-                attributes.mode,
-                attributes.modified,
-                entry.size,
-            )
+            header.mode, header.mtime = attributes.mode, attributes.modified
+            header.size = entry.size
             header.uid = header.gid = owner
             if entry.is_folder:
                 header.type = tarfile.DIRTYPE

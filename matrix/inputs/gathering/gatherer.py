@@ -23,6 +23,7 @@ from matrix.inputs.gathering.mentions import (
     made_by_launches,
     mentions_in,
     mentions_in_arguments,
+    mentions_in_shell,
 )
 from matrix.inputs.gathering.sources import Mention, Mentions, Use, joined_mention
 from matrix.inputs.gathering.walker import Walker
@@ -96,8 +97,8 @@ class Gatherer:
                 moved[written] = names
         return moved
 
-    def take_source(self, path: Path) -> Path:
-        """Take a source and all that it names. Return its place in the tree."""
+    def take_source(self, path: Path) -> None:
+        """Take a source and all that it names."""
         if not known_suffix(path.name):
             suffixes = " ".join(dict.fromkeys(suffix.lower() for suffix in SUFFIXES))
             raise UsageError(f"{path} is not a source file that we know ({suffixes})")
@@ -108,7 +109,6 @@ class Gatherer:
         self._add_base(route.path.parent)
         self._unread.append((route, _Referrer(self.home)))
         self._search_unread()
-        return route.path
 
     def take_flags(self, cflags: Sequence[str]) -> None:
         """Take the headers, further sources, objects and libraries that compiler flags name."""
@@ -147,16 +147,15 @@ class Gatherer:
         self._take_mentioned(mentions, _Referrer(self.home, names_data=names_data))
         self._search_unread()
 
-    def take_from_command_line(self, commands: Sequence[Mentions], words: Sequence[str]) -> None:
+    def take_from_command_line(self, commands: Sequence[str], words: Sequence[str]) -> None:
         """Take what the command line names, which may be private. Call this last."""
         self._before_options = {*self.walker.files, *self.walker.links}
-        for mentions in (*commands, mentions_in_arguments(words)):
+        arguments = mentions_in_arguments(words)
+        for mentions in (*map(mentions_in_shell, commands), arguments):
             self._take_mentioned(mentions, _Referrer(self.home, is_the_user=True, names_data=True))
         self._search_unread()
         # The user's shell is in another folder than the ranks will be.
-        for word in (
-            each.text for each in mentions_in_arguments(words).names if each.use is Use.READ
-        ):
+        for word in (each.text for each in arguments.names if each.use is Use.READ):
             is_a_path = re.search("[./]", word) and os.path.isfile(word)
             if is_a_path and not os.path.lexists(self.home / word):
                 path = Path(os.path.normpath(self.home / word))
@@ -251,13 +250,10 @@ class Gatherer:
         if is_build_file:
             self._add_base(route.path.parent)
         if not surely_runs and not is_build_file:
-            uses = {Use.READ: Use.WORD}
-            names = (replace(each, use=uses.get(each.use, each.use)) for each in mentions.names)
-            mentions = replace(mentions, names=tuple(names), runs_build_tool=False)
+            mentions = replace(_as_words(mentions, Use.READ), runs_build_tool=False)
         if language is Language.PYTHON and named_by.names_data and not self._is_script:
             # A program starts it, so it imports from the working folder.
-            names = (replace(m, use=Use.WORD) if m.use is Use.CODE else m for m in mentions.names)
-            mentions = replace(mentions, names=tuple(names))
+            mentions = _as_words(mentions, Use.CODE)
         self._take_mentioned(mentions, referrer)
 
     def _joined(self, mentions: Mentions, folder: Path) -> list[Mention]:
@@ -344,7 +340,8 @@ class Gatherer:
         folder = Path(os.path.normpath(folder))
         if folder in self._bases:
             return
-        self._bases[folder], names = None, []
+        self._bases[folder] = None
+        names = []
         with suppress(OSError):
             names = list(dict.fromkeys(map(folded, self.walker.children(folder))))
         for name in names:
@@ -366,15 +363,14 @@ class Gatherer:
             if _fits(mention.text, os.path.relpath(path, base), referrer.words):
                 self._take(path, mention, referrer, base)
                 if mention.use in (Use.READ, Use.READ_BACK) and path not in self.walker.files:
-                    route = self.walker.locate(path)
-                    is_near = (
-                        route.path.is_relative_to(self._policy.near) and self._policy.near.name
-                    )
-                    is_meant = is_near or route.path.is_relative_to(self.home)
-                    why = self.walker.left.get(route.path)
-                    is_missed = why and (mention.use is Use.READ or why is Why.OUTPUT)
-                    if is_meant and route.real.is_file() and is_missed:
-                        self._read_as.setdefault(route.path, os.path.basename(glob))
+                    self._note_missed(self.walker.locate(path), mention.use, os.path.basename(glob))
+
+    def _note_missed(self, route: Route, use: Use, glob: str) -> None:
+        """Note the glob by which the reproducer reads a file that stays behind."""
+        near, why = self._policy.near, self.walker.left.get(route.path)
+        is_meant = is_in(route.path, [self.home, near] if near.name else [self.home])
+        if why and (use is Use.READ or why is Why.OUTPUT) and is_meant and route.real.is_file():
+            self._read_as.setdefault(route.path, glob)
 
     def _take(self, path: Path, mention: Mention, referrer: _Referrer, base: Path) -> None:
         walker, use = self.walker, mention.use
@@ -429,6 +425,11 @@ class Gatherer:
                         content = read_bytes(self.walker.locate(path).real)
                         if modules & modules_of(path.name, content)[0]:
                             self._take(path, Mention(path.name, Use.CODE), _Referrer(base), base)
+
+
+def _as_words(mentions: Mentions, use: Use) -> Mentions:
+    names = (replace(each, use=Use.WORD) if each.use is use else each for each in mentions.names)
+    return replace(mentions, names=tuple(names))
 
 
 def _fits(text: str, name: str, words: frozenset[str]) -> bool:

@@ -64,14 +64,12 @@ _Glob = Callable[[Path, str], Iterator[Path]]
 @lru_cache(maxsize=256)
 def mentions_in(name: str, content: bytes) -> Mentions:
     """`name` has no folder."""
-    if b"\0" in content:
+    if b"\0" in content or _PROSE.fullmatch(name):
         return Mentions()
     text = decode(content).replace("\r\n", "\n").replace("\r", "\n")
     language = language_of(name) or (Language.C if HEADER.fullmatch(name) else None)
     if re.match(r"#!.*python", text):
         language = Language.PYTHON
-    if _PROSE.fullmatch(name):
-        return Mentions()
     if BUILD_FILE.fullmatch(name):
         found = Mentions(tuple(_in_build_file(text)))
     elif language:
@@ -84,9 +82,8 @@ def mentions_in(name: str, content: bytes) -> Mentions:
 
 
 def mentions_in_shell(text: str) -> Mentions:
-    commands = shell.commands_in(text)
-    names = list(_in_shell(text))
-    runs_build_tool = any(map(_is_build_tool, commands))
+    root = shell.parse(text)
+    names, runs_build_tool = list(_in_shell(text, root)), _runs_build_tool(root)
     if runs_build_tool:
         names.append(Mention("[GMm]*akefile", Use.CODE))
     return _deduplicated(Mentions(tuple(names), runs_build_tool=runs_build_tool), text)
@@ -123,9 +120,8 @@ def _in_build_file(text: str) -> Iterator[Mention]:
             yield from _in_word(word, Use.READ if _LAUNCH.search(line) else Use.CODE, False)
 
 
-def _in_shell(text: str) -> Iterator[Mention]:
+def _in_shell(text: str, root: Node) -> Iterator[Mention]:
     kinds = ("word", "number", "string", "raw_string", "concatenation", "heredoc_body")
-    root = shell.parse(text)
     if root.has_error:  # as in csh
         yield from map(Mention, plain_words(re.sub(r"(?m)(^|\s)#.*", "", text)))
     constants = _constants(text)
@@ -228,6 +224,11 @@ def _in_word(word: str, use: Use, takes_folder: bool) -> Iterator[Mention]:
             yield Mention(part.replace(".", "/") + ".py", Use.CODE)
 
 
+def _runs_build_tool(root: Node) -> bool:
+    """Return whether any command is one, whether or not a run would come to it."""
+    return any(_is_build_tool(shell.words_of(each)) for each in shell.nodes_of(root, "command"))
+
+
 def _is_build_tool(words: tuple[str, ...]) -> bool:
     names = [os.path.basename(word) for word in words]
     if not names or "pip" in names or not _ONLY_ASKS.isdisjoint(words):
@@ -235,9 +236,8 @@ def _is_build_tool(words: tuple[str, ...]) -> bool:
     if re.fullmatch(r"\$\{?(C?MAKE)\b.*", words[0]):
         return True
     if _WRAPPER.fullmatch(names[0]) or words[0].startswith("$"):
-        texts = [word for word in words[1:] if " " in word]
-        inner = (words for text in texts for words in shell.commands_in(text))
-        return not _BUILD_TOOLS.isdisjoint(names) or any(map(_is_build_tool, inner))
+        inner = (shell.parse(word) for word in words[1:] if " " in word)
+        return not _BUILD_TOOLS.isdisjoint(names) or any(map(_runs_build_tool, inner))
     return names[0] in _BUILD_TOOLS and words != ("make", "-v")
 
 

@@ -34,6 +34,10 @@ _WARNINGS = {
     Why.LINK: "links that lead out of the folder stay behind",
     Why.SPECIAL: "sockets, pipes and devices stay behind",
 }
+_UNLISTABLE = {
+    **dict.fromkeys([Why.LINK, Why.OUTSIDE], "a link that lies outside the folder"),
+    Why.SPECIAL: "a socket, a pipe or a device",
+}
 # ELF, archives, Mach-O, LLVM's bitcode, and the precompiled headers of GCC and Clang.
 _SIGNATURES = (
     *(b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"),
@@ -91,7 +95,7 @@ class Walker:
             if any(map(self.policy.is_excluded, [route.path, *(link for link, _ in route.links)])):
                 return False
             why = self.policy.why_denied(route, is_named, is_swept)
-            if not why and not self._is_vendored(route) and _is_build_product(route.real):
+            if not why and not self.policy.is_cargos(route.path) and _is_build_product(route.real):
                 why = Why.PREBUILT
             if not why and not is_swept and self._size + _size(route) > limits.PROJECT_BYTES:
                 why = Why.TOO_LARGE
@@ -147,13 +151,9 @@ class Walker:
         taken: list[Path] = []
         for route in places:
             why = self.policy.why_denied(route, is_named=True)
-            if why in (Why.LINK, Why.OUTSIDE, Why.SPECIAL):
+            if why in _UNLISTABLE:
                 name = os.path.relpath(route.path, self.home)
-                what = "a socket, a pipe or a device" if why is Why.SPECIAL else "a link that lies"
-                raise UsageError(
-                    f"{name!r} is {what}{'' if why is Why.SPECIAL else ' outside the folder'},"
-                    " and cannot be taken along"
-                )
+                raise UsageError(f"{name!r} is {_UNLISTABLE[why]}, and cannot be taken along")
             if exact and route.real.is_file():
                 self.take_named(route)
                 taken += [*(link for link, _ in route.links), route.path]
@@ -188,45 +188,37 @@ class Walker:
             if first == "**":
                 yield from self.glob(folder, rest)
             for name in self.children(folder):
-                if first != "**" and globs.matches(first, name):
-                    yield from self.glob(folder / name, rest)
-                elif (
-                    first == "**" and rest and name[0] != "." and not os.path.islink(folder / name)
-                ):
+                if first != "**":
+                    if globs.matches(first, name):
+                        yield from self.glob(folder / name, rest)
+                elif rest and name[0] != "." and not os.path.islink(folder / name):
                     yield from self.glob(folder / name, pattern)
 
     def tree(self, root: Path, normalizes: bool, read_as: dict[Path, str]) -> Tree:
         """Read all that was taken. `read_as` has the globs by which the reproducer reads files."""
         stems = {path.stem for path in self.files if known_suffix(path.name)}
         for path in list(self._swept):
-            route = Route(path, self.files[path])
-            is_stale = _is_made_from(route.real, stems)
-            if is_stale and not self._is_vendored(route):
+            if _is_made_from(self.files[path], stems) and not self.policy.is_cargos(path):
                 self.drop(path, Why.PREBUILT)
         snapshot, entries = _Snapshot(), dict[Path, Entry]()
         holders = {path.parent for path in (*self.files, *self.links)}
         folders = {each for path in holders for each in (path, *path.parents)}
         for path, real in ({each: each for each in folders} | self.files).items():
             if path != root and is_in(path, [root]):
-                is_normalized = normalizes and not self._is_vendored(Route(path, real))
+                is_normalized = normalizes and not self.policy.is_cargos(path)
                 entry = snapshot.read(real, path.name, is_normalized)
                 if entry.is_file and _begins_as_built(path.name, next(entry.pieces(), b"")):
                     entry = replace(entry, attributes=replace(entry.attributes, modified=_LONG_AGO))
                 entries[path] = entry
         for path, target in self.links.items():
             entries[path] = Entry(attributes=FileAttributes(0o777, link=target))
-        left = [
-            LeftBehind(
-                str(path) if why is Why.ABSOLUTE else os.path.relpath(path, root),
-                why,
-                read_as.get(path, ""),
-            )
-            for path, why in self.left.items()
-            if path not in entries or why is Why.ABSOLUTE
-        ]
-        tree = tree_of(
-            {"/".join(path.parts[len(root.parts) :]): entry for path, entry in entries.items()}
-        )
+        left = []
+        for path, why in self.left.items():
+            if why is Why.ABSOLUTE or path not in entries:
+                name = str(path) if why is Why.ABSOLUTE else os.path.relpath(path, root)
+                left.append(LeftBehind(name, why, read_as.get(path, "")))
+        depth = len(root.parts)
+        tree = tree_of({"/".join(path.parts[depth:]): entry for path, entry in entries.items()})
         return replace(tree, left_behind=tuple(left), warnings=tuple(self._warnings(left)))
 
     def _sweep_link(self, path: Path) -> list[Path]:
@@ -252,9 +244,6 @@ class Walker:
         if is_new and route.real not in self.files and route.real not in self._walked:
             return [path, *self.sweep(route)]
         return [path]
-
-    def _is_vendored(self, route: Route) -> bool:
-        return self.policy.is_cargos(route.path)
 
     def _add(self, route: Route, is_swept: bool = False) -> None:
         for link, target in route.links:
@@ -319,9 +308,8 @@ class _Snapshot:
                 is_script = shell.is_any_script(name, file.read(shell.HEAD_BYTES))
                 file.seek(0)
                 if normalizes and is_script and about.st_size <= limits.SOURCE_BYTES:
-                    entry = executable(
-                        Entry(shell.normalize_script(file.read(about.st_size)), attributes)
-                    )
+                    content = shell.normalize_script(file.read(about.st_size))
+                    entry = executable(Entry(content, attributes))
                 elif about.st_size <= min(self._room, PIECE_BYTES):
                     self._room -= about.st_size
                     entry = Entry(file.read(about.st_size), attributes)
