@@ -13,7 +13,7 @@ from matrix.core.model.result import Result
 from matrix.core.text import one_line, with_detail
 from matrix.core.time_to_go import longest_countdown, to_go
 from matrix.lab.lab import Observer
-from matrix.reports.grid import mark_of
+from matrix.reports.grid import Mark
 from matrix.reports.terminal import style_of
 
 _REMIND_EVERY_SECONDS = 60
@@ -69,7 +69,8 @@ class Progress(Observer):
         self._done += 1
         if not self._console.is_terminal or not result.as_expected:
             count = f"[{self._done:{len(str(self.total))}}/{self.total}] "
-            line = Text.assemble(count, (f"{mark_of(result):9}", style_of(result)), " ", result.id)
+            mark = Mark.of(result)
+            line = Text.assemble(count, (f"{mark.text:9}", style_of(mark)), " ", result.id)
             self._console.print(line, soft_wrap=True)
 
     def _remind(self) -> None:

@@ -172,7 +172,6 @@ class CondaForge:
 
 
 def build_specs(build: Build, origin: Conda) -> tuple[str, ...]:
-    """Return the specifications of a build, with the catalogue's pins."""
     return (f"{build.family} =={build.version} {origin.build}".strip(), *origin.also)
 
 

@@ -164,7 +164,6 @@ class ImagePlanner:
     def _with_foreign(
         self, native: list[Layer], request: ImageRequest, foreign: Architecture, prefix: str
     ) -> list[Layer]:
-        """Return the layers, with the same build added for another architecture."""
         build, origin = request.build, request.build.origin
         if not isinstance(origin, Debian | FromSource):
             raise UnavailableError(f"{build.id} cannot be installed for {foreign.name}")

@@ -15,7 +15,7 @@ from matrix.reports.facts import fact_lines, launch_facts, other_run_facts, outc
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import OUTPUTS_DIFFER
 from matrix.reports.view import View, group_cells
-from matrix.results.cases import in_grid_order
+from matrix.results.cases import grouped, in_grid_order
 from matrix.results.suites import Score, Suite, SuiteRow, scores_of, troubled_rows
 
 # GitLab takes 30 MB a file, and escaping can make text five times as long.
@@ -34,9 +34,6 @@ def junit(view: View) -> str:
     """Return XML in the dialect that GitLab and GitHub's usual readers share."""
     results = in_grid_order(view.results)
     root = Element("testsuites", name="mpi-matrix")
-    by_build: dict[str, list[Result]] = {}
-    for result in results:
-        by_build.setdefault(result.mpi, []).append(result)
     with_output = [result for result in results if _has_output(result)]
     # Each of these has up to three texts: its log, its stacks, and those of its other runs.
     limit = min(_ONE_OUTPUT, _ALL_OUTPUT // (3 * len(with_output) + 1))
@@ -44,7 +41,7 @@ def junit(view: View) -> str:
     failed = [s for result in results for s in scores_of(result).values() if s.is_trouble]
     # Each of these has two texts: its reason and its stacks.
     share = max(_SHORTEST_OF_A_TEST, min(_ONE_OUTPUT, _ALL_OF_TESTS // (2 * len(failed) + 1)))
-    for build, cells in by_build.items():
+    for build, cells in grouped(results, lambda result: result.mpi).items():
         cases: list[Element] = []
         for cell in cells:
             cases += _test_cases(cell, suite_of.get(cell.id), view, share)

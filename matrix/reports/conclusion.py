@@ -1,7 +1,7 @@
 """Words the answer to "is it my bug?", for a terminal and in Markdown."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -10,7 +10,8 @@ from matrix.core.protocol.diagnosis import Finding, Verdict
 from matrix.core.text import one_line, plural, with_detail
 from matrix.platforms.settings import CHECKERS
 from matrix.reports.facts import MOST_FINDINGS, LineReader, as_text, finding_heading, listing_of
-from matrix.reports.markup import clipped, code, fenced
+from matrix.reports.markup import clipped, code, fenced, with_and
+from matrix.results.cases import grouped
 
 _COVERS = {
     "mpi": "the use of MPI",
@@ -42,20 +43,20 @@ def coverage(answer: BlameAnswer) -> dict[str, list[str]]:
     checked, unchecked = [], []
     for checker in CHECKERS:
         own = [check for check in answer.checks if check.checker == checker]
-        if builds := _builds([check for check in own if check.followed]):
+        if builds := _named(check.mpi for check in own if check.followed):
             checked.append(f"{_COVERS[checker]} ({checker}, on {builds})")
         elif not own and answer.was_checked:
             unchecked.append(f"{_COVERS[checker]}; --set check={checker} does that")
-    reasons: dict[tuple[str, str], list[Check]] = {}
+    reasons: dict[tuple[str, str], list[str]] = {}  # the builds, by checker and reason
     failed: dict[str, str] = {}
     for check in answer.checks:
         if check.followed:
             unchecked += check.not_checked
         else:
-            reasons.setdefault((check.checker, _why_unchecked(check)), []).append(check)
+            reasons.setdefault((check.checker, _why_unchecked(check)), []).append(check.mpi)
         if check.failed:
             failed.setdefault(check.mpi, with_detail(f"{check.rate} on {check.mpi}", check.reason))
-    unchecked += [f"{name} on {_builds(each)}: {why}" for (name, why), each in reasons.items()]
+    unchecked += [f"{name} on {_named(each)}: {why}" for (name, why), each in reasons.items()]
     if answer.was_checked:
         unchecked.append(_OTHER_RUNS)
     lists = {
@@ -70,13 +71,10 @@ def folded(answers: list[BlameAnswer]) -> list[tuple[str, BlameAnswer]]:
     """Return each conclusion with its name. Clean programs share one, and errors come last."""
     if len(answers) == 1:
         return [("", answers[0])]
-    clean = list(filter(_is_clean, answers))
+    alike = grouped(filter(_is_clean, answers), lambda answer: repr(coverage(answer)))
     others = sorted((a for a in answers if not _is_clean(a)), key=lambda a: bool(a.errors))
-    alike: dict[str, list[BlameAnswer]] = {}
-    for answer in clean:
-        alike.setdefault(repr(coverage(answer)), []).append(answer)
     groups = [*alike.values(), *([each] for each in others)]
-    return [(_programs(group), group[0]) for group in groups]
+    return [(_named(each.repro for each in group), group[0]) for group in groups]
 
 
 def for_a_terminal(
@@ -117,8 +115,7 @@ def suggestion(command: str, families: Sequence[str]) -> str:
     """Return the one line under a failing grid. `families` are unrelated, and all fail alike."""
     if not families:
         return f"Is it the program's own bug? Ask: {command}"
-    names = f"{', '.join(families[:-1])} and {families[-1]}"
-    return f"{names} fail alike, so suspect the program first: {command}"
+    return f"{with_and(families)} fail alike, so suspect the program first: {command}"
 
 
 def _finding(
@@ -151,15 +148,11 @@ def _why_unchecked(check: Check) -> str:
     return check.reason
 
 
-def _builds(checks: list[Check]) -> str:
-    return ", ".join(_shortened([check.mpi for check in checks]))
+def _named(names: Iterable[str]) -> str:
+    return ", ".join(_shortened(names))
 
 
-def _programs(answers: list[BlameAnswer]) -> str:
-    return ", ".join(_shortened([each.repro for each in answers]))
-
-
-def _shortened(items: list[str]) -> list[str]:
+def _shortened(items: Iterable[str]) -> list[str]:
     distinct = [item[:_LONGEST_TEXT] for item in dict.fromkeys(items)]
     if len(distinct) > _MOST_LISTED:
         return [*distinct[: _MOST_LISTED - 1], f"and {len(distinct) - _MOST_LISTED + 1} more"]

@@ -10,7 +10,7 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import in_bytes, in_seconds, plural, with_detail
 from matrix.platforms.families import FAMILIES
 from matrix.reports.markup import shortened
-from matrix.results.suites import Score, Standing, Suite, SuiteRow, failing_on_one_mpi, suites
+from matrix.results.suites import Score, Standing, Suite, SuiteRow
 
 OUT_OF_TIME = "ran out of time, but was not seen to be stuck"
 ONE_MPI_ONLY = "Tests that fail on one MPI only"
@@ -80,10 +80,6 @@ def rate_of(result: Result) -> str:
     return verdict_of(result.representative_run) + result.rate.removeprefix(result.verdict)
 
 
-def mark_of(result: Result) -> str:
-    return Mark.of(result).text
-
-
 def heading_of(result: Result) -> str:
     """Return a cell's verdict, and how it stands to what was expected."""
     verdict = verdict_of(result.representative_run)
@@ -97,7 +93,6 @@ def heading_of(result: Result) -> str:
 
 
 def first_and_count(results: list[Result]) -> str:
-    """Name the first cell, and count the others."""
     first, *others = results
     if others:
         return f"{first.id} and {plural(len(others), 'more cell')}"
@@ -115,16 +110,13 @@ def legend(results: list[Result]) -> str:
     if any(result.stale for result in results):
         meanings.append("? from an older source")
     launches = [each for r in results for run in r.runs if run.tests for each in run.launches]
-    marked: list[Run | LaunchResult] = [
-        *(result.representative_run for result in results),
-        *launches,
-    ]
-    if any(map(only_ran_out_of_time, marked)):
+    runs = [result.representative_run for result in results]
+    if any(map(only_ran_out_of_time, runs)) or any(map(only_ran_out_of_time, launches)):
         meanings.append(f"~ {OUT_OF_TIME}")
     return "   ".join(meanings)
 
 
-def tally(results: list[Result]) -> str:
+def tally(results: list[Result], one_mpi_failures: int = 0) -> str:
     if not results:
         return "no cells"
     in_order = sorted(results, key=lambda result: list(Verdict).index(result.verdict))
@@ -144,8 +136,8 @@ def tally(results: list[Result]) -> str:
         ending = f"{ending}; {said}" if unexpected else said
     if warned := [r for r in results if r.verdict is Verdict.PASS and r.warnings]:
         ending += f"; {len(warned)} passed with a warning"
-    if singled_out := failing_on_one_mpi(suites(results).values()):
-        ending += f"; {_counted(len(singled_out), Standing.FAILS_ON_ONE_MPI, 'test')}"
+    if one_mpi_failures:
+        ending += f"; {_counted(one_mpi_failures, Standing.FAILS_ON_ONE_MPI, 'test')}"
     return f"{plural(len(results), 'cell')}: {counts}; {ending}"
 
 
@@ -170,7 +162,6 @@ def label_of(name: str) -> str:
 
 
 def score_rate(score: Score) -> str:
-    """Return a test's verdict, with how often it came if the cell was repeated."""
     rate = score.verdict.value
     if score.launch and only_ran_out_of_time(score.launch):
         rate += "~"
@@ -210,7 +201,6 @@ def _counted(count: int, standing: Standing, noun: str = "") -> str:
 
 
 def where_it_fails(row: SuiteRow, quote: Callable[[str], str] = str) -> str:
-    """Name the builds on which a test fails."""
     failures = row.failures
     builds = [score.cell.build for score in failures]
     names = ", ".join(quote(build.id) for build in builds[:_BUILDS_NAMED])

@@ -52,7 +52,6 @@ _Bar = tuple[str, float]  # its text, and its length in percent of the longest i
 
 
 def write_page(folder: ResultsWriter) -> None:
-    """Save the results, and put the page beside them."""
     folder.save()
     folder.write(PAGE, render(View.of(folder)).encode(errors="replace"))
 

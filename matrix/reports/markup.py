@@ -1,6 +1,7 @@
 """Fits other people's text into a report: shortened, and in Markdown kept as mere text."""
 
 import re
+from collections.abc import Iterable
 
 from matrix.core.text import one_line, plural, printable
 
@@ -26,6 +27,11 @@ def listed(items: list[str], most: int | None, noun: str) -> list[str]:
     """Return the first items, and then a count of the others."""
     rest = len(items) - len(items[:most])
     return [*items[:most], f"and {plural(rest, f'more {noun}')}"] if rest else items
+
+
+def with_and(words: Iterable[str]) -> str:
+    *most, last = words
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def code(text: str) -> str:

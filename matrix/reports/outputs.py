@@ -94,10 +94,6 @@ class Outputs:
         return RowDifference(label, members, contrasts, advice)
 
 
-def no_outputs() -> Outputs:
-    return Outputs([], str)
-
-
 def _letters() -> Iterator[str]:
     for length in itertools.count(1):
         yield from map("".join, itertools.product(string.ascii_uppercase, repeat=length))

@@ -1,16 +1,16 @@
 """Words which releases of a family fail, and how far that can be trusted."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from matrix.core.model.result import Result, only_ran_out_of_time
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural
 from matrix.platforms.families import FAMILIES
 from matrix.reports.grid import TESTS_NAMED, label_of, rate_of, verdict_of
+from matrix.reports.markup import with_and
 from matrix.results.rates import chance_of_a_miss
-from matrix.results.releases import Gap, History, histories_of_tests
-from matrix.results.signature import distinct_failures
+from matrix.results.releases import Gap, History, distinct_failures, histories_of_tests
 
 _VERBS = {
     Verdict.WRONG: "gives wrong results",
@@ -99,8 +99,8 @@ def _releases(history: History, series: list[list[Result]]) -> str:
             names.append(f"{_version(first)} to {_version(last)}")
             not_run += inside
     if not_run:
-        return f"{_listed(names)} ({_missing(Gap(not_run, [], has_builds=False))})"
-    return _listed(names)
+        return f"{with_and(names)} ({_missing(Gap(not_run, [], has_builds=False))})"
+    return with_and(names)
 
 
 def _missing(gap: Gap) -> str:
@@ -111,7 +111,7 @@ def _missing(gap: Gap) -> str:
         if len(names) > _MOST_NAMED:
             parts.append(f"{label}: at least {len(versions)} releases in between")
         elif names:
-            parts.append(f"{label}: {_listed(names)}")
+            parts.append(f"{label}: {with_and(names)}")
     return "; ".join(parts)
 
 
@@ -140,10 +140,10 @@ def _reservations(history: History) -> Iterator[str]:
         yield f"Neither good nor bad, since nothing was compared: {_versions(uncompared)}"
     differences = (cell.diagnosis.difference for cell in history.failures)
     if references := sorted({each.reference for each in differences if each}):
-        yield f"That is against {_listed(references)}, which we take to be right"
+        yield f"That is against {with_and(references)}, which we take to be right"
     first, last = history.cells[0], history.cells[-1]
     if not_run := history.gap(first, last).not_run:
-        names = _listed(_shortened(not_run))
+        names = with_and(_shortened(not_run))
         yield f"Not run between {_version(first)} and {_version(last)}: {names}"
     for before, after in history.boundaries:
         old, new = before.provenance.device, after.provenance.device
@@ -195,9 +195,4 @@ def _version(cell: Result) -> str:
 
 
 def _versions(cells: list[Result]) -> str:
-    return _listed(map(_version, cells))
-
-
-def _listed(words: Iterable[str]) -> str:
-    *most, last = words
-    return f"{', '.join(most)} and {last}" if most else last
+    return with_and(map(_version, cells))

@@ -14,12 +14,11 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports import conclusion, facts, grid
-from matrix.reports.answers import Statement
 from matrix.reports.grid import Mark
 from matrix.reports.markup import listed, shortened
 from matrix.reports.outputs import differences
 from matrix.reports.view import Panel, View, group_cells, local_rerun
-from matrix.results.cases import is_script
+from matrix.results.cases import grouped, is_script
 from matrix.results.changes import Change, ChangeKind, Changes
 from matrix.results.folder import ResultsFolder
 from matrix.results.suites import Score, Suite, SuiteRow, scores_of
@@ -78,9 +77,7 @@ def conclusions(answers: list[BlameAnswer], view: View, width: int) -> Iterator[
 def statements(
     answers: Sequence[AnyAnswer], view: View, with_subjects: bool = False
 ) -> Iterator[Text]:
-    by_subject: dict[str, list[Statement]] = {}
-    for each in view.statements(answers):
-        by_subject.setdefault(each.subject, []).append(each)
+    by_subject = grouped(view.statements(answers), lambda each: each.subject)
     for number, (subject, group) in enumerate(by_subject.items()):
         if number:
             yield Text()
@@ -100,8 +97,7 @@ def tables(results: list[Result], width: int) -> Iterator[Text]:
         yield from _panel(panel, width, all_tests=False, view=view)
 
 
-def style_of(subject: Result | Mark) -> str:
-    mark = subject if isinstance(subject, Mark) else Mark.of(subject)
+def style_of(mark: Mark) -> str:
     if mark.stale or mark.verdict is Verdict.SKIP:
         return "dim"
     if mark.verdict is Verdict.BROKEN:
@@ -116,7 +112,6 @@ def style_of(subject: Result | Mark) -> str:
 
 
 def render_changes(changes: Changes, all_tests: bool) -> Iterator[Text]:
-    """Yield what differs between two results folders, under a heading for each kind."""
     for kind in ChangeKind:
         if cells := [change for change in changes.cells if change.kind is kind]:
             yield Text(kind, "bold")
@@ -143,7 +138,7 @@ def render_changes(changes: Changes, all_tests: bool) -> Iterator[Text]:
 
 def render_cell(result: Result, folder: ResultsFolder, all_tests: bool) -> Iterator[str]:
     """Yield, piece by piece, all that the folder holds about a cell."""
-    run, top = result.representative_run, folder.path
+    run, top, view = result.representative_run, folder.path, View.of(folder)
     known = {
         "cell": result.id,
         **facts.outcome_facts(result),
@@ -159,11 +154,11 @@ def render_cell(result: Result, folder: ResultsFolder, all_tests: bool) -> Itera
         for number, line in enumerate(printable(text).splitlines()):
             yield f"{'' if number else name:10}{line}\n"
     if result.findings:
-        read_line = View.of(folder).line_reader(result)
-        yield f"\n--- findings\n{facts.as_text(result.findings, read_line, most=None)}\n"
-    if own := [a for a in folder.answers if any(cell.id == result.id for cell in a.cells)]:
+        findings = facts.as_text(result.findings, view.line_reader(result), most=None)
+        yield f"\n--- findings\n{findings}\n"
+    if own := view.answers_about(result):
         yield "\n--- answers\n"
-        yield from (f"{line.plain}\n" for line in statements(own, View.of(folder)))
+        yield from (f"{line.plain}\n" for line in statements(own, view))
     yield f"\n{printable(folder.text(run.log))}"
     if is_script(result):
         yield from _script(result, folder, all_tests)
@@ -269,7 +264,7 @@ def _styled(mark: Mark | None, view: View | None = None) -> Text:
 def _group(cells: list[Result], width: int, view: View) -> Iterator[Text]:
     example = cells[0]
     heading, *rest = _indented(with_detail(grid.heading_of(example), example.reason), width, 0, 4)
-    heading.stylize(style_of(example), 0, len(grid.verdict_of(example.representative_run)))
+    heading.stylize(style_of(Mark.of(example)), 0, len(grid.verdict_of(example.representative_run)))
     yield from (heading, *rest)
     if example.verdict is Verdict.SKIP:
         yield Text(f"  {one_line(grid.first_and_count(cells))}", "dim")

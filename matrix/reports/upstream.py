@@ -54,7 +54,6 @@ _NO_RANK_STARTED = (
     Cause.NOTHING_LAUNCHED,
 )
 
-
 _RANK = re.compile(r"^--- (.*)\n", re.MULTILINE)
 _THREAD = re.compile(r"^TID \d+:\n", re.MULTILINE)
 _FRAME = re.compile(r"^#\d+ +0x[0-9a-f]+ *(.*(?:\n {4}.*)?)", re.MULTILINE)
@@ -72,15 +71,12 @@ def render(
     result: Result, cell: Cell, view: View, image: BundleAnswer, check: BlameAnswer | None = None
 ) -> str:
     """With no `check` of its own, the report has what earlier ones found in the cell's case."""
-    earlier = [a for a in view.stored if any(premise.id == result.id for premise in a.cells)]
-    check = check or next(iter(current_blames(earlier, checks_of(result, view.results))), None)
-    limit = markdown.LIMIT
+    earlier = current_blames(view.answers_about(result), checks_of(result, view.results))
+    check, limit = check or next(iter(earlier), None), markdown.LIMIT
     # Odd text can grow when it is escaped, and many small parts add up.
-    while True:
-        text = _within(limit, result, cell, view, image, check)
-        if len(text) <= markdown.LIMIT:
-            return text
+    while len(text := _within(limit, result, cell, view, image, check)) > markdown.LIMIT:
         limit //= 2
+    return text
 
 
 def _within(
@@ -92,7 +88,6 @@ def _within(
     check: BlameAnswer | None,
 ) -> str:
     room = {part: int(limit * share) for part, share in _SHARES.items()}
-    family = FAMILIES[result.build.family]
     relatives = [
         other
         for other in view.results
@@ -115,7 +110,7 @@ def _within(
         result=result,
         ran=result.provenance,
         distribution=distribution_of(result.build).title,
-        family=family,
+        family=FAMILIES[result.build.family],
         image=image,
         load=shlex.join(["docker", "load", "-i", image.saved]),
         code=lambda text: code(clipped(text, room["note"])),
@@ -123,11 +118,10 @@ def _within(
         launcher_info=re.sub(r"(?m)^(.{1000}).+", r"\1 [...]", image.launcher_info),
         installed=_how_installed(result),
         from_checkout=isinstance(origin, FromSource) and origin.form == "folder",
-        environment=ENVIRONMENTS[result.env].summary,
+        environment=ENVIRONMENTS[result.env],
         hosts=layout_of(cell).node_names,
         ranks=plural(result.ranks, "rank"),
         transport=describe_transport(settings_in_force(cell)),
-        fabric=ENVIRONMENTS[result.env].fabric,
         releases=[line for history in known for line in describe(history, code)],
         answers=[markdown.statement(each, view, room["small program"]) for each in others],
         grid=markdown.tables(View.bare(relatives), room["grid"]),

@@ -1,17 +1,21 @@
 """The one view of a grid, from which every format is written."""
 
 import os
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from matrix.core.comparing.output import words_of
 from matrix.core.model.answers import AnyAnswer, BlameAnswer
 from matrix.core.model.build import Build, natural_order
 from matrix.core.model.cell import PIPED
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.result import Result
-from matrix.core.protocol.diagnosis import Verdict
+from matrix.core.model.signature import without_identities, without_numbers
+from matrix.core.protocol.comparison import Difference
+from matrix.core.protocol.diagnosis import Place, Verdict
 from matrix.core.text import one_line
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports import facts, grid
@@ -20,12 +24,13 @@ from matrix.reports.grid import Mark
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import KEY, Outputs
 from matrix.reports.rerun import rerun_command
-from matrix.results.cases import Case, build_order, case_of, in_grid_order, script_words
+from matrix.results.cases import Case, build_order, case_of, grouped, in_grid_order, script_words
 from matrix.results.checks import current_blames
 from matrix.results.folder import ResultsFolder
-from matrix.results.signature import group_key, remark_key
 from matrix.results.sources import SourceTexts
-from matrix.results.suites import Suite, SuiteRow, failing_on_one_mpi, suites
+from matrix.results.suites import Suite, SuiteRow, failed_tests, failing_on_one_mpi, suites
+
+_QUOTATION = re.compile(r""": | ["']""")
 
 
 @dataclass(frozen=True)
@@ -118,10 +123,9 @@ class View:
 
     @cached_property
     def panels(self) -> list[Panel]:
-        by_environment: dict[str, list[Result]] = {name: [] for name in ENVIRONMENTS}
-        for result in self.results:
-            by_environment.setdefault(result.env, []).append(result)
-        return [self._panel(name, found) for name, found in by_environment.items() if found]
+        found = grouped(self.results, lambda result: result.env)
+        in_order = dict.fromkeys([*ENVIRONMENTS, *found])
+        return [self._panel(name, found[name]) for name in in_order if name in found]
 
     @cached_property
     def suites(self) -> dict[tuple[str, Case], Suite]:
@@ -147,6 +151,9 @@ class View:
     def other_answers(self) -> list[AnyAnswer]:
         return [each for each in self.stored if not isinstance(each, BlameAnswer)]
 
+    def answers_about(self, result: Result) -> list[AnyAnswer]:
+        return [each for each in self.stored if any(cell.id == result.id for cell in each.cells)]
+
     def statements(
         self, answers: Iterable[AnyAnswer], quote: Callable[[str], str] = one_line
     ) -> list[Statement]:
@@ -163,7 +170,7 @@ class View:
         found: dict[tuple[str, str], Remark] = {}
         for result in in_grid_order(r for r in self.results if any(facts.remarks_on(r))):
             for label, text in facts.remarks_on(result):
-                remark = found.setdefault((label, remark_key(text)), Remark(label, text))
+                remark = found.setdefault((label, _remark_key(text)), Remark(label, text))
                 remark.texts.add(text)
                 if not remark.results or remark.results[-1] is not result:
                     remark.results.append(result)
@@ -171,7 +178,7 @@ class View:
 
     @property
     def tally(self) -> str:
-        return grid.tally(self.results) + self.outputs.summary
+        return grid.tally(self.results, len(self.one_mpi_failures)) + self.outputs.summary
 
     @property
     def keys(self) -> list[str]:
@@ -225,13 +232,50 @@ def group_cells(results: list[Result]) -> list[list[Result]]:
 
     Skips come first and unexpected outcomes last, where a terminal leaves them in sight.
     """
-    by_key: dict[Hashable, list[Result]] = {}
     notable = (r for r in results if r.verdict is not Verdict.PASS or not r.as_expected)
-    for result in in_grid_order(notable):
-        by_key.setdefault(group_key(result), []).append(result)
-    return sorted(
-        by_key.values(), key=lambda g: (g[0].verdict != Verdict.SKIP, not g[0].as_expected)
-    )
+    groups = grouped(in_grid_order(notable), group_key).values()
+    return sorted(groups, key=lambda g: (g[0].verdict != Verdict.SKIP, not g[0].as_expected))
+
+
+def group_key(result: Result) -> Hashable:
+    """Return a value that is equal for cells that one entry under the grid can describe."""
+    # A skip or a fault of ours is the same event whichever reproducer met it.
+    subject = None
+    if result.verdict.is_judged:
+        subject = (result.repro, result.as_expected, result.expected_reason)
+    diagnosis = result.diagnosis
+    places = frozenset(_place_key(group.place) for group in diagnosis.places)
+    message = without_identities(diagnosis.message)
+    rest = replace(diagnosis, message=message, rank=None, place=None, places=(), difference=None)
+    if diagnosis.difference:
+        return result.verdict, subject, rest, _difference_key(diagnosis.difference)
+    if diagnosis.test:
+        rest = replace(rest, launch=0)  # a parallel suite starts its launches in any order
+    return result.verdict, subject, rest, _place_key(diagnosis.place), places, failed_tests(result)
+
+
+def _difference_key(difference: Difference) -> Hashable:
+    """Leave out the amounts of time and memory, and a line's known noise."""
+    lines = (difference.expected or "", difference.actual or "")
+    words = tuple(word for line in lines for word in words_of(line))
+    return difference.reference, difference.subject, difference.offset, words
+
+
+def _place_key(place: Place | None) -> tuple[str, str]:
+    """Return the call and the line. The innermost function counts only if neither is known."""
+    if place is None:
+        return "", ""
+    if place.mpi_call or place.location:
+        return place.mpi_call, place.location
+    return place.function, ""
+
+
+def _remark_key(text: str) -> str:
+    """Return a value that is equal for remarks that differ only in numbers and in what they quote.
+
+    The text is compared, and no fact is read out of it.
+    """
+    return without_numbers(_QUOTATION.split(text, maxsplit=1)[0])
 
 
 def local_rerun(

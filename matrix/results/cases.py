@@ -1,7 +1,8 @@
-"""Names the rows of a grid, and puts its cells in order."""
+"""Names the rows of a grid, and sorts and groups its cells."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from matrix.core.model.build import Build, natural_order
 from matrix.core.model.cell import Options
@@ -13,6 +14,8 @@ from matrix.platforms.families import FAMILIES
 
 # A case is a row of the grid: all that identifies a cell except its build and its environment.
 Case = tuple[str, ...]
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 _NO_OPTIONS = Options()
 # All that is in a cell's id names its row. These have a shorter form, or a place of their own.
 _APART = ("variables", "cflags", "args", "command", "junit")
@@ -71,3 +74,11 @@ def in_grid_order(results: Iterable[Result]) -> list[Result]:
 def build_order(build: Build) -> tuple[int, tuple[int, ...], str]:
     """Return a key that sorts by family, then by release. An unknown family comes last."""
     return [*FAMILIES, build.family].index(build.family), build.release, build.id
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Return the items by their keys, all in the order in which they came."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -8,7 +8,7 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Blame, Cause, Finding, Severity, Verdict, merged
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.settings import CHECK, CHECKERS
-from matrix.results.cases import Case, case_of, in_grid_order
+from matrix.results.cases import Case, case_of, grouped, in_grid_order
 from matrix.results.suites import scores_of
 
 
@@ -22,11 +22,8 @@ def was_checked(result: Result) -> bool:
 
 
 def blame_answers(results: Iterable[Result]) -> list[BlameAnswer]:
-    """Return an answer for each reproducer that has cells under a checker."""
-    by_name: dict[str, list[Result]] = {}
-    for result in in_grid_order(r for r in results if checker_of(r) and not r.stale):
-        by_name.setdefault(result.repro, []).append(result)
-    return [_blame(each) for each in by_name.values()]
+    checked = in_grid_order(r for r in results if checker_of(r) and not r.stale)
+    return [_blame(each) for each in grouped(checked, lambda result: result.repro).values()]
 
 
 def current_blames(stored: Sequence[AnyAnswer], results: Iterable[Result]) -> list[BlameAnswer]:
@@ -42,9 +39,7 @@ def current_blames(stored: Sequence[AnyAnswer], results: Iterable[Result]) -> li
 
 
 def _blame(results: list[Result]) -> BlameAnswer:
-    rows: dict[tuple[str, Case, str], list[Result]] = {}
-    for result in results:
-        rows.setdefault((checker_of(result), *unchecked_case(result)), []).append(result)
+    rows = grouped(results, lambda result: (checker_of(result), unchecked_case(result)))
     findings = _each_once([_downgrade_unconfirmed(r, row) for row in rows.values() for r in row])
     is_at_fault = any(each.accuses_the_program for each in findings)
     return BlameAnswer(
@@ -131,12 +126,9 @@ def worth_checking(results: Iterable[Result]) -> tuple[Result, list[str]] | None
 
     The families are given by their titles, and there are none if any build does otherwise.
     """
-    rows: dict[tuple[Case, str], list[Result]] = {}
-    for result in in_grid_order(results):
-        if result.verdict.is_judged and not checker_of(result):
-            rows.setdefault(unchecked_case(result), []).append(result)
+    unchecked = in_grid_order(r for r in results if r.verdict.is_judged and not checker_of(r))
     found = []
-    for row in rows.values():
+    for row in grouped(unchecked, unchecked_case).values():
         failures = [r for r in row if _is_a_surprise_at_run_time(r)]
         if failures:
             found.append((failures[0], _unrelated_families(row) if _fail_alike(row) else []))

@@ -16,7 +16,6 @@ from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import KEPT, Range, Result, StoredSource
 from matrix.core.paths import SHARED_MARK
-from matrix.results.confinement import Confinement
 from matrix.results.document import (
     FILE_NAME,
     Document,
@@ -30,11 +29,44 @@ PROJECTS = "projects"
 _SAVE_EVERY_SECONDS = 0.5
 
 
-class ResultsFolder:
-    """Reads cells' results, with their logs and sources."""
+class _SafePaths:
+    """Turns stored names into paths, and refuses those that lead out of the folder.
 
+    It looks at each subfolder once, for speed.
+    """
+
+    def __init__(self, top: Path) -> None:
+        self._top = str(top)
+        self._plain_folders = {""}
+
+    def path_of(self, name: str) -> str:
+        if "\0" in name:
+            raise UsageError(f"the results folder {self._top} names an impossible file: {name!r}")
+        if self._is_plain(name):
+            return f"{self._top}/{name}"
+        path = os.path.join(self._top, name)
+        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._top)):
+            raise UsageError(f"{name} lies outside the results folder {self._top}")
+        return path
+
+    def _is_plain(self, name: str) -> bool:
+        """Say whether the name leads straight down, through no link."""
+        unchecked: list[str] = []
+        rest = name
+        while not unchecked or rest not in self._plain_folders:
+            unchecked.append(rest)
+            rest, slash, last = rest.rpartition("/")
+            if last in ("", os.curdir, os.pardir) or (slash and not rest):
+                return False
+        if any(os.path.islink(f"{self._top}/{each}") for each in unchecked):
+            return False
+        self._plain_folders.update(unchecked[1:])
+        return True
+
+
+class ResultsFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self._confinement = path, Confinement(path)
+        self.path, self._paths = path, _SafePaths(path)
         if path.exists() and not path.is_dir():
             raise UsageError(f"the results folder {path} is a file; name another with --results")
         file = path / FILE_NAME
@@ -74,18 +106,18 @@ class ResultsFolder:
 
     def file(self, name: str) -> Path:
         """Return a file's path. The folder may be somebody else's, so the name is checked."""
-        return Path(self._confinement.path_of(name))
+        return Path(self._paths.path_of(name))
 
     def has(self, name: str) -> bool:
-        return os.path.isfile(self._confinement.path_of(name))
+        return os.path.isfile(self._paths.path_of(name))
 
     def content(self, name: str) -> bytes:
-        with open(self._confinement.path_of(name), "rb", buffering=0) as file:
+        with open(self._paths.path_of(name), "rb", buffering=0) as file:
             return file.read()
 
     def text(self, name: str) -> str:
         try:
-            with open(self._confinement.path_of(name), encoding="utf-8", errors="replace") as file:
+            with open(self._paths.path_of(name), encoding="utf-8", errors="replace") as file:
                 return file.read()
         except OSError as error:
             return f"[{name}: {error.strerror}]\n"
@@ -138,7 +170,7 @@ class ResultsWriter(ResultsFolder):
 
     def write_for_a_new_cell(self, name: str, content: bytes) -> str:
         """Do as `write` does, but faster. No reader knows the cell before the next save."""
-        path = self._confinement.path_of(name)
+        path = self._paths.path_of(name)
         folder = os.path.dirname(path)
         try:
             if folder != self._last_made:

@@ -9,11 +9,12 @@ from dataclasses import replace
 from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
 from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
-from matrix.core.model.cell import Shard, StoredInput
+from matrix.core.model.cell import StoredInput
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.expand import Taken, name_beside
 from matrix.inputs.reproducers import Request, load_reproducer
+from matrix.results.cases import grouped
 from matrix.results.checks import blame_answers
 from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
 from matrix.results.run_files import copy_file, copy_run
@@ -48,8 +49,7 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
     failed = [run for run in runs if run.verdict.is_failure and run.identity not in counted]
 
     failures = {each.run.verdict: each for each in stored.earlier_failures}
-    for verdict in dict.fromkeys(run.verdict for run in failed):
-        alike = [run for run in failed if run.verdict is verdict]
+    for verdict, alike in grouped(failed, lambda run: run.verdict).items():
         copy = _set_aside(alike[0], new.id, folder)
         failures[verdict] = EarlierFailure(copy, changed, len(alike), len(stored.runs))
     failures |= {each.run.verdict: each for each in new.earlier_failures}
@@ -109,10 +109,7 @@ def merge_parts(
 
 def check_parts(parts: Sequence[ResultsFolder]) -> None:
     """Refuse shards that do not make one whole grid, and folders that lack a file."""
-    for part in parts:
-        if part.shard:
-            _check_shards(parts, part, part.shard)
-            break
+    _check_shards(parts)
     for part in parts:
         results = cells_of(part)
         for name in [*(name for each in results for name in each.files), *_shared(results, part)]:
@@ -152,8 +149,7 @@ def take_in(
         shared = (source.copy, source.archive, result.provenance.packages, result.input)
         if shared not in copied:
             copied.add(shared)
-            for name in _shared([result], part):
-                whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
+            _copy_shared(result, part, whole)
         if source.origin not in origins:
             origins[source.origin] = _origin_in(whole, source, part)
         source = replace(source, origin=origins[source.origin])
@@ -181,9 +177,7 @@ def _copy_answer(
     answer: AnyAnswer, part: ResultsFolder, whole: ResultsWriter, ids: Mapping[str, str], repro: str
 ) -> None:
     if isinstance(answer, ShrinkAnswer):
-        small = answer.applied_to(part.results[answer.cells[0].id])
-        for name in _shared([small], part):
-            whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
+        _copy_shared(answer.applied_to(part.results[answer.cells[0].id]), part, whole)
     cells = tuple(replace(premise, id=ids[premise.id]) for premise in answer.cells)
     whole.add_answer(replace(answer, repro=repro, cells=cells))
 
@@ -289,8 +283,11 @@ def _copy_cell(result: Result, part: ResultsFolder, whole: ResultsWriter, cell: 
     )
 
 
-def _check_shards(parts: Sequence[ResultsFolder], first: ResultsFolder, sample: Shard) -> None:
-    """Check that the parts are all the shards of one grid. `sample` is the shard in `first`."""
+def _check_shards(parts: Sequence[ResultsFolder]) -> None:
+    """Check that the parts are all the shards of one grid, if any of them is a shard."""
+    first = next((part for part in parts if part.shard), None)
+    if not first or not (sample := first.shard):
+        return
     seen: dict[int, ResultsFolder] = {}
     for part in parts:
         shard = part.shard
@@ -315,6 +312,11 @@ def _check_shards(parts: Sequence[ResultsFolder], first: ResultsFolder, sample: 
 
 def _is_whole(result: Result | None) -> bool:
     return result is not None and not result.is_partial and not result.stale
+
+
+def _copy_shared(result: Result, part: ResultsFolder, whole: ResultsWriter) -> None:
+    for name in _shared([result], part):
+        whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
 
 
 def _shared(results: Sequence[Result], part: ResultsFolder) -> list[str]:

@@ -9,7 +9,6 @@ CHANCE_OF_A_MISS = 0.01
 
 
 def failure_rate(*results: Result) -> float:
-    """Return the share of these cells' runs that failed."""
     runs = [run for result in results for run in result.runs]
     failures = [run for run in runs if run.verdict.is_failure]
     return len(failures) / len(runs)

@@ -11,7 +11,7 @@ from matrix.inputs.builds import catalogue
 from matrix.platforms.families import FAMILIES
 from matrix.results.cases import Case, case_of
 from matrix.results.rates import failure_rate, is_flaky
-from matrix.results.suites import Score, Suite
+from matrix.results.suites import Score, Suite, failed_tests
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,29 @@ def histories_of_tests(history: History, most: int) -> tuple[dict[str, History],
         for name in names[:most]
     }
     return found, len(names) - len(found)
+
+
+def distinct_failures(failures: Iterable[Result]) -> list[list[Result]]:
+    """Split the failures of several releases into groups that may be different bugs."""
+    groups: list[list[Result]] = []
+    for failure in failures:
+        for group in groups:
+            if all(_may_be_one_bug(failure, other) for other in group):
+                group.append(failure)
+                break
+        else:
+            groups.append([failure])
+    return groups
+
+
+def _may_be_one_bug(one: Result, other: Result) -> bool:
+    first, second = one.representative_run.signature, other.representative_run.signature
+    if not (first and second) or failed_tests(one) != failed_tests(other):
+        return False
+    # A parallel suite can meet the same failed tests in another order.
+    if failed_tests(one) and first.test and second.test and first.test != second.test:
+        return one.verdict is other.verdict
+    return first.may_be(second)
 
 
 def _as_cell(cell: Result, score: Score | None) -> Result:

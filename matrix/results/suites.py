@@ -7,7 +7,7 @@ from functools import cached_property
 
 from matrix.core.model.result import LaunchResult, Result, Run, SuiteTest
 from matrix.core.protocol.diagnosis import Verdict, overall
-from matrix.results.cases import Case, build_order, case_of
+from matrix.results.cases import Case, build_order, case_of, grouped
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,10 @@ class Suite:
     @cached_property
     def rows(self) -> list[SuiteRow]:
         """Return the most telling tests first, and otherwise keep the suite's own order."""
-        by_name: dict[str, list[Score]] = {}
-        for cell in self.compared:
-            for name, score in self._scores[cell.id].items():
-                by_name.setdefault(name, []).append(score)
+        every = (score for cell in self.compared for score in self._scores[cell.id].values())
         rows = [
             SuiteRow(name, scores, _standing(scores, len(self.compared)))
-            for name, scores in by_name.items()
+            for name, scores in grouped(every, lambda score: score.test.name).items()
         ]
         return sorted(rows, key=_importance)
 
@@ -122,12 +119,9 @@ class Suite:
 
 def scores_of(result: Result) -> dict[str, Score]:
     """Return a cell's tests by name. A test's verdict follows from its runs as a cell's does."""
-    tries: dict[str, list[tuple[Run, SuiteTest]]] = {}
-    for run in result.runs:
-        for test in run.tests:
-            tries.setdefault(test.name, []).append((run, test))
+    tries = ((run, test) for run in result.runs for test in run.tests)
     scores = {}
-    for name, found in tries.items():
+    for name, found in grouped(tries, lambda pair: pair[1].name).items():
         verdict = overall([test.verdict for _, test in found])
         telling = [(run, test) for run, test in found if test.verdict is verdict]
         scores[name] = Score(result, *telling[0], count=len({id(run) for run, _ in telling}))
@@ -142,10 +136,7 @@ def failed_tests(result: Result) -> frozenset[str]:
 def suites(results: Sequence[Result]) -> dict[tuple[str, Case], Suite]:
     """Return a suite for each environment and case that has tests."""
     with_tests = {result.repro for result in results for run in result.runs if run.tests}
-    groups: dict[tuple[str, Case], list[Result]] = {}
-    for result in results:
-        if result.repro in with_tests:
-            groups.setdefault((result.env, case_of(result)), []).append(result)
+    groups = grouped((r for r in results if r.repro in with_tests), lambda r: (r.env, case_of(r)))
     return {
         key: Suite(sorted(cells, key=lambda cell: build_order(cell.build)))
         for key, cells in groups.items()

@@ -11,7 +11,7 @@ from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 from matrix.reports import ci, html, markdown, terminal, upstream
 from matrix.reports.facts import other_run_files
-from matrix.reports.grid import legend, mark_of
+from matrix.reports.grid import Mark, legend
 from matrix.reports.view import View
 from matrix.results.folder import writing
 from tests.builders import a_bundle, a_cell, a_result, a_run
@@ -45,16 +45,16 @@ LATER_TRY = a_run(Verdict.BROKEN, 0, "later.log", "the mirror is down")
 def test_only_a_job_that_was_seen_to_hang_has_the_plain_mark(progress):
     result = timed_out(progress)
     seen = progress in (Movement.STUCK, Movement.RANKS_EXITED)
-    assert mark_of(result) == ("hang!" if seen else "hang~!")
+    assert Mark.of(result).text == ("hang!" if seen else "hang~!")
     assert ("not seen to be stuck" in legend([result])) is not seen
 
 
 def test_the_tilde_goes_with_the_other_marks():
     result = timed_out(Movement.MOVING)
-    assert mark_of(replace(result, allowed=(Verdict.HANG,))) == "(hang~)"
-    assert mark_of(replace(result, stale=True)) == "hang~?"
-    assert mark_of(replace(result, runs=(*a_result().runs, *result.runs))) == "hang~ 1/2!"
-    assert mark_of(a_result("hang")) == "hang!"
+    assert Mark.of(replace(result, allowed=(Verdict.HANG,))).text == "(hang~)"
+    assert Mark.of(replace(result, stale=True)).text == "hang~?"
+    assert Mark.of(replace(result, runs=(*a_result().runs, *result.runs))).text == "hang~ 1/2!"
+    assert Mark.of(a_result("hang")).text == "hang!"
 
 
 @pytest.mark.parametrize("render", ALL)

@@ -4,7 +4,8 @@ import pytest
 
 from matrix.core.model.signature import signature_of
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
-from matrix.results.signature import distinct_failures, group_key
+from matrix.reports.view import group_key
+from matrix.results.releases import distinct_failures
 from tests.builders import a_result
 
 CRASH = Diagnosis(Cause.SIGNAL, rank=1, signal="SIGSEGV", place=Place("MPI_Send", "copy", "a.c:9"))

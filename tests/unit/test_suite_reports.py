@@ -13,8 +13,7 @@ from matrix.reports import ci, html, markdown, terminal
 from matrix.reports.releases import describe
 from matrix.reports.view import View, group_cells
 from matrix.results.folder import writing
-from matrix.results.releases import histories
-from matrix.results.signature import distinct_failures
+from matrix.results.releases import distinct_failures, histories
 from matrix.results.suites import Standing, suites
 from tests.builders import a_result, a_suite, hostile_suite
 from tests.unit.test_report_claims import for_upstream, in_terminal, view_of
