@@ -9,7 +9,7 @@ from typing import Protocol
 
 from matrix.core import paths
 from matrix.core.files import write_atomically
-from matrix.core.protocol.job import Facts, Job, noise_in, our_programs_in, programs_in
+from matrix.core.protocol.job import Facts, Job, false_reports_in, our_programs_in, programs_in
 from matrix.core.protocol.messages import CacheUpdates
 
 _log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class BuildCache:
             else:
                 _log.debug("proof %s comes from the cache", probe["key"])
                 if "checker" in job:
-                    shorter["noise"] = [*shorter.get("noise", []), *noise_in(facts)]
+                    shorter["noise"] = [*shorter.get("noise", []), *false_reports_in(facts)]
         for program in [*our_programs_in(shorter), *programs_in(job["workload"])]:
             binary = self._backend.read("programs", program["key"])
             if binary is None:

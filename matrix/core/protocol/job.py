@@ -17,7 +17,7 @@ OnCrash = Literal["trace", "core", "nothing"]
 Starter = Literal["script", "program", "suite", "test"]
 # What a probe reported, for each rank.
 Facts = list[dict[str, str]]
-NOISE = "noise"  # a fact that the runner adds to the first rank's
+FALSE_REPORTS = "noise"  # a fact that the runner adds to the first rank's
 
 
 class Program(TypedDict):
@@ -175,12 +175,12 @@ class Job(TypedDict):
     reads_files: NotRequired[bool]  # whether the product has the files that the program wrote
     baseline: NotRequired[dict[str, Any]]  # a Baseline, with which a bundle compares its runs
     checker: NotRequired[str]  # the value of `--set check`
-    noise: NotRequired[list[str]]  # what it drew on the probes that have been taken out
+    noise: NotRequired[list[str]]  # its false reports, from probes that have been taken out
 
 
-def noise_in(facts: Facts) -> list[str]:
+def false_reports_in(facts: Facts) -> list[str]:
     """Return the signatures of what a checker reported on a probe, which is a correct program."""
-    return facts[0].get(NOISE, "").splitlines()
+    return facts[0].get(FALSE_REPORTS, "").splitlines()
 
 
 def programs_in(workload: Workload) -> list[Program]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matrix.core.files import remove_tree
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
-from matrix.core.protocol.job import noise_in
+from matrix.core.protocol.job import false_reports_in
 from matrix.core.protocol.messages import Report
 from matrix.core.protocol.staging import StagedJob, load_staged
 from matrix.core.text import one_line, printable
@@ -47,7 +47,7 @@ def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Repor
             print(f"run {number}: pass", flush=True)
             job = {**job, "probes": [], "binaries": job["binaries"] | learned.binaries}
             for facts in learned.proofs.values():
-                job["noise"] = [*job.get("noise", []), *noise_in(facts)]
+                job["noise"] = [*job.get("noise", []), *false_reports_in(facts)]
             try:
                 cluster.sweep()
                 cluster.reset()

@@ -11,8 +11,8 @@ from matrix.core.protocol.cluster import ClusterSpec
 from matrix.core.protocol.comparison import Baseline
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import (
+    FALSE_REPORTS,
     NO_CHECKS,
-    NOISE,
     Claim,
     Facts,
     Job,
@@ -166,7 +166,7 @@ class JobRun:
         if not failure:
             instrument, seen = self._instrument, ended.for_the_instrument
             if instrument and seen and (false_reports := instrument.calibrate(seen)):
-                facts[0][NOISE] = "\n".join(sorted(false_reports))
+                facts[0][FALSE_REPORTS] = "\n".join(sorted(false_reports))
             self.learned.proofs[probe["key"]] = facts
             return None
         starved = ended.timed_out or diagnosis.limit is Limit.MEMORY
