@@ -19,7 +19,7 @@ from matrix.reports.markup import listed, shortened
 from matrix.reports.outputs import differences
 from matrix.reports.view import Panel, View, group_cells, local_rerun
 from matrix.results.cases import grouped, is_script
-from matrix.results.changes import Change, ChangeKind, Changes
+from matrix.results.changes import ChangeKind, Changes, VerdictChange
 from matrix.results.folder import ResultsFolder
 from matrix.results.suites import Score, Suite, SuiteRow, scores_of
 
@@ -279,7 +279,7 @@ def _group(cells: list[Result], width: int, view: View) -> Iterator[Text]:
     yield Text(f"  $ {printable(view.rerun(example))}", "cyan")
 
 
-def _cell_change(change: Change[Result]) -> Iterator[Text]:
+def _cell_change(change: VerdictChange[Result]) -> Iterator[Text]:
     old, new = change.old, change.new
     marks = Text(" -> ").join(_styled(Mark.of(side)) for side in (old, new) if side)
     line = Text.assemble(f"  {one_line(change.cell)}  ", marks)
@@ -290,7 +290,7 @@ def _cell_change(change: Change[Result]) -> Iterator[Text]:
         yield Text(f"      {one_line(new.reason)}", "dim")
 
 
-def _test_changes(in_cell: list[Change[Score]], all_tests: bool) -> Iterator[Text]:
+def _test_changes(in_cell: list[VerdictChange[Score]], all_tests: bool) -> Iterator[Text]:
     yield Text(f"  {one_line(in_cell[0].cell)}")
     # What decides the exit status is never left out for what does not.
     ordered = sorted(in_cell, key=lambda c: not (c.is_new_failure or c.is_newly_broken))

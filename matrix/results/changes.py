@@ -26,7 +26,7 @@ class ChangeKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Change(Generic[_Side]):
+class VerdictChange(Generic[_Side]):
     """A cell that differs, or a test that differs in a cell that both folders have."""
 
     kind: ChangeKind
@@ -51,19 +51,21 @@ class Changes:
     """All that differs, in the order of the cells' ids."""
 
     def __init__(self, old: Mapping[str, Result], new: Mapping[str, Result]) -> None:
-        self.cells: list[Change[Result]] = []
-        self.tests: list[Change[Score]] = []
+        self.cells: list[VerdictChange[Result]] = []
+        self.tests: list[VerdictChange[Score]] = []
         self.out_of = len({*old, *new})
         for cell in sorted({*old, *new}, key=natural_order):
             before, after = old.get(cell), new.get(cell)
             if kind := _kind(before, after):
-                self.cells.append(Change(kind, before, after, cell))
+                self.cells.append(VerdictChange(kind, before, after, cell))
             if before and after and not after.stale:  # which would say nothing new of its tests
                 were, are = scores_of(before), scores_of(after)
                 for test in were | are:
                     if kind := _kind(were.get(test), are.get(test)):
-                        self.tests.append(Change(kind, were.get(test), are.get(test), cell, test))
-        self.all: list[Change[Result] | Change[Score]] = [*self.cells, *self.tests]
+                        self.tests.append(
+                            VerdictChange(kind, were.get(test), are.get(test), cell, test)
+                        )
+        self.all: list[VerdictChange[Result] | VerdictChange[Score]] = [*self.cells, *self.tests]
 
     @property
     def status(self) -> Status:
