@@ -177,7 +177,7 @@ def check(lab: Lab, cells: Iterable[CellSpec]) -> BlameAnswer:
 def compare(lab: Lab, cells: Iterable[CellSpec]) -> list[CompareAnswer]:
     """Say of each row which builds differ in what they print and write."""
     cells = list(cells)
-    lab._lab.resume(cells)
+    lab._lab.ensure(cells)
     return comparing.compare(lab._lab, cells)
 
 

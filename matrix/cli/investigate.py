@@ -103,10 +103,12 @@ def check(strict: bool, selected: SelectionOptions, options: LabOptions) -> Stat
 
 @click.command("versions", cls=WithProgramArguments)
 @selection_options
-@click.option("--resume", is_flag=True, expose_value=False, help="It always does; see `run`.")
+@click.option("--resume", is_flag=True, help="Reuse finished cells outside images too.")
 @show_option
 @run_options
-def versions(show: tuple[str, ...], selected: SelectionOptions, options: LabOptions) -> Status:
+def versions(
+    show: tuple[str, ...], resume: bool, selected: SelectionOptions, options: LabOptions
+) -> Status:
     """Run a reproducer on every release, and say which releases fail.
 
     A family's name stands for all its releases here. The default is Open MPI and MPICH.
@@ -118,7 +120,7 @@ def versions(show: tuple[str, ...], selected: SelectionOptions, options: LabOpti
     cells = selected_cells([grid], selection, options)
     with executing(options, cells, selection) as lab:
         lab.folder.select((grid,))
-        answers = find_releases(lab, cells)
+        answers = find_releases(lab, cells, resume)
     shown = lab.results_of(cells)
     view = View.local(shown, lab.folder, (), show)
     print_grid(view)

@@ -24,7 +24,7 @@ _QUICK_ENVIRONMENTS = ("single", "two-node", "many-node")
 
 def check(lab: Lab, cells: Sequence[Cell]) -> list[BlameAnswer]:
     """Return an answer for each reproducer. A cell that names no checker gets those that suit."""
-    return [lab.store(answer) for answer in blame_answers(_run_checkers(cells, lab.resume))]
+    return [lab.store(answer) for answer in blame_answers(_run_checkers(cells, lab.ensure))]
 
 
 def check_failure(lab: Lab, result: Result) -> BlameAnswer | None:
@@ -36,7 +36,7 @@ def check_failure(lab: Lab, result: Result) -> BlameAnswer | None:
     other = next(n for n in DEFAULT_FAMILIES if n != (family.descends_from or family.name))
     (build,) = select(other, catalogue())
     trials = _run_checkers([own, replace(_with_only_its_variant(own), build=build)], lab.trials)
-    stored = checks_of(result, lab.folder.results.values())
+    stored = list(filter(was_checked, checks_of(result, lab.folder.results.values())))
     (answer,) = blame_answers({each.id: each for each in [*trials, *stored]}.values())
     return lab.store(replace(answer, cells=premises_of([result, *stored])))
 

@@ -19,11 +19,13 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.messages import ReduceRequest
 from matrix.images.toolchain import REDUCER
 from matrix.inputs.builds import select, with_content
+from matrix.inputs.expand import name_beside
 from matrix.inputs.grids import load_matrix_file
 from matrix.investigate.check import in_quick_environment, suits_valgrind, with_checker
 from matrix.lab.lab import Lab
 from matrix.lab.permissions import remember_privileges
 from matrix.lab.plan import check_available, plan_cell
+from matrix.lab.rerun import names_taken
 from matrix.lab.trials import Failure, Reproduces, is_a_pass
 from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.platforms.settings import CHECKERS
@@ -72,10 +74,8 @@ def shrink(
     try:
         search.run()
     except KeyboardInterrupt:
-        raise ShrinkInterrupt(
-            lab.store(_answer(lab, result, original, search, "interrupt"))
-        ) from None
-    return lab.store(_answer(lab, result, original, search, "budget" if search.ran_out else ""))
+        raise ShrinkInterrupt(_store_best(lab, result, original, search, "interrupt")) from None
+    return _store_best(lab, result, original, search, "budget" if search.ran_out else "")
 
 
 def check_can_shrink(result: Result) -> None:
@@ -112,9 +112,12 @@ def run_small_cell(lab: Lab, answer: ShrinkAnswer) -> Result:
     """Bring the cell that `shrink` found into the grid, and return its result."""
     original = lab.folder.find(answer.cells[0].id)
     is_permitted = lab.cell_of(original).environment_is_named
-    small = replace(lab.cell_of(answer.applied_to(original)), environment_is_named=is_permitted)
+    origin, content = lab.folder.live_origin(answer.reproducer.origin), answer.reproducer.digest
+    name = name_beside(f"{answer.repro}-small", origin, content, names_taken(lab.folder))
+    small = lab.cell_of(replace(answer.applied_to(original), repro=name))
+    small = replace(small, environment_is_named=is_permitted)
     remember_privileges([small], lab.folder.path)
-    return lab.resume([small])[0]
+    return lab.ensure([small])[0]
 
 
 def source_of(cell: Cell) -> bytes:
@@ -230,7 +233,7 @@ class _Shrinker:
             failing = (cell for cell, answer in answers if answer is Reproduces.YES)
             found = next(filter(self._is_sound, failing), None)
             if found:
-                self.best = min(found, self.best, key=_length_without_spaces)
+                self.best = min(found, self.best, key=lambda cell: _length(source_of(cell)))
             self.tried += len(batch)
             self._report()
             if found:
@@ -308,20 +311,30 @@ def _measured(lab: Lab, cell: Cell, result: Result, passing: Result) -> tuple[Ce
     )
 
 
-def _answer(
+def _store_best(
     lab: Lab,
     result: Result,
     original: Cell,
     search: _Shrinker,
     stopped_by: Literal["", "budget", "interrupt"],
 ) -> ShrinkAnswer:
-    best = search.best
+    """A search that was cut short does not replace an earlier one that got further."""
+    best, cells = search.best, premises_of([result])
+    for earlier in lab.folder.answers if stopped_by else ():
+        if (
+            isinstance(earlier, ShrinkAnswer)
+            and earlier.cells == cells
+            and lab.folder.has(earlier.source)
+        ):
+            size = _length(lab.folder.content(earlier.source)), earlier.ranks
+            if size <= (_length(source_of(best)), best.ranks):
+                return earlier
     copy = f"sources/{best.reproducer.digest}"
     origin = lab.folder.file(copy).absolute() / best.reproducer.entry
-    small = replace(best.reproducer, name=f"{result.repro}-small", origin=str(origin))
-    return ShrinkAnswer(
+    small = replace(best.reproducer, origin=str(origin))
+    answer = ShrinkAnswer(
         repro=result.repro,
-        cells=premises_of([result]),
+        cells=cells,
         source=f"{copy}/{best.variant.source}",
         ranks=best.ranks,
         reproducer=store_source(small, lab.folder),
@@ -334,6 +347,7 @@ def _answer(
         tried=search.tried,
         stopped_by=stopped_by,
     )
+    return lab.store(answer)
 
 
 def _flattened(cell: Cell) -> Cell:
@@ -367,5 +381,5 @@ def _with_source(cell: Cell, content: bytes) -> Cell:
     return replace(cell, reproducer=replace(cell.reproducer, files=files))
 
 
-def _length_without_spaces(cell: Cell) -> int:
-    return len(b"".join(source_of(cell).split()))
+def _length(source: bytes) -> int:
+    return len(b"".join(source.split()))

@@ -33,14 +33,14 @@ from matrix.results.releases import History, has_run, histories
 _FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
 
 
-def versions(lab: Lab, cells: Sequence[Cell]) -> list[VersionsAnswer]:
+def versions(lab: Lab, cells: Sequence[Cell], resume: bool = False) -> list[VersionsAnswer]:
     """Return an answer for each row of the grid in each environment."""
-    lab.resume(cells)
+    (lab.resume if resume else lab.ensure)(cells)
     found = _confirm_boundaries(lab, compare_with_the_best(cells, lab))
     learn_noise(cells, lab)
     lab.folder.set_ranges([r for history in found for r in history.ranges], {c.id for c in cells})
     rows: dict[object, list[Result]] = {}
-    for result in in_grid_order(lab.results_of(cells)):
+    for result in in_grid_order(lab.folder.results[cell.id] for cell in cells):
         rows.setdefault((result.env, case_of(result)), []).append(result)
     return [lab.store(_answer(row)) for row in rows.values()]
 

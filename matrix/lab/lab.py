@@ -107,6 +107,16 @@ class Lab:
         self.run(self.unfinished(cells))
         return self.results_of(cells)
 
+    def ensure(self, cells: Sequence[Cell]) -> list[Result]:
+        """Resume the cells that see only their image, and run the others anew.
+
+        No fingerprint covers all the headers and libraries of the host.
+        """
+        sealed = [cell for cell in cells if self._target.hides_the_host(cell)]
+        exposed = [cell for cell in cells if not self._target.hides_the_host(cell)]
+        self.run([*self.unfinished(sealed), *exposed])
+        return self.results_of(cells)
+
     def trials(
         self,
         cells: Sequence[Cell],
@@ -114,7 +124,7 @@ class Lab:
     ) -> list[Result]:
         """Run cells that an investigation has altered. They stay out of the grid, and keep no log.
 
-        Each gets `repeat` runs, or fewer if those are `enough`. Runs that were made before count.
+        Each gets `repeat` runs, unless fewer are `enough`. Earlier runs count, as in `ensure`.
         """
         keys = [self._trial_key(cell) for cell in cells]
         distinct = dict(zip(keys, cells, strict=True))
@@ -131,7 +141,8 @@ class Lab:
         def record(outcome: Outcome) -> bool:
             key = key_of[id(outcome.cell)]
             runs[key].append(bare_run(outcome))
-            self._trials.add(key, runs[key][-1])
+            if self._target.hides_the_host(outcome.cell):
+                self._trials.add(key, runs[key][-1])
             return needs_more(key)
 
         pending = [cell for key, cell in distinct.items() if needs_more(key)]
@@ -144,6 +155,7 @@ class Lab:
         def enough(_: Cell, runs: list[Run]) -> bool:
             return len(runs) >= RUNS_TO_MEASURE and failure_in(runs, like) is not None
 
+        self._forget_the_host()
         most = runs_to_trust(failure_rate(like), RUNS_TO_MEASURE)
         (trial,) = self.trials([replace(cell, repeat=most)], enough)
         return failure_in(trial.runs, like)
@@ -170,7 +182,9 @@ class Lab:
         self._execute(cells, record, revisits=True)
 
     def store(self, answer: _AnswerT) -> _AnswerT:
-        self.folder.add_answer(answer)
+        """One that is drawn from a try which could not be judged replaces none."""
+        if answer.holds(self.folder.results):
+            self.folder.add_answer(answer)
         return answer
 
     def results_of(self, cells: Sequence[Cell]) -> list[Result]:
@@ -270,6 +284,8 @@ class Lab:
         return digest(inputs, self.engine.host.guests)
 
     def _earlier_runs(self, cell: Cell, key: str) -> list[Run]:
+        if not self._target.hides_the_host(cell):
+            return []
         stored = self.folder.results.get(cell.id)
         is_its_own = stored and stored.source.digest == cell.reproducer.digest
         in_the_grid = self.runs_that_count(stored, cell) if stored and is_its_own else ()

@@ -29,13 +29,21 @@ def blame_answers(results: Iterable[Result]) -> list[BlameAnswer]:
 def current_blames(stored: Sequence[AnyAnswer], results: Iterable[Result]) -> list[BlameAnswer]:
     """Return one conclusion about each program that has been checked.
 
-    Where no stored one covers all the program's checked cells, it is drawn from them now.
+    It is drawn from all its checked cells. A stored one stands instead if its trials saw more.
     """
-    blames = {answer.repro: answer for answer in stored if isinstance(answer, BlameAnswer)}
-    for drawn in blame_answers(results):
-        if drawn.repro not in blames or not blames[drawn.repro].replaces(drawn):
-            blames[drawn.repro] = drawn
-    return list(blames.values())
+    found: dict[str, BlameAnswer] = {}
+    with_trials = [each for each in stored if isinstance(each, BlameAnswer) and _has_trials(each)]
+    for answer in [*with_trials, *blame_answers(results)]:
+        found[answer.repro] = max(answer, found.get(answer.repro, answer), key=_weight)
+    return list(found.values())
+
+
+def _has_trials(answer: BlameAnswer) -> bool:
+    return not {check.cell for check in answer.checks} <= {cell.id for cell in answer.cells}
+
+
+def _weight(answer: BlameAnswer) -> tuple[bool, int]:
+    return bool(answer.errors), len(answer.checks)
 
 
 def _blame(results: list[Result]) -> BlameAnswer:

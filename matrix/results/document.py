@@ -15,9 +15,10 @@ from pydantic import Field, ValidationError
 
 from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
-from matrix.core.model.answers import AnyAnswer
+from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Grid, Shard
 from matrix.core.model.result import Provenance, Range, Result, Run
+from matrix.core.protocol.archive import is_inside
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict, opaque_diagnosis
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.platforms.families import FAMILIES
@@ -175,6 +176,9 @@ def _damage_in(document: Document) -> Iterator[str]:
             yield f"its selection has the unknown environment {name!r}"
         if "\0" in "".join([*grid.repro, grid.stdin]):
             yield "its selection has a null character in a path"
+    for answer in document.answers:
+        if isinstance(answer, ShrinkAnswer) and not is_inside(answer.source):
+            yield f"the small program {answer.source!r} lies outside the folder"
     shard = document.shard
     if shard and not 1 <= shard.index <= shard.count <= _MOST_SHARDS:
         yield f"there is no shard {shard}"

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
-from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
+from matrix.core.model.answers import AnyAnswer, BundleAnswer, ShrinkAnswer
 from matrix.core.model.cell import StoredInput
 from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
@@ -112,7 +112,13 @@ def check_parts(parts: Sequence[ResultsFolder]) -> None:
     _check_shards(parts)
     for part in parts:
         results = cells_of(part)
-        for name in [*(name for each in results for name in each.files), *_shared(results, part)]:
+        small = [
+            a.applied_to(part.find(a.cells[0].id))
+            for a in part.answers
+            if isinstance(a, ShrinkAnswer)
+        ]
+        shared = _shared([*results, *small], part)
+        for name in [*(name for each in results for name in each.files), *shared]:
             if not part.has(name):
                 raise UsageError(f"{part.path} lacks {name}")
 
@@ -178,6 +184,8 @@ def _copy_answer(
 ) -> None:
     if isinstance(answer, ShrinkAnswer):
         _copy_shared(answer.applied_to(part.results[answer.cells[0].id]), part, whole)
+    if isinstance(answer, BundleAnswer):
+        answer = replace(answer, context="")  # it can be large, and stays behind
     cells = tuple(replace(premise, id=ids[premise.id]) for premise in answer.cells)
     whole.add_answer(replace(answer, repro=repro, cells=cells))
 

@@ -14,9 +14,9 @@ from matrix.investigate import shrink as shrinking
 from matrix.investigate.check import check, check_failure
 from matrix.investigate.shrink import run_small_cell, shrink, source_of
 from matrix.investigate.versions import versions
-from matrix.results.checks import blame_answers
+from matrix.results.checks import blame_answers, current_blames
 from matrix.results.folder import ResultsFolder
-from tests.builders import BUILDS, a_cell, a_finding
+from tests.builders import BUILDS, HOST, a_cell, a_finding
 from tests.scripted import PASSED, ScriptedLab
 
 BAD, GOOD, OTHER = "mpich-4.3.1", "mpich-5.0.2", "openmpi-5.0.11"
@@ -286,3 +286,48 @@ def test_shrink_needs_a_build_that_passes_and_a_failure_that_comes_back(lab, fai
     lab.script = in_turn(PASSED)
     with pytest.raises(UsageError, match="no longer fails"):
         shrink(lab, failed, [BUILDS[GOOD]])
+
+
+def test_nothing_is_reused_of_a_cell_that_sees_the_host(tmp_path):
+    lab = ScriptedLab(tmp_path, overflow_on(), replace(HOST, engine="local"))
+    cells = [a_cell(settings={"check": "asan"})]
+    assert (check(lab, cells)[0].blame, lab.trials(cells)[0].verdict) == ("undecided", "pass")
+    lab.script = overflow_on(GOOD)
+    assert (lab.trials(cells)[0].verdict, check(lab, cells)[0].blame) == ("wrong", "program")
+
+
+def test_neither_a_broken_check_nor_a_weaker_one_hides_an_error(lab):
+    lab.script = in_turn(CRASH, BROKEN)
+    result, _ = lab.run([a_cell(GOOD), a_cell(GOOD, settings={"check": "asan"})])
+    lab.script = overflow_on(GOOD, OTHER)
+    answer = check_failure(lab, result)
+    assert GOOD in [each.mpi for each in answer.checks_with(answer.errors[0])]
+    check(lab, [a_cell(BAD, settings={"check": "mpi"})])
+    assert current_blames(lab.folder.answers, lab.folder.results.values()) == [answer]
+
+
+def test_an_answer_goes_when_its_cell_fails_in_another_way(lab, failed):
+    shrink(lab, failed, [BUILDS[GOOD]])
+    cell = lab.cell_of(failed)
+    for seconds, gives, kept in [(7, CRASH, 1), (8, replace(CRASH, signal="SIGFPE"), 0)]:
+        lab.script = in_turn(gives)
+        lab.run([replace(cell, options=replace(cell.options, timeout=seconds))])
+        assert len(lab.folder.answers) == kept
+
+
+def test_a_worse_answer_does_not_replace_a_better_one(lab, failed):
+    finished = shrink(lab, failed, [BUILDS[GOOD]])
+    assert shrink(lab, failed, [BUILDS[GOOD]], budget=0) == finished
+    cells = [lab.cell_of(failed)]
+    versions(lab, cells)
+    lab.script = in_turn(BROKEN)
+    versions(lab, [replace(cells[0], repeat=9)])
+    assert (lab.folder.answers[0], lab.folder.answers[-1].failing) == (finished, (BAD,))
+
+
+def test_the_small_cell_does_not_take_the_name_of_another_reproducer(lab, failed):
+    theirs = a_cell(BAD, ranks=3)
+    lab.run([replace(theirs, reproducer=replace(theirs.reproducer, name="bug-small"))])
+    small = run_small_cell(lab, shrink(lab, failed, [BUILDS[GOOD]]))
+    assert small.repro.startswith("bug-small-")
+    assert not any(each.stale for each in lab.folder.results.values())

@@ -84,3 +84,18 @@ def test_stored_reasons_are_compared_only_with_each_other():
 def test_reproducers_share_a_skip_but_not_a_failure():
     for verdict, entries in [("skip", 1), ("broken", 1), ("crash", 2)]:
         assert len({group_key(a_result(verdict, repro=name)) for name in "ab"}) == entries
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_alike"),
+    [
+        ("got 0", "got 6.9e-310", True),
+        ("got 1.2D-310", "got -nan", True),
+        ("rank0 got:7", "rank1 got:8", True),
+        ("WRONG: bcast:5", "WRONG: reduce:7", False),
+        ("info 1", "o 1", False),
+    ],
+)
+def test_a_signature_leaves_out_numbers_and_no_word(one, other, is_alike):
+    first, second = (signature_of(replace(WRONG, message=each)) for each in (one, other))
+    assert (first.is_like(second), first.may_be(second)) == (is_alike, is_alike)

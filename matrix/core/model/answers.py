@@ -7,6 +7,7 @@ from typing import Literal
 from matrix.core.model.cell import Options
 from matrix.core.model.digest import digest
 from matrix.core.model.result import Result, StoredSource
+from matrix.core.model.signature import Signature
 from matrix.core.protocol.diagnosis import Finding, Verdict
 
 
@@ -18,6 +19,14 @@ class Premise:
     verdict: Verdict
     source: str  # the digest of its reproducer
     setup: str  # a digest of its image, its library and its input
+    signature: Signature | None = None
+
+    def holds_in(self, result: Result) -> bool:
+        """A further run with the same verdict is no change, unless the failure is another now."""
+        if result.stale or replace(_premise(result), signature=self.signature) != self:
+            return False
+        signatures = [run.signature for run in result.runs if run.signature]
+        return not self.signature or any(map(self.signature.is_like, signatures))
 
 
 def premises_of(results: Iterable[Result]) -> tuple[Premise, ...]:
@@ -26,7 +35,9 @@ def premises_of(results: Iterable[Result]) -> tuple[Premise, ...]:
 
 def _premise(result: Result) -> Premise:
     setup = digest(result.image, result.provenance.library, result.input and result.input.copy)
-    return Premise(result.id, result.verdict, result.source.digest, setup)
+    signature = result.representative_run.signature
+    signature = replace(signature, frames=()) if signature else None  # these may vary
+    return Premise(result.id, result.verdict, result.source.digest, setup, signature)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +47,9 @@ class Answer:
     cells: tuple[Premise, ...] = ()
 
     def holds(self, results: Mapping[str, Result]) -> bool:
-        """Return whether its cells are unchanged. More runs with the same verdict are no change."""
-        for premise in self.cells:
-            result = results.get(premise.id)
-            if not result or result.stale or premise not in premises_of([result, result.latest]):
-                return False
-        return bool(self.cells)
+        """Return whether its cells are unchanged."""
+        held = (each.id in results and each.holds_in(results[each.id]) for each in self.cells)
+        return bool(self.cells) and all(held)
 
     def replaces(self, earlier: "Answer") -> bool:
         """Return whether it answers the same question again, from at least the same cells."""
@@ -134,7 +142,7 @@ class ShrinkAnswer(Answer):
 
     def applied_to(self, original: Result) -> Result:
         """Return the result that was shrunk, with what describes the small cell in its place."""
-        small = replace(original, repro=f"{self.repro}-small", source=self.reproducer)
+        small = replace(original, source=self.reproducer)
         return replace(small, ranks=self.ranks, settings=self.settings, options=self.options)
 
 

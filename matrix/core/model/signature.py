@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Verdict
 
-_PROCESS_OR_ADDRESS = re.compile(r"\b(?:rank|node|process) \d+|\b0x[0-9a-f]{9,}")
+_PROCESS_OR_ADDRESS = re.compile(r"\b(?:rank|node|process) ?\d+|\b0x[0-9a-f]{9,}")
 # Releases name one call `MPI_Send`, `PMPI_Send` or `internal_Send`.
 _CALL_PREFIX = re.compile(r"\binternal_|\bP(?=MPI_)")
-_NUMBER = re.compile(r"(?<![:\w])-?(?:0x[0-9a-f]+|\d[\d.,-]*)")
-_FILE_AND_LINE = re.compile(r"(?<!\S)\S+:\d+\)?:?")
+_NUMBER = re.compile(
+    r"(?<!\w)[-+]?(?:0x[0-9a-f]+|\d[\d.,-]*(?:[ed][-+]?\d+)?|(?:nan|inf(?:inity)?)\b)", re.I
+)
+_FILE_AND_LINE = re.compile(r"(?<!\S)\S+\.[A-Za-z]\w{0,3}:\d+\)?:?")
 
 
 @dataclass(frozen=True)
