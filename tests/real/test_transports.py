@@ -65,10 +65,26 @@ def test_a_pass_with_a_parameter_that_the_build_does_not_know_is_a_skip(
 
 
 @pytest.mark.slow
-def test_every_generation_proves_a_transport_or_skips_it(command):
-    builds = ["openmpi-3.1.0", "openmpi-4.1.6", "openmpi", "mpich-3.2.1", "mpich-4.0.3", "mpich"]
-    builds += ["mvapich", "intelmpi", "*mpi*-debian12"]
+@pytest.mark.parametrize(
+    ("mpi", "lacks"),
+    [
+        ("openmpi-3.1.0", {"ucx", "ofi"}),
+        ("openmpi-4.1.6", {"ucx", "ofi"}),
+        ("openmpi-4.1.4-debian12", set()),
+        ("openmpi", set()),
+        ("mpich-3.2.1", {"ucx", "ofi"}),
+        ("mpich-4.0.3", {"ucx", "ofi"}),
+        ("mpich-4.0.2-debian12", {"ofi"}),
+        ("mpich", set()),
+        ("mvapich", set()),
+        ("intelmpi", {"ucx"}),
+    ],
+)
+def test_every_generation_proves_each_transport_that_it_has(command, mpi, lacks):
     axes = ["--env=single,two-node", "--set", f"transport={','.join(PROOFS)}"]
-    cells = run_and_spare_the_race(command, HELLO, *(f"--mpi={build}" for build in builds), *axes)
-    assert len(command.cells()) == 10 * 2 * len(PROOFS)
-    assert {cell["verdict"] for cell in cells if cell["settings"]["transport"] == "tcp"} == {"pass"}
+    cells = run_and_spare_the_race(command, HELLO, "--mpi", mpi, *axes)
+    assert len(command.cells()) == 2 * len(PROOFS)
+    for cell in cells:
+        transport = transport_of(cell)
+        is_absent = transport in lacks or (transport, cell["env"]) == ("shm", "two-node")
+        assert cell["verdict"] == ("skip" if is_absent else "pass"), cell["id"]
