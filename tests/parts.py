@@ -21,7 +21,7 @@ PARTS = {
     "checkpoint": ("checkpoint",),
     "bundles": ("bundles",),
     "programs": ("packages", "reproducers", "installed"),
-    "scripts": ("scripts", "suites"),
+    "scripts": ("scripts", "hidden_failures", "suites"),
     "checkers": ("check", "mpi_checker", "comparing"),
     "investigating": ("investigate", "tutorial"),
     "bisect": ("bisect",),

@@ -10,7 +10,6 @@ from tests.real.sabotage import launched_by, report_of
 
 pytestmark = pytest.mark.docker
 slow = pytest.mark.slow
-both_families = pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 SPAWNS, BLAME = PROGRAMS / "spawns", PROGRAMS / "blame"
 
 
@@ -26,7 +25,7 @@ def stored(command, cell, kind):
     return (command.folder / "results" / cell["runs"][0][kind]).read_text()
 
 
-@both_families
+@pytest.mark.parametrize("mpi", [OPENMPI, pytest.param(MPICH, marks=slow)])
 def test_spawned_processes_are_judged_like_ranks(command, mpi):
     command("run", SPAWNS, "--mpi", mpi, status=1)
     said, cells = told(command), by_variant(command)
@@ -57,7 +56,7 @@ def test_a_process_spawned_on_the_other_node_has_its_stack(command, mpi):
     assert "a worker on node1" in command.log(command.cells()[0])
 
 
-@both_families
+@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
 def test_each_ending_is_blamed_on_whoever_caused_it(command, mpi):
     command("run", BLAME, PROGRAMS / "last-words", "--mpi", mpi, status=3)
     said, cells = told(command), by_variant(command)

@@ -140,11 +140,12 @@ def test_a_refused_push_is_reported_as_failed(command, bundle):
     docker("rmi", tag)
 
 
+@slow
 @pytest.mark.parametrize(
     ("selection", "flag"),
     [
         (["inflight-checkpoint", "--set=variant=short"], "--cap-add=SYS_ADMIN"),
-        pytest.param([HELLO, "-n64"], "--shm-size=4096m", marks=slow),
+        ([HELLO, "-n64"], "--shm-size=4096m"),
     ],
 )
 def test_a_bundle_names_the_flags_that_it_lacks(command, bundle, selection, flag):

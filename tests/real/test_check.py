@@ -37,7 +37,10 @@ def test_a_correct_program_draws_nothing_though_the_libraries_are_noisy(command)
 
 @pytest.mark.parametrize(
     ("mark", "kinds"),
-    [("SHORT", {"buffer-too-small"}), ("FREED", {"heap-use-after-free", "invalid-read"})],
+    [
+        pytest.param("SHORT", {"buffer-too-small"}, marks=pytest.mark.slow),
+        ("FREED", {"heap-use-after-free", "invalid-read"}),
+    ],
 )
 def test_each_memory_checker_blames_the_programs_own_line(command, mark, kinds):
     words = ["--mpi", MPICH, f"--cflags=-D{mark}", "--set=check=asan,valgrind"]
@@ -68,6 +71,7 @@ def test_the_report_of_a_real_bug_says_what_was_checked(command):
     assert "at fault" not in report
 
 
+@pytest.mark.slow
 def test_shrink_may_drop_a_call_but_not_an_initial_value(here):
     source = (PROGRAMS / "checker/alltoallw.c").read_bytes()
     shorter = source.replace(b"MPI_Barrier(MPI_COMM_WORLD);", b"")

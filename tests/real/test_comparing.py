@@ -51,6 +51,7 @@ def test_a_bundle_compares_with_the_output_that_it_carries(command):
     assert re.search(r"expected: \S+ 45\nactual: +\S+ 46\n", report)
 
 
+@pytest.mark.slow
 def test_a_file_is_read_from_the_nfs_server(command):
     flags = ["--env", "nfs3", "--compare", f"{MPICH}/single", "--compare-on", "files"]
     command("run", PLANTED, "--mpi", OPENMPI, *flags, "--", "file", status=1)

@@ -32,7 +32,7 @@ def check(command, here):
     return run
 
 
-@pytest.mark.parametrize("build", [OPENMPI, MPICH])
+@pytest.mark.parametrize("build", [pytest.param(OPENMPI, marks=pytest.mark.slow), MPICH])
 def test_a_rank_is_the_process_that_calls_mpi_init(check, build):
     driver = "import subprocess; subprocess.run(['./app', 'exit'], close_fds=False)"
     table = {
@@ -106,7 +106,7 @@ def test_under_junit_only_a_tests_own_launch_may_fail(check):
     check(table, "--mpi", MPICH, "--junit=j.xml")
 
 
-@pytest.mark.parametrize("build", [OPENMPI, MPICH])
+@pytest.mark.parametrize("build", [OPENMPI, pytest.param(MPICH, marks=pytest.mark.slow)])
 def test_a_script_meets_the_real_launcher_and_ranks(check, command, build):
     start = "mpirun -n 2 ./app {} &\n"
     start += "until [ -e ready.0 -a -e ready.1 ]; do kill -0 $! || exit; sleep 0.1; done\n"

@@ -34,14 +34,14 @@ def check(command, mpi, variants, *options, status=1):
     return cells
 
 
-@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+@pytest.mark.parametrize("mpi", [pytest.param(OPENMPI, marks=pytest.mark.slow), MPICH])
 def test_each_error_is_named_at_its_line(command, mpi):
     cells = check(command, mpi, f"{C_VARIANTS},fortran-f08,python", "--timeout=600")
     assert len(marked("survived")) > 10
     assert cells["stuck"]["runs"][0]["diagnosis"]["timeout"] < 600
 
 
-@pytest.mark.parametrize("mpi", [OPENMPI, MPICH])
+@pytest.mark.parametrize("mpi", [OPENMPI, pytest.param(MPICH, marks=pytest.mark.slow)])
 def test_unusual_but_legal_calls_draw_nothing(command, mpi):
     refuses = mpi == MPICH  # a count of `spawn` that matters only at the root
     variants = "legal,rare,legal-module,legal-f08,spawn"

@@ -26,11 +26,18 @@ def test_docker0_hangs_a_correct_program_until_its_variables_name_the_network(co
     assert command.reasons()["plain"].endswith("stuck: ranks 0-1 in MPI_Sendrecv (main.c:13)")
 
 
-def test_a_slow_and_a_lossy_network_are_proved(command):
-    command("run", HELLO, "--mpi", MPICH, "--env=lan", "--set=network=slow,lossy")
-    proved = {cell["settings"]["network"]: cell["provenance"]["proved"] for cell in command.cells()}
-    assert "a round trip between the nodes takes at least 20 ms" in proved["slow"]
-    assert "packets between the nodes are lost, reordered and duplicated" in proved["lossy"]
+@pytest.mark.parametrize(
+    ("network", "claim"),
+    [
+        ("lossy", "packets between the nodes are lost, reordered and duplicated"),
+        pytest.param("slow", "a round trip between the nodes takes at least 20 ms", marks=slow),
+    ],
+)
+def test_an_impaired_network_is_proved(command, network, claim):
+    command("run", HELLO, "--mpi", MPICH, "--env=lan", f"--set=network={network}")
+    (cell,) = command.cells()
+    assert cell["verdict"] == "pass"
+    assert claim in cell["provenance"]["proved"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from tests.command import HELLO, MPICH
 
+pytestmark = pytest.mark.docker
 DEBIAN_MPICH, DEBIAN_OPENMPI = "mpich-4.0.2-debian12", "openmpi-4.1.4-debian12"
 SQUARES = """\
 import h5py
@@ -84,3 +85,16 @@ def test_a_conda_library_serves_a_build_of_debians(command):
     words = ["--mpi", DEBIAN_MPICH, "--conda", "gsl", "--cflags", "-lgsl -lcblas"]
     command("run", "bessel.c", *words)
     assert outcomes(command)[DEBIAN_MPICH][0] == "pass"
+
+
+def test_ranks_import_a_wheel_and_its_dependency(command):
+    (command.folder / "dates.py").write_text(
+        "from mpi4py import MPI\nimport dateutil.parser, six\nMPI.COMM_WORLD.Barrier()\n"
+    )
+    words = ["run", "dates.py", "--mpi", MPICH, "--pip", "python-dateutil==2.9.0.post0"]
+    command(*words)
+    command(*words, env={"PIP_NO_INDEX": "1"})
+    (cell,) = command.cells()
+    packages = (command.folder / "results" / cell["provenance"]["packages"]).read_text()
+    assert cell["verdict"] == "pass"
+    assert "python-dateutil=2.9.0.post0\n" in packages and "\nsix=" in packages

@@ -146,7 +146,7 @@ def test_a_launch_that_the_script_gives_up_on_is_a_hang_with_its_stacks(run_scri
     ("environment", "build", "limit"),
     [
         ("two-node", OPENMPI, 6),
-        ("nfs3", MPICH, 15),
+        pytest.param("nfs3", MPICH, 15, marks=pytest.mark.slow),
         pytest.param("big-endian", "mpich-4.0.2-debian12", 25, marks=pytest.mark.slow),
     ],
 )

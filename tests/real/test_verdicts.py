@@ -54,6 +54,7 @@ def test_a_known_bug_is_red_beside_its_fix(command):
     }
 
 
+@pytest.mark.slow
 def test_the_reported_cases_pass_and_say_what_they_compared(command):
     compared = {
         "file-view": r"expected and got 1 to 6 from each of 2 ranks",
