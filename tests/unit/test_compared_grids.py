@@ -108,6 +108,32 @@ def test_garbage_on_one_build_is_a_difference(program):
     program("run --compare mpich", status=1)
 
 
+def test_a_build_with_garbage_takes_in_no_steady_one(program):
+    def gives(cell, number):
+        return passing(f"{number / 7} sum {1000 + number if cell.build.id == MPICH else 45} of 9")
+
+    program.gives = gives
+    assert "pass A pass A pass B" in program(f"run --mpi {OLDER} --mpi openmpi --mpi mpich")
+
+
+def test_garbage_is_a_difference_even_on_the_build_that_varies_less(program):
+    def gives(cell, number):
+        is_timed = cell.build.id == MPICH or cell.experiment == FAST_CLOCK
+        return passing(*[f"{number * is_timed} s"] * 2, *garbage(cell, number))
+
+    def garbage(cell, number):
+        return garbage_on_open_mpi(cell, number).product.lines["rank 0"]
+
+    program.gives = gives
+    assert "outputs differ" in program("run")
+
+
+def test_a_long_cell_is_spared_an_experiment(program):
+    program.gives = lambda cell, n: replace(wrong_sum_beside_a_timing(cell, n), seconds=31)
+    assert "may be noise" not in program("run")
+    assert Counter(program.ran) == {MPICH: 3, OPENMPI: 3}
+
+
 def test_a_run_that_we_altered_blames_nobody(program):
     program.gives = fails_when_altered
     said = program("run")
