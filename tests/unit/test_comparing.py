@@ -127,6 +127,7 @@ def test_a_process_id_that_every_container_gives_again_is_noise():
 
 
 ZERO_TIMER = ["t 0.0", "t 0.0", "t 0.0", "t 1.4"]
+RATES = ["1 0.0\n2 0.1\n4 0.2", "1 0.0\n2 0.7\n4 1.5", None, "1 0.0\n2 0.0\n4 0.0"]
 NO_FAST_RUN = ["t 2.5", "t 2.5", "t 2.5", None]
 
 
@@ -146,6 +147,12 @@ NO_FAST_RUN = ["t 2.5", "t 2.5", "t 2.5", None]
         pytest.param("t 0.0", ["t 0.3", "t 0.1", None, "t 9.9"], "noise", id="a wait not begun"),
         pytest.param("t 0", ["t 3", "t 9", "t 5", "t 99"], "wrong", id="garbage that grows"),
         pytest.param("t 0", ["t 9", "t 1", "t 2", "t 7"], "wrong", id="garbage that shrinks"),
+        pytest.param(
+            "r 0.0", ["r 3.5", "r 24.1", None, "r 0.0"], "undecided", id="a rate or a race"
+        ),
+        pytest.param("r 0", ["r 3", "r 0", "r 2", "r 0"], "wrong", id="a race at zero"),
+        pytest.param(RATES, ["1 3.5\n2 9.0\n4 9.9", "1 0.0\n2 1.0\n4 2.0"], "noise", id="rates"),
+        pytest.param(RATES, "1 3.5\n2 9.0\n4 9.9", "wrong", id="a constant among rates"),
         pytest.param("t 0", ["t 9"], "undecided", id="zero may be a wait"),
         pytest.param("t 0", ["t 9", "t 9"], "wrong", id="but this is none"),
         pytest.param(NO_FAST_RUN, ["t 2.6"] * 3, "wrong", id="a watchdog, and steady"),

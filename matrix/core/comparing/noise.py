@@ -38,6 +38,7 @@ _ROWS_OF_A_TABLE = 2
 _MOST_SHAPES_MATCHED = 300  # since each is tried against each
 # `experiment.c` runs the slow clock at a quarter or less, and the fast one at 30 times or more.
 _SLOW_AT_MOST, _FAST_AT_LEAST, _FAST_AT_MOST = 0.5, 10, 1e9
+_RATE_AT_MOST = 1e-3  # of itself, under the fast clock
 
 
 def next_experiment(tried: Mapping[str, bool]) -> str | None:
@@ -107,6 +108,9 @@ class _Variation:
             return False
         head, tail = self._ends[line]
         return word is None or head <= word < len(words_of(self.lines[line])) - tail
+
+    def column_varies(self, line: int, word: int) -> bool:
+        return (self._kind(self.lines[line]), word) in self._columns
 
     def steady_values(self) -> Iterator[bool]:
         """Yield whether each possible result is steady: a line's numbers, or else its words."""
@@ -288,8 +292,8 @@ class Runs:
     def is_too_unsteady(self) -> bool:
         return self.count > 1 and 3 * self.steady_share < 1
 
-    def follows_the_clock(self, process: str, line: int, word: int) -> bool:
-        """Return whether a number shrank under the slow clock, and grew under the fast one."""
+    def ratios(self, process: str, line: int, word: int) -> tuple[list[float], list[float]]:
+        """Return by what a number was multiplied in the slow runs, and in the fast one."""
         text = self.first.lines[process][line]
         plain = float(value_of(words_of(text)[word]) or 0)
 
@@ -300,9 +304,8 @@ class Runs:
             value = value_of(words[word]) if len(words) == len(words_of(text)) else None
             return -1 if value is None or not plain else float(value) / plain
 
-        shrank = any(0 <= ratio(run, self.noise) <= _SLOW_AT_MOST for run in self.slow)
-        grown = (ratio(run, self.fast_noise) for run in self.fast)
-        return shrank and any(_FAST_AT_LEAST <= each <= _FAST_AT_MOST for each in grown)
+        slow = [ratio(run, self.noise) for run in self.slow]
+        return slow, [ratio(run, self.fast_noise) for run in self.fast]
 
 
 class _Decision(Enum):
@@ -396,9 +399,16 @@ def _decide_word(
     found = _decide(reference, own, _word_varies(process, *left), on_own)
     if found is not _Decision.CERTAIN or value_of(expected) != 0 or not value_of(actual):
         return found
-    # It may be the time of a wait, which the reference never began and so never timed.
+    # No clock moves a zero that is a rate, or the time of a wait that the reference never began.
     if (own.slow and not on_own(own.noise)) or (own.fast and not on_own(own.fast_noise)):
         return _Decision.CERTAIN
-    if not (own.slow and own.fast):
+    if on_own(own.noise) and reference.noise.of(process).column_varies(*left):
+        return _Decision.NOISE
+    slow, fast = own.ratios(process, *right)
+    if not (slow and fast):
         return _Decision.UNDECIDED
-    return _Decision.NOISE if own.follows_the_clock(process, *right) else _Decision.CERTAIN
+    if any(0 <= x <= _SLOW_AT_MOST for x in slow) and _FAST_AT_LEAST <= fast[0] <= _FAST_AT_MOST:
+        return _Decision.NOISE
+    # A rate does this, but so may a count of errors that a race causes.
+    may_be_a_rate = max(slow) >= 1 / _SLOW_AT_MOST and 0 <= fast[0] <= _RATE_AT_MOST
+    return _Decision.UNDECIDED if may_be_a_rate else _Decision.CERTAIN
