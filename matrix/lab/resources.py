@@ -15,8 +15,9 @@ from matrix.engines.engine import Engine, Session
 from matrix.lab.plan import Plan
 
 _log = logging.getLogger(__name__)
-# Enough for a search on two builds under each checker. Each holds a network, of Docker's 31.
-_MOST_IDLE_SESSIONS = 6
+# An idle session gives way beyond these, since each holds one of Docker's 31 networks. They are
+# enough for a search on two builds, under each checker.
+_MOST_SESSIONS = 7
 # A node holds a compiler or a launcher, and a rank holds an MPI and perhaps Python with numpy.
 _LIKELY_FOR_A_NODE = 256 * MIB
 _LIKELY_FOR_A_RANK = 96 * MIB
@@ -86,33 +87,50 @@ class SessionPool:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._idle: list[tuple[SessionSpec, Session]] = []
+        self._busy = 0
         self._lock = threading.Lock()
 
     def take(self, spec: SessionSpec) -> Session:
         with self._lock:
+            self._busy += 1
             for place, (other, _) in enumerate(self._idle):
                 if other == spec:
                     return self._idle.pop(place)[1]
+            excess = max(len(self._idle) + self._busy - _MOST_SESSIONS, 0)
+            oldest, self._idle = self._idle[:excess], self._idle[excess:]
+        for each in oldest:
+            _close(*each)
         _log.debug("opening a session in %s", spec.image or "this machine")
-        return self._engine.open(spec)
+        try:
+            return self._engine.open(spec)
+        except BaseException:
+            self._put_down(None)
+            raise
 
     def give_back(self, spec: SessionSpec, session: Session) -> None:
-        with self._lock:
-            self._idle.append((spec, session))
-            oldest = self._idle.pop(0) if len(self._idle) > _MOST_IDLE_SESSIONS else None
-        if oldest:
-            self.discard(*oldest)
+        self._put_down((spec, session))
 
     def discard(self, spec: SessionSpec, session: Session) -> None:
-        _log.debug("closing the session in %s", spec.image or "this machine")
-        try:
-            session.close()
-        except Exception:  # no reason to stop a grid: the engine clears up again at its end
-            _log.debug("the session did not close", exc_info=True)
+        _close(spec, session)
+        self._put_down(None)
 
     def close_idle(self) -> None:
         with self._lock:
             idle, self._idle = self._idle, []
         with ThreadPoolExecutor() as closers:
             for each in idle:
-                closers.submit(self.discard, *each)
+                closers.submit(_close, *each)
+
+    def _put_down(self, idle: tuple[SessionSpec, Session] | None) -> None:
+        with self._lock:
+            self._busy -= 1
+            if idle:
+                self._idle.append(idle)
+
+
+def _close(spec: SessionSpec, session: Session) -> None:
+    _log.debug("closing the session in %s", spec.image or "this machine")
+    try:
+        session.close()
+    except Exception:  # no reason to stop a grid: the engine clears up again at its end
+        _log.debug("the session did not close", exc_info=True)

@@ -5,12 +5,15 @@ import threading
 import pytest
 
 from matrix.core.errors import BrokenError
+from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import CacheUpdates, Report, RunReply
 from matrix.engines.engine import Engine, Session
+from matrix.lab.lab import Lab, LabOptions, Observer
 from matrix.lab.resources import SessionPool
 from matrix.lab.schedule import Backlog, run_cells
 from matrix.lab.worker import WorkerContext, broken
+from matrix.results.folder import ResultsWriter
 from tests.builders import HOST, INSTALLATION, a_cell
 
 
@@ -154,3 +157,16 @@ def test_a_second_worker_boots_guests_only_with_cores_to_spare(env, cores, helps
     first, second = backlog.cells_for_a_worker(), backlog.cells_for_a_worker()
     next(first)
     assert (next(second, None) is not None) == helps
+
+
+def test_trials_find_their_containers_running_and_hold_only_a_few(tmp_path, monkeypatch):
+    engine, closed = Fake(lambda job: {}), []
+    monkeypatch.setattr(engine, "close", lambda: closed.append(1))
+    lab = Lab(engine, ResultsWriter(tmp_path), LabOptions(tmp_path, jobs=1), Observer())
+    for number in range(3):
+        lab.trials([a_cell(content=b"%d" % number, options=Options(memory=m)) for m in (1, 2, 3)])
+    assert (engine.opened, len(closed)) == (3, 0)
+    lab.trials([a_cell(options=Options(memory=4 + tenths / 10)) for tenths in range(10)])
+    assert (engine.opened, len(closed)) == (13, 6)
+    lab.close()
+    assert len(closed) == 13
