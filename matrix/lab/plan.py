@@ -140,7 +140,7 @@ def _job(
     context: CellContext, total: Contribution, installation: Installation, session: SessionSpec
 ) -> Job:
     cell, toolchain, reproducer = context.cell, installation.toolchain, context.cell.reproducer
-    builder = WorkloadBuilder(context, fold([total, _alterations(cell)]), installation)
+    builder = WorkloadBuilder(context, fold([total, _alterations(context)]), installation)
     py_spy = f"{toolchain.python_packages}/bin/py-spy"
     job = Job(
         tree=reproducer.files.digest,
@@ -256,8 +256,11 @@ def check_available(cell: Cell, host: Host) -> None:
         raise UnavailableError(f"{build.id} has no mpi module that our compilers can read")
 
 
-def _alterations(cell: Cell) -> Contribution:
+def _alterations(context: CellContext) -> Contribution:
     """The probes do not get these, so an experiment needs no new proof."""
-    if cell.experiment not in ALTERED:
+    experiment, foreign = context.cell.experiment, context.layout.foreign
+    if experiment not in ALTERED:
         return Contribution()
-    return Contribution(variables={EXPERIMENT: cell.experiment}, preloads=(ALTERATIONS,))
+    # qemu always loads a program at one address, and only the linker can move that.
+    cflags = ("-Wl,-Ttext-segment=0x20000000",) if foreign and foreign.emulated else ()
+    return Contribution(variables={EXPERIMENT: experiment}, cflags=cflags, preloads=(ALTERATIONS,))
