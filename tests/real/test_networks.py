@@ -70,7 +70,6 @@ def test_a_hang_and_a_crash_have_stacks_on_a_slow_network(command):
     assert "SIGSEGV in MPI_Reduce_local (main.c:35)" in said["in-mpi"]
 
 
-@slow
 def test_one_sided_calls_cross_the_fabric(command):
     command("run", ONE_SIDED, "--mpi", MPICH, "--env=roce")
     (cell,) = command.cells()
