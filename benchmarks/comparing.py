@@ -40,7 +40,13 @@ def bugs(folder: Path) -> None:
         source, results = PRINTS / "known-bugs" / name, folder / name
         ours(results, "versions", source, f"--mpi={family}", f"--compare={other}", *flags)
         cells = json.loads((results / "results.json").read_text())["cells"]
-        print(json.dumps({name: {cell["mpi"]: cell["verdict"] for cell in cells}}), flush=True)
+        verdicts = {cell["mpi"]: cell["verdict"] for cell in cells}
+        # A release that does not know a bug's variable is a skip, so it runs again without.
+        if older := [f"--mpi={mpi}" for mpi, verdict in verdicts.items() if verdict == "skip"]:
+            ours(results / "plain", "run", source, *older, f"--compare={other}", flags[0])
+            cells = json.loads((results / "plain/results.json").read_text())["cells"]
+            verdicts |= {cell["mpi"]: cell["verdict"] for cell in cells}
+        print(json.dumps({name: verdicts}), flush=True)
 
 
 def noise(folder: Path) -> None:
