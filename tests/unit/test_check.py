@@ -37,6 +37,11 @@ def test_an_overrun_is_the_programs_only_if_the_mpi_had_no_part(stack, allocated
     assert (finding.blame, finding.severity, finding.location) == (blame, severity, "bug.c:8")
 
 
+def test_a_wild_address_inside_the_mpi_is_nobodys():
+    fault = MemoryFault("invalid-read", "", 0, (MEMCPY, IN_MPI, OWN), True)
+    assert finding_for(fault).blame == "unknown"
+
+
 def answer_for(*results):
     (answer,) = blame_answers(results)
     return answer

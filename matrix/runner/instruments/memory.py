@@ -410,7 +410,8 @@ def _blame(fault: MemoryFault) -> tuple[Blame, bool]:
     called, own = _split_at_the_program(fault.stack)
     if _is_in_mpi(fault.stack):
         if not _is_the_programs_memory(fault):
-            return Blame.LIBRARY, True
+            # An address that lies in no block may be the MPI's own, or an argument.
+            return Blame.LIBRARY if fault.history else Blame.UNKNOWN, True
         # buffers.c found all the memory that the arguments describe, so the library left that.
         was_checked = any(f.module == "buffers.so" and "Wait" not in f.function for f in called)
         return Blame.LIBRARY if was_checked and fault.is_overrun else Blame.UNKNOWN, True
