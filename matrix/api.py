@@ -90,6 +90,9 @@ class Cell:
     signature: Signature | None = None
 
 
+_Cells = CellSpec | Cell | Iterable[CellSpec | Cell]
+
+
 class Lab:
     """An engine and a locked results folder. Use it in a `with`, which removes its containers."""
 
@@ -101,7 +104,7 @@ class Lab:
         jobs: int | None = None,
         base_image: str | None = None,
     ) -> None:
-        words = _words(results=results, engine=engine, jobs=jobs, base_image=base_image)
+        words = _words((), (), results=results, engine=engine, jobs=jobs, base_image=base_image)
         self._options, self._open = parse_request(words).options, contextlib.ExitStack()
         self._opened: InnerLab | None = None
 
@@ -124,7 +127,7 @@ class Lab:
     ) -> list[CellSpec]:
         """Return the cells that `mpi-matrix run` would run, or `versions` with `every_release`."""
         lab = self._lab
-        selection = parse_selection([*_words(*repro, mpi=mpi, env=env, ranks=ranks), *options])
+        selection = parse_selection(_words(repro, options, mpi=mpi, env=env, ranks=ranks))
         grids: Sequence[Grid] = selection.grids()
         if every_release:
             builds, note = selection.matrix_file.builds, lab.observer.note
@@ -134,9 +137,9 @@ class Lab:
         admit(cells, selection, lab.installer, lab.options.engine, lab.folder.path)
         return cells
 
-    def run(self, cells: Iterable[CellSpec], resume: bool = False) -> list[Cell]:
+    def run(self, cells: _Cells, resume: bool = False) -> list[Cell]:
         """Make new runs, or with `resume` only those that the results folder lacks."""
-        lab, cells = self._lab, list(cells)
+        lab, cells = self._lab, self._specs(cells)
         lab.run(lab.unfinished(cells) if resume else cells)
         conclude(lab, cells)
         return [_cell_of(result, lab.folder) for result in lab.results_of(cells)]
@@ -147,7 +150,7 @@ class Lab:
         if not result.verdict.is_failure:
             raise UsageError(f"{result.id} is `{result.verdict}`, so nothing can fail like it")
         failure = lab.measure(lab.cell_of(result), result)
-        return lab.reproduces([cell], failure)[0] if failure else Reproduces.UNKNOWN
+        return lab.reproduces(self._specs(cell), failure)[0] if failure else Reproduces.UNKNOWN
 
     @property
     def answers(self) -> list[AnyAnswer]:
@@ -163,27 +166,36 @@ class Lab:
     def _result(self, cell: Cell | str | ShrinkAnswer) -> Result:
         if isinstance(cell, ShrinkAnswer):
             return shrinking.run_small_cell(self._lab, cell)
+        if not isinstance(cell, str | Cell | CellSpec):
+            raise UsageError(f"one cell or its id is needed, and not a {type(cell).__name__}")
         return self._lab.folder.find(cell if isinstance(cell, str) else cell.id)
 
+    def _specs(self, cells: _Cells) -> list[CellSpec]:
+        """A result stands for its cell as that ran."""
+        given = list(cells) if isinstance(cells, Iterable) else [cells]
+        if not all(isinstance(each, CellSpec | Cell) for each in given):
+            raise UsageError("cells are needed, as `lab.select` or `lab.run` gives them")
+        return [c if isinstance(c, CellSpec) else self._lab.cell_of(self._result(c)) for c in given]
 
-def check(lab: Lab, cells: Iterable[CellSpec]) -> BlameAnswer:
+
+def check(lab: Lab, cells: _Cells) -> BlameAnswer:
     """Say whether the program is itself at fault."""
-    cells = list(cells)
+    cells = lab._specs(cells)
     if len({cell.reproducer.name for cell in cells}) != 1:
         raise UsageError("check takes the cells of one reproducer")
     return checking.check(lab._lab, cells)[0]
 
 
-def compare(lab: Lab, cells: Iterable[CellSpec]) -> list[CompareAnswer]:
+def compare(lab: Lab, cells: _Cells) -> list[CompareAnswer]:
     """Say of each row which builds differ in what they print and write."""
-    cells = list(cells)
+    cells = lab._specs(cells)
     lab._lab.ensure(cells)
     return comparing.compare(lab._lab, cells)
 
 
-def versions(lab: Lab, cells: Iterable[CellSpec]) -> VersionsAnswer:
+def versions(lab: Lab, cells: _Cells) -> VersionsAnswer:
     """Say which of these builds fail, with more runs wherever the verdict changes."""
-    cells = list(cells)
+    cells = lab._specs(cells)
     if len({replace(cell, build=cells[0].build).id for cell in cells}) != 1:
         raise UsageError("versions takes cells that differ only in their build")
     return releases.versions(lab._lab, cells)[0]
@@ -193,7 +205,7 @@ def bisect(
     lab: Lab, cell: CellSpec, source: _Path, good: str, bad: str, configure: Iterable[str] = ()
 ) -> BisectAnswer:
     """Find the commit of a git checkout that broke or fixed the cell, whose own build is unused."""
-    cell = bisecting.cell_to_bisect([cell])
+    cell = bisecting.cell_to_bisect(lab._specs(cell))
     return bisecting.bisect(lab._lab, cell, Path(source), good, bad, tuple(configure))
 
 
@@ -219,6 +231,8 @@ def bundle(
 
 def bug_report(lab: Lab, image: BundleAnswer) -> str:
     """Check the bundle's program, and return the report for the maintainers, in Markdown."""
+    if not isinstance(image, BundleAnswer):
+        raise UsageError("bug_report takes the answer of `api.bundle`")
     inner, result = lab._lab, lab._result(image.cells[0].id)
     blame = checking.check_failure(inner, result)
     cell = bundling.without_private_files(inner.cell_of(result))
@@ -244,7 +258,7 @@ def run(
     `options` are further words for `mpi-matrix run`. Raise MatrixError if the run was refused
     or did not end.
     """
-    words = [*_words(*repro, mpi=mpi, env=env, ranks=ranks, results=results), *options]
+    words = _words(repro, options, mpi=mpi, env=env, ranks=ranks, results=results)
     try:
         chosen = choose_cells(parse_request(words), Observer().note)
         request = chosen.request
@@ -256,13 +270,15 @@ def run(
         raise BrokenError(str(error)) from error
 
 
-def _words(*repro: _Path, **flags: object) -> list[str]:
+def _words(repro: Sequence[_Path], options: Iterable[str], **flags: object) -> list[str]:
+    if isinstance(options, str) or not all(isinstance(each, str | os.PathLike) for each in repro):
+        raise UsageError("give each reproducer as an argument, and `options` as a list of words")
     names = (os.fspath(each) for each in repro)
     words = [f"./{name}" if name.startswith("-") else name for name in names]
     for name, given in flags.items():
         values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         words += [f"--{name.replace('_', '-')}={each}" for each in values if each is not None]
-    return words
+    return [*words, *options]
 
 
 def _cell_of(result: Result, folder: ResultsFolder) -> Cell:

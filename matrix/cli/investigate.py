@@ -63,6 +63,7 @@ from matrix.results.folder import ResultsFolder
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_LISTED = 100
+_GOES_ON = "Stopping. The same command goes on from here."
 
 
 @click.command("check", cls=WithProgramArguments)
@@ -166,7 +167,7 @@ def bisect(
         try:
             answer = find_commit(lab, cell, source, *ends, flags)
         except KeyboardInterrupt:
-            lab.observer.note("Stopping. The same command goes on from here.")
+            lab.observer.note(_GOES_ON)
             raise
     print_lines(terminal.statements([answer], View.of(lab.folder)))
     click.echo(printable(f"{options.results} has the cell of each commit."))
@@ -185,7 +186,7 @@ def bisect(
     default=DEFAULT_BUDGET,
     show_default=True,
     metavar="SECONDS",
-    help="Stop after this long, not counting the building of images.",
+    help="Search for this long, after building images and trying the original.",
 )
 @run_options
 def shrink(
@@ -219,7 +220,10 @@ def shrink(
         try:
             answer = find_smallest(lab, result, builds, budget, on_try)
         except ShrinkInterrupt as interrupt:
-            answer, status = interrupt.answer, Status.INTERRUPTED
+            answer, status = replace(interrupt.answer, stopped_by="interrupt"), Status.INTERRUPTED
+        except KeyboardInterrupt:
+            progress.note(_GOES_ON)
+            raise
     file = output or folder.path / answer.source
     if output:
         write_atomically(output, folder.content(answer.source))

@@ -18,7 +18,7 @@ from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.protocol.messages import ReduceRequest
 from matrix.images.toolchain import REDUCER
-from matrix.inputs.builds import select, with_content
+from matrix.inputs.builds import catalogue, select, with_content
 from matrix.inputs.expand import name_beside
 from matrix.inputs.grids import load_matrix_file
 from matrix.investigate.check import in_quick_environment, suits_valgrind, with_checker
@@ -109,7 +109,7 @@ def good_builds(result: Result, folder: ResultsFolder, selector: str | None) -> 
 
 
 def run_small_cell(lab: Lab, answer: ShrinkAnswer) -> Result:
-    """Bring the cell that `shrink` found into the grid, and return its result."""
+    """Bring the cell that `shrink` found into the grid, beside its run on the good build."""
     original = lab.folder.find(answer.cells[0].id)
     is_permitted = lab.cell_of(original).environment_is_named
     origin, content = lab.folder.live_origin(answer.reproducer.origin), answer.reproducer.digest
@@ -117,7 +117,9 @@ def run_small_cell(lab: Lab, answer: ShrinkAnswer) -> Result:
     small = lab.cell_of(replace(answer.applied_to(original), repro=name))
     small = replace(small, environment_is_named=is_permitted)
     remember_privileges([small], lab.folder.path)
-    return lab.ensure([small])[0]
+    known = [*(each.build for each in lab.folder.results.values()), *catalogue()]
+    good = [replace(small, build=build) for build in known if build.id == answer.good]
+    return lab.ensure([small, *good[:1]])[0]
 
 
 def source_of(cell: Cell) -> bytes:
@@ -320,6 +322,10 @@ def _store_best(
 ) -> ShrinkAnswer:
     """A search that was cut short does not replace an earlier one that got further."""
     best, cells = search.best, premises_of([result])
+    if _without_spaces(source_of(best)) == _without_spaces(
+        source_of(original)
+    ):  # it was only formatted
+        best = replace(best, reproducer=original.reproducer)
     for earlier in lab.folder.answers if stopped_by else ():
         if (
             isinstance(earlier, ShrinkAnswer)
@@ -382,4 +388,8 @@ def _with_source(cell: Cell, content: bytes) -> Cell:
 
 
 def _length(source: bytes) -> int:
-    return len(b"".join(source.split()))
+    return len(_without_spaces(source))
+
+
+def _without_spaces(source: bytes) -> bytes:
+    return b"".join(source.split())

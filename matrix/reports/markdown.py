@@ -35,11 +35,11 @@ def render(view: View) -> str:
         summary += f"\n\n**{grid.ONE_MPI_ONLY}**\n\n{_bullets(tests)}"
     if conclusions := [_conclusion(each, view) for each in view.blames]:
         summary += f"\n\n{_as_many_as_fit(conclusions, LIMIT // 4, 'checked program')}"
-    if answers := [statement(each, view) for each in view.statements(view.other_answers, code)]:
-        summary += f"\n\n{_as_many_as_fit(answers, LIMIT // 6, 'answer')}"
     # Each has its own share, so that many failures do not crowd out a warning.
     said = _as_many_as_fit(groups, LIMIT // 2, "note")
     said = "\n\n".join(filter(None, [_as_many_as_fit(notes, LIMIT // 8, "remark"), said]))
+    answers = [statement(each, view) for each in view.statements(view.other_answers, code)]
+    said = "\n\n".join(filter(None, [_as_many_as_fit(answers, LIMIT // 10, "answer"), said]))
     shown = tables(view, LIMIT - len(summary) - len(said) - 10)
     return "\n\n".join(filter(None, [summary, shown, said])) + "\n"
 
@@ -55,7 +55,7 @@ def tables(view: View, limit: int) -> str:
     return note + "\n\n" + _as_many_as_fit(lines, limit - len(note) - 2, "line", "\n").strip()
 
 
-def statement(said: Statement, view: View, limit: int = LIMIT // 12) -> str:
+def statement(said: Statement, view: View, limit: int = LIMIT // 20) -> str:
     """Its words must have been quoted with `code`."""
     parts = [f"{code(said.subject)}: {said.headline}", _bullets(list(said.notes))]
     if said.listing:

@@ -136,7 +136,11 @@ def test_the_api_runs_in_this_process_and_prints_nothing(ran, capfd):
         )
         assert [lab.reproduces(each, like=failed) for each in (alike, cured)] == ["yes", "no"]
         assert not lab.reproduces(cured, like=failed)
-        answers = [api.check(lab, cells), api.versions(lab, cells), api.shrink(lab, failed)]
+        answers = [
+            api.check(lab, cells),
+            api.versions(lab, [failed, passed]),
+            api.shrink(lab, failed),
+        ]
         assert lab.answers == answers
         with pytest.raises(dataclasses.FrozenInstanceError):
             answers[0].blame = "program"
@@ -152,6 +156,11 @@ def test_the_api_runs_in_this_process_and_prints_nothing(ran, capfd):
         (lambda lab: api.versions(lab, lab.select("bug.c", ranks=[2, 3])), "only in their build"),
         (lambda lab: api.versions(lab, []), "only in their build"),
         (lambda lab: api.check(lab, []), "one reproducer"),
+        (lambda lab: lab.run("bug.c"), "cells are needed"),
+        (lambda lab: api.shrink(lab, lab.select("bug.c")), "not a list"),
+        (lambda lab: api.bug_report(lab, "bug"), "the answer of `api.bundle`"),
+        (lambda lab: lab.select(["bug.c"]), "each reproducer as an argument"),
+        (lambda lab: lab.select("bug.c", options="--var A=1"), "a list of words"),
         (lambda lab: api.shrink(lab, lab.run(lab.select("bug.c", mpi=GOOD))[0]), "takes a failure"),
         (lambda lab: api.Lab(engine="podman"), "'podman' is not one of"),
         (lambda lab: api.Lab().answers, "only inside `with"),

@@ -262,7 +262,15 @@ def test_shrink_drops_the_rest_and_its_answer_is_a_cell(lab, failed, jobs):
     small = run_small_cell(later, later.folder.answers[-1])
     assert (small.repro, small.ranks, small.verdict) == ("bug-small", 3, "crash")
     assert (small.options.variables, small.options.cflags) == ({"NEEDED": "1"}, ())
-    assert later.folder.answers == [answer]
+    assert (later.folder.answers, later.folder.find(f"small/{GOOD}").verdict) == ([answer], "pass")
+
+
+def test_a_source_that_was_only_formatted_stays_as_it_was(lab, failed, monkeypatch):
+    def spread(lab, cell):
+        yield source_of(cell).replace(b"\n", b"\n\n")
+
+    monkeypatch.setattr(shrinking, "cvise", spread)
+    assert shrink(lab, failed, [BUILDS[GOOD]]).lines == 6
 
 
 def test_an_interrupted_shrink_stores_its_best_and_goes_on_from_there(lab, failed):
