@@ -80,4 +80,6 @@ def _shrunk(answer: ShrinkAnswer, original: Result, quote: _Quote) -> tuple[str,
     notes = [f"It fails alike on {quote(original.mpi)}, and passes on {quote(answer.good)}."]
     if answer.stopped_by:
         notes.append(f"{_STOPPED[answer.stopped_by]}; this is the best so far.")
+    if (answer.reproducer.digest, answer.ranks) == (original.source.digest, original.ranks):
+        return f"No smaller program was found than its {before}.", tuple(notes)
     return f"Shrunk from {before} to {size_of(answer.lines, answer.ranks)}.", tuple(notes)

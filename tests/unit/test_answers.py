@@ -194,6 +194,13 @@ def test_shrink_leaves_the_stored_original_as_it_was(command, here):
     assert cell_as_it_ran(folder.find(BAD), folder).variables == {"IDLE": "1"}
 
 
+def test_a_program_that_could_not_be_shrunk_is_not_called_so(command, here):
+    (here / "bug.c").write_text("needed")
+    command("run", "bug.c", *BUILDS, "-n1", status=1)
+    command("shrink", BAD, "--engine=local")
+    assert "No smaller program was found than its 1 line, 1 rank." in command("report")
+
+
 def test_the_line_that_shrink_prints_runs_the_stored_program(command, ran):
     command("run", "bug.c", *BUILDS, status=1)
     line = command("shrink", BAD, "--engine=local").rpartition("$ mpi-matrix")[2].splitlines()[0]
