@@ -1,6 +1,7 @@
 """What trials tell of a failure, how many runs that takes, and the cache that spares them."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -75,9 +76,11 @@ def failure_in(runs: Sequence[Run], like: Result) -> Failure | None:
         return None
     stored = () if like.diagnosis.is_opaque else like.runs
     pooled = list({run.identity: run for run in (*stored, *runs) if run.is_conclusive}.values())
-    # A bug that corrupts memory strikes in other frames each time.
-    frames = {each.frames for each in alike(pooled)} - {()}
-    signature = replace(bare, frames=frames.pop()) if len(frames) == 1 else bare
+    # The outer frames vary with the way through the MPI's progress loop, and all of them with a bug
+    # that corrupts memory.
+    columns = zip(*(each.frames for each in alike(pooled) if each.frames), strict=False)
+    steady = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
+    signature = replace(bare, frames=tuple(names[0] for names in steady))
     return Failure(signature, like.build, len(alike(pooled)) / len(pooled))
 
 

@@ -104,6 +104,15 @@ def test_frames_that_vary_by_themselves_tell_nothing(lab):
     assert (failure.signature.frames, failure.rate) == ((), 1)
 
 
+def test_the_frames_that_are_steady_still_count(lab):
+    def by_way_of(caller):
+        return replace(CRASH, place=replace(IN_WAIT, frames=("unpack", caller)))
+
+    failure = failure_of(lab, CRASH, by_way_of("poll"))
+    lab.script = lambda cell: by_way_of("test") if cell.ranks == 3 else OTHER_CRASH
+    assert lab.reproduces([a_cell(BAD, ranks=n) for n in (3, 4)], failure) == ["yes", "unknown"]
+
+
 def test_trials_stay_out_of_the_grid_and_are_made_once(lab):
     cells = [a_cell(content=b"one"), a_cell(content=b"two"), a_cell(content=b"one")]
     lab.script = lambda cell: CRASH if source_of(cell) == b"two" else PASSED

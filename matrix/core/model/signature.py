@@ -26,10 +26,11 @@ class Signature:
     circumstances: tuple[str, ...] = ()
 
     def is_like(self, other: "Signature") -> bool:
-        """Return whether two failures are the same. Frames count only if both have any."""
-        if self.frames and other.frames:
-            return self == other
-        return replace(self, frames=()) == replace(other, frames=())
+        """Return whether two failures are the same. Frames count as far as both have them."""
+        depth = min(len(self.frames), len(other.frames))
+        return replace(self, frames=self.frames[:depth]) == replace(
+            other, frames=other.frames[:depth]
+        )
 
     def may_be(self, other: "Signature") -> bool:
         """Return False only if failures of two releases are known to differ.
