@@ -13,6 +13,7 @@ from matrix.inputs.layouts import with_asked_layout
 from matrix.lab.lab import Lab
 from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
 from matrix.platforms.settings import CHECK, LAYOUT
+from matrix.results.cases import grouped
 from matrix.results.checks import blame_answers, checks_of, unchecked_case, was_checked
 
 # valgrind takes seconds to start each rank, and then slows it by a factor of twenty or more.
@@ -65,9 +66,7 @@ def _run_checkers(
     plain = [cell for cell in cells if CHECK not in cell.settings]
     named = [cell for cell in cells if CHECK in cell.settings]
     results = run([*(with_checker(cell, "mpi") for cell in plain), *named])
-    rows: dict[object, list[tuple[Cell, Result]]] = {}
-    for cell, result in zip(plain, results, strict=False):
-        rows.setdefault(unchecked_case(result), []).append((cell, result))
+    rows = grouped(zip(plain, results, strict=False), lambda pair: unchecked_case(pair[1]))
     return results + run([cell for row in rows.values() for cell in _memory_checks(row)])
 
 

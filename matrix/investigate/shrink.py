@@ -235,7 +235,7 @@ class _Shrinker:
             failing = (cell for cell, answer in answers if answer is Reproduces.YES)
             found = next(filter(self._is_sound, failing), None)
             if found:
-                self.best = min(found, self.best, key=lambda cell: _length(source_of(cell)))
+                self.best = min(found, self.best, key=_length)
             self.tried += len(batch)
             self._report()
             if found:
@@ -322,18 +322,14 @@ def _store_best(
 ) -> ShrinkAnswer:
     """A search that was cut short does not replace an earlier one that got further."""
     best, cells = search.best, premises_of([result])
-    if _without_spaces(source_of(best)) == _without_spaces(
-        source_of(original)
-    ):  # it was only formatted
+    source = _without_spaces(source_of(best))
+    if source == _without_spaces(source_of(original)):  # it was only formatted
         best = replace(best, reproducer=original.reproducer)
-    for earlier in lab.folder.answers if stopped_by else ():
-        if (
-            isinstance(earlier, ShrinkAnswer)
-            and earlier.cells == cells
-            and lab.folder.has(earlier.source)
-        ):
-            size = _length(lab.folder.content(earlier.source)), earlier.ranks
-            if size <= (_length(source_of(best)), best.ranks):
+    shrunk = (each for each in lab.folder.answers if isinstance(each, ShrinkAnswer))
+    for earlier in shrunk if stopped_by else ():
+        if earlier.cells == cells and lab.folder.has(earlier.source):
+            size = len(_without_spaces(lab.folder.content(earlier.source))), earlier.ranks
+            if size <= (len(source), best.ranks):
                 return earlier
     copy = f"sources/{best.reproducer.digest}"
     origin = lab.folder.file(copy).absolute() / best.reproducer.entry
@@ -387,8 +383,8 @@ def _with_source(cell: Cell, content: bytes) -> Cell:
     return replace(cell, reproducer=replace(cell.reproducer, files=files))
 
 
-def _length(source: bytes) -> int:
-    return len(_without_spaces(source))
+def _length(cell: Cell) -> int:
+    return len(_without_spaces(source_of(cell)))
 
 
 def _without_spaces(source: bytes) -> bytes:

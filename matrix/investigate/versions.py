@@ -27,7 +27,7 @@ from matrix.lab.lab import Lab
 from matrix.lab.trials import RUNS_BESIDE_A_BOUNDARY, runs_to_trust
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from matrix.platforms.families import DEFAULT_FAMILIES
-from matrix.results.cases import case_of, in_grid_order
+from matrix.results.cases import case_of, grouped, in_grid_order
 from matrix.results.releases import History, has_run, histories
 
 _FINAL_VERSION = re.compile(r"\d+(\.\d+)+")
@@ -39,9 +39,8 @@ def versions(lab: Lab, cells: Sequence[Cell], resume: bool = False) -> list[Vers
     found = _confirm_boundaries(lab, compare_with_the_best(cells, lab))
     learn_noise(cells, lab)
     lab.folder.set_ranges([r for history in found for r in history.ranges], {c.id for c in cells})
-    rows: dict[object, list[Result]] = {}
-    for result in in_grid_order(lab.folder.results[cell.id] for cell in cells):
-        rows.setdefault((result.env, case_of(result)), []).append(result)
+    stored = in_grid_order(lab.folder.results[cell.id] for cell in cells)
+    rows = grouped(stored, lambda result: (result.env, case_of(result)))
     return [lab.store(_answer(row)) for row in rows.values()]
 
 

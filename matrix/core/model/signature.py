@@ -28,16 +28,15 @@ class Signature:
     def is_like(self, other: "Signature") -> bool:
         """Return whether two failures are the same. Frames count as far as both have them."""
         depth = min(len(self.frames), len(other.frames))
-        return replace(self, frames=self.frames[:depth]) == replace(
-            other, frames=other.frames[:depth]
-        )
+        one, another = (replace(each, frames=each.frames[:depth]) for each in (self, other))
+        return one == another
 
     def may_be(self, other: "Signature") -> bool:
         """Return False only if failures of two releases are known to differ.
 
         An MPI rewords its errors, and one bug can strike in several calls.
         """
-        one, another = Diagnosis(self.cause), Diagnosis(other.cause)
+        one, another = self.cause, other.cause
         if one.verdict is not another.verdict:
             return False
         if one.is_opaque != another.is_opaque:
@@ -46,8 +45,8 @@ class Signature:
             return False
         if one.verdict is not Verdict.WRONG:
             return self.signal == other.signal or not (self.signal and other.signal)
-        is_compared = self.cause in (Cause.OUTPUT_DIFFERS, Cause.FILE_DIFFERS)
-        return self.cause is other.cause and (is_compared or self.message == other.message)
+        is_compared = one in (Cause.OUTPUT_DIFFERS, Cause.FILE_DIFFERS)
+        return one is another and (is_compared or self.message == other.message)
 
 
 def signature_of(diagnosis: Diagnosis) -> Signature | None:

@@ -52,6 +52,10 @@ class Cause(StrEnum):
         cause._value_, (cause.verdict,) = word, verdict
         return cause
 
+    @property
+    def is_opaque(self) -> bool:
+        return self.startswith("opaque-")
+
     PASSED = "passed", Verdict.PASS
     EXIT_STATUS = "exit-status", Verdict.WRONG
     ABORT = "abort", Verdict.WRONG
@@ -170,7 +174,7 @@ class Diagnosis:
 
     @property
     def is_opaque(self) -> bool:
-        return self.kind.startswith("opaque-")
+        return self.kind.is_opaque
 
 
 def opaque_diagnosis(verdict: Verdict, reason: str) -> Diagnosis:
