@@ -60,9 +60,9 @@ def render(view: View, width: int, all_tests: bool = False) -> Iterator[Text]:
     if view.blames:
         yield Text()
         yield from conclusions(view.blames, view, width)
-    if view.other_answers:
+    if said := list(statements(view.other_answers, view, with_subjects=True)):
         yield Text()
-        yield from statements(view.other_answers, view, with_subjects=True)
+        yield from said
 
 
 def conclusions(answers: list[BlameAnswer], view: View, width: int) -> Iterator[Text]:
@@ -156,9 +156,9 @@ def render_cell(result: Result, folder: ResultsFolder, all_tests: bool) -> Itera
     if result.findings:
         findings = facts.as_text(result.findings, view.line_reader(result), most=None)
         yield f"\n--- findings\n{findings}\n"
-    if own := view.answers_about(result):
+    if said := list(statements(view.answers_about(result), view)):
         yield "\n--- answers\n"
-        yield from (f"{line.plain}\n" for line in statements(own, view))
+        yield from (f"{line.plain}\n" for line in said)
     yield f"\n{printable(folder.text(run.log))}"
     if is_script(result):
         yield from _script(result, folder, all_tests)

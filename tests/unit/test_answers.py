@@ -207,3 +207,11 @@ def test_the_line_that_shrink_prints_runs_the_stored_program(command, ran):
     command(*shlex.split(line), "--engine=local", status=1)
     assert shrinking.source_of(ran[-1]) == b"needed<b>"
     assert not any(cell["stale"] for cell in command.cells())
+
+
+def test_show_has_no_empty_heading_for_an_answer_that_the_grid_shows(command, here):
+    command("run", "bug.c", *BUILDS, status=1)
+    with writing(here / "results") as folder:
+        cells = premises_of([folder.find(GOOD)])
+        folder.add_answer(api.CompareAnswer(repro="bug", cells=cells, groups=(), certain=True))
+    assert "--- answers" not in command("show", GOOD)
