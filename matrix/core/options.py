@@ -213,6 +213,15 @@ OPTIONS = (
         bounds=RANKS,
         takes_commas=True,
     ),
+    Option(
+        "only",
+        Shape.MANY,
+        "TEXT",
+        "Keep the cells whose id holds this text. If it is repeated, all must hold.",
+        short_flag="-k",
+        in_repro_toml=False,
+        selects_cells=False,
+    ),
     Option("settings", Shape.AXES, "KEY=V[,V]", "A portable setting.", flag="--set", key="set"),
     Option(
         "variables",

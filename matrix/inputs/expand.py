@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -109,8 +109,21 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
     for key in {key for grid in grids for key in grid.settings} - used:
         owners = ", ".join(name for name in ENVIRONMENTS if applies(key, name))
         raise UsageError(f"the setting {key!r} means something only in: {owners}")
-    log.info("the selection has %s", plural(len(cells), "cell"))
-    return list(cells.values())
+    # Only the command line gives these, and it gives them to every grid.
+    kept = ids_holding(grids[0].only if grids else (), cells)
+    log.info("the selection has %s", plural(len(kept), "cell"))
+    return [cell for cell in cells.values() if cell.id in kept]
+
+
+def ids_holding(texts: Sequence[str], ids: Collection[str]) -> set[str]:
+    """Return the ids that `-k` keeps. Raise UsageError if it keeps none."""
+    kept = {each for each in ids if all(text in each for text in texts)}
+    if texts and not kept:
+        absent = [text for text in texts if not any(text in each for each in ids)]
+        lacked = repr(absent[0]) if absent else f"all of {', '.join(map(repr, texts))}"
+        example = f"; an id looks like {next(iter(ids))}" if ids else ""
+        raise UsageError(f"-k keeps nothing, since no cell's id holds {lacked}{example}")
+    return kept
 
 
 def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Cell]:

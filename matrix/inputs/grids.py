@@ -106,7 +106,7 @@ def _existing(folder: Path, written: str) -> Path:
     return path
 
 
-@with_options(lambda option: True)
+@with_options(lambda option: option.field != "only")
 class _GridTable(Table):
     repro: Some[Text]  # the one key that it must have
 

@@ -18,6 +18,7 @@ from matrix.inputs import limits
 from matrix.inputs.builds import catalogue
 from matrix.inputs.files import reading
 from matrix.inputs.grids import MatrixFile, load_matrix_file, resolved
+from matrix.platforms.environments import applies
 
 _WITH_A_FLAG = [each for each in OPTIONS if each.field not in ("repro", "args")]
 
@@ -44,7 +45,14 @@ class Selection:
         """Return the grid of the named reproducers, or else the file's with our overrides."""
         if self.asked.repro:
             return (self.asked,)
-        return tuple(grid.overridden_by(self.asked) for grid in self.matrix_file.grids())
+        return tuple(map(self._overridden, self.matrix_file.grids()))
+
+    def _overridden(self, grid: Grid) -> Grid:
+        """The settings of a grid's own environments go with them, when `--env` replaces those."""
+        if names := self.asked.env:
+            kept = {k: v for k, v in grid.settings.items() if any(applies(k, n) for n in names)}
+            grid = replace(grid, settings=kept)
+        return grid.overridden_by(self.asked)
 
 
 @dataclass(frozen=True)

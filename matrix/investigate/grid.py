@@ -10,7 +10,7 @@ from matrix.engines import ENGINES
 from matrix.engines.local import LocalEngine
 from matrix.inputs import shards
 from matrix.inputs.comparing import check_references_are_named
-from matrix.inputs.expand import expand
+from matrix.inputs.expand import expand, ids_holding
 from matrix.inputs.selection import Selection
 from matrix.investigate.compare import compare
 from matrix.lab import rerun
@@ -61,10 +61,13 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
     earlier = open_folder(options.results)
     resumes_stored = request.resume and _resumes_stored_selection(selection, earlier)
     reruns_stored = request.failed and selection.names_no_cells and not selection.grid_file
+    # `-k` then picks from what the folder holds, whose selection and shard stay whole.
+    picks = reruns_stored or (resumes_stored and not earlier.selection[0].only)
     if reruns_stored:
         grids, cells = earlier.selection, rerun.failed_cells(earlier, selection.asked, note)
     else:
-        stored = (grid.overridden_by(selection.asked) for grid in earlier.selection)
+        asked = replace(selection.asked, only=()) if picks else selection.asked
+        stored = (grid.overridden_by(asked) for grid in earlier.selection)
         grids = tuple(stored) if resumes_stored else selection.grids()
         cells = expand(grids, selection.matrix_file.builds, rerun.names_taken(earlier))
         if request.failed:
@@ -75,8 +78,12 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
         shard = shard or earlier.shard
     if shard or request.slurm:
         check_references_are_named(cells, "no shard sees all the builds")
+    known = earlier.results if reruns_stored else [cell.id for cell in cells]
     if shard:
         cells, shard = shards.take(cells, shard)
+    if picks and selection.asked.only:
+        kept = ids_holding(selection.asked.only, known)
+        cells = [cell for cell in cells if cell.id in kept]
     if (request.failed or request.resume) and not options.engine:
         options = replace(options, engine=_stored_engine(cells, earlier, selection, note))
     if request.slurm and not options.engine:

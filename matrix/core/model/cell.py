@@ -248,6 +248,7 @@ class Grid:
     ignore: tuple[str, ...] = ()
     slowdown: float | None = None
     command_timeout: float | None = None
+    only: tuple[str, ...] = ()  # texts that a cell's id must hold
 
     def overridden_by(self, other: "Grid") -> "Grid":
         """Return this grid with each axis that the other one sets taken from there."""
