@@ -79,10 +79,11 @@ def test_each_ending_is_blamed_on_whoever_caused_it(command, mpi):
         "silent": "wrong: rank 0 exited with status 1",
         "says-error": "pass: ",
         "no-mpi": "broken: no rank was seen to call MPI_Init, so nothing was tested",
-        "error-stop": "wrong: rank 0 exited with status 1: ERROR STOP bad sum",
+        "error-stop": "wrong: rank 0 exited with status 1 at main.f90:11: ERROR STOP bad sum",
         "fortran-abort": "wrong: rank 0 called MPI_Abort with code 4",
         "fortran-stop": "wrong: rank 0 exited without MPI_Finalize",
-        "many-errors": "wrong: rank 0 called MPI_Abort with code 1: AssertionError: mismatches",
+        "many-errors": "wrong: rank 0 called MPI_Abort with code 1 at main.py:10:"
+        " AssertionError: mismatches",
     }
     assert cells["says-error"]["warnings"][0].endswith("ERROR: wrong value 3, expected 6")
 

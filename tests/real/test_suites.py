@@ -63,7 +63,8 @@ def test_each_test_has_its_own_verdict(command):
         "test_skip": "skip",
         "Sum::test_sum": "pass",
     }
-    assert tests["test_one_rank_fails"]["reason"] == "rank 1: AssertionError: assert 1 == 0"
+    reason = tests["test_one_rank_fails"]["reason"]
+    assert reason == "rank 1: AssertionError: assert 1 == 0 (test_all.py:13)"
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from matrix.core.protocol.diagnosis import Checked, Limit, Verdict, overall
+from matrix.core.protocol.diagnosis import Cause, Checked, Diagnosis, Limit, Place, Verdict, overall
 from matrix.core.protocol.job import Claim
 from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import judge as output_checks
@@ -257,6 +257,63 @@ def test_our_own_failure_is_broken(ranks, launch):
 )
 def test_a_reason_has_the_programs_telling_line_and_no_noise(said, words):
     assert judged(record(said, exit=1), cell=OPEN_MPI).message == words
+
+
+TRACEBACK = """Traceback (most recent call last):
+  File "<frozen runpy>", line 88, in _run_code
+  File "/work/job/program-4/main.py", line 41, in <module>
+    check()
+  File "/work/job/program-4/main.py", line 30, in check
+"""
+NUMPY = """    np.testing.assert_array_equal(got, whole)
+  File "/opt/python/numpy/testing/_private/utils.py", line 919, in assert_array_compare
+    raise AssertionError(msg)
+AssertionError:\x20
+Arrays are not equal
+
+Mismatched elements: 1 / 2 (50%)
+"""
+PYTEST = """>       np.testing.assert_array_equal(got, whole)
+E       AssertionError:\x20
+E       Arrays are not equal
+E       Mismatched elements: 1 / 2 (50%)
+
+tests/test_io.py:7: AssertionError
+FAILED tests/test_io.py::test_view - AssertionError:\x20
+"""
+FORTRAN = """ERROR STOP bad sum
+
+Error termination. Backtrace:
+#0  0x7f9b360e9ecb in stop
+\tat ../../../libgfortran/runtime/stop.c:74
+#1  0x562c793a4195 in p
+\tat /work/job/program-25/sum.f90:5
+#2  0x562c793a41ce in main
+\tat /work/job/program-25/sum.f90:2
+"""
+
+
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [
+        (TRACEBACK + NUMPY, "main.py:30: AssertionError: Arrays are not equal"),
+        (
+            f"{TRACEBACK}    assert n == 7\n           ^^^^^^\nAssertionError\n",
+            "main.py:30: AssertionError: assert n == 7",
+        ),
+        (PYTEST, "test_io.py:7: AssertionError: Arrays are not equal"),
+        (FORTRAN, "sum.f90:5: ERROR STOP bad sum"),
+    ],
+)
+def test_a_failed_assertion_gives_its_own_message_and_line(said, words):
+    reason = told(record(said, exit=1), cell=PYTHON)
+    assert reason == f"wrong: rank 0 exited with status 1 at {words}"
+
+
+def test_the_line_of_a_failed_assert_in_c_is_said_once():
+    said, place = "src/a.c:5: main: Assertion `n' failed.", Place(function="f", location="a.c:5")
+    reason = reason_for(Diagnosis(Cause.SIGNAL, said, 0, signal="SIGABRT", place=place))
+    assert reason == "rank 0 died of SIGABRT at a.c:5: main: Assertion `n' failed."
 
 
 @pytest.mark.parametrize(

@@ -91,13 +91,15 @@ def describe_place(place: Place) -> str:
 def _event(diagnosis: Diagnosis) -> str:
     who = "a rank" if diagnosis.rank is None else describe_rank(diagnosis.rank, diagnosis.spawn)
     message, status = diagnosis.message, diagnosis.status
+    location = diagnosis.place.location if diagnosis.place else ""
+    where = f" at {location}" if location else ""
     if diagnosis.difference:
         return _difference(diagnosis.kind, diagnosis.difference)
     match diagnosis.kind:
         case Cause.EXIT_STATUS:
-            return with_detail(f"{who} {describe_ending(status, '')}", message)
+            return with_detail(f"{who} {describe_ending(status, '')}{where}", message)
         case Cause.ABORT:
-            return with_detail(_abort(who, diagnosis), message)
+            return with_detail(_abort(who, diagnosis) + where, message)
         case Cause.NO_FINALIZE:
             return f"{who} exited without MPI_Finalize"
         case Cause.MISSING_MODULE:
@@ -114,14 +116,14 @@ def _event(diagnosis: Diagnosis) -> str:
         case Cause.MPI_ABORT:
             return with_detail(f"the library called MPI_Abort with code {status}", message)
         case Cause.SIGNAL:
-            return with_detail(_crash(who, diagnosis), message)
+            # A failed `assert` begins its message with the place, which is said already.
+            _, is_placed, rest = message.partition(f"{location}: ") if location else ("", "", "")
+            return with_detail(_crash(who, diagnosis), rest if is_placed else message)
         case Cause.LAUNCHER_FAILED:
             return f"the launcher {describe_ending(status, diagnosis.signal)}. {message}".strip()
         case Cause.TIMEOUT:
             return _timeout(diagnosis)
         case Cause.FINDING:
-            location = diagnosis.place.location if diagnosis.place else ""
-            where = f" at {location}" if location else ""
             return with_detail(f"{diagnosis.finding}{where}", message)
         case Cause.FORBIDDEN_OUTPUT if diagnosis.rank is not None:
             return f"{who} printed {message}"
@@ -135,7 +137,8 @@ def _event(diagnosis: Diagnosis) -> str:
         case Cause.COMMAND_FAILED:
             return with_detail(f"the command {describe_ending(status, diagnosis.signal)}", message)
         case Cause.TEST_FAILED:
-            return message or "the test failed"
+            said = message or "the test failed"
+            return f"{said} ({location})" if location else said
         case Cause.NOTHING_LAUNCHED:
             return with_detail("the command started no MPI process, so nothing was tested", message)
         case Cause.FOREIGN_FLAG:

@@ -4,7 +4,7 @@ import os
 import signal
 from dataclasses import dataclass, replace
 
-from matrix.core.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis, Verdict
+from matrix.core.protocol.diagnosis import UNKNOWN_CALLER, Cause, Diagnosis, Place, Verdict
 from matrix.core.protocol.job import ErrorPatterns
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.core.text import with_detail
@@ -188,7 +188,7 @@ class EndingReader:
         return Ending(self._abort(first.abort_code, caller, lines), first.time)
 
     def _abort(self, code: int, caller: str, lines: list[str]) -> Diagnosis:
-        abort = Diagnosis(Cause.ABORT, messages.complaint(lines), status=code)
+        abort = _in_own_words(Cause.ABORT, code, lines)
         if caller == "mpi":
             return replace(abort, kind=Cause.MPI_ABORT)
         if self._patterns["python"] and "/mpi4py/" in caller:
@@ -202,7 +202,7 @@ class EndingReader:
         if status == SKIP_STATUS:
             return _skip(lines)
         special = self._python_ending(status, lines) if self._patterns["python"] else None
-        return special or Diagnosis(Cause.EXIT_STATUS, messages.complaint(lines), status=status)
+        return special or _in_own_words(Cause.EXIT_STATUS, status, lines)
 
     def _python_ending(self, status: int, lines: list[str]) -> Diagnosis | None:
         if status == SKIP_STATUS:
@@ -213,6 +213,12 @@ class EndingReader:
         if module := messages.missing_module(lines):
             return Diagnosis(Cause.MISSING_MODULE, module)
         return None
+
+
+def _in_own_words(cause: Cause, status: int, lines: list[str]) -> Diagnosis:
+    location = messages.failing_line(lines)
+    place = Place(location=location) if location else None
+    return Diagnosis(cause, messages.complaint(lines), status=status, place=place)
 
 
 def _skip(lines: list[str]) -> Diagnosis:

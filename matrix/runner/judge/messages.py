@@ -3,6 +3,7 @@
 Our own searches are over one line of bounded length, so the time is linear in the output.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ _UNITTESTS_SUMMARY = re.compile(
 _WARNS = re.compile(r"\s*WARNING")
 _WRONG = re.compile(r"^[ \t]{0,80}(WRONG:.{0,500})", re.MULTILINE)
 _TRACEBACK = "Traceback (most recent call last):"
+_PYTESTS_EXPLANATION = re.compile(r"E {3,}(.*)")
+# We build and run programs in folders of these names. Other files are a library's.
+_OWN_FILE = r"(.*/(?:program|cell)-\d+/.+|(?!\.\./)[^/<].*)"
+# Python and pytest print the innermost frame last, and Fortran prints it first.
+_PYTHON_FRAME = re.compile(rf'  File "{_OWN_FILE}", line (\d+), in .*')
+_PYTESTS_FRAME = re.compile(rf"{_OWN_FILE}(?<=\.py):(\d+): [\w.]*")
+_FORTRAN_FRAME = re.compile(r"\tat (.*/(?:program|cell)-\d+/.+):(\d+)")
 
 _LONGEST_COMPILER_LINE, _LONGEST_CAUSE = 1000, 300
 _COMPILER_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x1b\]8;[^\x07\x1b]*(?:\x07|\x1b\\)")
@@ -90,10 +98,40 @@ def own_lines(output: str, patterns: ErrorPatterns) -> list[str]:
 
 def complaint(lines: list[str]) -> str:
     for line in reversed(lines):
-        if found := _LAST_WORDS.search(line):
+        found = _LAST_WORDS.search(line)
+        if found and not line.rstrip().endswith(":"):
             return _ADDRESSES.sub("", found[0].removeprefix("SUMMARY: "))
     last = lines[-1] if lines else ""
-    return last_exception(lines) or next(filter(_COMPLAINT.search, lines), last)
+    exception = last_exception(lines) or _pytests_failure(lines)
+    return exception or next(filter(_COMPLAINT.search, lines), last)
+
+
+def headline(lines: list[str]) -> str:
+    """Return the first line of a message, with the next if it only leads up to that, as numpy's."""
+    first, second, *_ = [*filter(None, map(str.strip, lines)), "", ""]
+    return f"{first} {second}".strip() if re.search(r"(?:^|: )[\w.]+:$", first) else first
+
+
+def failing_line(lines: list[str]) -> str:
+    """Return the program's innermost `file:line` in what its language printed as it ended."""
+    frames = [
+        *map(_PYTESTS_FRAME.fullmatch, reversed(lines)),
+        *map(_PYTHON_FRAME.fullmatch, reversed(lines)),
+        *map(_FORTRAN_FRAME.fullmatch, lines),
+    ]
+    found = next(filter(None, frames), None)
+    return f"{os.path.basename(found[1])}:{found[2]}" if found else ""
+
+
+def _pytests_failure(lines: list[str]) -> str:
+    """Return the start of the last explanation, whose lines pytest marks with an E."""
+    explanation: list[str] = []
+    for found in map(_PYTESTS_EXPLANATION.match, reversed(lines)):
+        if found:
+            explanation.append(found[1])
+        elif explanation:
+            break
+    return headline(explanation[::-1])
 
 
 def advice_in(output: str) -> str:
@@ -112,13 +150,15 @@ def wrong_lines(output: str) -> list[str]:
 
 def last_exception(lines: list[str]) -> str:
     """Return the line that names the exception of the last Python traceback, if there is one."""
-    exception, in_traceback = "", False
-    for line in lines:
+    exception, statement, in_traceback = "", "", False
+    for number, line in enumerate(lines):
         if line.endswith(_TRACEBACK):
-            in_traceback = True
+            statement, in_traceback = "", True
         elif in_traceback and not line.startswith(" "):
-            exception, in_traceback = line, False
-    return exception
+            exception, in_traceback = headline(lines[number : number + 2]), False
+        elif in_traceback and line.lstrip().startswith("assert"):
+            statement = line.strip()
+    return with_detail(exception, statement) if exception == "AssertionError" else exception
 
 
 def missing_module(lines: list[str]) -> str:

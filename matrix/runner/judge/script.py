@@ -277,10 +277,10 @@ def _judge_test(
     if case.outcome == "skipped":
         return Diagnosis(Cause.SUITE_SKIP, shortened(case.message))
     # A failed assertion says more than the exit status that follows from it.
-    said = shortened(case.message.strip().partition("\n")[0])
+    said = shortened(messages.headline(case.message.split("\n")))
     for launch in named:
         if launch.kind is Cause.EXIT_STATUS and "assert" in said.lower():
-            return Diagnosis(Cause.TEST_FAILED, said, launch=launch.launch)
+            return Diagnosis(Cause.TEST_FAILED, said, place=launch.place, launch=launch.launch)
         if _decides(launch):
             return launch
     if said in ("", _ANY_FAILURE):
