@@ -1,12 +1,12 @@
 """The commands that need no results folder and run no cell: `new` and `clean`."""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from matrix.core import paths
 from matrix.core.errors import UsageError
+from matrix.core.invocation import our_command
 from matrix.core.text import plural, printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -34,7 +34,7 @@ def new(name: Path, language: str) -> None:
         (name / "repro.toml").write_text(description, "utf-8")
     except OSError as error:
         raise UsageError(f"cannot make {name}: {error.strerror}") from None
-    run = shlex.join(["mpi-matrix", "run", str(name)])
+    run = our_command("run", str(name))
     click.echo(printable(f"Made {name / source} and {name / 'repro.toml'}. Run it with:\n  {run}"))
 
 

@@ -25,7 +25,7 @@ from matrix.lab.permissions import (
     check_projects,
     projects_of,
 )
-from matrix.lab.rerun import names_taken
+from matrix.lab.rerun import builds_for, names_taken
 from matrix.lab.tuning import unpassed_variables
 from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder
@@ -59,7 +59,10 @@ run_options = option_group(
 
 
 def selected_cells(grids: Sequence[Grid], selection: Selection, options: LabOptions) -> list[Cell]:
-    return expand(grids, selection.matrix_file.builds, names_taken(ResultsFolder(options.results)))
+    folder = ResultsFolder(options.results)
+    return expand(
+        grids, builds_for(grids, selection.matrix_file.builds, folder), names_taken(folder)
+    )
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ from matrix.cli.selection import (
 )
 from matrix.core.errors import Status, UsageError
 from matrix.core.files import write_atomically
+from matrix.core.invocation import our_command
 from matrix.core.model.answers import BundleAnswer, ShrinkAnswer
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import DEFAULT_ENGINE
@@ -57,8 +58,8 @@ from matrix.platforms.settings import CHECK
 from matrix.reports import terminal, upstream
 from matrix.reports.answers import size_of
 from matrix.reports.html import PAGE
-from matrix.reports.rerun import rerun_command
-from matrix.reports.view import View, input_path
+from matrix.reports.rerun import local_rerun
+from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -81,7 +82,7 @@ def check(strict: bool, selected: SelectionOptions, options: LabOptions) -> Stat
     selection = read_selection(selected)
     grid = selection.asked
     if not grid.repro:
-        raise UsageError("name a program: mpi-matrix check bug.c -n 4")
+        raise UsageError(f"name a program: {our_command('check', 'bug.c', '-n', '4')}")
     cells = selected_cells([grid], selection, options)
     with executing(options, cells, selection) as lab:
         checkers = grid.settings.get(CHECK, ("mpi", "asan"))
@@ -116,7 +117,7 @@ def versions(
     """
     selection = read_selection(selected)
     if not selection.asked.repro:
-        raise UsageError("name a reproducer: mpi-matrix versions bug.c")
+        raise UsageError(f"name a reproducer: {our_command('versions', 'bug.c')}")
     grid = with_every_release(selection.asked, selection.matrix_file.builds, Progress().note)
     cells = selected_cells([grid], selection, options)
     with executing(options, cells, selection) as lab:
@@ -311,8 +312,8 @@ def _about_the_smallest(
     options = replace(options, launcher_args=original.launcher_args)
     settings = {key: value for key, value in answer.settings.items() if key != VARIANT}
     small = replace(result, ranks=answer.ranks, settings=settings, options=options)
-    name = os.path.join(os.curdir, file) if str(file).startswith("-") else str(file)
-    yield f"  $ {rerun_command(small, name, ['--mpi', answer.good], input_path(result, folder))}"
+    small = replace(small, source=replace(result.source, origin=os.path.abspath(file)))
+    yield f"  $ {local_rerun(small, folder, ['--mpi', answer.good])}"
 
 
 def _list_files(cell: Cell, stored: Tree, archive: Path) -> None:

@@ -13,6 +13,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 from matrix.cli.options import with_verbose
 from matrix.core.errors import MatrixError, Status, unknown
+from matrix.core.invocation import note_how_we_were_started
 from matrix.core.text import printable
 
 # Each command's `module:function` in this package, and its summary, which is kept here so that
@@ -122,6 +123,7 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    note_how_we_were_started()
     status = execute(sys.argv[1:])
     if status == Status.INTERRUPTED:
         from matrix.core import paths  # imported late, so that `--help` stays quick

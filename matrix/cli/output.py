@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -12,7 +12,8 @@ from matrix.core.errors import UsageError
 from matrix.core.model.result import Result
 from matrix.core.text import printable
 from matrix.reports import conclusion, terminal
-from matrix.reports.view import View, local_rerun
+from matrix.reports.rerun import local_rerun
+from matrix.reports.view import View
 from matrix.results.checks import worth_checking
 from matrix.results.folder import ResultsFolder
 
@@ -27,10 +28,12 @@ def print_grid(view: View, all_tests: bool = False) -> None:
     print_lines(terminal.render(view, Console().width, all_tests))
 
 
-def suggest_a_check(results: list[Result], folder: ResultsFolder) -> None:
+def suggest_a_check(
+    results: list[Result], folder: ResultsFolder, flags: Sequence[str] = ()
+) -> None:
     if found := worth_checking(results):
         failure, families = found
-        command = local_rerun(failure, folder, checks=True)
+        command = local_rerun(failure, folder, flags, checks=True)
         print_lines([Text(printable(conclusion.suggestion(command, families)))])
 
 

@@ -23,7 +23,7 @@ from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand
 from matrix.inputs.selection import SelectionOptions
 from matrix.inputs.shards import by_build, split, take
-from matrix.lab.rerun import names_taken
+from matrix.lab.rerun import builds_for, names_taken
 from matrix.reports.html import write_page
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder, writing
@@ -74,8 +74,9 @@ def plan(form: str, shards: int | None, selected: SelectionOptions) -> None:
 def cells(as_json: bool, results: Path, shard: Shard | None, selected: SelectionOptions) -> None:
     """The cells that `run` would run with the same selection."""
     selection = read_selection(selected)
+    grids, folder = selection.grids(), ResultsFolder(results)
     found = expand(
-        selection.grids(), selection.matrix_file.builds, names_taken(ResultsFolder(results))
+        grids, builds_for(grids, selection.matrix_file.builds, folder), names_taken(folder)
     )
     rows = [
         {

@@ -20,6 +20,7 @@ from matrix.cli.selection import (
     split_option,
 )
 from matrix.core.errors import Status, UsageError
+from matrix.core.invocation import our_command
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.core.text import plural, printable
@@ -30,7 +31,8 @@ from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host
 from matrix.lab.slurm import read_cells
 from matrix.reports.html import PAGE
-from matrix.reports.view import View, results_flag
+from matrix.reports.rerun import results_flag
+from matrix.reports.view import View
 
 
 def _run_parameters(function: Callable[..., object]) -> Callable[..., object]:
@@ -90,7 +92,7 @@ def run(selected: SelectionOptions, show: tuple[str, ...], strict: bool, **modes
             progress.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
     print_grid(View.local(shown, lab.folder, _build_flags(request), show))
-    suggest_a_check(shown, lab.folder)
+    suggest_a_check(shown, lab.folder, _build_flags(request))
     click.echo(f"The grid as a page: {printable(str(lab.folder.path / PAGE))}", err=True)
     lacking = [result for result in shown if result.diagnosis.kind is Cause.HOST_LACKS]
     if strict and lacking:
@@ -147,7 +149,7 @@ def _build_flags(request: GridRequest) -> list[str]:
 def _resume_command(
     request: GridRequest, selected: SelectionOptions, strict: bool, lab: Lab
 ) -> str:
-    words, host = ["mpi-matrix", "run", "--resume"], lab.engine.host
+    words, host = ["run", "--resume"], lab.engine.host
     if request.options.engine or not host.isolates:
         words += ["--engine", host.engine]
     words += _build_flags(request)
@@ -160,4 +162,4 @@ def _resume_command(
     words += results_flag(lab.folder)
     if host.isolates and asks_for_the_host(request.selection):
         words += selected.words()  # a results folder cannot permit what these words did
-    return shlex.join(words)
+    return our_command(*words)

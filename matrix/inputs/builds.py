@@ -15,6 +15,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from matrix.core.errors import UsageError, unknown
 from matrix.core.git import tree_files
+from matrix.core.invocation import our_command
 from matrix.core.model.build import (
     NEXT,
     Build,
@@ -277,7 +278,8 @@ def select(selector: str, builds: Sequence[Build]) -> list[Build]:
     if release:
         return [release]
     if re.search(r"[*?\[<>=]", text):
-        raise UsageError(f"no build matches {selector!r}; `mpi-matrix list builds` shows them all")
+        listing = our_command("list", "builds")
+        raise UsageError(f"no build matches {selector!r}; `{listing}` shows them all")
     raise unknown_build(selector, builds)
 
 

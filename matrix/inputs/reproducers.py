@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from matrix.core.errors import UsageError, prefixed, unknown
+from matrix.core.invocation import our_command
 from matrix.core.model.cell import Grid, Options
 from matrix.core.model.reproducer import (
     DESCRIPTION,
@@ -136,7 +137,7 @@ def _find(path: Path, command: str) -> _Found:
             return _Found(ReproTable(), path, "", path.name)
         raise UsageError(
             f"{path} has no {DESCRIPTION}; name a source file or testlist, or a script;"
-            " or say what to run there with --command; or see `mpi-matrix new`"
+            f" or say what to run there with --command; or see `{our_command('new', '--help')}`"
         )
     if command:
         raise UsageError(f"--command runs in a folder, and {path.name} is a file; name its folder")

@@ -88,7 +88,7 @@ def check_can_bundle(result: Result) -> None:
     if result.diagnosis.kind is Cause.SLOWER:
         raise UsageError(
             f"{result.id} is slower than its reference, which an image with one build cannot show"
-            " on another machine. Hand over the command that `mpi-matrix show` prints for the cell"
+            " on another machine. Hand over the cell's rerun command, which `show` prints"
         )
     if not result.image:
         raise UsageError(

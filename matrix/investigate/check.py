@@ -11,7 +11,7 @@ from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.builds import catalogue, select
 from matrix.inputs.layouts import with_asked_layout
 from matrix.lab.lab import Lab
-from matrix.platforms.families import DEFAULT_FAMILIES, FAMILIES
+from matrix.platforms.families import unrelated_family
 from matrix.platforms.settings import CHECK, LAYOUT
 from matrix.results.cases import grouped
 from matrix.results.checks import blame_answers, checks_of, unchecked_case, was_checked
@@ -33,9 +33,7 @@ def check_failure(lab: Lab, result: Result) -> BlameAnswer | None:
     if result.verdict is Verdict.NOBUILD:
         return None
     own = in_quick_environment(lab.cell_of(result))
-    family = FAMILIES[own.build.family]
-    other = next(n for n in DEFAULT_FAMILIES if n != (family.descends_from or family.name))
-    (build,) = select(other, catalogue())
+    (build,) = select(unrelated_family(own.build.family), catalogue())
     trials = _run_checkers([own, replace(_with_only_its_variant(own), build=build)], lab.trials)
     stored = list(filter(was_checked, checks_of(result, lab.folder.results.values())))
     (answer,) = blame_answers({each.id: each for each in [*trials, *stored]}.values())

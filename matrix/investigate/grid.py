@@ -69,7 +69,8 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
         asked = replace(selection.asked, only=()) if picks else selection.asked
         stored = (grid.overridden_by(asked) for grid in earlier.selection)
         grids = tuple(stored) if resumes_stored else selection.grids()
-        cells = expand(grids, selection.matrix_file.builds, rerun.names_taken(earlier))
+        builds = rerun.builds_for(grids, selection.matrix_file.builds, earlier)
+        cells = expand(grids, builds, rerun.names_taken(earlier))
         if request.failed:
             cells = [cell for cell in cells if rerun.has_failed(cell, earlier)]
     if reruns_stored or resumes_stored:

@@ -1,12 +1,13 @@
 """Turns stored results back into cells, for `--failed`, `--resume` and `shell`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from matrix.core.errors import UsageError, known_name
+from matrix.core.model.build import Build
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, StoredInput
 from matrix.core.model.digest import digest
 from matrix.core.model.host import DEFAULT_ENGINE
@@ -14,7 +15,7 @@ from matrix.core.model.reproducer import VARIANT, Reproducer
 from matrix.core.model.result import Result, StoredSource
 from matrix.core.options import RANKS, REPEAT
 from matrix.core.paths import SHIPPED
-from matrix.inputs.builds import with_content
+from matrix.inputs.builds import select, with_content
 from matrix.inputs.expand import Taken, read_input, with_expectation
 from matrix.inputs.files import is_archive
 from matrix.inputs.reproducers import Request, load_reproducer
@@ -30,6 +31,24 @@ def names_taken(folder: ResultsFolder) -> Taken:
     """Return the names of the folder's reproducers, each with its origin and digest."""
     sources = folder.current_sources()
     return {name: (folder.live_origin(s.origin), s.digest) for name, s in sources.items()}
+
+
+def builds_for(
+    grids: Sequence[Grid], listed: Sequence[Build], folder: ResultsFolder
+) -> list[Build]:
+    """Add the folder's builds from source that the grids name by id, and nothing else defines.
+
+    So a cell's rerun command finds a commit of `bisect`, or a build of another grid file.
+    """
+    named = {name for grid in grids for name in (*grid.mpi, grid.compare.partition("/")[0])}
+    stored = {r.mpi: r.build for r in folder.results.values() if r.build.is_from_source}
+    builds = list(listed)
+    for name in sorted(named & stored.keys()):
+        try:
+            select(name, listed)
+        except UsageError:
+            builds.append(stored[name])
+    return builds
 
 
 def has_failed(cell: Cell, folder: ResultsFolder) -> bool:

@@ -1,7 +1,7 @@
 """Words the answer to "is it my bug?", for a terminal and in Markdown."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -78,7 +78,7 @@ def folded(answers: list[BlameAnswer]) -> list[tuple[str, BlameAnswer]]:
 
 
 def for_a_terminal(
-    answer: BlameAnswer, read_line: LineReader, width: int, name: str = ""
+    answer: BlameAnswer, read_line: LineReader, width: int, command: Callable[..., str], name: str
 ) -> Iterator[Text]:
     """Yield the findings, and then the conclusion. `name` tells one reproducer from others."""
     errors = answer.errors
@@ -87,7 +87,10 @@ def for_a_terminal(
         yield from _finding(finding, answer, read_line, width)
         yield Text()
     if rest := len(answer.findings) - len(shown):
-        yield Text(f"`mpi-matrix show CELL` and the page have {plural(rest, 'more finding')}.\n")
+        stored = [cell.id for cell in answer.cells]
+        having = (each.cell for each in answer.checks_with(answer.findings[-1]))
+        show = one_line(command("show", next((c for c in having if c in stored), stored[0])))
+        yield Text(f"The page has {plural(rest, 'more finding')}; or see {show}\n")
     if not errors:
         for title, items in coverage(answer).items():
             yield Text(f"{title}:")

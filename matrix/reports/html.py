@@ -53,7 +53,7 @@ _Bar = tuple[str, float]  # its text, and its length in percent of the longest i
 
 def write_page(folder: ResultsWriter) -> None:
     folder.save()
-    folder.write(PAGE, render(View.of(folder)).encode(errors="replace"))
+    folder.write(PAGE, render(View.of(folder, is_stored=True)).encode(errors="replace"))
 
 
 def render(view: View) -> str:

@@ -17,7 +17,8 @@ from matrix.reports import conclusion, facts, grid
 from matrix.reports.grid import Mark
 from matrix.reports.markup import listed, shortened
 from matrix.reports.outputs import differences
-from matrix.reports.view import Panel, View, group_cells, local_rerun
+from matrix.reports.rerun import local_rerun
+from matrix.reports.view import Panel, View, group_cells
 from matrix.results.cases import grouped, is_script
 from matrix.results.changes import ChangeKind, Changes, VerdictChange
 from matrix.results.folder import ResultsFolder
@@ -44,7 +45,7 @@ def render(view: View, width: int, all_tests: bool = False) -> Iterator[Text]:
         yield from _panel(panel, width, all_tests, view)
         for row in panel.rows:
             if row.suite:
-                yield from _suite_tally(row.label, row.suite, width, all_tests)
+                yield from _suite_tally(row.label, row.suite, width, all_tests, view)
     if keys := list(filter(None, [grid.legend(view.results), *view.keys])):
         yield from (Text(key, "dim") for key in keys)
         yield Text()
@@ -71,7 +72,7 @@ def conclusions(answers: list[BlameAnswer], view: View, width: int) -> Iterator[
         if number:
             yield Text()
         read_line = view.line_reader(view.by_id[answer.cells[0].id])
-        yield from conclusion.for_a_terminal(answer, read_line, width, name)
+        yield from conclusion.for_a_terminal(answer, read_line, width, view.command, name)
 
 
 def statements(
@@ -182,11 +183,13 @@ def _one_mpi_failures(rows: list[SuiteRow], width: int) -> Iterator[Text]:
     yield Text()
 
 
-def _suite_tally(case: str, suite: Suite, width: int, all_tests: bool) -> Iterator[Text]:
+def _suite_tally(
+    case: str, suite: Suite, width: int, all_tests: bool, view: View
+) -> Iterator[Text]:
     yield from _indented(f"{case} has {grid.suite_tally(suite)}", width, 0, 2)
     if not all_tests and len(grid.first_rows(suite)) < len(suite.rows):
-        hint = f"{grid.rows_left_out(suite)} `mpi-matrix report --all-tests` lists every test."
-        yield from _indented(hint, width, 2, 4, "dim")
+        yield from _indented(f"{grid.rows_left_out(suite)} To list every test:", width, 2, 4, "dim")
+        yield Text(f"    {printable(view.command('report', '--all-tests'))}", "dim")
     yield Text()
 
 

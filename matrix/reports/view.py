@@ -1,17 +1,14 @@
 """The one view of a grid, from which every format is written."""
 
-import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 
 from matrix.core.comparing.output import words_of
+from matrix.core.invocation import our_command
 from matrix.core.model.answers import AnyAnswer, BlameAnswer
 from matrix.core.model.build import Build, natural_order
-from matrix.core.model.cell import PIPED
-from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.result import Result
 from matrix.core.model.signature import without_identities, without_numbers
 from matrix.core.protocol.comparison import Difference
@@ -23,7 +20,7 @@ from matrix.reports.answers import Statement, statements
 from matrix.reports.grid import Mark
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import KEY, Outputs
-from matrix.reports.rerun import rerun_command
+from matrix.reports.rerun import local_rerun, results_flag, shared_rerun
 from matrix.results.cases import Case, build_order, case_of, grouped, in_grid_order, script_words
 from matrix.results.checks import current_blames
 from matrix.results.folder import ResultsFolder
@@ -92,14 +89,14 @@ class View:
     show: Sequence[str] = ()  # the measures that were asked for
     stored: Sequence[AnyAnswer] = ()  # each rests on cells among the results
     is_bare: bool = False  # nothing stands beside the marks
+    results_flag: Sequence[str] = ()
 
     @classmethod
-    def of(cls, folder: ResultsFolder) -> "View":
-        """Return a view of the whole folder, whose commands name no path of this machine."""
-        texts, results = SourceTexts(folder), list(folder.results.values())
-        return cls(
-            results, folder.text, _portable_rerun, texts.text, texts.names, (), folder.answers
-        )
+    def of(cls, folder: ResultsFolder, is_stored: bool = False) -> "View":
+        """Return a view of the whole folder, for a report that others may read."""
+        view = cls.local(list(folder.results.values()), folder)
+        rerun = partial(shared_rerun, folder=folder, is_stored=is_stored)
+        return replace(view, rerun=rerun, stored=folder.answers)
 
     @classmethod
     def local(
@@ -115,11 +112,16 @@ class View:
         stored = folder.answers if with_answers else []
         own = [each for each in stored if all(cell.id in ids for cell in each.cells)]
         rerun = partial(local_rerun, folder=folder, extra=flags)
-        return cls(results, folder.text, rerun, texts.text, texts.names, show, own)
+        view = cls(results, folder.text, rerun, texts.text, texts.names, show, own)
+        return replace(view, results_flag=results_flag(folder))
 
     @classmethod
     def bare(cls, results: list[Result]) -> "View":
         return cls(results, str, str, is_bare=True)
+
+    def command(self, *words: str) -> str:
+        """Return a command of ours that reads the same results folder."""
+        return our_command(*words, *self.results_flag)
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -276,45 +278,3 @@ def _remark_key(text: str) -> str:
     The text is compared, and no fact is read out of it.
     """
     return without_numbers(_QUOTATION.split(text, maxsplit=1)[0])
-
-
-def local_rerun(
-    result: Result, folder: ResultsFolder, extra: Sequence[str] = (), checks: bool = False
-) -> str:
-    """Return the command that runs a cell again from the current folder."""
-    reproducer = folder.live_origin(result.source.origin)
-    if os.path.isabs(reproducer) and Path(reproducer).is_relative_to(Path.cwd()):
-        near = os.path.relpath(reproducer)
-        # A bare word could be an option, or the name of a shipped reproducer.
-        reproducer = near if "." in near and near[0] != "-" else f"./{near}"
-    flags = [*_engine_flag(result), *extra, *results_flag(folder)]
-    return rerun_command(result, reproducer, flags, input_path(result, folder), checks)
-
-
-def input_path(result: Result, folder: ResultsFolder) -> str:
-    """Return the path of a cell's input from the current folder. What was piped has only a copy."""
-    if result.input is None:
-        return ""
-    if result.input.origin == PIPED:
-        return str(folder.path / result.input.copy)
-    path = folder.live_origin(result.input.origin)
-    return os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
-
-
-def results_flag(folder: ResultsFolder) -> list[str]:
-    return [] if folder.path == Path("results") else ["--results", str(folder.path)]
-
-
-def _portable_rerun(result: Result) -> str:
-    origin = result.source.origin
-    file, colons, member = origin.partition("::")
-    is_a_path = origin.startswith((os.curdir, "~/"))
-    reproducer = f"./{Path(file).name}{colons}{member}" if is_a_path else origin
-    if Path(origin).name == os.pardir:  # the results lie inside the reproducer's folder
-        reproducer = os.curdir
-    return rerun_command(result, reproducer, _engine_flag(result))
-
-
-def _engine_flag(result: Result) -> list[str]:
-    engine = result.provenance.engine
-    return ["--engine", engine] if engine and engine != DEFAULT_ENGINE else []

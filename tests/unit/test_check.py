@@ -2,6 +2,7 @@
 
 import pytest
 
+from matrix.core.invocation import our_command
 from matrix.core.protocol.diagnosis import Blame, Cause, Checked, Diagnosis, Finding, Severity
 from matrix.reports import conclusion
 from matrix.reports.upstream import condensed
@@ -128,7 +129,8 @@ def test_only_unrelated_mpis_that_fail_alike_cast_suspicion():
 def test_a_findings_words_stay_text():
     finding = Finding(HOSTILE, Severity.ERROR, Blame.PROGRAM, 0, HOSTILE, HOSTILE, mend=HOSTILE)
     summary = answer_for(a_checked_result("mpi", finding))
-    shown = "".join(t.plain for t in conclusion.for_a_terminal(summary, lambda _: HOSTILE, 80))
+    lines = conclusion.for_a_terminal(summary, lambda _: HOSTILE, 80, our_command, "")
+    shown = "".join(line.plain for line in lines)
     assert "hacked" in shown and "\x1b" not in shown and "\u202e" not in shown
     lines = conclusion.in_markdown(summary, lambda _: HOSTILE, 10_000).splitlines()
     fence = lines[-1]

@@ -23,6 +23,7 @@ class ArchitectureEnvironment(Environment):
     needs = Ability.IMAGES
     slowdown = 5
     setup_cost = 60
+    takes_checkers = False  # unless the architecture is the host's
     no_measures_because = "its ranks may be emulated, and we would then measure the emulator"
 
     def __init__(self, foreign: Architecture) -> None:

@@ -52,6 +52,7 @@ class Checkpointed(Single):
     summary = "one node, where the whole job is dumped with CRIU, killed and restored"
     needs = Ability.CONTAINER_SPEC
     is_privileged = True
+    takes_checkers = False
     settings = (CheckpointOn("checkpoint-on"),)
     no_measures_because = "the job is stopped and restored as it runs"
     no_scripts_because = "CRIU cannot dump a launch whose output goes to a script"

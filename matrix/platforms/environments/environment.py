@@ -33,8 +33,9 @@ class Environment(ABC):
     is_privileged = False  # so a reproducer cannot choose it for itself
     no_scripts_because = ""
     no_measures_because = ""  # why its cells' times and memory cannot be compared
+    takes_checkers = True
     # What `doctor` advises if a correct program does not pass here.
-    remedy = "Run `mpi-matrix doctor --verbose` to see the step that failed."
+    remedy = "Add --verbose to see the step that failed."
 
     def host_obstacle(self, host: Host) -> str:
         """Say why this host's processor or kernel cannot give the environment, if it cannot."""

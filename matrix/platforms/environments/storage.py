@@ -5,6 +5,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from matrix.core.errors import UsageError, unknown
+from matrix.core.invocation import our_command
 from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext, Contribution, ProbeStep, fold
 from matrix.core.model.image import ImagePart
@@ -102,7 +103,8 @@ def _check_option(option: str) -> None:
         if given not in _LOOKUP_CACHES:
             raise unknown("value of lookupcache", given, _LOOKUP_CACHES)
     elif name in ("nolock", "lock", "local_lock", "vers", "nfsvers"):
-        raise UsageError(f"{name} is chosen by the environment; see `mpi-matrix list envs`")
+        listing = our_command("list", "envs")
+        raise UsageError(f"{name} is chosen by the environment; see `{listing}`")
     elif equals or name not in _FLAGS:
         known = [*_FLAGS, *_NUMBERS, *_CACHE_TIMES, "actimeo", "lookupcache"]
         raise unknown("mount option", option, known)

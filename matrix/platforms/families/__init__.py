@@ -13,3 +13,8 @@ LAUNCHER_FLAGS = {
 }
 # Where the user names no build.
 DEFAULT_FAMILIES = (OpenMpi.name, Mpich.name)
+
+
+def unrelated_family(name: str) -> str:
+    """Return a default family that shares no code with this one."""
+    return next(each for each in DEFAULT_FAMILIES if each != (FAMILIES[name].descends_from or name))
