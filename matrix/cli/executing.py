@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import click
 from rich.filesize import decimal
@@ -53,6 +54,14 @@ run_options = option_group(
         is_flag=True,
         envvar="MPI_MATRIX_PUSH_IMAGES",
         help="Push images to the image cache.  [env: MPI_MATRIX_PUSH_IMAGES]",
+    ),
+    click.option(
+        "--image-folder",
+        type=click.Path(path_type=Path),
+        envvar="MPI_MATRIX_IMAGE_FOLDER",
+        metavar="DIR",
+        help="Load images from here, and leave only this command's here."
+        "  [env: MPI_MATRIX_IMAGE_FOLDER]",
     ),
     results_option,
 )

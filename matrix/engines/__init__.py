@@ -6,6 +6,7 @@ from matrix.engines.engine import Engine, Installer
 from matrix.engines.local import LocalEngine, LocalInstaller
 from matrix.images.builder import Say
 from matrix.images.daemon import NoDaemonError
+from matrix.images.folder import ImageFolder
 from matrix.images.transfer import Registry
 
 ENGINES: dict[str, type[Engine]] = {
@@ -24,10 +25,14 @@ def connect(name: str | None) -> Engine:
 
 
 def installer_for(
-    engine: Engine, base: str | None, say: Say, registry: Registry | None = None
+    engine: Engine,
+    base: str | None,
+    say: Say,
+    registry: Registry | None = None,
+    folder: ImageFolder | None = None,
 ) -> Installer:
     if isinstance(engine, DockerEngine):
-        return DockerInstaller(engine, say, base, registry)
+        return DockerInstaller(engine, say, base, registry, folder)
     if isinstance(engine, ApptainerEngine):
         return ApptainerInstaller(engine, say, base, registry)
     assert isinstance(engine, LocalEngine)

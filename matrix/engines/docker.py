@@ -22,8 +22,10 @@ from matrix.engines.engine import (
     shell_command,
     tools,
 )
-from matrix.images.builder import PACKAGES_LABEL, ImageBuilder
+from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say
 from matrix.images.daemon import STDOUT, Daemon, daemon_faults, frames, hang_up, send
+from matrix.images.folder import ImageFolder
+from matrix.images.transfer import Registry, log_in
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution, distribution_of
 
 _REFUSED = re.compile(r"not permitted|not allowed|denied|sysctl", re.IGNORECASE)
@@ -158,6 +160,18 @@ class DockerSession(Session):
 class DockerInstaller(ImageInstaller):
     engine: DockerEngine
 
+    def __init__(
+        self,
+        engine: DockerEngine,
+        say: Say,
+        base: str | None = None,
+        registry: Registry | None = None,
+        folder: ImageFolder | None = None,
+    ) -> None:
+        super().__init__(engine, say, base, registry)
+        self._folder = folder
+        log_in(engine.daemon, self._registry)
+
     def builder(self, distribution: Distribution = DEFAULT_DISTRIBUTION) -> ImageBuilder:
         engine, base = self.engine, self.base_for(distribution)
         return ImageBuilder(
@@ -173,9 +187,12 @@ class DockerInstaller(ImageInstaller):
     def install(self, request: ImageRequest) -> Installation:
         builder = self.builder(distribution_of(request.build))
         design = self.design(request)
+        if self._folder:
+            with daemon_faults("naming an image"):
+                tags = [builder.tag_of(design.layers[: n + 1]) for n in range(len(design.layers))]
+            self._folder.provide(builder.daemon, tags)
         tag = builder.build(design.layers)
-        with daemon_faults("inspecting an image"):
-            image = builder.inspect(tag)
+        image = builder.daemon.inspect(tag)
         if image is None:
             raise BrokenError(f"the image {tag} was removed")
         return Installation(

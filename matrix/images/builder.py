@@ -12,9 +12,8 @@ import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, assert_never
+from typing import IO, assert_never
 
-from docker.errors import NotFound
 from docker.types import Mount
 
 from matrix.core import paths
@@ -198,7 +197,7 @@ class ImageBuilder:
         """Return the top layer's tag, after pulling or building the layers that are missing."""
         with daemon_faults(f"building the image for {layers[-1].name}"):
             tag = self.tag_of(layers)
-            if self.inspect(tag):
+            if self.daemon.inspect(tag):
                 _log.debug("found the image %s", tag)
             else:
                 self._obtain_once(layers, tag)
@@ -208,18 +207,12 @@ class ImageBuilder:
                 self.registry.store(self.daemon, tag)
         return tag
 
-    def inspect(self, image: str) -> dict[str, Any] | None:
-        try:
-            return dict(self.daemon.api.inspect_image(image))
-        except NotFound:
-            return None
-
     def _obtain_once(self, layers: Sequence[Layer], tag: str) -> None:
         with cache_lock(digest(tag)):
             if tag in self.daemon.failed_builds:
                 _log.debug("the image %s has failed before, and is not tried again", tag)
                 raise self.daemon.failed_builds[tag]
-            if self.inspect(tag):
+            if self.daemon.inspect(tag):
                 _log.debug("the image %s was built while we waited", tag)
                 return
             try:
@@ -325,12 +318,12 @@ class ImageBuilder:
         """Return a name for the base. The user's own counts by content: they may rebuild it."""
         if self.base == self.distribution.image:
             return official_base_identity(self.distribution)
-        if not self.inspect(self.base) and (refusal := self._pull_base()):
+        if not self.daemon.inspect(self.base) and (refusal := self._pull_base()):
             raise BrokenError(f"cannot get the base image {self.base}: {refusal}")
         return str(self.daemon.api.inspect_image(self.base)["Id"])
 
     def _obtain_base(self) -> str:
-        present = self.inspect(self.base)
+        present = self.daemon.inspect(self.base)
         if present and present["Architecture"] == self._platform.debian:
             _log.debug("found the base image %s", self.base)
             return self.base
@@ -347,7 +340,7 @@ class ImageBuilder:
 
         version = f"{self.distribution.codename}-{self._platform.debian}"
         tag = f"{_UNPACKED_DEBIAN}:{version}"
-        if self.inspect(tag):
+        if self.daemon.inspect(tag):
             _log.debug("found the image %s", tag)
             return tag
         _log.info("assembling the image %s from Debian's packages", tag)

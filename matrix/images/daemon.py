@@ -99,6 +99,11 @@ class Daemon:
     def is_snap(self) -> bool:
         return str(self.info.get("DockerRootDir")).startswith("/var/snap/")
 
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        with daemon_faults("inspecting an image"), contextlib.suppress(NotFound):
+            return dict(self.api.inspect_image(image))
+        return None
+
     def start(
         self,
         image: str,

@@ -9,13 +9,15 @@ import json
 import logging
 import os
 import re
+import shutil
 import tarfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
+from docker.auth import resolve_repository_name
 from docker.errors import APIError, DockerException
 
 from matrix.core.errors import BrokenError, UsageError
@@ -24,6 +26,7 @@ from matrix.images import archive
 from matrix.images.daemon import LABEL, Daemon, daemon_faults
 
 VARIABLE = "MPI_MATRIX_IMAGE_CACHE"
+_LOGIN = "MPI_MATRIX_REGISTRY"
 _log = logging.getLogger(__name__)
 _HOST = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?"
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -44,8 +47,53 @@ def checked_reference(text: str) -> tuple[str, str]:
 
 def save(daemon: Daemon, tag: str, path: Path) -> None:
     _log.info("saving the image %s to %s", tag, path)
-    with daemon_faults(f"saving {tag}"), replacing(path) as out:
-        out.writelines(daemon.api.get_image(tag))
+    with saved(daemon, [tag]) as stream, replacing(path) as out:
+        shutil.copyfileobj(stream, out, 1 << 20)
+
+
+@contextlib.contextmanager
+def saved(daemon: Daemon, tags: Sequence[str]) -> Iterator[IO[bytes]]:
+    """Yield one archive of the images, which has a shared layer once. The SDK saves only one."""
+    api = daemon.api
+    address = f"{api.base_url}/v{api.api_version}/images/get"
+    with (
+        daemon_faults(f"saving {', '.join(tags)}"),
+        api.get(address, params={"names": tags}, stream=True, timeout=api.timeout) as response,
+    ):
+        if not response.ok:
+            raise APIError(response.reason, response, response.text.strip())
+        yield response.raw
+
+
+def load(daemon: Daemon, images: Iterable[bytes]) -> None:
+    if error := _first_error(daemon.api.load_image(images)):
+        raise BrokenError(f"Docker could not load an image: {error}")
+
+
+def manifest_of(images: Mapping[str, Sequence[str]]) -> bytes:
+    """Return an archive's `manifest.json`, given each tag's configuration and then its layers."""
+    # With no host in the name, Podman would put `localhost` before it.
+    entries = [
+        {"Config": config, "Layers": layers, "RepoTags": [f"docker.io/{tag}"]}
+        for tag, (config, *layers) in images.items()
+    ]
+    return json.dumps(entries).encode()
+
+
+def log_in(daemon: Daemon, cache: "Registry | None") -> None:
+    """Use the login that the environment gives, if any. It is written nowhere."""
+    user, password = (os.environ.get(f"{_LOGIN}_{name}") for name in ("USER", "PASSWORD"))
+    if not password:
+        return
+    host = os.environ.get(_LOGIN) or (cache and resolve_repository_name(cache.repository)[0])
+    if not user or not host:
+        lacking = f"{_LOGIN} or an image cache, to say where" if user else f"{_LOGIN}_USER"
+        raise UsageError(f"{_LOGIN}_PASSWORD needs {lacking}")
+    try:
+        with daemon_faults(f"logging in to {host}"):
+            daemon.api.login(user, password, registry=host, reauth=True)
+    except BrokenError as error:
+        _log.warning("%s", error)  # what cannot be pulled is built
 
 
 def push(daemon: Daemon, tag: str) -> str:
@@ -92,17 +140,14 @@ def import_root(daemon: Daemon, root: IO[bytes], tag: str, architecture: str) ->
         "config": {"Labels": {LABEL: "1"}},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{checksum.hexdigest()}"]},
     }
-    # With no host in the name, Podman would put `localhost` before it.
-    manifest = {"Config": "config.json", "Layers": [layer.name], "RepoTags": [f"docker.io/{tag}"]}
+    manifest = manifest_of({tag: ["config.json", layer.name]})
     with archive.scratch_file() as image:
         with tarfile.open(fileobj=image, mode="w") as files:
-            archive.add_file(files, "manifest.json", json.dumps([manifest]).encode())
+            archive.add_file(files, "manifest.json", manifest)
             archive.add_file(files, "config.json", json.dumps(config).encode())
             files.addfile(layer, root)
         image.seek(0)
-        error = _first_error(daemon.api.load_image(image))
-    if error:
-        raise BrokenError(f"the import of {tag} failed: {error}")
+        load(daemon, image)
 
 
 def _with_any_login(

@@ -17,6 +17,7 @@ from matrix.core.model.result import Result, Run
 from matrix.engines import connect, installer_for
 from matrix.engines.engine import Engine, Installer
 from matrix.engines.local import LocalEngine
+from matrix.images.folder import ImageFolder
 from matrix.images.transfer import Registry
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
@@ -54,6 +55,7 @@ class LabOptions:
     base_image: str | None = None
     image_cache: str | None = None
     push_images: bool = False
+    image_folder: Path | None = None
 
 
 class Observer:
@@ -314,8 +316,9 @@ def open_lab(
 ) -> Iterator[Lab]:
     """Connect to the engine and lock the results folder. `admit` may refuse before that is made."""
     registry = Registry.named(options.image_cache, options.push_images)
+    images = ImageFolder(options.image_folder) if options.image_folder else None
     with connect(options.engine) as engine:
-        installer = installer_for(engine, options.base_image, observer.building, registry)
+        installer = installer_for(engine, options.base_image, observer.building, registry, images)
         admit(installer)
         if not engine.host.isolates:
             why = "" if options.engine else "This machine has no Docker daemon. "
@@ -326,3 +329,5 @@ def open_lab(
         ):
             _log.info("running on %s, %d at once, into %s", engine.name, lab.jobs, folder.path)
             yield lab
+        if images:
+            images.save()

@@ -120,7 +120,7 @@ def test_a_named_base_is_built_on_and_a_missing_one_breaks_its_cells(engine, com
     base = image_of(engine, MPICH)
     builder = installer_for(engine, base, lambda *_: None).builder()
     tag = builder.build([Layer("test", (RunScript("test.sh", "touch /x", (uuid.uuid4().hex,)),))])
-    below, made = (builder.inspect(image)["RootFS"]["Layers"] for image in (base, tag))
+    below, made = (builder.daemon.inspect(image)["RootFS"]["Layers"] for image in (base, tag))
     engine.daemon.api.remove_image(tag)
     assert made[:-1] == below
 
