@@ -4,7 +4,9 @@ mpi-matrix plan:
   image: python:3.12
   script:
     - pip install --quiet "${MPI_MATRIX_PACKAGE:?must say where pip finds mpi-matrix}"
-    - eval "mpi-matrix plan --format gitlab ${MPI_MATRIX_SHARDS:+--shards $MPI_MATRIX_SHARDS} $MPI_MATRIX_ARGS" > mpi-matrix.yml
+    - |
+      set -- --format gitlab --tags "$MPI_MATRIX_TAGS" ${MPI_MATRIX_SHARDS:+--shards "$MPI_MATRIX_SHARDS"}
+      eval "mpi-matrix plan \"\$@\" $MPI_MATRIX_ARGS" > mpi-matrix.yml
   artifacts:
     paths: [mpi-matrix.yml]
 

@@ -25,6 +25,7 @@ PARTS = {
     "checkers": ("check", "mpi_checker", "comparing"),
     "investigating": ("investigate", "tutorial"),
     "bisect": ("bisect",),
+    "ci": ("ci",),
     "engines": ("engines", "remote_daemons", "caseless_disk", "host_limits"),
 }
 
@@ -56,6 +57,7 @@ SOURCES = {
     "checkers": ("containers/checker/*", "matrix/runner/instruments/*", "matrix/*compar*"),
     "investigating": ("matrix/investigate/*", "matrix/lab/*", "docs/tutorial.md", "examples/*"),
     "bisect": ("matrix/*bisect*",),
+    "ci": ("action.yml", "ci/git*", "*/grid.yml", "*/gitlab.yml", "matrix/cli/ci.py"),
     "engines": ("matrix/engines/*", "matrix/*slurm*"),
 }
 

@@ -43,4 +43,5 @@ jobs:
     with:
       repository: ${{ github.repository }}
       ref: ${{ github.sha }}
+      args: --grid repro/matrix.toml
       shards: "4"

@@ -12,11 +12,11 @@ on:
         type: string
         default: ""
       artifact:
-        description: The name of the artifact with the results
+        description: The name of the artifact with the results. By default, one that no other call has
         type: string
-        default: mpi-matrix-results
+        default: ""
       args:
-        description: The selection, as for `mpi-matrix run`
+        description: The words after `mpi-matrix run`. By default, the grids of matrix.toml
         type: string
         default: ""
       command:
@@ -28,13 +28,39 @@ on:
         type: string
         default: ""
       shards:
+        description: The number of jobs. By default, one for each build, up to 16
         type: string
         default: ""
+      runner:
+        description: A runner's label, or several as a JSON list
+        type: string
+        default: ubuntu-24.04
+      cache:
+        description: Whether to keep the images in GitHub's cache
+        type: boolean
+        default: true
+      image-cache:
+        description: A registry's repository to pull images from. With a login, the default branch pushes to it
+        type: string
+        default: ""
+      registry:
+        description: The host that the login is for. By default, that of the image cache
+        type: string
+        default: ""
+    secrets:
+      registry-user:
+        required: false
+      registry-password:
+        required: false
+    outputs:
+      artifact:
+        description: The name of the artifact with the results
+        value: ${{ jobs.report.outputs.artifact }}
 permissions:
   contents: read
 jobs:
   plan:
-    runs-on: ubuntu-24.04
+    runs-on: ${{ startsWith(inputs.runner, '[') && fromJSON(inputs.runner) || inputs.runner }}
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       prefix: ${{ steps.plan.outputs.prefix }}
@@ -63,7 +89,7 @@ jobs:
   shard:
     needs: plan
     name: shard ${{ matrix.shard }}
-    runs-on: ubuntu-24.04
+    runs-on: ${{ startsWith(inputs.runner, '[') && fromJSON(inputs.runner) || inputs.runner }}
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
@@ -81,11 +107,18 @@ jobs:
           command: ${{ inputs.command }}
           junit: ${{ inputs.junit }}
           shard: ${{ matrix.shard }}
+          cache: ${{ inputs.cache }}
+          image-cache: ${{ inputs.image-cache }}
+          registry: ${{ inputs.registry }}
+          registry-user: ${{ secrets.registry-user }}
+          registry-password: ${{ secrets.registry-password }}
           prefix: ${{ needs.plan.outputs.prefix }}
   report:
     needs: [plan, shard]
-    if: ${{ !cancelled() && needs.plan.result == 'success' }}
-    runs-on: ubuntu-24.04
+    if: always() && needs.plan.result == 'success'
+    outputs:
+      artifact: ${{ steps.report.outputs.artifact }}
+    runs-on: ${{ startsWith(inputs.runner, '[') && fromJSON(inputs.runner) || inputs.runner }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
@@ -94,6 +127,7 @@ jobs:
           ref: ${{ needs.plan.outputs.commit }}
           path: .mpi-matrix
       - uses: ./.mpi-matrix
+        id: report
         with:
           step: report
           prefix: ${{ needs.plan.outputs.prefix }}

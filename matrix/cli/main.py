@@ -33,7 +33,7 @@ COMMANDS = {
     "versions": ("investigate:versions", "Find the releases in which a reproducer fails"),
     "bisect": ("investigate:bisect", "Find the commit of an MPI that broke or fixed a reproducer"),
     "shrink": ("investigate:shrink", "Reduce a failing cell to a small program"),
-    "plan": ("plan:plan", "Split a grid into jobs for GitHub Actions or GitLab"),
+    "plan": ("ci:plan", "Split a grid into jobs for GitHub Actions or GitLab"),
     "merge": ("plan:merge", "Join the results of a grid's shards"),
     "new": ("chores:new", "Start a reproducer"),
     "doctor": ("doctor:command", "Check what this machine can run"),

@@ -1,10 +1,13 @@
 """The CI services cannot run here, so we lint our workflows and run the commands in our files."""
 
-import json
+import glob
+import io
 import os
 import shlex
+import shutil
 import subprocess
 import sys
+import tarfile
 import uuid
 from pathlib import Path
 
@@ -13,15 +16,17 @@ import yaml
 
 from matrix import api
 from matrix.engines import connect, installer_for
+from matrix.images.archive import add_file
+from matrix.images.daemon import Daemon
+from matrix.images.folder import ImageFolder
 from matrix.images.layers import Layer, RunScript
-from matrix.images.transfer import Registry
-from tests.command import HELLO, MPICH, OPENMPI, PROGRAMS, ROOT
+from matrix.images.transfer import Registry, import_root
+from tests.command import CRASHES, ENDINGS, HELLO, MPICH, OPENMPI, ROOT
+from tests.real.ci_services import GitHub, GitLab
 from tests.real.services import conda_program, docker, free_port, registry, running
 
 BIN = Path(sys.executable).parent
-GRID = [PROGRAMS / "endings", HELLO, "--mpi", OPENMPI, "--mpi", MPICH, "--set=variant=segfault"]
-GRID += ["--var=TEXT=$HOME 'a' *"]
-ARGS = shlex.join(map(str, GRID))
+SERVICES = [GitHub, GitLab]
 
 
 def shell(script, folder, **variables):
@@ -31,17 +36,6 @@ def shell(script, folder, **variables):
     return done.stdout.decode()
 
 
-def outputs_in(file):
-    return dict(line.split("=", 1) for line in file.read_text().splitlines())
-
-
-def test_two_grids_in_one_workflow_name_their_shards_apart(here):
-    for name in "ab":
-        step = shlex.quote(str(ROOT / "ci/github-step"))
-        shell(f"{step} plan", here, ARGS=ARGS, SHARDS="", GITHUB_OUTPUT=name)
-    assert outputs_in(here / "a")["prefix"] != outputs_in(here / "b")["prefix"]
-
-
 def test_our_workflows_pass_actionlint(command):
     # The action is where the workflow's checkout would put it.
     shell(f"git init -q; cp -r {shlex.quote(str(ROOT))}/.github .", command.folder)
@@ -49,37 +43,76 @@ def test_our_workflows_pass_actionlint(command):
     assert shell(conda_program("actionlint"), command.folder) == ""
 
 
+def project_in(folder, grid):
+    """Return a project with a grid, and with a folder `results` of its own."""
+    (folder / "project/results").mkdir(parents=True)
+    (folder / "project/results/paper.txt").touch()
+    (folder / "project/matrix.toml").write_text(grid)
+    return folder / "project"
+
+
+@pytest.mark.parametrize("kind", SERVICES)
+def test_a_project_with_no_grid_gets_an_error(here, kind):
+    (here / "project").mkdir()
+    service = kind(here / "project", here / "service")
+    assert service.call() == 2
+    assert "nothing to plan" in service.log
+
+
+@pytest.mark.parametrize("kind", SERVICES)
+def test_a_grid_that_only_skips_or_loses_every_shard_is_red_and_published(here, kind):
+    service = kind(project_in(here, f"[[grid]]\nrepro = '{HELLO}'\nmpi = '{MPICH}'"), here / "ci")
+    assert service.call(args="--engine local --env two-node") == 3
+    assert [cell.verdict for cell in api.load(service.results)] == ["skip"]
+    assert service.call(lost=[1]) == 3
+    assert "<error" in (service.results / "junit.xml").read_text()
+    assert not (service.results / "paper.txt").exists()
+
+
 @pytest.mark.docker
-def test_the_actions_four_shards_give_what_one_run_gives(command, here):
-    step, files = shlex.quote(str(ROOT / "ci/github-step")), ["OUTPUT", "STEP_SUMMARY"]
-    given = {"ARGS": ARGS, **{f"GITHUB_{name}": str(here / name) for name in files}}
-    shell(f"{step} plan", here, SHARDS="4", **given)
-    for job in json.loads(outputs_in(here / "OUTPUT")["matrix"])["include"]:
-        shell(f"{step} run", here, SHARD=job["shard"], **given)
-    shell("find mpi-matrix-? -name '.*' -prune -exec rm -r {} +", here)  # as an artifact does
-    shell(f"{step} report; rm -r mpi-matrix-?", here, **given)
+def test_results_survive_githubs_artifacts_a_lost_shard_and_a_second_call(command, here):
+    project = project_in(here, "")
+    names = [".done", "a:b*?.txt", 'd|"<>/c', "Case", "case"]
+    script = f"mkdir -p out/'d|\"<>'; cd out; touch {shlex.join(names)}; cd ..; "
+    (project / "go.sh").write_text(script + "mpicc main.c && mpiexec -n 2 ./a.out")
+    shutil.copytree(HELLO.parent, project, dirs_exist_ok=True, ignore=lambda *_: ["repro.toml"])
+    github, words = GitHub(project, here / "ci"), f"go.sh --mpi {MPICH} --mpi {OPENMPI} --keep out"
+    assert github.call(args=words, cache=False, lost=[2]) == 3
+    assert "1 pass" in github.summary and "::error" in github.log
+    assert github.rerun([2]) == 0
+    first = github.results
+    assert github.call(args=words, cache=False, lost=[1, 2]) == 3
+    assert first in github.artifacts.values() and first != github.results
 
-    assert "4 cells: 2 pass, 2 crash" in (here / "STEP_SUMMARY").read_text()
-    for name in ("junit.xml", "grid.html"):
-        assert "last words of the last rank" in (here / "results" / name).read_text()
-    command("run", *GRID, "--results=whole")
-    assert command("diff", "whole", "results") == "4 cells: 4 unchanged\n"
-    assert "verdict: crash" in command("shell", f"endings/{MPICH}", typed="run-cell", status=1)
+    shell("tar -xf other-files.tar", first)
+    assert [cell.verdict for cell in api.load(first)] == ["pass", "pass"]
+    assert [len(list(first.rglob(f"out/{glob.escape(name)}"))) for name in names] == [2] * 5
+    command("merge", first, "--results=copy")
 
 
+@pytest.mark.slow
 @pytest.mark.docker
-def test_the_gitlab_templates_commands_plan_run_and_merge(command, here):
-    plan = yaml.safe_load((ROOT / "ci/gitlab.yml").read_text())["mpi-matrix plan"]["script"][-1]
-    shell(plan, here, MPI_MATRIX_ARGS=ARGS, MPI_MATRIX_SHARDS="2")
-    child = yaml.safe_load((here / "mpi-matrix.yml").read_text())
-    for index in "12":
-        script = "\n".join(child["mpi-matrix shard"]["script"])
-        shell(script, here, CI_NODE_INDEX=index, CI_NODE_TOTAL="2")
-    shell("\n".join(child["mpi-matrix report"]["script"]), here)
-    assert [cell["options"]["variables"] for cell in command.cells()] == [
-        {"TEXT": "$HOME 'a' *"}
-    ] * 4
-    assert (here / child["mpi-matrix report"]["artifacts"]["reports"]["junit"]).exists()
+@pytest.mark.parametrize("kind", SERVICES)
+def test_only_a_new_failure_or_a_lost_shard_turns_a_pipeline_red(command, here, kind):
+    grid = f"[[grid]]\nrepro = 'endings'\nmpi = ['{MPICH}', '{OPENMPI}']\n"
+    project = project_in(here, grid + "set.variant = 'segfault'\n")
+    shutil.copytree(ENDINGS, project / "endings")
+    service, words = kind(project, here / "ci"), shlex.quote("--var=TEXT=$HOME 'a' *")
+    assert service.call(args=words) == 1
+    assert "last words of the last rank" in (service.results / "junit.xml").read_text()
+    command("run", "--grid", project / "matrix.toml", *shlex.split(words))
+    assert command("diff", "results", service.results) == "2 cells: 2 unchanged\n"
+    cached = set(service.caches)
+    assert len(cached) == 2
+
+    with (project / "matrix.toml").open("a") as file:
+        file.write(command("report", "--format=expect", "--results", service.results))
+    assert service.call(args=words) == 0
+    assert set(service.caches) == cached
+    assert service.call(args=words, lost=[1]) == 3
+    with (project / "matrix.toml").open("a") as file:
+        file.write(f"[[grid]]\nrepro = '{CRASHES}/main.c'\nmpi = '{MPICH}'\n")
+    assert service.call(args=words) == 1
 
 
 @pytest.mark.docker
@@ -93,6 +126,7 @@ def test_the_gitlab_shard_waits_for_a_tls_daemon_that_starts_late(command, here)
     variables = {
         name: value.replace("/certs", str(here)).replace("docker:2376", f"localhost:{port}")
         for name, value in job["variables"].items()
+        if name.startswith("DOCKER_")
     }
     assert variables["DOCKER_HOST"] == f"tcp://localhost:{port}"
     # As the service does, this writes the client's files into its folder and then listens.
@@ -124,6 +158,23 @@ def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(her
     with registry(here) as address:
         built = [build_then_forget(Registry(f"{address}/c", push)) for push in (False, True, False)]
     assert built == [1, 2, 2]
+
+
+@pytest.mark.docker
+def test_an_image_comes_back_from_a_folder_as_it_was(here):
+    tag, root = f"mpi-matrix/test:{uuid.uuid4().hex}", io.BytesIO()
+    with tarfile.open(fileobj=root, mode="w") as files:
+        add_file(files, "name", tag.encode())
+    root.seek(0)
+    daemon, described = Daemon(), []
+    import_root(daemon, root, tag, "amd64")
+    for _ in range(2):
+        folder = ImageFolder(here)
+        folder.provide(daemon, [tag])
+        folder.save()
+        described.append([daemon.inspect(tag)[key] for key in ("RootFS", "Config")])
+        docker("rmi", tag)
+    assert described[0] == described[1]
 
 
 @pytest.mark.docker

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from matrix.core.paths import GRID_FILE, SHIPPED
 from matrix.inputs.shards import split
 from matrix.reports import ci
 from tests.builders import BUILDS, a_cell, hostile_view
@@ -94,7 +95,9 @@ def test_a_bad_shard_is_refused(command, text):
 
 
 def test_a_plan_covers_the_grid_within_the_services_limit(command):
-    plan = json.loads(command("plan", "--format=github", "--shards=5"))["include"]
+    plan = json.loads(
+        command("plan", "--format=github", "--shards=5", "--grid", SHIPPED / GRID_FILE)
+    )["include"]
     assert [job["shard"] for job in plan] == [f"{index}/5" for index in range(1, 6)]
     assert sum(job["cells"] for job in plan) == len(command("list", "cells").split())
     assert "at most 256" in command("plan", "--format=github", "--shards=257", status=2)
