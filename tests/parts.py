@@ -57,7 +57,7 @@ SOURCES = {
     "checkers": ("containers/checker/*", "matrix/runner/instruments/*", "matrix/*compar*"),
     "investigating": ("matrix/investigate/*", "matrix/lab/*", "docs/tutorial.md", "examples/*"),
     "bisect": ("matrix/*bisect*",),
-    "ci": ("action.yml", "ci/git*", "*/grid.yml", "*/gitlab.yml", "matrix/cli/ci.py"),
+    "ci": ("action.yml", "ci/git*", ".github/*grid*", "matrix/*gitlab*", "matrix/cli/ci.py"),
     "engines": ("matrix/engines/*", "matrix/*slurm*"),
 }
 

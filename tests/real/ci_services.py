@@ -30,6 +30,8 @@ def _load(file):
 class Service:
     """`lost` has the numbers of the shards that are cancelled, and so leave nothing."""
 
+    installs, cache_suffix = False, ""
+
     def __init__(self, project, folder):
         self.project, self.folder, self.log = project, folder, ""
         self.caches, self.artifacts, self.statuses = {}, {}, {}
@@ -39,15 +41,13 @@ class Service:
         """Yield the variables of the job's machine, on which mpi-matrix is installed already."""
         yield {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
-    def installs(self):
-        return False
-
     def new_folder(self):
         self.folder.mkdir(exist_ok=True)
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def checkout(self):
-        return shutil.copytree(self.project, self.new_folder() / "project")
+        self.workspace = shutil.copytree(self.project, self.new_folder() / "project")
+        return self.workspace
 
     def shell(self, script, folder, variables):
         words = ["bash", "-eo", "pipefail", "-c", f"exec 2>&1\n{script}"]
@@ -56,7 +56,7 @@ class Service:
         return done.returncode
 
     def store_cache(self, key, path):
-        archive = self.new_folder() / "cache.tar.zst"
+        archive = self.new_folder() / f"cache.tar{self.cache_suffix}"
         subprocess.run(["tar", "-acf", archive, "-C", path, "."], check=True)
         self.caches[key] = archive
 
@@ -94,13 +94,14 @@ class GitHub(Service):
         context = self._context | more | {"steps": steps}
         (step,) = (each for each in job["steps"] if each["uses"] == "./.mpi-matrix")
         given = {key: _filled(text, context) for key, text in step["with"].items()}
+        checkout = self.checkout()
         with self.machine(name) as variables:
-            self.statuses[name + suffix], outputs = self._action(given, variables)
+            self.statuses[name + suffix], outputs = self._action(given, checkout, variables)
         steps[step.get("id")] = {"outputs": outputs}
         return {key: _filled(text, context) for key, text in job.get("outputs", {}).items()}
 
-    def _action(self, given, variables):
-        action, checkout, temporary = _load(ROOT / "action.yml"), self.checkout(), self.new_folder()
+    def _action(self, given, checkout, variables):
+        action, temporary = _load(ROOT / "action.yml"), self.new_folder()
         inputs = {name: each.get("default") for name, each in action["inputs"].items()}
         assert given.keys() <= inputs.keys()
         steps, status = {}, 0
@@ -109,7 +110,7 @@ class GitHub(Service):
         output, summary = temporary / "output", temporary / "summary"
         variables |= {"RUNNER_TEMP": str(temporary), "GITHUB_ACTION_PATH": str(ROOT)}
         variables |= {"GITHUB_OUTPUT": str(output), "GITHUB_STEP_SUMMARY": str(summary)}
-        for step in action["runs"]["steps"][0 if self.installs() else 1 :]:
+        for step in action["runs"]["steps"][0 if self.installs else 1 :]:
             condition = step.get("if", "true").removeprefix("${{").removesuffix("}}")
             if (status and not re.search(r"always|cancelled", condition)) or not _value(
                 condition, context
@@ -219,7 +220,7 @@ class GitLab(Service):
             keys = map(expanded, [cache["key"], *cache["fallback_keys"]] if cache else [])
             if key := next((each for each in keys if each in self.caches), None):
                 self.restore_cache(key, checkout / cache["paths"][0])
-            lines = [*(job["before_script"] if self.installs() else []), *job["script"][first:]]
+            lines = [*(job["before_script"] if self.installs else []), *job["script"][first:]]
             self.statuses[name] = self.shell("\n".join(lines), checkout, machine | variables)
         if cache and (checkout / cache["paths"][0]).exists():
             self.store_cache(expanded(cache["key"]), checkout / cache["paths"][0])

@@ -27,7 +27,8 @@ def test_a_change_calls_for_the_parts_that_test_it(paths, parts):
 
 def test_the_tables_name_only_what_exists():
     files = [*ROOT.glob("*"), *ROOT.glob("docs/*"), *ROOT.glob("examples/*")]
-    files += [*ROOT.glob("matrix/**/*.py"), *ROOT.glob("containers/**/*")]
+    files += [*ROOT.glob("matrix/**/*.*"), *ROOT.glob("containers/**/*")]
+    files += [*ROOT.glob("ci/*"), *ROOT.glob(".github/*/*")]
     paths = [str(file.relative_to(ROOT)) for file in files]
     globs = {glob for each in SOURCES.values() for glob in each}
     assert [glob for glob in globs if not any(fnmatch(path, glob) for path in paths)] == []
