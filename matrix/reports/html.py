@@ -15,8 +15,9 @@ from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import facts, grid
-from matrix.reports.markup import clipped
+from matrix.reports.markup import clipped, listed
 from matrix.reports.outputs import NO_LINE
+from matrix.reports.sections import Section, other_failed_tests, sections_of
 from matrix.reports.view import View
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsWriter
@@ -59,10 +60,15 @@ def write_page(folder: ResultsWriter) -> None:
 def render(view: View) -> str:
     contrasts = sum(len(row.contrasts) for row in view.outputs.differences)
     room_for_a_contrast = _ALL_DIFFERENCES // max(contrasts, 1)
+    sections = sections_of(view)
     return render_template(
         TEMPLATES / "grid.html",
         view=view,
         grid=grid,
+        sections=sections,
+        other_failed_tests=other_failed_tests,
+        listed=listed,
+        dates=_dates(view.results),
         outputs=view.outputs,
         classes=_classes,
         printable=printable,
@@ -74,8 +80,17 @@ def render(view: View) -> str:
         charts=_charts(view.results),
         columns=list(_COLUMNS),
         verdicts=[each for each in Verdict if any(r.verdict is each for r in view.results)],
-        data=_ScriptData(view).build(),
+        data=_ScriptData(view).build(sections),
     )
+
+
+def _dates(results: list[Result]) -> str:
+    """Say when the cells ran. A folder may hold the results of many days."""
+    times = sorted(each.finished[:16].replace("T", " ") for each in results if each.finished)
+    if not times:
+        return ""
+    first, last = times[0], times[-1]
+    return f"{last} UTC" if first[:10] == last[:10] else f"{first} to {last} UTC"
 
 
 class _ScriptData:
@@ -96,7 +111,7 @@ class _ScriptData:
         self._reason_limit = _share(len(troubles))
         self._stacks_limit = _share(len({score.stacks for score in troubles}))
 
-    def build(self) -> dict[str, object]:
+    def build(self, sections: list[Section]) -> dict[str, object]:
         results = self._view.results
         share = _ALL_OUTPUT // (sum(map(_weight, results)) + 1)
         cells = {
@@ -106,7 +121,7 @@ class _ScriptData:
         by_interest = sorted(results, key=lambda r: not (r.findings or r.representative_run.stacks))
         sources = {printable(result.id): self._source_files(result) for result in by_interest}
         # These are in the order of the page, which is how its script finds each one's place.
-        rows = [row for panel in self._view.panels for row in panel.rows]
+        rows = [row for section in sections for _, row in section.rows]
         suites = [self._suite(row.suite, row.cells) for row in rows if row.suite]
         return {
             "texts": list(self._texts),

@@ -1,5 +1,6 @@
 """The HTML grid, in Chromium."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -68,9 +69,26 @@ def test_the_keyboard_reaches_opens_and_closes_a_cell(show):
     page.keyboard.press("Escape")
     expect(page.get_by_role("dialog")).to_be_hidden()
     page.wait_for_url("**/grid.html")
-    for key in ["ArrowLeft", "ArrowDown", "Enter"]:
+    page.locator(f'td a[href="#{RESULTS[3].id}"]').focus()
+    for key in ["ArrowUp", "Enter"]:
         page.keyboard.press(key)
     expect(page.locator("#title")).to_have_text(RESULTS[2].id)
+
+
+def test_a_reproducer_has_its_environments_and_reasons_in_one_place(show):
+    failing = a_suite("openmpi-4.1.4", {"first": "wrong", "second": "wrong"})
+    dated = replace(RESULTS[3], finished="2031-04-05T06:07:08+00:00", reason="zeros on NFS")
+    page = show(view_of([a_result("pass", "mpich-5.0.2", "a"), failing, *RESULTS[:3], dated]))
+    expect(page.locator("h1 time")).to_contain_text("2031-04-05 06:07")
+    section = page.locator("section", has=page.get_by_role("heading", name="view"))
+    expect(section.locator("tbody tr")).to_have_text(
+        [re.compile("single.*pass", re.S), re.compile("nfs3.*wrong!", re.S)]
+    )
+    expect(section.locator(".reasons li:visible")).to_contain_text(["zeros on NFS"])
+    expect(page.locator(".reasons p:visible").last).to_contain_text("second: wrong: why second")
+    expect(page.locator("section h2").last).to_have_text("a")
+    page.get_by_label("Environment").select_option("single")
+    expect(section.locator(".reasons li")).to_be_hidden()
 
 
 def test_a_suites_tests_open_under_their_cell(show):

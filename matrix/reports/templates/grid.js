@@ -116,22 +116,26 @@ function filter() {
   let count = 0;
   for (const section of document.querySelectorAll("section")) {
     const before = count;
-    const chosen = !environment.value || environment.value === section.dataset.environment;
+    const reasons = new Set();
     for (const row of section.querySelectorAll("tbody tr")) {
       if (row.matches(".suite, .test")) {
         row.hidden = row.previousElementSibling.hidden;
         continue;
       }
       const earlier = count;
+      const chosen = !environment.value || environment.value === row.dataset.environment;
       for (const link of row.querySelectorAll("a")) {
         const name = `${link.hash} ${row.cells[0].textContent}`.toLowerCase();
         const shown = chosen && wanted.every((word) => name.includes(word))
           && (!verdict.value || link.classList.contains(verdict.value));
         link.classList.toggle("filtered", !shown);
-        if (shown) count += 1;
+        if (!shown) continue;
+        count += 1;
+        reasons.add(link.dataset.reason);
       }
       row.hidden = count === earlier;
     }
+    for (const reason of section.querySelectorAll("li[value]")) reason.hidden = !reasons.has(`${reason.value}`);
     section.hidden = count === before;
   }
   byId("count").value = count === links.size ? "" : `${count} of ${links.size} cells`;
