@@ -110,10 +110,14 @@ class ImagePlanner:
             layers.append(Layer("conda-packages", prefix_steps(conda, _CONDA)))
             toolchain = with_conda_folder(toolchain, _CONDA, prefix)
         wheels: WheelPackages | None
+        is_script = request.language is Language.SHELL
         if conda and conda.python and request.needs_python:
             python = f"{prefix if conda.mpis else _CONDA}/bin/python"
             toolchain = replace(toolchain, python=python, python_packages=_BESIDE_CONDA)
             wheels = self.resolver.wheels_beside_conda(request, conda)
+        elif request.foreign and request.pip and _has_python_ranks(request) and is_script:
+            # A script's one Python is the foreign one, whose layers bring the wheels.
+            return layers, replace(toolchain, path=(f"{request.foreign.root}/python/bin",))
         else:
             wheels = self.resolver.added_wheels(request, self.distribution.python)
         if wheels:
@@ -179,23 +183,23 @@ class ImagePlanner:
         arguments = (*target, prefix, foreign_prefix, FAMILIES[build.family].show_flag)
         files = helper_files("pmix-handshake.c")
         top = top.followed_by(script_step("foreign-wrappers.sh", *arguments, files=files))
-        if request.has_ranks_in(Language.PYTHON) and Language.PYTHON in build.languages:
-            return [*below, top, Layer(build.id, self._foreign_python(foreign))]
+        if _has_python_ranks(request):
+            return [*below, top, *self._foreign_python(request, foreign)]
         return [*below, top]
 
     def _foreign_packages(self, foreign: Architecture, names: Sequence[str]) -> RunScript:
         target = (foreign.root, foreign.debian, foreign.triple, self.distribution.gcc)
         return script_step("foreign-packages.sh", *target, *FOREIGN["libraries"], *names)
 
-    def _foreign_python(self, foreign: Architecture) -> tuple[RunScript, ...]:
-        """Return the steps that install Python and numpy, and compile mpi4py."""
+    def _foreign_python(self, request: ImageRequest, foreign: Architecture) -> list[Layer]:
+        """Return the layers with Python, numpy and a compiled mpi4py, and with pip's packages."""
         python = self.distribution.python
         mpi4py, script, tools = FOREIGN["mpi4py"], "foreign-mpi4py.sh", []
         if release_of(python) >= (3, 13):
             mpi4py, script = FOREIGN["mpi4py_4"], "foreign-mpi4py-4.sh"
             tools.append(script_step("apt.sh", "cython3"))
         files = {"mpi4py.tar.gz": Download(mpi4py["url"], mpi4py["sha256"])}
-        return (
+        steps = (
             *tools,
             self._foreign_packages(foreign, FOREIGN["python"]),
             script_step("foreign-python.sh", foreign.root, foreign.triple),
@@ -203,6 +207,13 @@ class ImagePlanner:
                 script, foreign.root, foreign.debian, python, mpi4py["version"], files=files
             ),
         )
+        layers = [Layer(request.build.id, steps)]
+        installed = {"numpy": self.distribution.numpy, "mpi4py": mpi4py["version"]}
+        if wheels := self.resolver.foreign_wheels(request, python, installed):
+            folder = f"{foreign.root}/python"
+            added = (*wheel_steps(wheels, folder), script_step("bytecode.sh", folder))
+            layers.append(Layer(request.build.id, added))
+        return layers
 
     def _compile_step(
         self,
@@ -254,6 +265,10 @@ def _apt_steps(
     return below, [script_step("apt-refuse.sh", mpi)], []
 
 
+def _has_python_ranks(request: ImageRequest) -> bool:
+    return request.has_ranks_in(Language.PYTHON) and Language.PYTHON in request.build.languages
+
+
 def _refuse_debian_modules(names: list[str]) -> None:
     for name in names:
         if name.startswith("python3-"):
@@ -270,12 +285,10 @@ def _debian_python_step(prefix: str) -> RunScript:
 
 
 def _check_foreign_packages(request: ImageRequest, architecture: Architecture) -> None:
-    """Raise UnavailableError unless the packages are tools of a script, which runs natively."""
+    """Raise UnavailableError unless the packages are pip's, or a script's native tools."""
     lacking = f"not installed for {architecture.name} ranks"
     if request.libraries.conda or request.libraries.debian:
         raise UnavailableError(f"a reproducer's libraries are {lacking}")
-    if request.pip and request.has_ranks_in(Language.PYTHON):
-        raise UnavailableError(f"packages from pip are {lacking}")
     if request.conda:
         raise UnavailableError(f"packages from conda-forge are {lacking}")
     for name in request.apt:

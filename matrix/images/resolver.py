@@ -1,9 +1,12 @@
 """Chooses the packages of a build and of a reproducer's libraries, for images and folders alike."""
 
+import importlib.metadata
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
+
+from packaging.requirements import Requirement
 
 from matrix.core import paths
 from matrix.core.errors import BrokenError, HostLacksError, UnavailableError
@@ -47,6 +50,32 @@ class PackageResolver:
         machine = self.platform.machine
         pins = _pins_for(request.pip, PackageIndex(machine, python, self.conda.children))
         return WheelPackages(pins, machine) if pins else None
+
+    def foreign_wheels(
+        self, request: ImageRequest, python: str, installed: Mapping[str, str]
+    ) -> WheelPackages | None:
+        """Return the added wheels for ranks of another architecture, which have these versions.
+
+        Raise UnavailableError unless all are pure Python, and go with those versions.
+        """
+        assert request.foreign
+        ranks = f"{request.foreign.name} ranks"
+        wheels, needed = self.added_wheels(request, python), list(request.pip)
+        files = sorted(wheels.download(python, self.conda.children).glob("*.whl")) if wheels else []
+        for file in files:
+            if not file.name.endswith("-any.whl"):
+                name = file.name.partition("-")[0]
+                raise UnavailableError(f"pip's {name} is compiled, and not for {ranks}")
+            for package in importlib.metadata.distributions(path=[str(file)]):
+                needed += package.requires or []
+        markers = {"extra": "", "python_version": python}
+        for each in map(Requirement, needed):
+            version = installed.get(each.name.lower())
+            applies = not each.marker or each.marker.evaluate(markers)
+            if version and applies and version not in each.specifier:
+                wanted = f"{each.name}{each.specifier}"
+                raise UnavailableError(f"pip's packages need {wanted}, and {ranks} have {version}")
+        return wheels
 
     def wheels_beside_conda(self, request: ImageRequest, conda: CondaPackages) -> WheelPackages:
         """Return the user's wheels for conda's Python, with those of ours that conda lacks."""

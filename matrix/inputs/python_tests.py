@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from matrix.core.model.reproducer import DESCRIPTION, Language, Reproducer, language_of
+from matrix.core.model.reproducer import DESCRIPTION, RUN_TESTS, Language, Reproducer, language_of
 from matrix.core.model.tree import Entry
 from matrix.inputs.gathering.gatherer import Gatherer
 from matrix.inputs.toml_file import toml_of
 
 PYTEST = "pytest==9.2.0"
 _PYTEST_PACKAGE = re.compile(r"(python3-)?pytest(?![\w.-])", re.IGNORECASE)
-_JUNIT = "run-tests.xml"  # as containers/tools/run-tests names it
+_JUNIT = "run-tests.xml"  # as containers/tools/run_tests.py names it
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 # As in unittest.main() and pytest.main(), or a loop over all names.
@@ -102,7 +102,7 @@ def take_what_pytest_reads(source: Path, gatherer: Gatherer) -> None:
 def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
     """Make a command of pytest or unittest files, which would test nothing as a program."""
     variants = {
-        name: replace(each, source="", command=shlex.join(["run-tests", f"./{each.source}"]))
+        name: replace(each, source="", command=shlex.join([RUN_TESTS, f"./{each.source}"]))
         for name, each in described.variants.items()
     }
     command, pip = next(iter(variants.values())).command, described.pip

@@ -249,8 +249,9 @@ def check_available(cell: Cell, host: Host) -> None:
     if cell.command and environment.no_scripts_because:
         because = environment.no_scripts_because
         raise UnavailableError(f"{environment.name} runs no script, since {because}")
-    if not cell.command and cell.language not in build.languages:
-        raise UnavailableError(f"{build.id} has no support for {cell.language}")
+    language = Language.PYTHON if cell.is_pytest else cell.language
+    if language is not Language.SHELL and language not in build.languages:
+        raise UnavailableError(f"{build.id} has no support for {language}")
     lacks_the_module = cell.language is Language.FORTRAN and build.fortran == ("mpif.h",)
     if lacks_the_module and _USES_MODULE.search(reproducer.files[cell.variant.source]):
         raise UnavailableError(f"{build.id} has no mpi module that our compilers can read")

@@ -21,6 +21,7 @@ class Distribution:
     python: str = ""
     gcc: str = ""  # the local engine takes the same version from conda-forge
     rolls: bool = False  # it changes from day to day, so its index gives those three
+    numpy: str = ""  # its own package, which ranks of another architecture get
     lacks: Sequence[str] = field(default=(), hash=False)  # the image parts that it cannot have
 
 

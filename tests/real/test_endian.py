@@ -65,6 +65,17 @@ def test_every_language_and_ending_on_s390x(command):
 
 
 @pytest.mark.slow
+def test_a_pytest_file_shows_reversed_bytes_on_s390x(command):
+    build = "--mpi=mpich-4.0.2-debian12"
+    command("run", "subarray-write", build, "--env=big-endian", "--set=variant=external32")
+    (cell,) = command.cells()
+    tests = {test["name"]: test for test in cell["runs"][0]["tests"]}
+    assert tests["test_size[external32]"]["verdict"] == "pass"
+    assert f"[0, {1 << 24}," in tests["test_values[external32]"]["reason"]
+    assert "ld.so" not in command.log(cell)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("build", COMPILED, ids=lambda build: build.id)
 def test_hello_in_every_language(command, build):
     assert_every_language_runs(command, build)

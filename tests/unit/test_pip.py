@@ -11,20 +11,28 @@ from dataclasses import replace
 import pytest
 
 from matrix.core.children import Children
-from matrix.core.errors import BrokenError
+from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.model.cell import Options
-from matrix.images.layers import wheel_data_step
-from matrix.images.toolchain import python_pins
+from matrix.core.model.image import ImageRequest
+from matrix.core.model.reproducer import Language
+from matrix.images.conda import CondaForge
+from matrix.images.layers import UnpackWheels, wheel_data_step
+from matrix.images.planner import ImagePlanner
+from matrix.images.resolver import PackageResolver
+from matrix.images.toolchain import platform_named, python_pins
 from matrix.images.wheels import PackageIndex, WheelPackages
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
+from matrix.platforms.environments import ENVIRONMENTS
 from matrix.reports.rerun import rerun_command
-from tests.builders import a_cell, a_plan, a_result
+from tests.builders import BUILDS, a_cell, a_plan, a_result
 
 WHEELS = {
     "top-1.0": ["middle[more]", "old; python_version < '3.9'", "new; python_version >= '3.9'"],
     "middle-2.0": ["numpy", "bonus; extra == 'more'"],
     "native-1.0": ["old; platform_machine == 'aarch64'", "new; platform_machine == 'x86_64'"],
     "picky-1.0": ["numpy<2"],
+    "recent-1.0": ["numpy>=2"],
+    "optional-1.0": ["numpy>=2; extra == 'more'"],
     **{name: [] for name in ("old-1.0", "new-1.0", "bonus-3.0", "numpy-1.26.0", "numpy-2.3.5")},
 }
 
@@ -68,6 +76,43 @@ def test_what_cannot_be_installed_is_no_verdict(index, spec, cause):
 @pytest.mark.parametrize(("machine", "added"), [("x86_64", "new==1.0"), ("aarch64", "old==1.0")])
 def test_markers_are_read_for_the_images_machine(index, machine, added):
     assert replace(index, machine=machine).resolve(("native",)) == ("native==1.0", added)
+
+
+def foreign_design(*specs, language=Language.SHELL):
+    build = BUILDS["mpich-4.0.2-debian12"]
+    s390x = ENVIRONMENTS["big-endian"].foreign
+    request = ImageRequest(
+        build, language, foreign=s390x, pip=specs, project_languages=(Language.PYTHON,)
+    )
+    conda = CondaForge(platform_named("linux/amd64"), DEFAULT_DISTRIBUTION.glibc, Children())
+    return ImagePlanner(PackageResolver(conda), DEFAULT_DISTRIBUTION).design(request)
+
+
+def test_pure_wheels_serve_foreign_ranks(index, tmp_path):
+    def places(language):
+        layers = foreign_design("optional", "mpi4py>=3", language=language).layers[1:]
+        steps = (step for layer in layers for step in layer.steps)
+        return [each.prefix for each in steps if isinstance(each, UnpackWheels)]
+
+    write_wheel(tmp_path, "mpi4py-4.1.2", [])
+    assert places(Language.SHELL) == ["/opt/s390x/python"]
+    # Half the ranks of a program may be native.
+    assert places(Language.PYTHON) == ["/opt/python", "/opt/s390x/python"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ("top", "bonus is compiled, and not for s390x"),
+        ("recent", "need numpy>=2, and s390x ranks have 1.24.2"),
+        ("numpy>=2.1", "need numpy>=2.1, and s390x ranks have 1.24.2"),
+    ],
+)
+def test_foreign_ranks_get_no_other_package_than_was_asked_for(index, tmp_path, spec, reason):
+    compiled = tmp_path / "bonus-3.0-cp311-cp311-manylinux2014_x86_64.whl"
+    (tmp_path / "bonus-3.0-py3-none-any.whl").rename(compiled)
+    with pytest.raises(UnavailableError, match=reason):
+        foreign_design(spec)
 
 
 @pytest.mark.parametrize("spec", ["unbuilt", "indirect"])

@@ -10,6 +10,7 @@ from matrix.core.comparing.usage import DEFAULT_SLOWDOWN
 from matrix.core.model.build import Build
 from matrix.core.model.digest import digest
 from matrix.core.model.reproducer import (
+    RUN_TESTS,
     VARIANT,
     Expectation,
     Language,
@@ -144,6 +145,10 @@ class Cell:
         """Return the whole text for the shell, or nothing if the reproducer is a program."""
         command = self.options.command or self.variant.command or self.reproducer.command
         return with_arguments(command, self.args) if command else ""
+
+    @property
+    def is_pytest(self) -> bool:
+        return self.command.startswith(f"{RUN_TESTS} ")
 
     @property
     def junit(self) -> str:
