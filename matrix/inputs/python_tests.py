@@ -99,20 +99,25 @@ def take_what_pytest_reads(source: Path, gatherer: Gatherer) -> None:
                 gatherer.take_source(path)
 
 
-def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
-    """Make a command of pytest or unittest files, which would test nothing as a program."""
-    variants = {
-        name: replace(each, source="", command=shlex.join([RUN_TESTS, f"./{each.source}"]))
-        for name, each in described.variants.items()
-    }
-    command, pip = next(iter(variants.values())).command, described.pip
+def with_commands(described: Reproducer, testing: Iterable[str]) -> Reproducer:
+    """Give these variants a command, since their files would test nothing as programs."""
+    variants, pip = dict(described.variants), described.pip
+    for name in testing:
+        command = shlex.join([RUN_TESTS, f"./{variants[name].source}"])
+        variants[name] = replace(variants[name], source="", command=command)
     if not any(map(_PYTEST_PACKAGE.match, (*pip, *described.conda, *described.apt))):
         pip = (*pip, PYTEST)
+    return replace(described, variants=variants, junit=_JUNIT, pip=pip)
+
+
+def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
+    """Make a command of a reproducer whose variants all have theirs from `with_commands`."""
+    command = next(iter(described.variants.values())).command
     if needs_description:
-        text = toml_of({"command": command, "junit": _JUNIT, "pip": pip[-1]})
+        text = toml_of({"command": command, "junit": _JUNIT, "pip": described.pip[-1]})
         files = described.files.with_files({DESCRIPTION: Entry(text)})
         described = replace(described, entry=DESCRIPTION, files=files)
-    return replace(described, variants=variants, command=command, junit=_JUNIT, pip=pip)
+    return replace(described, command=command)
 
 
 def _parts_of(name: str, content: bytes) -> tuple[dict[str, _Definition], list[ast.stmt]]:

@@ -121,7 +121,7 @@ def _source_name(folder: Path, written: str) -> str:
     return str(real_path(found.parent).relative_to(folder) / found.name)
 
 
-def describes_scripts(table: ReproTable, sources: list[Path]) -> bool:
+def describes_scripts(table: ReproTable, sources: list[Path], are_tests: bool) -> bool:
     """Return whether it describes scripts or commands. Refuse the keys of the other kind."""
     scripts = [is_shell_script(source) for source in sources]
     if all(scripts):
@@ -133,7 +133,9 @@ def describes_scripts(table: ReproTable, sources: list[Path]) -> bool:
         return True
     if any(scripts):
         raise UsageError("the variants' sources must be all scripts, or all programs")
-    for key in sorted(table.given_keys & {"junit", "command_timeout"}):
+    for key in sorted(
+        table.given_keys & ({"junit"} if are_tests else {"junit", "command_timeout"})
+    ):
         raise UsageError(f"`{key}` is for a script or a `command`, and the source is a program")
     return False
 

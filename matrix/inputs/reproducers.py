@@ -181,9 +181,9 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         name: read_bytes(renamed.get(home / name, home / name))
         for name in (each.source for each in variants.values() if each.source)
     }
-    is_script = describes_scripts(table, [home / name for name in texts])
-    are_tests = bool(texts) and not table.build
-    are_tests = are_tests and all(python_tests.only_defines_tests(*each) for each in texts.items())
+    tests = [n for n in texts if not table.build and python_tests.only_defines_tests(n, texts[n])]
+    are_tests = bool(tests) and len(tests) == len(texts)
+    is_script = describes_scripts(table, [home / name for name in texts], are_tests)
 
     exclude = [*table.options.exclude, *request.options.exclude]
     gatherer = Gatherer(home, found.is_bare and not is_script, is_script, exclude)
@@ -202,7 +202,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
             gatherer.take_source(path)
         if table.build:
             gatherer.take_mentioned(mentions_in_shell(table.build), names_data=False)
-    for name in texts if are_tests else ():
+    for name in tests:
         python_tests.take_what_pytest_reads(home / name, gatherer)
     for variant in variants.values():
         words = [*variant.args, *variant.variables.values(), *table.options.launcher_args]
@@ -211,6 +211,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     gatherer.note_neighbours()
 
     root, tree = gatherer.root, gatherer.tree(normalizes=is_script or are_tests)
+    testing = [name for name, variant in variants.items() if variant.source in tests]
     for name, variant in variants.items():
         if variant.source:
             variants[name] = replace(variant, source=os.path.relpath(home / variant.source, root))
@@ -227,7 +228,10 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         return _as_script(reproducer, texts)
     tree, data = _with_data(tree, _names(gatherer.data, root), os.path.dirname(mains[0]))
     if are_tests:
-        return python_tests.as_command(replace(reproducer, files=tree), not found.has_repro_toml)
+        described = python_tests.with_commands(replace(reproducer, files=tree), testing)
+        return python_tests.as_command(described, not found.has_repro_toml)
+    if tests:
+        reproducer = python_tests.with_commands(reproducer, testing)
     if found.inferred:
         tree = tree.with_files({DESCRIPTION: Entry(found.inferred)})
     return replace(reproducer, files=tree, data=data)

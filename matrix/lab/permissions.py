@@ -54,7 +54,7 @@ def projects_of(cells: Iterable[Cell]) -> Iterator[tuple[Reproducer, Path]]:
     """Yield each script or command, with the folder from which its files were taken."""
     for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
         origin = paths.SHIPPED / reproducer.origin
-        if reproducer.command:
+        if reproducer.command and reproducer.origin not in shipped_names():
             yield reproducer, origin.parent if origin.name == reproducer.entry else origin
 
 

@@ -1,10 +1,16 @@
 """Which bare Python files are run as tests, and what comes along with them."""
 
+from dataclasses import replace
+
 import pytest
 
+from matrix.core.errors import UnavailableError
 from matrix.inputs.python_tests import PYTEST, only_defines_tests
 from matrix.inputs.reproducers import load_reproducer
+from matrix.lab.plan import check_available
+from tests.builders import BUILDS, HOST
 from tests.unit.test_attachments import pack, project_files
+from tests.unit.test_projects import cells_of
 
 TEST = "def test_sum():\n  pass\n"
 CASE = "import unittest\nclass Sum(unittest.TestCase):\n  def test(self): pass\n"
@@ -59,3 +65,26 @@ def test_tests_in_an_archive_run_among_its_files(here):
     archive = pack(here / "bug.zip", {"test_sum.py": TEST, "conftest.py": "", "deck": ""})
     loaded = load_reproducer(str(archive))
     assert loaded.command == "run-tests ./test_sum.py" and "deck" in project_files(loaded)
+
+
+def test_a_pytest_variant_stands_beside_a_program(here):
+    (here / "test_sum.py").write_text(TEST)
+    (here / "main.c").write_text("int main;")
+    variants = '[variant.tests]\nargs = "-k sum"\n[variant.control]\nsource = "main.c"\n'
+    (here / "repro.toml").write_text(f'source = "test_sum.py"\n{variants}')
+    tests, control = cells_of(here)
+    assert (tests.command, tests.pip) == ("run-tests ./test_sum.py -k sum", (PYTEST,))
+    assert (control.command, control.pip) == ("", ())
+
+
+def test_a_pytest_file_takes_a_limit_for_all_its_launches(here):
+    (here / "test_sum.py").write_text(TEST)
+    (here / "repro.toml").write_text('source = "test_sum.py"\ncommand_timeout = 9')
+    assert cells_of(here)[0].command_timeout == 9
+
+
+def test_a_build_with_no_python_skips_a_pytest_file(here):
+    (here / "test_sum.py").write_text(TEST)
+    (cell,) = cells_of(here / "test_sum.py")
+    with pytest.raises(UnavailableError, match="no support for python"):
+        check_available(replace(cell, build=BUILDS["lam-7.1.4-debian12"]), HOST)
