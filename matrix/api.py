@@ -43,6 +43,7 @@ from matrix.lab.trials import Reproduces
 from matrix.reports import upstream
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder
+from matrix.results.status import is_green
 from matrix.results.suites import scores_of
 
 __all__ = [
@@ -242,7 +243,7 @@ def bug_report(lab: Lab, image: BundleAnswer) -> str:
 def load(results: _Path = "results") -> list[Cell]:
     """Return all cells of a results folder. Raise MatrixError if the path is not one."""
     folder = ResultsFolder.existing(Path(results))
-    return [_cell_of(result, folder) for result in folder.results.values()]
+    return [_cell_of(result.shown, folder) for result in folder.results.values()]
 
 
 def run(
@@ -265,7 +266,8 @@ def run(
         if request.failed and not chosen.cells:
             return []
         with lab_with_page(request.options, Observer(), chosen.cells, request.selection) as lab:
-            return [_cell_of(result, lab.folder) for result in run_grid(lab, chosen)]
+            run_grid(lab, chosen)
+            return [_cell_of(result, lab.folder) for result in lab.results_of(chosen.cells)]
     except OSError as error:
         raise BrokenError(str(error)) from error
 
@@ -291,7 +293,7 @@ def _cell_of(result: Result, folder: ResultsFolder) -> Cell:
         settings=result.settings,
         verdict=result.verdict.value,
         reason=result.reason,
-        as_expected=result.as_expected,
+        as_expected=is_green(result),
         stale=result.stale,
         log=folder.file(result.representative_run.log).absolute(),
         tests={name: score.verdict.value for name, score in scores_of(result).items()},

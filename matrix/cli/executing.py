@@ -10,10 +10,7 @@ from rich.filesize import decimal
 
 from matrix.cli.options import base_option, option_group, results_option
 from matrix.cli.progress import Progress
-from matrix.core.errors import Status
 from matrix.core.model.cell import Cell, Grid
-from matrix.core.model.result import Result
-from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import plural
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer
@@ -126,18 +123,3 @@ def _what_travels(cells: Sequence[Cell]) -> Iterator[str]:
             f"Your environment sets {', '.join(names)}, which will not reach the ranks."
             f' To pass a variable on, add --var {names[0]}="${names[0]}".'
         )
-
-
-def status_of(results: Sequence[Result]) -> Status:
-    """Return the exit status for these results.
-
-    It is BROKEN too if every cell was skipped, or if a comparison could not be made.
-    """
-    verdicts = {result.verdict for result in results}
-    if Verdict.BROKEN in verdicts or verdicts == {Verdict.SKIP}:
-        return Status.BROKEN
-    if not all(result.as_expected for result in results):
-        return Status.UNEXPECTED
-    if any(result.lacks_its_comparison for result in results):
-        return Status.BROKEN
-    return Status.AS_EXPECTED

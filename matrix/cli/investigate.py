@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from matrix.cli.executing import executing, run_options, selected_cells, status_of
+from matrix.cli.executing import executing, run_options, selected_cells
 from matrix.cli.options import base_option, cell_argument, results_option, show_option
 from matrix.cli.output import print_grid, print_lines, suggest_a_check, write_file
 from matrix.cli.progress import Progress
@@ -28,7 +28,7 @@ from matrix.core.model.answers import BundleAnswer, ShrinkAnswer
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.model.reproducer import VARIANT
-from matrix.core.model.result import Result
+from matrix.core.model.result import Result, Scope
 from matrix.core.model.tree import Tree
 from matrix.core.paths import SHIPPED
 from matrix.core.protocol.diagnosis import Cause, Verdict
@@ -61,6 +61,7 @@ from matrix.reports.html import PAGE
 from matrix.reports.rerun import local_rerun
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder
+from matrix.results.status import GridStatus
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_LISTED = 100
@@ -123,12 +124,13 @@ def versions(
     with executing(options, cells, selection) as lab:
         lab.folder.select((grid,))
         answers = find_releases(lab, cells, resume)
-    shown = lab.results_of(cells)
-    view = View.local(shown, lab.folder, (), show)
+    shown = [lab.folder.results[cell.id] for cell in cells]
+    status = GridStatus(shown, Scope(environments=grid.env))
+    view = replace(View.local(shown, lab.folder, (), show), gaps=status.gaps)
     print_grid(view)
     suggest_a_check(shown, lab.folder)
     print_lines([Text(), *terminal.statements(answers, view)])
-    return status_of(shown)
+    return status.exit_status
 
 
 @click.command("bisect", cls=WithProgramArguments)

@@ -1,5 +1,6 @@
 """The commands that split a grid and join its results: `list cells` and `merge`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from matrix.cli.selection import (
 )
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Shard
+from matrix.core.text import printable
 from matrix.inputs.expand import expand
 from matrix.inputs.selection import SelectionOptions
 from matrix.inputs.shards import take
@@ -23,6 +25,8 @@ from matrix.reports.html import write_page
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder, writing
 from matrix.results.merge import merge_parts, plan_merge
+from matrix.results.parts import open_parts
+from matrix.results.status import GridStatus
 
 
 @click.command(cls=WithProgramArguments)
@@ -56,15 +60,23 @@ def cells(as_json: bool, results: Path, shard: Shard | None, selected: Selection
 @click.argument(
     "folders", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="DIR..."
 )
+@click.option(
+    "--partial", is_flag=True, help="Do without lost or unfinished shards, and mark the gap."
+)
 @results_option
-def merge(folders: tuple[Path, ...], results: Path) -> None:
+def merge(folders: tuple[Path, ...], partial: bool, results: Path) -> None:
     """Join the results folders of a grid's shards, with their logs, into --results."""
     if results.resolve() in {folder.resolve() for folder in folders}:
         raise UsageError(f"{results} is one of the folders to merge; name another with --results")
-    parts = list(map(ResultsFolder.existing, folders))
+    parts, scope = open_parts(folders, partial, _warn)
     earlier = ResultsFolder(results)
     names = plan_merge(parts, earlier, names_taken(earlier))
     with writing(results) as whole:
-        merged = merge_parts(parts, names, whole)
+        merged = merge_parts(parts, names, whole, scope)
         write_page(whole)
-    print_grid(View.local(merged, whole, with_answers=True))
+    gaps = GridStatus(merged, whole.scope).gaps
+    print_grid(replace(View.local(merged, whole, with_answers=True), gaps=gaps))
+
+
+def _warn(message: str) -> None:
+    click.echo(f"warning: {printable(message)}", err=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from matrix.cli.executing import executing, run_options, status_of
+from matrix.cli.executing import executing, run_options
 from matrix.cli.options import Decorator, show_option, with_verbose
 from matrix.cli.output import print_grid, suggest_a_check
 from matrix.cli.progress import Progress
@@ -22,25 +22,32 @@ from matrix.cli.selection import (
 from matrix.core.errors import Status, UsageError
 from matrix.core.invocation import our_command
 from matrix.core.model.host import DEFAULT_ENGINE
-from matrix.core.protocol.diagnosis import Cause, Verdict
-from matrix.core.text import plural, printable
+from matrix.core.text import printable
 from matrix.inputs import limits
 from matrix.inputs.selection import SelectionOptions
-from matrix.investigate.grid import SLURM_ENGINE, GridRequest, choose_cells, conclude, run_grid
+from matrix.investigate.grid import (
+    SLURM_ENGINE,
+    GridRequest,
+    GridRun,
+    choose_cells,
+    conclude,
+    run_grid,
+    status_of,
+)
 from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host
 from matrix.lab.slurm import read_cells
 from matrix.reports.html import PAGE
 from matrix.reports.rerun import results_flag
 from matrix.reports.view import View
+from matrix.results.folder import ResultsFolder
+from matrix.results.status import GridStatus
 
 
 def _run_parameters(function: Callable[..., object]) -> Callable[..., object]:
     parameters: list[Decorator] = [
         selection_options,
-        click.option(
-            "--failed", is_flag=True, help="Run again the cells that were not as expected."
-        ),
+        click.option("--failed", is_flag=True, help="Run again the cells that are not green."),
         click.option("--resume", is_flag=True, help="Leave out the cells that have finished."),
         click.option(
             "--strict",
@@ -71,7 +78,7 @@ def _run_parameters(function: Callable[..., object]) -> Callable[..., object]:
 
 @click.command("run", cls=WithProgramArguments)
 @_run_parameters
-def run(selected: SelectionOptions, show: tuple[str, ...], strict: bool, **modes: Any) -> Status:
+def run(selected: SelectionOptions, show: tuple[str, ...], **modes: Any) -> Status:
     """Run reproducers across MPI builds and environments, and print the grid.
 
     REPRO is a source file, a shell script, a folder with repro.toml or with --command, a testlist
@@ -82,28 +89,33 @@ def run(selected: SelectionOptions, show: tuple[str, ...], strict: bool, **modes
     chosen = choose_cells(GridRequest(read_selection(selected), **modes), progress.note)
     request = chosen.request
     if request.failed and not chosen.cells:
-        click.echo(f"No cell of this selection has failed in {request.options.results}.")
-        return Status.AS_EXPECTED
+        return _nothing_to_rerun(chosen)
     with executing(request.options, chosen.cells, request.selection, progress) as lab:
         try:
-            shown = run_grid(lab, chosen)
+            status = run_grid(lab, chosen)
         except KeyboardInterrupt:
-            go_on = _resume_command(request, selected, strict, lab)
+            go_on = _resume_command(request, selected, lab)
             progress.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
-    print_grid(View.local(shown, lab.folder, _build_flags(request), show))
+    # A bare `--failed` answers for the whole folder, but its green cells are no news.
+    ids = {cell.id for cell in chosen.cells} | {result.id for result in status.not_green}
+    shown = [result for result in status.results if result.id in ids]
+    view = View.local(shown, lab.folder, _build_flags(request), show)
+    print_grid(replace(view, gaps=status.gaps))
     suggest_a_check(shown, lab.folder, _build_flags(request))
     click.echo(f"The grid as a page: {printable(str(lab.folder.path / PAGE))}", err=True)
-    lacking = [result for result in shown if result.diagnosis.kind is Cause.HOST_LACKS]
-    if strict and lacking:
-        progress.note(
-            f"--strict: this host or engine could not run {plural(len(lacking), 'cell')}."
-        )
-        return Status.BROKEN
-    # A shard whose cells were all skipped is no failure, since other shards may have run some.
-    if chosen.is_a_shard and all(result.verdict is Verdict.SKIP for result in shown):
+    return status.exit_status
+
+
+def _nothing_to_rerun(chosen: GridRun) -> Status:
+    folder = ResultsFolder(chosen.request.options.results)
+    status = status_of(chosen, folder)
+    if not chosen.answers_for_the_folder or status.exit_status is Status.AS_EXPECTED:
+        click.echo(f"No cell of this selection has failed in {folder.path}.")
         return Status.AS_EXPECTED
-    return status_of(shown)
+    click.echo(f"What {folder.path} lacks cannot be run again from what it holds.\n")
+    print_grid(replace(View.local(status.not_green, folder), gaps=status.gaps))
+    return status.exit_status
 
 
 def parse_request(words: Sequence[str]) -> GridRequest:
@@ -112,7 +124,7 @@ def parse_request(words: Sequence[str]) -> GridRequest:
     @with_verbose
     @click.command(cls=WithProgramArguments, add_help_option=False)
     @_run_parameters
-    def read(selected: SelectionOptions, show: object, strict: bool, **modes: Any) -> GridRequest:
+    def read(selected: SelectionOptions, show: object, **modes: Any) -> GridRequest:
         return GridRequest(selected.read(), **modes)
 
     try:
@@ -131,29 +143,27 @@ def run_job(file: Path, options: LabOptions) -> Status:
     cells = read_cells(file)
     with executing(replace(options, engine=options.engine or DEFAULT_ENGINE)) as lab:
         # Slurm starts a job again if its node fails, and the job then finds its earlier results.
-        results = lab.resume(cells)
+        lab.resume(cells)
         conclude(lab, cells, is_a_shard=True)
-    return status_of(results)
+    return GridStatus(lab.results_of(cells), is_a_shard=True).exit_status
 
 
 def _build_flags(request: GridRequest) -> list[str]:
-    """Return the flags that a later command needs in order to get the same builds."""
+    """Return the flags that give a later command the same builds and expectations."""
     flags, selection = [], request.selection
     if request.options.base_image:
         flags += ["--base-image", request.options.base_image]
-    if selection.grid_file and selection.has_own_builds:
+    if selection.grid_file and selection.needs_its_file:
         flags += ["--grid", str(selection.grid_file)]
     return flags
 
 
-def _resume_command(
-    request: GridRequest, selected: SelectionOptions, strict: bool, lab: Lab
-) -> str:
+def _resume_command(request: GridRequest, selected: SelectionOptions, lab: Lab) -> str:
     words, host = ["run", "--resume"], lab.engine.host
     if request.options.engine or not host.isolates:
         words += ["--engine", host.engine]
     words += _build_flags(request)
-    if strict:
+    if request.strict:
         words.append("--strict")
     if request.slurm:
         words.append(f"--slurm={request.slurm}")

@@ -277,10 +277,15 @@ def select(selector: str, builds: Sequence[Build]) -> list[Build]:
     release = _only_on_pypi(text, builds) or (uncatalogued(named[1], named[2]) if named else None)
     if release:
         return [release]
-    if re.search(r"[*?\[<>=]", text):
+    if is_a_pattern(text):
         listing = our_command("list", "builds")
         raise UsageError(f"no build matches {selector!r}; `{listing}` shows them all")
     raise unknown_build(selector, builds)
+
+
+def is_a_pattern(selector: str) -> bool:
+    text = selector.strip().lower()
+    return not own_path(selector) and (text == "all" or bool(re.search(r"[*?\[<>=]", text)))
 
 
 def _is_meant(build: Build, selector: str) -> bool:

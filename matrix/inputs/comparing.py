@@ -70,6 +70,7 @@ def reference_cell(cell: Cell, environment: str = "") -> Cell:
         environment=environment,
         settings={k: v for k, v in cell.settings.items() if applies(k, environment)},
         expectation=Expectation(),
+        expected_tests={},
     )
 
 

@@ -15,12 +15,13 @@ from matrix.core.errors import UsageError, known_name
 from matrix.core.model.build import Build
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, Options
 from matrix.core.model.digest import digest
-from matrix.core.model.reproducer import VARIANT, Expectation, ProjectOptions, Reproducer
+from matrix.core.model.reproducer import VARIANT, ProjectOptions, Reproducer
 from matrix.core.options import OPTIONS, Join
 from matrix.core.text import plural
 from matrix.inputs import limits
-from matrix.inputs.builds import matcher, select, with_content
+from matrix.inputs.builds import select, with_content
 from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
+from matrix.inputs.expectations import with_expectations
 from matrix.inputs.files import read_bytes
 from matrix.inputs.layouts import with_asked_layout
 from matrix.inputs.reproducers import Request, load_reproducers
@@ -109,10 +110,11 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
     for key in {key for grid in grids for key in grid.settings} - used:
         owners = ", ".join(name for name in ENVIRONMENTS if applies(key, name))
         raise UsageError(f"the setting {key!r} means something only in: {owners}")
-    # Only the command line gives these, and it gives them to every grid.
+    # Every grid of a selection has the same `only` and `expect`.
     kept = ids_holding(grids[0].only if grids else (), cells)
     log.info("the selection has %s", plural(len(kept), "cell"))
-    return [cell for cell in cells.values() if cell.id in kept]
+    accepted = grids[0].expect if grids else None
+    return with_expectations((cell for cell in cells.values() if cell.id in kept), accepted or ())
 
 
 def ids_holding(texts: Sequence[str], ids: Collection[str]) -> set[str]:
@@ -134,7 +136,7 @@ def _with_references(cells: Iterator[Cell], comparing: Comparing) -> Iterator[Ce
         if comparing.environment and ENVIRONMENTS[comparing.environment].is_privileged:
             cell = replace(cell, environment_is_named=True)
         if comparing.reference:
-            yield with_expectation(reference_cell(cell))
+            yield reference_cell(cell)
         yield cell
 
 
@@ -160,12 +162,6 @@ def _check_options(grid: Grid, reproducer: Reproducer) -> None:
         raise UsageError(
             f"--junit is for a script, or a folder with --command; {reproducer.name} is neither"
         )
-
-
-def with_expectation(cell: Cell) -> Cell:
-    """Return the cell with the first of its reproducer's expectations that selects it."""
-    found = next((e for e in cell.reproducer.expectations if _selects(e, cell)), None)
-    return replace(cell, expectation=found) if found else cell
 
 
 def _joined(first: Cell, second: Cell) -> Cell:
@@ -227,20 +223,11 @@ def _cells(
         any_ranks = not grid.ranks and (LAYOUT in settings or counts == Reproducer.ranks)
         any_environment = not grid.env and reproducer.environments == Reproducer.environments
         cell = with_asked_layout(cell, any_ranks, any_environment)
-        yield with_expectation(replace(cell, input=stdin, environment_is_named=is_named))
+        yield replace(cell, input=stdin, environment_is_named=is_named)
 
 
 def _combinations(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def _selects(entry: Expectation, cell: Cell) -> bool:
-    return (
-        (not entry.mpi or any(matcher(selector)(cell.build) for selector in entry.mpi))
-        and (not entry.environments or cell.environment in entry.environments)
-        and (not entry.ranks or cell.ranks in entry.ranks)
-        and all(cell.settings.get(key) in values for key, values in entry.settings.items())
-    )
 
 
 def _input_of(grid: Grid) -> Input | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from matrix.core.errors import UsageError, known_name, prefixed
 from matrix.core.model.build import Build, Debian, FromSource
 from matrix.core.model.cell import Grid
+from matrix.core.model.reproducer import Expectation
 from matrix.core.paths import GRID_FILE, SHIPPED
 from matrix.inputs.builds import (
     catalogue,
@@ -22,6 +23,7 @@ from matrix.inputs.builds import (
     source_build,
 )
 from matrix.inputs.comparing import aspect_names
+from matrix.inputs.expectations import GridExpectTable
 from matrix.inputs.files import find_file
 from matrix.inputs.layouts import with_host_files_read
 from matrix.inputs.reproducers import locate
@@ -114,6 +116,7 @@ class _GridTable(Table):
 class _MatrixTable(Table):
     grid: list[_GridTable] = []
     build: dict[str, _BuildTable] = {}
+    expect: list[GridExpectTable] = []
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class MatrixFile:
     builds: tuple[Build, ...]
     path: Path | None = None
     tables: tuple[_GridTable, ...] = ()
+    expectations: tuple[Expectation, ...] | None = None
 
     def grids(self) -> list[Grid]:
         if self.path is None:
@@ -154,7 +158,11 @@ def load_matrix_file(path: Path | None = None) -> MatrixFile:
             check_build_name(name)
             with prefixed(f"in build.{name}"):
                 own.append(_defined_build(name, entry, path.parent))
-    return MatrixFile(in_order([*catalogue(), *own]), path, tuple(table.grid))
+    builds, expectations = in_order([*catalogue(), *own]), []
+    for number, expect in enumerate(table.expect, 1):
+        with prefixed(f"{path}: in expect[{number}]"):
+            expectations.append(expect.expectation_in(path.parent, builds))
+    return MatrixFile(builds, path, tuple(table.grid), tuple(expectations))
 
 
 def resolved(grid: Grid, folder: Path, splits_settings: bool = False) -> Grid:

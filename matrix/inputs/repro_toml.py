@@ -14,14 +14,13 @@ from matrix.core.model.cell import Grid
 from matrix.core.model.reproducer import VARIANT, Expectation, Libraries, Reproducer, Variant
 from matrix.core.model.tree import Tree
 from matrix.core.options import checked_pattern, shell_command, variable_name
-from matrix.core.protocol.diagnosis import Verdict
-from matrix.inputs.builds import catalogue, check_selector
+from matrix.inputs.builds import catalogue
+from matrix.inputs.expectations import ExpectTable
 from matrix.inputs.files import find_file, plain_name, real_path, stays_in
 from matrix.inputs.shell import is_shell_script
 from matrix.inputs.toml_file import Some, Table, Text, Words, options_in, with_options
 from matrix.platforms.environments import checked_settings, environment_names
 
-_EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
 _OF_A_REPRODUCER = {each.name for each in fields(Reproducer)}
 _Pattern = Annotated[str, AfterValidator(checked_pattern)]
 _Variables = dict[Annotated[str, AfterValidator(variable_name)], Text]
@@ -41,13 +40,6 @@ class _VariantTable(Table):
     args: Words | None = None
     vars: _Variables = {}
     cflags: Words = []
-
-
-@with_options(lambda option: option.field in ("env", "ranks", "settings"))
-class _ExpectTable(Table):
-    verdict: Some[str]
-    reason: Annotated[str, Field(pattern=r"\S")]
-    mpi: Some[str] = []
 
 
 class _LibrariesTable(Table):
@@ -74,7 +66,7 @@ class ReproTable(Table):
     require: Some[_Pattern] = []
     forbid: Some[_Pattern] = []
     variant: dict[Annotated[str, AfterValidator(_variant_name)], _VariantTable] = {}
-    expect: list[_ExpectTable] = []
+    expect: list[ExpectTable] = []
 
     @cached_property
     def options(self) -> Grid:
@@ -170,15 +162,6 @@ def _settings(given: Mapping[str, Sequence[str]], table: ReproTable) -> dict[str
     return settings
 
 
-def _expectation(entry: _ExpectTable, table: ReproTable) -> Expectation:
-    for selector in entry.mpi:
-        check_selector(selector, catalogue())
-    selects = Grid(**options_in(entry))
-    return Expectation(
-        verdicts=tuple(Verdict(known_name("verdict", v, _EXPECTABLE)) for v in entry.verdict),
-        reason=entry.reason,
-        mpi=tuple(entry.mpi),
-        environments=environment_names(selects.env),
-        ranks=selects.ranks,
-        settings=_settings(selects.settings, table),
-    )
+def _expectation(entry: ExpectTable, table: ReproTable) -> Expectation:
+    expectation = entry.expectation(catalogue())
+    return replace(expectation, settings=_settings(expectation.settings, table))

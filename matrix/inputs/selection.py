@@ -38,8 +38,9 @@ class Selection:
         return all(getattr(self.asked, name) == getattr(Grid(), name) for name in selecting)
 
     @property
-    def has_own_builds(self) -> bool:
-        return self.matrix_file.builds != catalogue()
+    def needs_its_file(self) -> bool:
+        """Whether a later command gets other builds or expectations without the matrix file."""
+        return self.matrix_file.builds != catalogue() or bool(self.matrix_file.expectations)
 
     def grids(self) -> tuple[Grid, ...]:
         """Return the grid of the named reproducers, or else the file's with our overrides."""
@@ -101,7 +102,9 @@ class SelectionOptions:
         matrix_file = load_matrix_file(self.grid_file)
         if asked.command and not asked.repro and not matrix_file.tables:
             asked = replace(asked, repro=(str(here),))
-        return Selection(matrix_file, asked, self.grid_file)
+        return Selection(
+            matrix_file, replace(asked, expect=matrix_file.expectations), self.grid_file
+        )
 
 
 def parse_selection(words: Sequence[str]) -> Selection:

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 
-from matrix.core.model.build import FromSource
+from matrix.core.model.build import Build, FromSource
 from matrix.core.model.cell import Cell, Shard
 from matrix.core.model.digest import digest
 from matrix.core.protocol.diagnosis import Verdict
@@ -32,12 +32,33 @@ def split(cells: Sequence[Cell], count: int) -> list[list[Cell]]:
 
 def take(cells: Sequence[Cell], wanted: Shard) -> tuple[list[Cell], Shard]:
     own = split(cells, wanted.count)[wanted.index - 1]
-    contents = sorted(
-        (c.id, c.reproducer.digest, getattr(c.build.origin, "content", ""), c.timeout, c.repeat)
-        for c in cells
+    contents = {cell.id: content_of(cell) for cell in cells}
+    ids = tuple(cell.id for cell in own)
+    own_contents = tuple(contents[name] for name in ids)
+    return own, Shard(wanted.index, wanted.count, digest(contents), ids, own_contents)
+
+
+def content_of(cell: Cell) -> str:
+    """Return a digest of what can change a cell's verdict or its meaning, beside its id.
+
+    It is the same on every machine, so it leaves out the paths that a fingerprint has.
+    """
+    comparing = cell.options.comparing
+    reference = comparing.reference and (comparing.reference.id, _source_of(comparing.reference))
+    return digest(
+        [cell.reproducer.digest, cell.reproducer.files.digest, _source_of(cell.build)],
+        [cell.input.content if cell.input else b"", cell.repeat],
+        [float(limit or 0) for limit in (cell.timeout, cell.command_timeout, cell.memory)],
+        [reference, vars(comparing) | {"reference": None}],
+        [cell.expectation.verdicts, cell.expected_tests],
+        length=8,
     )
-    grid = digest(contents, *sorted({c.input.content for c in cells if c.input}))
-    return own, Shard(wanted.index, wanted.count, grid, tuple(c.id for c in own))
+
+
+def _source_of(build: Build) -> dict[str, object]:
+    if not isinstance(build.origin, FromSource):
+        return {}
+    return vars(build.origin) | {"location": "", "patches": ()}
 
 
 def by_build(cells: Sequence[Cell]) -> list[list[Cell]]:

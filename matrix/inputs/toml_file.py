@@ -103,7 +103,7 @@ def load_toml(path: Path, shape: type[TableT]) -> TableT:
 
 def toml_of(keys: Mapping[str, str | list[str]]) -> bytes:
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items())
-    return "".join(lines).encode(errors="replace")
+    return "".join(lines).replace("\x7f", r"\u007f").encode(errors="replace")
 
 
 def _explain(error: ValidationError, shape: type[Table]) -> str:

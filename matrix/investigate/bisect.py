@@ -155,7 +155,7 @@ class _Bisection:
         self, lab: Lab, cell: Cell, checkout: Checkout, configure: tuple[str, ...]
     ) -> None:
         self._lab, self._checkout, self._configure = lab, checkout, configure
-        self._cell = replace(cell, expectation=Expectation())
+        self._cell = replace(cell, expectation=Expectation(), expected_tests={})
         self._judged: dict[str, Result] = {}
         self._seconds = 0.0  # of the latest commit. Ever nearer commits compile ever faster
 

@@ -80,7 +80,7 @@ def learn_noise(cells: Sequence[Cell], lab: Lab, is_a_shard: bool = False) -> li
         if runs:
             lab.add_noise_runs(runs)
         stored = lab.folder.results
-        unsettled = [Row([stored[r.id] for r in row.results], read) for row, each in wanted if each]
+        unsettled = rows((stored[r.id] for row, each in wanted if each for r in row.results), read)
     if not is_a_shard:
         _store(answers, lab)
     return answers

@@ -1,14 +1,16 @@
 """Chooses the cells of `run`, here or in Slurm's jobs, and draws what follows from them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Cell, Grid, Shard
-from matrix.core.model.result import Result
+from matrix.core.model.digest import digest
+from matrix.core.model.result import Scope
 from matrix.engines import ENGINES
 from matrix.engines.local import LocalEngine
 from matrix.inputs import shards
+from matrix.inputs.builds import is_a_pattern, select
 from matrix.inputs.comparing import check_references_are_named
 from matrix.inputs.expand import expand, ids_holding
 from matrix.inputs.selection import Selection
@@ -19,6 +21,7 @@ from matrix.lab.permissions import asks_for_the_host, with_remembered_privileges
 from matrix.lab.slurm import recover_results, run_as_jobs
 from matrix.results.checks import blame_answers
 from matrix.results.folder import ResultsFolder
+from matrix.results.status import GridStatus
 
 # Compute nodes seldom have a Docker daemon.
 SLURM_ENGINE = "apptainer"
@@ -30,6 +33,7 @@ class GridRequest:
     options: LabOptions
     failed: bool = False
     resume: bool = False
+    strict: bool = False
     shard: Shard | None = None
     slurm: int | None = None
     sbatch: tuple[str, ...] = ()
@@ -47,58 +51,134 @@ class GridRun:
 
     request: GridRequest
     cells: list[Cell]
-    grids: tuple[Grid, ...]  # to store as the selection
-    resumes_stored: bool
+    # These three are stored.
+    grids: tuple[Grid, ...]
+    shard: Shard | None
+    scope: Scope
+    goes_on: bool  # with the selection that the folder holds
+    is_a_retry: bool  # of a shard whose digest was made before
 
     @property
     def is_a_shard(self) -> bool:
-        return bool(self.request.shard and self.request.shard.count > 1)
+        return bool(self.shard and self.shard.count > 1)
+
+    @property
+    def answers_for_the_folder(self) -> bool:
+        return self.request.failed and self.goes_on and not self.request.selection.asked.only
 
 
 def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
-    selection, options, shard = request.selection, request.options, request.shard
     open_folder = ResultsFolder.existing if request.failed else ResultsFolder
+    selection, options = request.selection, request.options
     earlier = open_folder(options.results)
-    resumes_stored = request.resume and _resumes_stored_selection(selection, earlier)
-    reruns_stored = request.failed and selection.names_no_cells and not selection.grid_file
-    # `-k` then picks from what the folder holds, whose selection and shard stay whole.
-    picks = reruns_stored or (resumes_stored and not earlier.selection[0].only)
-    if reruns_stored:
-        grids, cells = earlier.selection, rerun.failed_cells(earlier, selection.asked, note)
-    else:
-        asked = replace(selection.asked, only=()) if picks else selection.asked
-        stored = (grid.overridden_by(asked) for grid in earlier.selection)
-        grids = tuple(stored) if resumes_stored else selection.grids()
-        builds = rerun.builds_for(grids, selection.matrix_file.builds, earlier)
-        cells = expand(grids, builds, rerun.names_taken(earlier))
-        if request.failed:
-            cells = [cell for cell in cells if rerun.has_failed(cell, earlier)]
-    if reruns_stored or resumes_stored:
+    run = _not_green(request, earlier, note) if request.failed else _selected(request, earlier)
+    cells = run.cells
+    if run.goes_on:
         cells = [with_remembered_privileges(c, earlier.path, selection.asked) for c in cells]
-    if request.resume and selection.names_no_cells and not request.slurm:
-        shard = shard or earlier.shard
-    if shard or request.slurm:
-        check_references_are_named(cells, "no shard sees all the builds")
-    known = earlier.results if reruns_stored else [cell.id for cell in cells]
-    if shard:
-        cells, shard = shards.take(cells, shard)
-    if picks and selection.asked.only:
-        kept = ids_holding(selection.asked.only, known)
-        cells = [cell for cell in cells if cell.id in kept]
     if (request.failed or request.resume) and not options.engine:
         options = replace(options, engine=_stored_engine(cells, earlier, selection, note))
     if request.slurm and not options.engine:
         options = replace(options, engine=SLURM_ENGINE)
-    return GridRun(replace(request, options=options, shard=shard), cells, grids, resumes_stored)
+    return replace(run, request=replace(request, options=options), cells=cells)
 
 
-def run_grid(lab: Lab, run: GridRun) -> list[Result]:
+def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
+    selection, shard, scope = request.selection, request.shard, _scope_of(request, earlier)
+    goes_on = request.resume and _resumes_stored_selection(selection, earlier)
+    # `-k` then picks from what the folder holds, whose selection and shard stay whole.
+    picks = goes_on and not earlier.selection[0].only
+    if goes_on:
+        asked = replace(selection.asked, only=()) if picks else selection.asked
+        grids = tuple(grid.overridden_by(asked) for grid in earlier.selection)
+        cells = _stored_cells(grids, selection, earlier)
+        scope |= replace(earlier.scope, pending=(), lost=())
+    else:
+        grids = selection.grids()
+        cells = _expanded(grids, selection, earlier)
+    if request.resume and selection.names_no_cells and not request.slurm:
+        shard = shard or earlier.shard
+    if shard or request.slurm:
+        check_references_are_named(cells, "no shard sees all the builds")
+    known = [cell.id for cell in cells]
+    if shard:
+        cells, shard = shards.take(cells, shard)
+    elif (own := earlier.shard) and own.count > 1 and set(known) <= set(own.cells):
+        return _retry(request, earlier, cells)
+    scope = replace(scope, pending=tuple(cell.id for cell in cells))
+    if picks:
+        kept = ids_holding(selection.asked.only, known)
+        cells = [cell for cell in cells if cell.id in kept]
+    return GridRun(request, cells, grids, shard, scope, goes_on, is_a_retry=False)
+
+
+def _not_green(
+    request: GridRequest, earlier: ResultsFolder, note: Callable[[str], None]
+) -> GridRun:
+    selection, status = request.selection, GridStatus.of(earlier)
+    if not selection.names_no_cells or selection.grid_file:
+        green = earlier.results.keys() - {result.id for result in status.not_green}
+        cells = _expanded(selection.grids(), selection, earlier)
+        owed = {*earlier.results, *earlier.scope.pending}
+        cells = [c for c in cells if c.id not in green and (c.id in owed or earlier.scope.lost)]
+        return _retry(request, earlier, cells)
+    absent, scope = [], earlier.scope
+    if earlier.selection and (scope.pending or scope.lost):
+        asked = replace(selection.asked, only=())
+        grids = [grid.overridden_by(asked) for grid in earlier.selection]
+        found, pending = _stored_cells(grids, selection, earlier), set(scope.pending)
+        absent = [c for c in found if c.id not in earlier.results]
+        absent = [cell for cell in absent if scope.lost or cell.id in pending]
+        scope = replace(scope, lost=()) | Scope(pending=tuple(cell.id for cell in absent))
+    kept = ids_holding(selection.asked.only, [*earlier.results, *scope.pending])
+    again = [result for result in status.not_green if result.id in kept]
+    cells = rerun.cells_today(again, earlier, selection.asked, note)
+    cells += [cell for cell in absent if cell.id in kept]
+    return replace(
+        _retry(request, earlier, cells), scope=scope | _scope_of(request, earlier), goes_on=True
+    )
+
+
+def _retry(request: GridRequest, earlier: ResultsFolder, cells: list[Cell]) -> GridRun:
+    """The folder keeps its selection, and stays the shard that it was."""
+    scope = earlier.scope | _scope_of(request, earlier)
+    return GridRun(request, cells, earlier.selection, earlier.shard, scope, False, is_a_retry=True)
+
+
+def _expanded(grids: Sequence[Grid], selection: Selection, earlier: ResultsFolder) -> list[Cell]:
+    builds = rerun.builds_for(grids, selection.matrix_file.builds, earlier)
+    return expand(grids, builds, rerun.names_taken(earlier))
+
+
+def _stored_cells(
+    grids: Sequence[Grid], selection: Selection, earlier: ResultsFolder
+) -> list[Cell]:
+    cells = _expanded(grids, selection, earlier)
+    for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
+        if rerun.is_another_file(reproducer, earlier):
+            raise UsageError(
+                f"{reproducer.origin} is not the file that ran, and {earlier.path} was made in"
+                " another place. To run the file as it is now, name it"
+            )
+    return cells
+
+
+def _scope_of(request: GridRequest, earlier: ResultsFolder) -> Scope:
+    """Return what the command line demands. A pattern may match builds that cannot run here."""
+    asked = request.selection.asked
+    known = rerun.builds_for([asked], request.selection.matrix_file.builds, earlier)
+    exact = (selector for selector in asked.mpi if not is_a_pattern(selector))
+    builds = tuple(build.id for selector in exact for build in select(selector, known))
+    return Scope(builds=builds, environments=asked.env, strict=request.strict)
+
+
+def run_grid(lab: Lab, run: GridRun) -> GridStatus:
     request, folder, cells = run.request, lab.folder, run.cells
     grid_file = request.selection.grid_file
-    folder.select(run.grids, request.shard)
+    folder.select(run.grids, _shard_here(run, lab), run.scope | _named_earlier(folder, cells))
+    folder.mark_pending(cell.id for cell in cells)
     folder.save()
     # A run of the file's own grids needs no mark: `--resume --grid` reads them again.
-    if grid_file and (run.resumes_stored or request.selection.asked != Grid()):
+    if grid_file and (run.goes_on or replace(request.selection.asked, expect=None) != Grid()):
         rerun.mark_unfinished(folder, grid_file)
     else:
         rerun.clear_unfinished(folder)
@@ -113,7 +193,45 @@ def run_grid(lab: Lab, run: GridRun) -> list[Result]:
         lab.run(pending)
         conclude(lab, cells, run.is_a_shard)
     rerun.clear_unfinished(folder)
-    return lab.results_of(cells)
+    return status_of(run, folder)
+
+
+def status_of(run: GridRun, folder: ResultsFolder) -> GridStatus:
+    if run.answers_for_the_folder:
+        return GridStatus.of(folder)
+    results = [folder.results[cell.id] for cell in run.cells]
+    return GridStatus(results, replace(run.scope, pending=(), lost=()), run.is_a_shard)
+
+
+def _named_earlier(folder: ResultsFolder, cells: Sequence[Cell]) -> Scope:
+    """What an earlier command named still has to run, unless this command selects it too."""
+    selected = {name for cell in cells for name in (cell.build.id, cell.environment)}
+    return Scope(
+        builds=tuple(name for name in folder.scope.builds if name not in selected),
+        environments=tuple(name for name in folder.scope.environments if name not in selected),
+    )
+
+
+def _shard_here(run: GridRun, lab: Lab) -> Shard | None:
+    """Return the shard with this machine's part in its digest, or with what a retry changes."""
+    shard, scope = run.shard, run.scope
+    if shard is None:
+        return None
+    contents = {c.id: digest(shards.content_of(c), lab.setup, length=8) for c in run.cells}
+    if not run.is_a_retry:
+        grid = digest(shard.grid, lab.setup, scope.strict)
+        own = tuple(digest(each, lab.setup, length=8) for each in shard.contents)
+        return replace(shard, grid=grid, contents=own)
+    were = dict(zip(shard.cells, shard.contents, strict=False))
+    changed = [cell for cell in run.cells if were.get(cell.id) not in (None, contents[cell.id])]
+    if not changed:
+        return shard
+    # Shards that were all retried alike still belong together.
+    sources = sorted({cell.reproducer.digest for cell in changed})
+    asked = replace(run.request.selection.asked, repro=(), stdin="")
+    return replace(
+        shard, retried_with=digest(shard.retried_with, sources, asdict(asked), lab.setup)
+    )
 
 
 def conclude(lab: Lab, cells: Sequence[Cell], is_a_shard: bool = False) -> None:

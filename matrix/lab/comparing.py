@@ -141,7 +141,8 @@ class ComparingWorker(Worker):
                 own = replace(outcome, compared_with=cell.id, warnings=warnings)
                 yield _with_usual_time(own, runs)
             elif comparing.reference:
-                yield self._compared(outcome, runs, experiments)
+                compared = self._compared(outcome, runs, experiments)
+                yield replace(compared, besides=(*compared.besides, *experiments.outcomes))
             else:
                 yield _with_usual_time(outcome, runs)
 
@@ -268,6 +269,7 @@ def _spread(seconds: list[float]) -> str:
 def _not_compared(outcome: Outcome, failure: Outcome) -> Outcome:
     report = failure.report
     why = f"the reference gave `{report.verdict}`: {failure.cell.id}: {report.reason}"
+    outcome = replace(outcome, besides=(*outcome.besides, failure))
     return _undecided(outcome, f"nothing was compared, since {why}")
 
 

@@ -48,7 +48,7 @@ def fingerprint(cell: Cell, target: RunTarget, installation: Installation | None
     """
     reproducer = replace(cell.reproducer, name="", origin="", files=Tree(), expectations=())
     # The reproducer's digest stands for its files, and the cell has the command.
-    reproducer = replace(reproducer, loaded_with=ProjectOptions(), command="")
+    reproducer = replace(reproducer, loaded_with=ProjectOptions(), command="", place="")
     options = replace(cell.options, memory=float(cell.memory))
     if options.comparing.chosen_for:  # the results chose that reference, and not the user
         comparing = replace(options.comparing, reference=None, chosen_for="")
@@ -56,9 +56,9 @@ def fingerprint(cell: Cell, target: RunTarget, installation: Installation | None
     bare = replace(
         cell, reproducer=reproducer, options=options, repeat=1, expectation=Expectation()
     )
-    bare = replace(bare, environment_is_named=False)
+    bare = replace(bare, environment_is_named=False, expected_tests={})
     if cell.input:
-        bare = replace(bare, input=replace(cell.input, origin="", mode=0))
+        bare = replace(bare, input=replace(cell.input, origin="", mode=0, place=""))
     parts: list[object] = [asdict(bare), asdict(target), tools_digest()]
     parts += [cell.reproducer.digest, cell.reproducer.files.digest]
     if installation and not target.pins_the_installation(cell):

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,14 +15,21 @@ from matrix.core.model.host import Ability
 from matrix.core.model.image import Installation
 from matrix.core.model.result import Result, Run
 from matrix.engines import connect, installer_for
-from matrix.engines.engine import Engine, Installer
+from matrix.engines.engine import Engine, Installer, tools_digest
 from matrix.engines.local import LocalEngine
 from matrix.images.folder import ImageFolder
 from matrix.images.transfer import Registry
 from matrix.lab.fingerprint import RunTarget, fingerprint
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.lab.plan import plan_cell
-from matrix.lab.record import CellRecorder, add_noise_run, bare_result, bare_run, with_runs
+from matrix.lab.record import (
+    CellRecorder,
+    add_failure,
+    add_noise_run,
+    bare_result,
+    bare_run,
+    with_runs,
+)
 from matrix.lab.rerun import cell_as_it_ran
 from matrix.lab.resources import SessionPool
 from matrix.lab.schedule import default_jobs, run_cells
@@ -101,7 +108,19 @@ class Lab:
             self.observer.expect(len(distinct))
             self._recorders.clear()  # of a call that was interrupted
             self._forget_the_host()
-            self._execute(distinct, self._record)
+            self.folder.mark_pending(cell.id for cell in distinct)
+            self.folder.save()
+            besides: list[Outcome] = []
+
+            def record(outcome: Outcome) -> bool:
+                besides.extend(each for each in outcome.besides if each.is_unaltered_failure)
+                return self._record(outcome)
+
+            try:
+                self._execute(distinct, record)
+            finally:  # until now, a reference's own cell may have been in the making
+                for outcome in besides:
+                    self._count_if_new(outcome)
         return self.results_of(cells)
 
     def resume(self, cells: Sequence[Cell]) -> list[Result]:
@@ -145,6 +164,13 @@ class Lab:
             runs[key].append(bare_run(outcome))
             if self._target.hides_the_host(outcome.cell):
                 self._trials.add(key, runs[key][-1])
+            stored = self.folder.results.get(outcome.cell.id)
+            if (
+                stored
+                and outcome.is_unaltered_failure
+                and self._has_same_inputs(stored, outcome.cell)
+            ):
+                self._count_if_new(outcome)
             return needs_more(key)
 
         pending = [cell for key, cell in distinct.items() if needs_more(key)]
@@ -175,7 +201,7 @@ class Lab:
         return [all(map(is_a_pass, trial.runs)) for trial in trials]
 
     def add_noise_runs(self, cells: Sequence[Cell]) -> None:
-        """Make each stored cell's experiment once. These runs count for no verdict."""
+        """Make each stored cell's experiment once. Only an unaltered failure counts."""
 
         def record(outcome: Outcome) -> bool:
             add_noise_run(self.folder.results[outcome.cell.id], outcome, self.folder)
@@ -191,6 +217,11 @@ class Lab:
 
     def results_of(self, cells: Sequence[Cell]) -> list[Result]:
         return [self.folder.results[cell.id].latest for cell in cells]
+
+    @property
+    def setup(self) -> str:
+        """Return a digest of what, beside a cell itself, can change its verdict here."""
+        return digest(asdict(self._target), tools_digest())
 
     def cell_of(self, result: Result) -> Cell:
         """Return a stored cell as it ran. The folder may be anybody's, so it can permit nothing."""
@@ -249,6 +280,15 @@ class Lab:
         """Run each cell until `on_outcome` returns False."""
         tick = self.folder.save_if_due
         run_cells(cells, self._context, self.observer.running, on_outcome, tick, revisits)
+
+    def _count_if_new(self, outcome: Outcome) -> None:
+        """Add a failed run that we made for our own ends to its cell, if that has none alike."""
+        stored = self.folder.results.get(outcome.cell.id)
+        if not stored or stored.source.digest != outcome.cell.reproducer.digest:
+            return
+        seen = {(each.test, each.verdict) for each in stored.sightings}
+        if any((each.test, each.verdict) not in seen for each in outcome.report.failures):
+            add_failure(stored, outcome, self.folder)
 
     def _forget_the_host(self) -> None:
         """Drop faults, and all that no key covers, since the caller may have changed the host."""

@@ -11,6 +11,7 @@ from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
+from matrix.core.protocol.comparison import RERUN
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
@@ -60,7 +61,7 @@ class CellRecorder:
         )
         superseded = result.superseded
         if outcome.superseded:
-            stem = f"cells/{cell.id}/superseded-{len(superseded) + 1}"
+            stem = f"cells/{cell.id}/superseded-{next_number(superseded)}"
             superseded += (_store_run(outcome.superseded, stem, folder),)
         result = replace(
             result,
@@ -84,7 +85,7 @@ class CellRecorder:
         if stored is None or not stored.should_keep_over(attempt, cell.reproducer.digest, options):
             return None
         attempt = _store_run(report, f"cells/{cell.id}/{FAILED_ATTEMPT}", folder)
-        kept = replace(stored, failed_attempt=attempt, stale=False)
+        kept = replace(stored, failed_attempt=attempt, stale=False, pending=False)
         folder.add(kept)
         return kept
 
@@ -167,17 +168,28 @@ def _now() -> str:
     return datetime.now(UTC).isoformat()
 
 
-def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> Result:
-    """Store a run that counts for no verdict, and return its cell's result."""
-    stem = f"cells/{result.id}/noise-{len(result.noise_runs) + 1}"
+def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> None:
+    """Store a run that was to show what varies in the output. Only an unaltered failure counts."""
+    if outcome.is_unaltered_failure:
+        add_failure(result, outcome, folder)
+        return
+    stem = f"cells/{result.id}/noise-{next_number(result.noise_runs)}"
     run = replace(_store_run(outcome.report, stem, folder), experiment=outcome.cell.experiment)
     warnings = result.warnings
     if run.verdict is not Verdict.PASS and not run.is_altered:
         said = f"when it ran again to show what varies in its output, it gave `{run.verdict}`"
         warnings += (with_detail(said, run.reason),)
-    result = replace(result, noise_runs=(*result.noise_runs, run), warnings=warnings)
-    folder.add(result)
-    return result
+    folder.add(replace(result, noise_runs=(*result.noise_runs, run), warnings=warnings))
+
+
+def add_failure(result: Result, outcome: Outcome, folder: ResultsWriter) -> None:
+    """Count a run that nobody had asked for, and that failed."""
+    stem = f"cells/{result.id}/run-{next_number(result.runs)}"
+    run = _store_run(outcome.report, stem, folder)
+    # It stands among the earlier runs, so that it takes the place of none that is still owed.
+    at = result.earlier_runs
+    runs = (*result.runs[:at], replace(run, experiment=RERUN), *result.runs[at:])
+    folder.add(replace(result, earlier_runs=at + 1).with_runs(runs))
 
 
 def with_runs(result: Result, runs: tuple[Run, ...], cell: Cell) -> Result:
@@ -186,8 +198,10 @@ def with_runs(result: Result, runs: tuple[Run, ...], cell: Cell) -> Result:
         result,
         allowed=cell.expectation.verdicts,
         expected_reason=cell.expectation.reason,
+        expected_tests=cell.expected_tests,
         repeat=cell.repeat,
         stale=False,
+        pending=False,
     ).with_runs(runs)
 
 
@@ -220,6 +234,7 @@ def _store_run(
             for number, launch in enumerate(report.launches, 1)
         ),
         tests=tuple(map(_suite_test, report.tests)),
+        others=report.others,
         product=product,
         product_digest=product_digest,
         **asdict(report.usage),

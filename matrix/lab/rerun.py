@@ -11,17 +11,18 @@ from matrix.core.model.build import Build
 from matrix.core.model.cell import PIPED, Cell, Comparing, Grid, Input, StoredInput
 from matrix.core.model.digest import digest
 from matrix.core.model.host import DEFAULT_ENGINE
-from matrix.core.model.reproducer import VARIANT, Reproducer
+from matrix.core.model.reproducer import VARIANT, Expectation, Reproducer
 from matrix.core.model.result import Result, StoredSource
 from matrix.core.options import RANKS, REPEAT
 from matrix.core.paths import SHIPPED
 from matrix.inputs.builds import select, with_content
-from matrix.inputs.expand import Taken, read_input, with_expectation
+from matrix.inputs.expand import Taken, read_input
+from matrix.inputs.expectations import with_expectations
 from matrix.inputs.files import is_archive
 from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.platforms.environments import all_settings
 from matrix.results.folder import ResultsFolder, ResultsWriter, with_origins
-from matrix.results.sources import stored_input, stored_reproducer, stored_tree
+from matrix.results.sources import has_moved, stored_input, stored_reproducer, stored_tree
 
 # A results folder has this file while a selection that was made with `--grid` is unfinished.
 _UNFINISHED = ".unfinished"
@@ -51,8 +52,10 @@ def builds_for(
     return builds
 
 
-def has_failed(cell: Cell, folder: ResultsFolder) -> bool:
-    return cell.id in folder.results and not folder.results[cell.id].latest.as_expected
+def is_another_file(reproducer: Reproducer, folder: ResultsFolder) -> bool:
+    """Return whether it merely lies where a folder that has moved looks for its own source."""
+    stored = folder.current_sources().get(reproducer.name)
+    return bool(stored and stored.digest != reproducer.digest and has_moved(stored, folder))
 
 
 def mark_unfinished(folder: ResultsWriter, grid_file: Path) -> None:
@@ -87,15 +90,27 @@ def engine_of(cells: list[Cell], folder: ResultsFolder) -> str | None:
     return engine if engine and engine != DEFAULT_ENGINE else None
 
 
-def failed_cells(folder: ResultsFolder, limits: Grid, say: Callable[[str], None]) -> list[Cell]:
-    """Return the cells that were not as expected, with today's sources and any new limits."""
-    failed = [result for result in folder.results.values() if not result.latest.as_expected]
+def cells_today(
+    failed: list[Result], folder: ResultsFolder, limits: Grid, say: Callable[[str], None]
+) -> list[Cell]:
+    """Return the cells of these results, with today's sources and any new limits."""
     sources = folder.current_sources()
     names = dict.fromkeys(result.repro for result in failed)
     current = {name: _source_today(name, sources, folder, say) for name in names}
     given = dict.fromkeys(result.input for result in failed)
     inputs = {each: _input_today(each, folder, say) if each else None for each in given}
-    cells = [replace(_cell_of(r, current[r.repro]), input=inputs[r.input]) for r in failed]
+    cells = []
+    for result in failed:
+        try:
+            cells.append(
+                replace(_cell_of(result, current[result.repro]), input=inputs[result.input])
+            )
+        except UsageError as error:
+            if not result.stale:
+                raise
+            say(f"{error}.")
+    accepted = folder.selection[0].expect if folder.selection else None
+    cells = with_expectations(cells, (accepted if limits.expect is None else limits.expect) or ())
     return [
         replace(
             cell,
@@ -129,9 +144,10 @@ def _comparing_today(stored: Comparing, limits: Grid) -> Comparing:
 def _input_today(stored: StoredInput, folder: ResultsFolder, say: Callable[[str], None]) -> Input:
     origin = folder.live_origin(stored.origin)
     if origin != PIPED:
-        if os.path.exists(origin):
+        if os.path.exists(origin) and not has_moved(stored, folder):
             return read_input(origin)
-        say(f"{origin} is gone; the input comes from the copy in {folder.path}.")
+        why = "may be another file" if os.path.exists(origin) else "is gone"
+        say(f"{origin} {why}; the input comes from the copy in {folder.path}.")
     return stored_input(stored, folder)
 
 
@@ -141,7 +157,7 @@ def _source_today(
     """Return a reproducer from its origin, or the folder's copy if the origin no longer has it."""
     source = sources[name]
     origin = folder.live_origin(source.origin)
-    if source.loaded_with.command and _is_another(origin, source, folder):
+    if source.loaded_with.command and _is_another_folder(origin, source, folder):
         say(f"{origin} is not the folder that it was; {name} runs from the copy in {folder.path}.")
         return _stored(source, folder)
     asked = [each.options for each in folder.results.values() if each.repro == name]
@@ -150,10 +166,16 @@ def _source_today(
     except (UsageError, OSError):
         stored = _stored(source, folder)
         # With all its files there, it has a mistake that the user wants to hear of.
-        if _has_all_files(stored, origin):
+        if _has_all_files(stored, origin) and not has_moved(source, folder):
             raise
         say(f"{origin}, or a file of it, is gone; {name} runs from the copy in {folder.path}.")
         return stored
+    if live.digest != source.digest and has_moved(source, folder):
+        say(
+            f"{origin} is not the file that failed, and the results were made in another place;"
+            f" {name} runs from the copy in {folder.path}. To run the file as it is now, name it."
+        )
+        return _stored(source, folder)
     # After a merge, the file at this origin may be the source of another name.
     twins = [each for each in sources.values() if each.origin == source.origin]
     if len(twins) > 1 and live.digest != source.digest:
@@ -162,7 +184,7 @@ def _source_today(
     return live
 
 
-def _is_another(origin: str, source: StoredSource, folder: ResultsFolder) -> bool:
+def _is_another_folder(origin: str, source: StoredSource, folder: ResultsFolder) -> bool:
     """Return whether a command's folder lacks most of what it had.
 
     Results that came from another machine always lie in some folder, which is not their project.
@@ -197,7 +219,11 @@ def _has_all_files(stored: Reproducer, origin: str) -> bool:
 
 def cell_as_it_ran(result: Result, folder: ResultsFolder) -> Cell:
     """Return a result's cell, with the copy of the source that the folder keeps."""
-    cell = _cell_of(result, _stored(result.source, folder))
+    cell = replace(
+        _cell_of(result, _stored(result.source, folder)),
+        expectation=Expectation(result.allowed, result.expected_reason),
+        expected_tests=result.expected_tests,
+    )
     return replace(cell, input=stored_input(result.input, folder)) if result.input else cell
 
 
@@ -213,14 +239,12 @@ def _cell_of(result: Result, reproducer: Reproducer) -> Cell:
     if result.ranks > RANKS.most or result.repeat > REPEAT.most:
         raise UsageError(f"{result.id} has more ranks or runs than a cell may have")
     named = replace(reproducer, name=result.repro)
-    return with_expectation(
-        Cell(
-            named,
-            result.build,
-            result.env,
-            result.ranks,
-            result.settings,
-            result.options,
-            result.repeat,
-        )
+    return Cell(
+        named,
+        result.build,
+        result.env,
+        result.ranks,
+        result.settings,
+        result.options,
+        result.repeat,
     )

@@ -11,7 +11,7 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.digest import digest
 from matrix.core.model.host import SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
-from matrix.core.protocol.comparison import TIME, Baseline
+from matrix.core.protocol.comparison import ALTERED, TIME, Baseline
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import InventoryRequest, Report
 from matrix.core.protocol.placement import LayoutError
@@ -46,6 +46,12 @@ class Outcome:
     compared_with: str = ""  # these two are as in Run
     not_compared: bool = False
     baseline: Baseline | None = None  # if the run differs from it
+    # Runs that we made in order to judge this one, of its cell or of its reference.
+    besides: tuple["Outcome", ...] = ()
+
+    @property
+    def is_unaltered_failure(self) -> bool:
+        return self.report.verdict.is_failure and self.cell.experiment not in ALTERED
 
 
 def broken(message: str, log: str = "") -> Report:
@@ -120,7 +126,13 @@ class Worker:
                 if report.verdict is Verdict.ERROR:
                     said += tuple(advice_on_transport(plan.context))
                 facts = self._proved_facts(plan)
-                yield Outcome(cell, report, plan, facts, said, superseded, unknown)
+                outcome = Outcome(cell, report, plan, facts, said, superseded, unknown)
+                if superseded and not _excuses(report, superseded):
+                    first = Outcome(cell, superseded)
+                    outcome = replace(
+                        outcome, superseded=None, warnings=tuple(warnings), besides=(first,)
+                    )
+                yield outcome
         except HostLacksError as error:
             diagnosis = Diagnosis(Cause.HOST_LACKS, str(error), layout=on_one_node(cell))
             report = self._with_an_environment(Report(diagnosis), cell)
@@ -261,6 +273,12 @@ def unless_idle(report: Report, cell: Cell) -> Report:
             diagnosis = Diagnosis(Cause.SETUP, f"a launch tested nothing: {idle}")
             return replace(report, diagnosis=diagnosis, product=None, tests=())
     return report
+
+
+def _excuses(alone: Report, first: Report) -> bool:
+    """A run alone replaces the first only if it loses no failure that is more than a limit met."""
+    shown = {(each.test, each.verdict) for each in alone.failures}
+    return all(e.only_ran_out_of_time or (e.test, e.verdict) in shown for e in first.failures)
 
 
 def _warnings_of_rerun(superseded: Report | None, report: Report) -> list[str]:

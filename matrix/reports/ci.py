@@ -9,13 +9,14 @@ from xml.etree.ElementTree import Element, SubElement
 
 from matrix.core.model.result import Result
 from matrix.core.protocol.diagnosis import Verdict
-from matrix.core.text import one_line, plural, printable
+from matrix.core.text import one_line, plural, printable, with_detail
 from matrix.reports import grid
 from matrix.reports.facts import fact_lines, launch_facts, other_run_facts, outcome_facts
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import OUTPUTS_DIFFER
 from matrix.reports.view import View, group_cells
 from matrix.results.cases import grouped, in_grid_order
+from matrix.results.status import Gap, doubt_about, has_a_surprise, is_green
 from matrix.results.suites import Score, Suite, SuiteRow, scores_of, troubled_rows
 
 # GitLab takes 30 MB a file, and escaping can make text five times as long.
@@ -48,6 +49,8 @@ def junit(view: View) -> str:
             cases.append(_case(cell, view, limit))
         counts = _counts(cases, cells)
         SubElement(root, "testsuite", name=one_line(build), attrib=counts).extend(cases)
+    if cases := list(map(_gap_case, view.gaps)):
+        SubElement(root, "testsuite", name="gaps", attrib=_counts(cases, [])).extend(cases)
     root.attrib = _counts(list(root.iter("testcase")), results) | root.attrib
     ElementTree.indent(root)
     text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))
@@ -58,11 +61,13 @@ def annotations(view: View) -> str:
     """Return a workflow command for each distinct unexpected outcome."""
     rows = [row for row in troubled_rows(view.suites.values()) if _surprises(row)]
     told = {(score.cell.id, row.name) for row in rows for score in _surprises(row)}
-    unexpected = [r for r in view.results if not r.as_expected and not r.stale]
-    groups = group_cells([r for r in unexpected if (r.id, r.diagnosis.test) not in told])
+    troubled = [result for result in view.results if not is_green(result)]
+    groups = group_cells([result for result in troubled if not _is_told(result, told)])
+    gaps = grid.gap_lines(view.gaps)
+    lines = [_annotation("error", "The grid is not whole", gaps)] if gaps else []
+    room = _MOST_ANNOTATIONS - len(lines)
     # Tests come first, but they leave up to half of the room to the cells that failed otherwise.
-    shown = rows[: _MOST_ANNOTATIONS - min(len(groups), _MOST_ANNOTATIONS // 2)]
-    lines = []
+    shown = rows[: room - min(len(groups), _MOST_ANNOTATIONS // 2)]
     for row in shown:
         first = _surprises(row)[0]
         said = [grid.score_summary(first), first.cell.id, view.rerun(first.cell)]
@@ -70,8 +75,11 @@ def annotations(view: View) -> str:
             said.append(f"The HTML grid has {plural(len(rows) - len(shown), 'more failing test')}.")
         title = f"{grid.label_of(row.name)} {grid.where_it_fails(row)}"
         lines.append(_annotation("error", title, said))
-    for cells in groups[: _MOST_ANNOTATIONS - len(shown)]:
-        said = [f"{grid.heading_of(cells[0])}: {cells[0].reason}", view.rerun(cells[0])]
+    # What is merely stale or unfinished must not crowd out a failure.
+    groups.sort(key=lambda cells: not has_a_surprise(cells[0]))
+    for cells in groups[: room - len(shown)]:
+        heading = with_detail(grid.heading_of(cells[0]), cells[0].reason)
+        said = [heading, *grid.further_lines(cells[0]), view.rerun(cells[0])]
         lines.append(_annotation("error", grid.first_and_count(cells), said))
     for each in view.outputs.differences[:_MOST_ANNOTATIONS]:
         title = f"{OUTPUTS_DIFFER}: {each.label}"
@@ -79,18 +87,29 @@ def annotations(view: View) -> str:
     return "".join(lines)
 
 
+def _is_told(result: Result, told: set[tuple[str, str]]) -> bool:
+    """Return whether the annotations of its tests say all that is wrong with a cell."""
+    return not doubt_about(result) and all((result.id, e.test) in told for e in result.surprises)
+
+
 def _kind(subject: Result | Score) -> str:
     """Return the element that marks a test case, or "" for a pass.
 
     An expected failure is `skipped`, as in pytest: it is not a pass, and it breaks no build.
     """
-    if subject.stale:
-        return "skipped"
-    if subject.verdict is Verdict.BROKEN:
-        return "error"
-    if not subject.as_expected:
+    if not subject.stale and any(each.verdict.is_judged for each in subject.surprises):
         return "failure"
-    return "" if subject.verdict is Verdict.PASS else "skipped"
+    if isinstance(subject, Result) and not is_green(subject):
+        return "error"
+    if subject.surprises and not subject.stale:
+        return "error"
+    return "" if subject.verdict is Verdict.PASS and not subject.stale else "skipped"
+
+
+def _gap_case(gap: Gap) -> Element:
+    case = Element("testcase", classname="gaps", name=one_line(gap.name or gap.lack), time="0.000")
+    SubElement(case, "error", message=one_line(grid.gap_line(gap)), type="gap")
+    return case
 
 
 def _has_output(result: Result) -> bool:
@@ -109,9 +128,13 @@ def _case(result: Result, view: View, limit: int) -> Element:
         facts["findings"] = f"\n{view.findings(result, limit)}"
     listed = _listed(facts)
     if kind := _kind(result):
-        said = ": ".join(filter(None, [facts.get("stale"), grid.rate_of(result), result.reason]))
-        if result.verdict is Verdict.PASS and not result.as_expected:
+        doubt = doubt_about(result)
+        said = ": ".join(
+            filter(None, [doubt and grid.DOUBTS[doubt], grid.rate_of(result), result.reason])
+        )
+        if result.verdict is Verdict.PASS and not result.allows(Verdict.PASS):
             said += f", but expected {facts['expected']}"
+        said = "; also ".join([said, *grid.further_lines(result)])
         child = SubElement(case, kind, message=one_line(said), type=result.verdict)
         child.text = listed
     parts = []

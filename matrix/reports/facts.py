@@ -13,6 +13,7 @@ from matrix.platforms.families.source import configure_line
 from matrix.reports.grid import (
     LONGEST_REASON,
     OUT_OF_TIME,
+    further_lines,
     label_of,
     rate_of,
     score_rate,
@@ -50,8 +51,10 @@ def outcome_facts(result: Result) -> dict[str, str]:
     return _known(
         {
             "stale": "the source has been edited since this ran" if result.stale else "",
+            "pending": "a later command was to run it, and did not" if result.pending else "",
             "verdict": verdict,
             "reason": result.reason,
+            "also": "\n".join(further_lines(result)),
             "note": _standing_failure_note(result),
             "tests": _test_counts(result),
             **_check_facts(result),
@@ -78,10 +81,13 @@ def other_run_facts(result: Result) -> dict[str, str]:
 
 
 def other_run_files(result: Result, every_try: bool = False) -> dict[str, str]:
-    """Return, by their titles, the logs and stacks of the runs that do not count."""
+    """Return, by their titles, the logs and stacks of the notable runs but the representative."""
     runs = {f"try {n} beside other cells": run for n, run in enumerate(result.superseded, 1)}
     if runs and not every_try:  # the first stands for all
         runs = {"the first try, beside other cells": result.superseded[0]}
+    for run in result.runs:
+        if run.verdict.is_trouble and run.verdict is not result.verdict:
+            runs.setdefault(f"a run that gave {run.verdict}", run)
     if result.failed_attempt:
         runs["the later try"] = result.failed_attempt
     runs |= {f"the earlier {each.run.verdict}": each.run for each in result.earlier_failures}
@@ -318,6 +324,8 @@ def _standing_failure_note(result: Result) -> str:
     verdict = result.verdict
     if not verdict.is_failure or any(run.verdict is verdict for run in result.latest_runs):
         return ""
+    if result.representative_run.experiment:
+        return "it failed in an unaltered run that we added, to compare or to investigate it"
     return (
         "the verdict is from an earlier command, and counts until the source, the build or the"
         " limits change. To start afresh, name another folder with --results"

@@ -1,19 +1,25 @@
 """Words what stands in a grid: the marks of cells and tests, their measures, and the totals."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from matrix.core.model.result import LaunchResult, Result, Run, only_ran_out_of_time
+from matrix.core.model.result import LaunchResult, Result, Run, Sighting, only_ran_out_of_time
 from matrix.core.protocol.comparison import MEMORY, TIME
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.core.text import in_bytes, in_seconds, plural, with_detail
 from matrix.platforms.families import FAMILIES
-from matrix.reports.markup import shortened
+from matrix.reports.markup import listed, shortened
+from matrix.results.status import Doubt, Gap, Lack, doubt_about
 from matrix.results.suites import Score, Standing, Suite, SuiteRow
 
 OUT_OF_TIME = "ran out of time, but was not seen to be stuck"
 ONE_MPI_ONLY = "Tests that fail on one MPI only"
+DOUBTS = {
+    Doubt.STALE: "from an older source",
+    Doubt.UNFINISHED: "unfinished",
+    Doubt.NOT_COMPARED: "not compared",
+}
 ROWS_SHOWN = 20
 TESTS_NAMED = 5
 LONGEST_REASON = 500
@@ -42,7 +48,7 @@ class Mark:
     rate: str
     verdict: Verdict
     as_expected: bool = True
-    stale: bool = False
+    doubt: Doubt | None = None
     slow: bool = False  # it only ran out of time
     cell: Result | None = None  # a test's mark has none
 
@@ -53,15 +59,25 @@ class Mark:
         run: Run | LaunchResult | None
         if isinstance(subject, Score):
             cell, run, rate = None, subject.launch, score_rate(subject)
+            doubt = Doubt.STALE if subject.stale else None
         else:
             cell, run, rate = subject, subject.representative_run, rate_of(subject)
+            doubt = doubt_about(subject)
         slow = run is not None and only_ran_out_of_time(run)
-        return cls(rate, subject.verdict, subject.as_expected, subject.stale, slow, cell)
+        return cls(rate, subject.verdict, subject.as_expected, doubt, slow, cell)
+
+    @property
+    def stale(self) -> bool:
+        return self.doubt is Doubt.STALE
+
+    @property
+    def is_green(self) -> bool:
+        return self.as_expected and not self.doubt
 
     @property
     def text(self) -> str:
         """Return the text in the grid, which needs no colour to be understood."""
-        if self.stale:
+        if self.stale or (self.doubt and self.as_expected):
             return f"{self.rate}?"
         if not self.as_expected:
             return f"{self.rate}!"
@@ -77,19 +93,85 @@ def verdict_of(run: Run | LaunchResult) -> str:
 
 
 def rate_of(result: Result) -> str:
-    return verdict_of(result.representative_run) + result.rate.removeprefix(result.verdict)
+    """Return each verdict of the cell itself but a pass, as in `crash 3/12, wrong 9/12`."""
+    rate = verdict_of(result.representative_run) + result.rate.removeprefix(result.verdict)
+    others = (each for each in _further(result) if not each.test and each.verdict.is_trouble)
+    return ", ".join([rate, *(_rate_of_sighting(each, result) for each in others)])
+
+
+def _rate_of_sighting(seen: Sighting, result: Result) -> str:
+    if not any(run is seen.run for run in result.runs):
+        return f"then {seen.verdict}"
+    is_its_run = not seen.test and seen.verdict is seen.run.verdict
+    verdict = verdict_of(seen.run) if is_its_run else seen.verdict.value
+    return f"{verdict} {seen.count}/{len(result.runs)}" if result.runs[1:] else verdict
+
+
+def _further(result: Result) -> list[Sighting]:
+    """Return what the cell's verdict and reason leave out, the surprises first."""
+    own = (result.diagnosis.test, result.verdict)
+    found = [each for each in result.sightings if (each.test, each.verdict) != own]
+    return sorted(found, key=lambda each: each.as_expected)
+
+
+def further_lines(result: Result) -> list[str]:
+    """Tell of each other kind of failure. Tests have rows, so only a few surprises are named."""
+    further = [each for each in _further(result) if not (each.test and each.as_expected)]
+    tests = [each for each in further if each.test]
+    if not result.diagnosis.test or result.is_new(result.verdict, result.diagnosis.test):
+        tests = [each for each in tests if each.verdict is not result.verdict]
+    lines = []
+    for each in [*(each for each in further if not each.test), *tests]:
+        said = _rate_of_sighting(each, result)
+        if each.test:
+            said = f"the test {label_of(each.test)} gave {said}"
+        if each.verdict.is_judged:
+            said += ", as expected" if each.as_expected else ", which was not expected"
+        lines.append(with_detail(said, shortened(each.reason, LONGEST_REASON)))
+    return listed(lines, TESTS_NAMED, "failure")
 
 
 def heading_of(result: Result) -> str:
     """Return a cell's verdict, and how it stands to what was expected."""
-    verdict = verdict_of(result.representative_run)
+    verdict, doubt = verdict_of(result.representative_run), doubt_about(result)
+    if doubt and (result.as_expected or result.stale):
+        return f"{verdict}, but {DOUBTS[doubt]}"
     if not result.verdict.is_judged:
         return verdict
     if result.as_expected:
         return f"{verdict}, as expected"
+    if result.allows(result.verdict, result.diagnosis.test):
+        return f"{verdict}, and more than was expected"
     if result.allowed == (Verdict.PASS,):
         return verdict
     return f"{verdict}, but expected {' or '.join(result.allowed)}"
+
+
+def gap_lines(gaps: Sequence[Gap]) -> list[str]:
+    """Return a sentence for each gap. All the cells that have no run share one."""
+    absent = [gap.name for gap in gaps if gap.lack is Lack.CELL]
+    lines = [gap_line(gap) for gap in gaps if gap.lack is not Lack.CELL]
+    if absent:
+        more = f" and {plural(len(absent) - 1, 'more cell')}" if absent[1:] else ""
+        lines.append(f"unfinished: {absent[0]}{more} did not run")
+    return lines
+
+
+def gap_line(gap: Gap) -> str:
+    why = gap.skipped[0].reason if gap.skipped else ""
+    match gap.lack:
+        case Lack.CELL:
+            return "unfinished: it was selected, and did not run"
+        case Lack.PART:
+            return f"unfinished: {gap.name} is missing, with all its cells"
+        case Lack.ANY_RUN:
+            return with_detail("nothing was tested", why)
+        case Lack.HOST:
+            return (
+                f"--strict: this host or engine could not run {plural(len(gap.skipped), 'cell')}."
+            )
+        case Lack.BUILD | Lack.ENVIRONMENT:
+            return with_detail(f"{gap.name} was named, but could run nothing", why)
 
 
 def first_and_count(results: list[Result]) -> str:
@@ -107,8 +189,9 @@ def legend(results: list[Result]) -> str:
         meanings.append("! unexpected")
     if any(result.as_expected and result.verdict.is_failure for result in current):
         meanings.append("( ) expected failure")
-    if any(result.stale for result in results):
-        meanings.append("? from an older source")
+    doubts = {doubt_about(result) for result in results}
+    if doubted := [text for doubt, text in DOUBTS.items() if doubt in doubts]:
+        meanings.append(f"? {' or '.join(doubted)}")
     launches = [each for r in results for run in r.runs if run.tests for each in run.launches]
     runs = [result.representative_run for result in results]
     if any(map(only_ran_out_of_time, runs)) or any(map(only_ran_out_of_time, launches)):
@@ -116,24 +199,28 @@ def legend(results: list[Result]) -> str:
     return "   ".join(meanings)
 
 
-def tally(results: list[Result], one_mpi_failures: int = 0) -> str:
+def tally(results: list[Result], one_mpi_failures: int = 0, gaps: Sequence[Gap] = ()) -> str:
+    lacks = Counter(gap.lack for gap in gaps)
+    problems = [f"{lacks[Lack.CELL]} did not run"] if lacks[Lack.CELL] else []
+    problems += [f"{gap.name} is missing" for gap in gaps if gap.lack is Lack.PART][:_BUILDS_NAMED]
     if not results:
-        return "no cells"
+        return "; ".join(["no cells", *problems])
     in_order = sorted(results, key=lambda result: list(Verdict).index(result.verdict))
     words = Counter(verdict_of(result.representative_run) for result in in_order)
     counts = ", ".join(f"{count} {word}" for word, count in words.items())
-    unexpected = [result for result in results if not result.as_expected]
-    if all(result.could_not_run for result in results):
-        ending = "nothing could run"
-    elif unexpected:
-        ending = f"{len(unexpected)} unexpected"
+    doubts = Counter(filter(None, map(doubt_about, results)))
+    problems[:0] = [f"{count} {doubt}" for doubt, count in doubts.items()]
+    if unexpected := sum(not result.as_expected and not result.stale for result in results):
+        problems.insert(0, f"{unexpected} unexpected")
+    elif all(result.could_not_run for result in results):
+        problems.insert(0, "nothing could run")
     elif all(result.verdict is Verdict.SKIP for result in results):
-        ending = "nothing ran as asked"
-    else:
-        ending = "all as expected"
-    if uncompared := [result for result in results if result.lacks_its_comparison]:
-        said = f"{len(uncompared)} not compared"
-        ending = f"{ending}; {said}" if unexpected else said
+        problems.insert(0, "nothing ran as asked")
+    elif lacks[Lack.HOST]:
+        problems.append("not all could run here")
+    named = (gap.name for gap in gaps if gap.lack in (Lack.BUILD, Lack.ENVIRONMENT))
+    problems += [f"{name} could run nothing" for name in named]
+    ending = "; ".join(problems) or "all as expected"
     if warned := [r for r in results if r.verdict is Verdict.PASS and r.warnings]:
         ending += f"; {len(warned)} passed with a warning"
     if one_mpi_failures:
@@ -167,10 +254,13 @@ def score_rate(score: Score) -> str:
         rate += "~"
     if len(score.cell.runs) > 1:
         rate += f" {score.count}/{len(score.cell.runs)}"
-    return rate
+    others = (each for each in score.sightings if each.verdict is not score.verdict)
+    return ", ".join([rate, *(_rate_of_sighting(each, score.cell) for each in others)])
 
 
 def score_summary(score: Score) -> str:
+    if score.verdict is Verdict.PASS and not score.as_expected:
+        return f"{score_rate(score)}, but it was expected to fail"
     return with_detail(score_rate(score), shortened(score.test.reason, LONGEST_REASON))
 
 

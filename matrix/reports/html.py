@@ -208,10 +208,10 @@ def _classes(mark: grid.Mark) -> str:
     classes = {
         mark.verdict.value: True,
         "failure": mark.verdict.is_failure,
-        "unexpected": not mark.as_expected,
+        "unexpected": not mark.is_green,
         "slow": mark.slow,
         "warned": mark.cell and (mark.cell.warnings or mark.cell.findings),
-        "stale": mark.stale,
+        "stale": mark.doubt and (mark.stale or mark.as_expected),
     }
     return " ".join(name for name, applies in classes.items() if applies)
 

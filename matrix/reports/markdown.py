@@ -28,6 +28,8 @@ def render(view: View) -> str:
         for each in reversed(view.remarks)
     ]
     summary = f"**{view.tally}**"
+    if gaps := [code(clipped(line, _LONGEST_LINE)) for line in grid.gap_lines(view.gaps)]:
+        summary += f"\n\n{_bullets(listed(gaps, _CELLS_LISTED, 'gap'))}"
     if changed := "\n".join(line.plain for line in differences(view.outputs, _WIDTH)).strip():
         summary += f"\n\n{fenced(clipped(changed, LIMIT // 8))}"
     if rows := failing_on_one_mpi(view.suites.values()):
@@ -73,7 +75,7 @@ def _table(panel: Panel, view: View, with_quiet_rows: bool) -> Iterator[str]:
         across = [row.label for row in panel.rows]
     lines = []
     for label, marks, tests in rows:
-        is_loud = any(mark and (mark.verdict.is_failure or not mark.as_expected) for mark in marks)
+        is_loud = any(mark and (mark.verdict.is_failure or not mark.is_green) for mark in marks)
         if with_quiet_rows or tests or is_loud:
             lines.append(_row(code(label), marks, view))
             lines += [_row(f"&emsp;{code(name)}", each, view) for name, each in tests]
@@ -94,7 +96,7 @@ def _row(label: str, marks: list[grid.Mark | None], view: View) -> str:
 
 
 def _marked(mark: grid.Mark, view: View) -> str:
-    text = mark.text if mark.as_expected else f"**{mark.text}**"
+    text = mark.text if mark.is_green else f"**{mark.text}**"
     return text + view.beside(mark.cell) if mark.cell else text
 
 
@@ -114,7 +116,9 @@ def _group(cells: list[Result], view: View) -> str:
     example, is_skip = cells[0], cells[0].verdict is Verdict.SKIP
     reason = code(clipped(example.reason, _LONGEST_LINE))
     names = listed([code(cell.id) for cell in cells], 1 if is_skip else _CELLS_LISTED, "cell")
-    parts = [with_detail(f"**{grid.heading_of(example)}**", reason), _bullets(names)]
+    heading = f"**{grid.heading_of(example)}**"
+    further = [f"Also: {code(line)}" for line in grid.further_lines(example)]
+    parts = [with_detail(heading, reason) if example.reason else heading, *further, _bullets(names)]
     if not is_skip:
         parts.append(fenced(clipped(view.rerun(example), _LONGEST_LINE), "sh"))
     return "\n\n".join(parts)

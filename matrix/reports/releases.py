@@ -10,7 +10,7 @@ from matrix.platforms.families import FAMILIES
 from matrix.reports.grid import TESTS_NAMED, label_of, rate_of, verdict_of
 from matrix.reports.markup import with_and
 from matrix.results.rates import chance_of_a_miss
-from matrix.results.releases import Gap, History, distinct_failures, histories_of_tests
+from matrix.results.releases import History, ReleaseGap, distinct_failures, histories_of_tests
 
 _VERBS = {
     Verdict.WRONG: "gives wrong results",
@@ -99,11 +99,11 @@ def _releases(history: History, series: list[list[Result]]) -> str:
             names.append(f"{_version(first)} to {_version(last)}")
             not_run += inside
     if not_run:
-        return f"{with_and(names)} ({_missing(Gap(not_run, [], has_builds=False))})"
+        return f"{with_and(names)} ({_missing(ReleaseGap(not_run, [], has_builds=False))})"
     return with_and(names)
 
 
-def _missing(gap: Gap) -> str:
+def _missing(gap: ReleaseGap) -> str:
     """Say which releases of a gap have no verdict, or how many if they are too many to name."""
     parts = []
     for label, versions in {"not run": gap.not_run, "not judged": gap.not_judged}.items():

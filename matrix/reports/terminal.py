@@ -22,6 +22,7 @@ from matrix.reports.view import Panel, View, group_cells
 from matrix.results.cases import grouped, is_script
 from matrix.results.changes import ChangeKind, Changes, VerdictChange
 from matrix.results.folder import ResultsFolder
+from matrix.results.status import Gap, Lack, doubt_about
 from matrix.results.suites import Score, Suite, SuiteRow, scores_of
 
 _GAP = "  "
@@ -57,6 +58,7 @@ def render(view: View, width: int, all_tests: bool = False) -> Iterator[Text]:
         yield Text(f"  {one_line(remark.cells)}", "dim")
         yield Text()
     yield from differences(view.outputs, width)
+    yield from _gaps(view.gaps, width)
     yield Text(view.tally, "bold")
     if view.blames:
         yield Text()
@@ -64,6 +66,11 @@ def render(view: View, width: int, all_tests: bool = False) -> Iterator[Text]:
     if said := list(statements(view.other_answers, view, with_subjects=True)):
         yield Text()
         yield from said
+
+
+def _gaps(gaps: Sequence[Gap], width: int) -> Iterator[Text]:
+    for line in grid.gap_lines([gap for gap in gaps if gap.lack is not Lack.ANY_RUN]):
+        yield from (*_indented(line, width, 0, 4, "bold magenta"), Text())
 
 
 def conclusions(answers: list[BlameAnswer], view: View, width: int) -> Iterator[Text]:
@@ -103,6 +110,8 @@ def style_of(mark: Mark) -> str:
         return "dim"
     if mark.verdict is Verdict.BROKEN:
         return "bold magenta"
+    if mark.doubt and mark.as_expected:
+        return "magenta"
     if mark.verdict is Verdict.PASS:
         if not mark.as_expected:
             return "bold yellow"
@@ -127,6 +136,9 @@ def render_changes(changes: Changes, all_tests: bool) -> Iterator[Text]:
     if any(Mark.of(side).slow for change in changes.all for side in (change.old, change.new)):
         yield Text(f"~ {grid.OUT_OF_TIME}", "dim")
         yield Text()
+    yield from (
+        Text(f"{one_line(line)}\n", "bold magenta") for line in grid.gap_lines(changes.gaps)
+    )
     if changes.tests:
         yield Text(f"tests: {', '.join(_counts([c.kind for c in changes.tests]))}", "bold")
     counts = _counts([change.kind for change in changes.cells])
@@ -274,6 +286,8 @@ def _group(cells: list[Result], width: int, view: View) -> Iterator[Text]:
         if not example.diagnosis.layout:
             return
     else:
+        for line in grid.further_lines(example):
+            yield from _indented(f"also: {line}", width, 2, 4)
         if example.expected_reason and example.verdict.is_judged:
             yield from _indented(f"known: {example.expected_reason}", width, 2, 4)
         for name in listed([cell.id for cell in cells], _CELLS_LISTED, "cell"):
@@ -288,15 +302,20 @@ def _cell_change(change: VerdictChange[Result]) -> Iterator[Text]:
     line = Text.assemble(f"  {one_line(change.cell)}  ", marks)
     if old and new and old.source.digest != new.source.digest:
         line.append("  (the source differs)")
+    if new and (doubt := doubt_about(new)):
+        line.append(f"  ({grid.DOUBTS[doubt]})")
+    if not new and change.kind is ChangeKind.UNJUDGED:
+        line.append("  (it did not run)")
     yield line
-    if new and new.reason:
-        yield Text(f"      {one_line(new.reason)}", "dim")
+    if new:
+        said = filter(None, [new.reason, *grid.further_lines(new)])
+        yield from (Text(f"      {one_line(each)}", "dim") for each in said)
 
 
 def _test_changes(in_cell: list[VerdictChange[Score]], all_tests: bool) -> Iterator[Text]:
     yield Text(f"  {one_line(in_cell[0].cell)}")
     # What decides the exit status is never left out for what does not.
-    ordered = sorted(in_cell, key=lambda c: not (c.is_new_failure or c.is_newly_broken))
+    ordered = sorted(in_cell, key=lambda change: not change.is_new_failure)
     shown = ordered if all_tests else ordered[: grid.ROWS_SHOWN]
     for change in shown:
         marks = Text(" -> ").join(_styled(Mark.of(side)) for side in (change.old, change.new))

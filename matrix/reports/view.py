@@ -25,7 +25,8 @@ from matrix.results.cases import Case, build_order, case_of, grouped, in_grid_or
 from matrix.results.checks import current_blames
 from matrix.results.folder import ResultsFolder
 from matrix.results.sources import SourceTexts
-from matrix.results.suites import Suite, SuiteRow, failed_tests, failing_on_one_mpi, suites
+from matrix.results.status import Gap, GridStatus, doubt_about, is_green
+from matrix.results.suites import Suite, SuiteRow, failing_on_one_mpi, suites
 
 _QUOTATION = re.compile(r""": | ["']""")
 
@@ -90,13 +91,14 @@ class View:
     stored: Sequence[AnyAnswer] = ()  # each rests on cells among the results
     is_bare: bool = False  # nothing stands beside the marks
     results_flag: Sequence[str] = ()
+    gaps: Sequence[Gap] = ()
 
     @classmethod
     def of(cls, folder: ResultsFolder, is_stored: bool = False) -> "View":
         """Return a view of the whole folder, for a report that others may read."""
         view = cls.local(list(folder.results.values()), folder)
         rerun = partial(shared_rerun, folder=folder, is_stored=is_stored)
-        return replace(view, rerun=rerun, stored=folder.answers)
+        return replace(view, rerun=rerun, stored=folder.answers, gaps=GridStatus.of(folder).gaps)
 
     @classmethod
     def local(
@@ -112,7 +114,8 @@ class View:
         stored = folder.answers if with_answers else []
         own = [each for each in stored if all(cell.id in ids for cell in each.cells)]
         rerun = partial(local_rerun, folder=folder, extra=flags)
-        view = cls(results, folder.text, rerun, texts.text, texts.names, show, own)
+        shown = [result.shown for result in results]
+        view = cls(shown, folder.text, rerun, texts.text, texts.names, show, own)
         return replace(view, results_flag=results_flag(folder))
 
     @classmethod
@@ -180,7 +183,9 @@ class View:
 
     @property
     def tally(self) -> str:
-        return grid.tally(self.results, len(self.one_mpi_failures)) + self.outputs.summary
+        return (
+            grid.tally(self.results, len(self.one_mpi_failures), self.gaps) + self.outputs.summary
+        )
 
     @property
     def keys(self) -> list[str]:
@@ -234,17 +239,18 @@ def group_cells(results: list[Result]) -> list[list[Result]]:
 
     Skips come first and unexpected outcomes last, where a terminal leaves them in sight.
     """
-    notable = (r for r in results if r.verdict is not Verdict.PASS or not r.as_expected)
+    notable = (r for r in results if r.verdict is not Verdict.PASS or not is_green(r))
     groups = grouped(in_grid_order(notable), group_key).values()
-    return sorted(groups, key=lambda g: (g[0].verdict != Verdict.SKIP, not g[0].as_expected))
+    return sorted(groups, key=lambda g: (g[0].verdict != Verdict.SKIP, not is_green(g[0])))
 
 
 def group_key(result: Result) -> Hashable:
     """Return a value that is equal for cells that one entry under the grid can describe."""
     # A skip or a fault of ours is the same event whichever reproducer met it.
-    subject = None
+    subject: Hashable = doubt_about(result)
     if result.verdict.is_judged:
-        subject = (result.repro, result.as_expected, result.expected_reason)
+        seen = frozenset((each.test, each.verdict, each.as_expected) for each in result.sightings)
+        subject = (subject, result.repro, seen, result.expected_reason)
     diagnosis = result.diagnosis
     places = frozenset(_place_key(group.place) for group in diagnosis.places)
     message = without_identities(diagnosis.message)
@@ -253,7 +259,7 @@ def group_key(result: Result) -> Hashable:
         return result.verdict, subject, rest, _difference_key(diagnosis.difference)
     if diagnosis.test:
         rest = replace(rest, launch=0)  # a parallel suite starts its launches in any order
-    return result.verdict, subject, rest, _place_key(diagnosis.place), places, failed_tests(result)
+    return result.verdict, subject, rest, _place_key(diagnosis.place), places
 
 
 def _difference_key(difference: Difference) -> Hashable:

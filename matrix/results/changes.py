@@ -1,17 +1,27 @@
 """Finds what differs between two results folders."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, TypeVar
 
 from matrix.core.errors import Status
 from matrix.core.model.build import natural_order
-from matrix.core.model.result import Result
+from matrix.core.model.result import Result, Run
 from matrix.core.protocol.diagnosis import Verdict
+from matrix.results.rates import has_clearly_risen
+from matrix.results.status import GridStatus, doubt_about, is_broken
 from matrix.results.suites import Score, scores_of
 
 _Side = TypeVar("_Side", Result, Score)
+# A program that comes to an end by itself is better off than one that does not, or never starts.
+_GRAVITY = {
+    Verdict.WRONG: 1,
+    Verdict.ERROR: 1,
+    Verdict.CRASH: 2,
+    Verdict.HANG: 2,
+    Verdict.NOBUILD: 3,
+}
 
 
 class ChangeKind(StrEnum):
@@ -39,27 +49,30 @@ class VerdictChange(Generic[_Side]):
     def is_new_failure(self) -> bool:
         new = self.new
         if self.kind is ChangeKind.ADDED and new is not None:
-            return new.verdict.is_failure and not new.as_expected and not new.stale
+            return not new.stale and any(each.verdict.is_failure for each in new.surprises)
         return self.kind is ChangeKind.NEWLY_FAILS
-
-    @property
-    def is_newly_broken(self) -> bool:
-        return self.new is not None and self.new.verdict is Verdict.BROKEN and not self.new.stale
 
 
 class Changes:
     """All that differs, in the order of the cells' ids."""
 
-    def __init__(self, old: Mapping[str, Result], new: Mapping[str, Result]) -> None:
+    def __init__(self, old: Mapping[str, Result], after: GridStatus) -> None:
+        new = {result.id: result.shown for result in after.results}
         self.cells: list[VerdictChange[Result]] = []
         self.tests: list[VerdictChange[Score]] = []
-        self.out_of = len({*old, *new})
-        for cell in sorted({*old, *new}, key=natural_order):
-            before, after = old.get(cell), new.get(cell)
-            if kind := _kind(before, after):
-                self.cells.append(VerdictChange(kind, before, after, cell))
-            if before and after and not after.stale:  # which would say nothing new of its tests
-                were, are = scores_of(before), scores_of(after)
+        self.gaps, self._results = after.gaps, after.results
+        owed = set(after.scope.pending)
+        ids = sorted({*old, *new, *owed}, key=natural_order)
+        self.out_of = len(ids)
+        for cell in ids:
+            before, now = old.get(cell), new.get(cell)
+            kind = _kind(before, now)
+            if now is None and (cell in owed or after.scope.lost):
+                kind = ChangeKind.UNJUDGED
+            if kind:
+                self.cells.append(VerdictChange(kind, before, now, cell))
+            if before and now and not now.stale:  # which would say nothing new of its tests
+                were, are = scores_of(before), scores_of(now)
                 for test in were | are:
                     if kind := _kind(were.get(test), are.get(test)):
                         self.tests.append(
@@ -69,10 +82,12 @@ class Changes:
 
     @property
     def status(self) -> Status:
-        if any(change.is_newly_broken for change in self.all):
+        if any(map(is_broken, self._results)):
             return Status.BROKEN
-        failing = any(change.is_new_failure for change in self.all)
-        return Status.UNEXPECTED if failing else Status.AS_EXPECTED
+        if any(change.is_new_failure for change in self.all):
+            return Status.UNEXPECTED
+        is_whole = not self.gaps and not any(map(doubt_about, self._results))
+        return Status.AS_EXPECTED if is_whole else Status.BROKEN
 
 
 def _kind(old: _Side | None, new: _Side | None) -> ChangeKind | None:
@@ -80,15 +95,63 @@ def _kind(old: _Side | None, new: _Side | None) -> ChangeKind | None:
         return ChangeKind.ADDED
     if new is None:
         return ChangeKind.GONE
-    if old.verdict is new.verdict and (old.stale == new.stale or isinstance(new, Score)):
-        return None
-    if new.stale or not new.verdict.is_judged:
+    if not new.stale and _fails_anew(old, new):
+        return ChangeKind.NEWLY_FAILS
+    cell = _cell_of(new)
+    if is_broken(cell) or doubt_about(cell):
+        is_the_same_test = isinstance(new, Score) and _failures(old) == _failures(new)
+        return None if is_the_same_test and old.verdict is new.verdict else ChangeKind.UNJUDGED
+    if old.verdict is new.verdict and _failures(old) == _failures(new):
+        was_in_doubt = isinstance(old, Result) and doubt_about(old)
+        return ChangeKind.CHANGED if was_in_doubt else None
+    if not new.verdict.is_judged:
         return ChangeKind.UNJUDGED
-    allowed = new.cell.allowed if isinstance(new, Score) else new.allowed
-    # A known race that falls the other way is neither a regression nor a fix.
-    if old.verdict is new.verdict or {old.verdict, new.verdict} <= set(allowed):
-        return ChangeKind.CHANGED
-    if new.verdict.is_failure:
-        known = old.verdict.is_failure or (not old.verdict.is_judged and new.as_expected)
-        return ChangeKind.CHANGED if known else ChangeKind.NEWLY_FAILS
-    return ChangeKind.FIXED if old.verdict.is_failure else ChangeKind.CHANGED
+    # A known race that falls the other way is no fix.
+    is_mended = old.verdict.is_failure and not new.verdict.is_failure
+    return ChangeKind.FIXED if is_mended and not _is_a_known_race(old, new) else ChangeKind.CHANGED
+
+
+def _fails_anew(old: _Side, new: _Side) -> bool:
+    """Return whether a failure is new, of a kind no milder than the old ones, or more frequent."""
+    before, after = _failures(old), _failures(new)
+    if not old.verdict.is_judged:
+        return any(each.verdict.is_failure for each in new.surprises)
+    worst = max((_GRAVITY[verdict] for verdict in before), default=0)
+    for verdict in after - before:
+        is_known = _allows(new, verdict) and _allows(new, old.verdict)
+        if _GRAVITY[verdict] >= worst and not is_known:
+            return True
+    # A folder that was run again holds the runs of its older copy too.
+    had = {run.identity for run in _cell_of(old).runs}
+    added = [run for run in _cell_of(new).runs if run.identity not in had]
+    rates = (_rate(old, _cell_of(old).runs), _rate(new, added))
+    return bool(after and added) and has_clearly_risen(*rates)
+
+
+def _failures(side: _Side) -> set[Verdict]:
+    """A suite's cell leaves to its tests all but the failure that decided it."""
+    test = side.test.name if isinstance(side, Score) else ""
+    verdicts: set[Verdict] = {e.verdict for e in _cell_of(side).sightings_by_test.get(test, ())}
+    return {verdict for verdict in verdicts | {side.verdict} if verdict.is_failure}
+
+
+def _rate(side: _Side, runs: Sequence[Run]) -> tuple[int, int]:
+    verdicts = [run.verdict for run in runs]
+    if isinstance(side, Score):
+        verdicts = [t.verdict for run in runs for t in run.tests if t.name == side.test.name]
+    return sum(v.is_failure for v in verdicts), sum(v.is_judged for v in verdicts)
+
+
+def _is_a_known_race(old: _Side, new: _Side) -> bool:
+    return _allows(new, old.verdict) and _allows(new, new.verdict)
+
+
+def _allows(side: _Side, verdict: Verdict) -> bool:
+    if isinstance(side, Score):
+        return side.cell.allows(verdict, side.test.name)
+    seen = [each for each in side.sightings if each.verdict is verdict]
+    return all(each.as_expected for each in seen) if seen else side.allows(verdict)
+
+
+def _cell_of(side: _Side) -> Result:
+    return side.cell if isinstance(side, Score) else side

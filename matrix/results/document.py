@@ -7,7 +7,7 @@ import re
 import reprlib
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ from matrix.core.adapters import adapter_for
 from matrix.core.errors import UsageError
 from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Grid, Shard
-from matrix.core.model.result import Provenance, Range, Result, Run
+from matrix.core.model.result import Provenance, Range, Result, Run, Scope
 from matrix.core.protocol.archive import is_inside
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict, opaque_diagnosis
 from matrix.platforms.environments import ENVIRONMENTS
@@ -40,6 +40,7 @@ class Document:
     shard: Shard | None = None  # the part of that selection which was run here
     ranges: tuple[Range, ...] = ()
     answers: tuple[Annotated[AnyAnswer, Field(discriminator="kind")], ...] = ()  # newest last
+    scope: Scope = field(default_factory=Scope)
 
 
 def read_document(path: Path) -> Document:
@@ -66,7 +67,16 @@ def read_document(path: Path) -> Document:
         raise _foreign(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     if damage := next(_damage_in(document), None):
         raise _foreign(path, damage)
-    return document
+    return replace(document, cells=tuple(map(_with_every_failure, document.cells)))
+
+
+def _with_every_failure(result: Result) -> Result:
+    """Release 0.2.0 did not count a failed noise run, and let a known failure hide a new one."""
+    failed = [run for run in result.noise_runs if run.verdict.is_failure and not run.is_altered]
+    if not failed and len({run.verdict for run in result.runs if run.verdict.is_failure}) < 2:
+        return result
+    rest = tuple(run for run in result.noise_runs if run not in failed)
+    return replace(result, noise_runs=rest).with_runs((*result.runs, *failed))
 
 
 def _add_diagnoses(cells: Any) -> None:

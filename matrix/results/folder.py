@@ -14,7 +14,7 @@ from matrix.core.errors import BrokenError, UsageError, unknown
 from matrix.core.files import replacing, write_atomically
 from matrix.core.model.answers import AnyAnswer, ShrinkAnswer
 from matrix.core.model.cell import Grid, Shard
-from matrix.core.model.result import KEPT, Range, Result, StoredSource
+from matrix.core.model.result import KEPT, Range, Result, Scope, StoredSource
 from matrix.core.paths import SHARED_MARK
 from matrix.results.document import (
     FILE_NAME,
@@ -74,7 +74,12 @@ class ResultsFolder:
         self.results = {result.id: result for result in document.cells}
         self.selection = with_origins(document.selection, self.live_origin)
         self.ranges, self.shard = document.ranges, document.shard
-        self._answers = list(document.answers)
+        self._answers, self._scope = list(document.answers), document.scope
+
+    @property
+    def scope(self) -> Scope:
+        pending = tuple(name for name in self._scope.pending if name not in self.results)
+        return replace(self._scope, pending=pending)
 
     @property
     def answers(self) -> list[AnyAnswer]:
@@ -208,8 +213,22 @@ class ResultsWriter(ResultsFolder):
                 path.chmod(path.stat().st_mode & mode)
         return name
 
-    def select(self, selection: tuple[Grid, ...], shard: Shard | None = None) -> None:
+    def select(
+        self, selection: tuple[Grid, ...], shard: Shard | None = None, scope: Scope | None = None
+    ) -> None:
         self.selection, self.shard, self._unsaved = selection, shard, True
+        self._scope = scope or replace(self._scope, pending=(), lost=())
+
+    def mark_pending(self, cells: Iterable[str]) -> None:
+        """Note that these cells are to run, so that a command which dies leaves none green."""
+        known, absent = set(self._scope.pending), []
+        for name in cells:
+            if name in self.results and not self.results[name].pending:
+                self._put(replace(self.results[name], pending=True))
+            elif name not in self.results and name not in known:
+                absent.append(name)
+        if absent:
+            self._scope, self._unsaved = self._scope | Scope(pending=tuple(absent)), True
 
     def add(self, result: Result) -> None:
         """Add or replace a cell, and mark the cells of its reproducer's other sources stale."""
@@ -240,7 +259,7 @@ class ResultsWriter(ResultsFolder):
             return
         start = time.monotonic()
         selection = with_origins(self.selection, self.stored_origin)
-        rest = Document((), selection, self.shard, self.ranges, tuple(self.answers))
+        rest = Document((), selection, self.shard, self.ranges, tuple(self.answers), self.scope)
         for name in self.results.keys() - self._encoded.keys():
             self.results[name], self._encoded[name] = encode_result(self.results[name])
         self.write(FILE_NAME, encode_document([self._encoded[name] for name in self.results], rest))
@@ -318,10 +337,14 @@ def writing(path: Path) -> Iterator[ResultsWriter]:
 
 
 def with_origins(grids: tuple[Grid, ...], convert: Callable[[str], str]) -> tuple[Grid, ...]:
-    return tuple(
-        replace(grid, repro=tuple(map(convert, grid.repro)), stdin=convert(grid.stdin))
-        for grid in grids
-    )
+    def converted(grid: Grid) -> Grid:
+        expect = grid.expect and tuple(
+            replace(entry, repros=tuple(map(convert, entry.repros))) for entry in grid.expect
+        )
+        repro = tuple(map(convert, grid.repro))
+        return replace(grid, repro=repro, stdin=convert(grid.stdin), expect=expect)
+
+    return tuple(map(converted, grids))
 
 
 @contextlib.contextmanager

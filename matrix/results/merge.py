@@ -10,7 +10,7 @@ from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
 from matrix.core.model.answers import AnyAnswer, BundleAnswer, ShrinkAnswer
 from matrix.core.model.cell import StoredInput
-from matrix.core.model.result import EarlierFailure, Result, Run, StoredSource
+from matrix.core.model.result import KEPT, EarlierFailure, Result, Run, Scope, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.expand import Taken, name_beside
 from matrix.inputs.reproducers import Request, load_reproducer
@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 _MOST_EARLIER_RUNS = 1000
 _MOST_EARLIER_WARNINGS = 20
-_NUMBERED_LOG = re.compile(r"/run-(\d{1,9})\.log$")
+_MOST_LOST_NAMED = 10
+_NUMBERED_LOG = re.compile(r"-(\d{1,9})\.log$")
 
 
 def with_history(new: Result, folder: ResultsWriter) -> Result:
@@ -57,14 +58,15 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
     if not counting:
         return new
     # Passes have nothing to warn of that the new runs will not say again.
-    unaltered = (run for run in (*stored.runs, *stored.noise_runs) if not run.is_altered)
-    has_failed = any(run.verdict.is_failure for run in unaltered)
-    warnings = stored.warnings[-_MOST_EARLIER_WARNINGS:] if has_failed else ()
+    warnings = stored.warnings[-_MOST_EARLIER_WARNINGS:] if stored.verdict.is_failure else ()
     earlier = _latest(counting, max(_MOST_EARLIER_RUNS, stored.repeat))
+    again = {run.identity for run in new.superseded}
+    replaced = [run for run in stored.superseded if run.identity not in again]
     return replace(
         new,
         earlier_runs=len(earlier) + new.earlier_runs,
         warnings=tuple(dict.fromkeys([*warnings, *new.warnings])),
+        superseded=(*replaced, *new.superseded),
     ).with_runs((*earlier, *new.runs))
 
 
@@ -79,9 +81,8 @@ def plan_merge(
 ) -> list[dict[str, str]]:
     """Return for each part what its reproducers are called in the whole. Nothing is written.
 
-    Refuse parts that are incomplete, or that share a cell.
+    Refuse parts that share a cell.
     """
-    check_parts(parts)
     names = _new_names(parts, whole, dict(taken))
     holders: dict[str, ResultsFolder] = {}
     for part, new_names in zip(parts, names, strict=True):
@@ -94,9 +95,11 @@ def plan_merge(
 
 
 def merge_parts(
-    parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter
+    parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter, scope: Scope
 ) -> list[Result]:
-    whole.select(parts[0].selection if parts[0].shard else ())
+    whole.select(parts[0].selection if parts[0].shard else (), None, scope)
+    # What the folder has of a lost part's cells is no result of this merge.
+    whole.mark_pending(list(whole.results) if scope.lost else scope.pending)
     merged = []
     for part, new_names in zip(parts, names, strict=True):
         log.info("taking in %s", part.path)
@@ -105,22 +108,6 @@ def merge_parts(
     for answer in blame_answers(results):  # no part saw all the builds
         whole.add_answer(answer)
     return results
-
-
-def check_parts(parts: Sequence[ResultsFolder]) -> None:
-    """Refuse shards that do not make one whole grid, and folders that lack a file."""
-    _check_shards(parts)
-    for part in parts:
-        results = cells_of(part)
-        small = [
-            a.applied_to(part.find(a.cells[0].id))
-            for a in part.answers
-            if isinstance(a, ShrinkAnswer)
-        ]
-        shared = _shared([*results, *small], part)
-        for name in [*(name for each in results for name in each.files), *shared]:
-            if not part.has(name):
-                raise UsageError(f"{part.path} lacks {name}")
 
 
 def cells_of(part: ResultsFolder) -> list[Result]:
@@ -149,7 +136,7 @@ def take_in(
             continue
         if stored and stored.should_keep_over(result.runs[0], result.source.digest, result.options):
             attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
-            whole.add(replace(stored, failed_attempt=attempt, stale=result.stale))
+            whole.add(replace(stored, failed_attempt=attempt, stale=result.stale, pending=False))
             continue
         source = result.source
         shared = (source.copy, source.archive, result.provenance.packages, result.input)
@@ -205,10 +192,11 @@ def _what_changed(stored: Result, new: Result) -> str:
 
 
 def _latest(runs: Sequence[Run], most: int) -> list[Run]:
-    """Return the latest runs, and before them one of each failure that those lack."""
-    shown = {run.verdict for run in runs[-most:]}
-    older = {r.verdict: r for r in runs[:-most] if r.verdict.is_failure and r.verdict not in shown}
-    return [*older.values(), *runs[-most:]]
+    """Return the latest runs, and before them one for each failure that those lack."""
+    shown = {trouble[:2] for run in runs[-most:] for trouble in run.troubles()}
+    older = {t[:2]: at for at, run in enumerate(runs[:-most]) for t in run.troubles()}
+    needed = sorted({at for kind, at in older.items() if kind not in shown})
+    return [*(runs[at] for at in needed), *runs[-most:]]
 
 
 def _set_aside(run: Run, cell: str, folder: ResultsWriter) -> Run:
@@ -280,54 +268,32 @@ def _copy_cell(result: Result, part: ResultsFolder, whole: ResultsWriter, cell: 
         else each
         for each in joined.earlier_failures
     ]
+    replaced = joined.superseded[: len(joined.superseded) - len(result.superseded)]
+    superseded = [
+        copy_run(run, part, whole, cell, f"superseded-{number}")
+        for number, run in enumerate(result.superseded, next_number(replaced))
+    ]
+    lost = [name for run in result.every_run for name in run.kept if not part.has(name)]
+    names = ", ".join(sorted({name.rpartition(KEPT)[2] for name in lost})[:_MOST_LOST_NAMED])
+    said = [f"kept files were lost before the merge: {names}"] if lost else []
     return replace(
         joined,
+        warnings=(*joined.warnings, *said),
         runs=(*earlier, *runs),
         earlier_failures=tuple(failures),
-        superseded=tuple(copy_run(run, part, whole, cell) for run in result.superseded),
+        superseded=(*replaced, *superseded),
         noise_runs=tuple(copy_run(run, part, whole, cell) for run in result.noise_runs),
         failed_attempt=copy_run(attempt, part, whole, cell) if attempt else None,
         provenance=provenance,
     )
 
 
-def _check_shards(parts: Sequence[ResultsFolder]) -> None:
-    """Check that the parts are all the shards of one grid, if any of them is a shard."""
-    first = next((part for part in parts if part.shard), None)
-    if not first or not (sample := first.shard):
-        return
-    seen: dict[int, ResultsFolder] = {}
-    for part in parts:
-        shard = part.shard
-        if shard is None or (shard.grid, shard.count) != (sample.grid, sample.count):
-            raise UsageError(
-                f"{part.path} is from another grid than {first.path}:"
-                " their cells, sources, limits or numbers of shards differ"
-            )
-        twin = seen.setdefault(shard.index, part)
-        if twin is not part:
-            raise UsageError(f"shard {shard} is given twice: {twin.path} and {part.path}")
-        left = [name for name in shard.cells if not _is_whole(part.results.get(name))]
-        if left:
-            raise UsageError(
-                f"shard {shard} in {part.path} is unfinished, with {len(left)} of its cells"
-                f" missing or partly run, such as {left[0]}; run it again with --resume"
-            )
-    missing = [f"{n}/{sample.count}" for n in range(1, sample.count + 1) if n not in seen]
-    if missing:
-        raise UsageError(f"missing: shard {', '.join(missing[:20])}")
-
-
-def _is_whole(result: Result | None) -> bool:
-    return result is not None and not result.is_partial and not result.stale
-
-
 def _copy_shared(result: Result, part: ResultsFolder, whole: ResultsWriter) -> None:
-    for name in _shared([result], part):
+    for name in shared_files([result], part):
         whole.write_shared(name, pieces_of(part.file(name)), part.file(name).stat().st_mode)
 
 
-def _shared(results: Sequence[Result], part: ResultsFolder) -> list[str]:
+def shared_files(results: Sequence[Result], part: ResultsFolder) -> list[str]:
     """Return the files that cells share with others: their lists of packages and their sources."""
     names = {result.provenance.packages for result in results}
     names |= {result.source.archive for result in results}

@@ -19,6 +19,16 @@ def is_flaky(result: Result) -> bool:
     return result.verdict.is_failure and any(run.verdict is Verdict.PASS for run in result.runs)
 
 
+def has_clearly_risen(before: tuple[int, int], after: tuple[int, int]) -> bool:
+    """Each is a count of failures and of runs. This is Fisher's exact test, on one side."""
+    failures, runs, later = before[0] + after[0], before[1] + after[1], after[1]
+    ways = (
+        math.comb(failures, count) * math.comb(runs - failures, later - count)
+        for count in range(after[0], min(failures, later) + 1)
+    )
+    return sum(ways) / math.comb(runs, later) < CHANCE_OF_A_MISS
+
+
 def chance_of_a_miss(rate: float, runs: int) -> float:
     """Return the chance that a failure with this rate shows in none of so many runs."""
     return (1 - rate) ** runs

@@ -15,7 +15,7 @@ from matrix.results.suites import Score, Suite, failed_tests
 
 
 @dataclass(frozen=True)
-class Gap:
+class ReleaseGap:
     """The releases without a verdict that are known to lie between two others."""
 
     not_run: list[str]
@@ -86,7 +86,7 @@ class History:
             for cells in self.failing
         ]
 
-    def gap(self, older: Result, newer: Result) -> Gap:
+    def gap(self, older: Result, newer: Result) -> ReleaseGap:
         """Return the releases between these two that did not run, or were not judged."""
         low, high = older.build.release, newer.build.release
         tried = {c.build.release: c for c in self.cells if low < c.build.release < high}
@@ -103,7 +103,9 @@ class History:
         for pair in itertools.pairwise(sorted(numbered)):
             not_run += _implied_between(*pair)
         not_judged = [cell.build.version for cell in tried.values() if not has_run(cell)]
-        return Gap(sorted(not_run, key=natural_order), not_judged, bool(untried or not_judged))
+        return ReleaseGap(
+            sorted(not_run, key=natural_order), not_judged, bool(untried or not_judged)
+        )
 
     def stretches(self, cells: list[Result]) -> list[list[Result]]:
         """Split neighbouring releases wherever a build that we have lies between them."""

@@ -107,7 +107,8 @@ def _copy_kept(
         if name != os.path.normpath(name) or not name.startswith(own_stem + KEPT):
             raise UsageError(f"{part.path} names {name} as a kept file, outside its run's folder")
         copy = top + name.removeprefix(own_stem + KEPT)
-        copies.append(whole.write(copy, part.content(name)))
+        if part.has(name):
+            copies.append(whole.write(copy, part.content(name)))
     return tuple(copies)
 
 

@@ -50,6 +50,7 @@ def store_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
         loaded_with=reproducer.loaded_with,
         tree=archive,
         same_as=_earlier_digest(reproducer, folder),
+        place=reproducer.place or place_of(reproducer.origin),
     )
     is_small = len(tree.entries) <= _MOST_PLAIN_FILES and tree.size <= _MOST_PLAIN_BYTES
     plain = [n for n in tree if not _HIDDEN_OR_UNPORTABLE.search(n)] if is_small else []
@@ -63,10 +64,21 @@ def store_source(reproducer: Reproducer, folder: ResultsWriter) -> StoredSource:
     # The names of the files that merely lay beside it are nobody else's business.
     needed = tuple(each for each in tree.left_behind if each.read_as)
     bare = replace(tree, entries={}, left_behind=needed, warnings=())
-    described = json.dumps(asdict(replace(reproducer, name="", origin="", files=bare)), indent=1)
+    nameless = replace(reproducer, name="", origin="", place="", files=bare)
+    described = json.dumps(asdict(nameless), indent=1)
     if folder.text(_description_of(source)) != described:
         write_atomically(folder.file(_description_of(source)), described.encode(), tree.mode)
     return source
+
+
+def place_of(origin: str) -> str:
+    """Name the place of a file without giving its path away. A shipped reproducer has none."""
+    return digest(os.path.realpath(origin), length=8) if os.path.isabs(origin) else ""
+
+
+def has_moved(stored: StoredSource | StoredInput, folder: ResultsFolder) -> bool:
+    """Return whether the stored origin now leads to another place, as in a downloaded folder."""
+    return bool(stored.place) and stored.place != place_of(folder.live_origin(stored.origin))
 
 
 def store_tree(tree: Tree, folder: ResultsWriter) -> str:
@@ -75,7 +87,9 @@ def store_tree(tree: Tree, folder: ResultsWriter) -> str:
 
 def store_input(given: Input, folder: ResultsWriter) -> StoredInput:
     copy = folder.write_shared(_input_name(given.content), [given.content], given.mode)
-    return StoredInput(folder.stored_origin(given.origin), copy)
+    return StoredInput(
+        folder.stored_origin(given.origin), copy, given.place or place_of(given.origin)
+    )
 
 
 def stored_reproducer(
@@ -94,7 +108,7 @@ def stored_reproducer(
         named = [*stored.sources, *stored.data, *(v.source for v in stored.variants.values())]
         if not stored.variants or not {*named, stored.stdin} <= {"", *stored.files}:
             raise ValueError("its description names a file that it lacks")
-    return replace(stored, name=name, origin=origin)
+    return replace(stored, name=name, origin=origin, place=source.place)
 
 
 def stored_tree(source: StoredSource, folder: ResultsFolder, hashes: bool = True) -> Tree:
@@ -117,7 +131,7 @@ def stored_input(stored: StoredInput, folder: ResultsFolder) -> Input:
         raise UsageError(f"cannot read the stored {path}: {error.strerror}") from None
     if _input_name(content) != stored.copy:
         raise UsageError(f"the copy of the input in {path} has been changed since the run")
-    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode)
+    return Input(folder.live_origin(stored.origin), content, path.stat().st_mode, stored.place)
 
 
 class SourceTexts:

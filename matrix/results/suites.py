@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
-from matrix.core.model.result import LaunchResult, Result, Run, SuiteTest
+from matrix.core.model.result import LaunchResult, Result, Run, Sighting, SuiteTest
 from matrix.core.protocol.diagnosis import Verdict, overall
 from matrix.results.cases import Case, build_order, case_of, grouped
 
@@ -41,14 +41,19 @@ class Score:
     @property
     def is_trouble(self) -> bool:
         """Return whether the test failed, or we could not judge it."""
-        return self.verdict not in (Verdict.PASS, Verdict.SKIP)
+        return self.verdict.is_trouble
 
     @property
     def as_expected(self) -> bool:
-        """Return whether it is no surprise. A cell that is expected to fail covers its tests."""
-        if self.verdict.is_failure:
-            return self.cell.verdict.is_failure and self.cell.as_expected
-        return self.verdict is not Verdict.BROKEN
+        return not self.surprises
+
+    @property
+    def sightings(self) -> list[Sighting]:
+        return self.cell.sightings_by_test.get(self.test.name, [])
+
+    @property
+    def surprises(self) -> list[Sighting]:
+        return [each for each in self.sightings if not each.as_expected]
 
 
 class Standing(IntEnum):
@@ -83,7 +88,11 @@ class SuiteRow:
     @property
     def is_notable(self) -> bool:
         """Return whether the test fails or differs."""
-        return self.standing <= Standing.DIFFERS
+        return self.standing <= Standing.DIFFERS or self.is_a_surprise
+
+    @property
+    def is_a_surprise(self) -> bool:
+        return not all(score.as_expected for score in self.scores)
 
 
 @dataclass(frozen=True)
@@ -122,7 +131,8 @@ def scores_of(result: Result) -> dict[str, Score]:
     tries = ((run, test) for run in result.runs for test in run.tests)
     scores = {}
     for name, found in grouped(tries, lambda pair: pair[1].name).items():
-        verdict = overall([test.verdict for _, test in found])
+        verdicts = [test.verdict for _, test in found]
+        verdict = overall([v for v in verdicts if result.is_new(v, name)] or verdicts)
         telling = [(run, test) for run, test in found if test.verdict is verdict]
         scores[name] = Score(result, *telling[0], count=len({id(run) for run, _ in telling}))
     return scores
@@ -154,8 +164,8 @@ def failing_on_one_mpi(found: Iterable[Suite]) -> list[SuiteRow]:
     return [row for row in troubled_rows(found) if row.standing is Standing.FAILS_ON_ONE_MPI]
 
 
-def _importance(row: SuiteRow) -> tuple[Standing, int]:
-    return row.standing, len(row.troubles)
+def _importance(row: SuiteRow) -> tuple[bool, Standing, int]:
+    return not row.is_a_surprise, row.standing, len(row.troubles)
 
 
 def _standing(scores: list[Score], cells: int) -> Standing:

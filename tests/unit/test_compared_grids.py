@@ -151,8 +151,19 @@ def test_a_plain_rerun_stands_in_for_a_slow_clock_that_fails(program):
 def test_a_reference_that_fails_when_it_runs_again_is_no_reference(program):
     crash = Report(Diagnosis(Cause.SIGNAL, signal="SIGSEGV"))
     program.gives = lambda cell, n: crash if cell.experiment else wrong_sum_beside_a_timing(cell, n)
-    assert "since the reference gave `crash`" in program("run --compare mpich", status=3)
-    assert "to show what varies in its output, it gave `crash`" in program("run")
+    said = program("run --compare mpich", status=1)
+    assert "since the reference gave `crash`" in said and "crash 1/2!" in said
+
+
+def test_a_failure_in_a_noise_run_counts_unless_we_altered_that_run(program):
+    crash = Report(Diagnosis(Cause.SIGNAL, signal="SIGSEGV"))
+    failing = {"slow-clock", "fast-clock"}
+    program.gives = lambda c, n: (
+        crash if c.experiment in failing else wrong_sum_beside_a_timing(c, n)
+    )
+    assert "crash" not in program("run")
+    failing.add("rerun")
+    assert "crash 1/2!" in program("run --results=other", status=1)
 
 
 def test_compare_answers_for_each_row_and_stores_a_difference(tmp_path):

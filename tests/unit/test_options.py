@@ -37,7 +37,7 @@ def _files(here, monkeypatch):
 
 def test_every_field_has_an_entry_and_every_entry_a_field():
     entries = {each.field for each in OPTIONS}
-    assert names_of(Grid) - {"piped"} == entries
+    assert names_of(Grid) - {"piped", "expect"} == entries
     assert names_of(Options) - entries == {"comparing"}
     described = {each.field for each in OPTIONS if each.in_repro_toml}
     assert described - names_of(Reproducer, Variant) == {"env", "exclude"}

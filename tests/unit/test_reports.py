@@ -71,8 +71,8 @@ def test_junit_gives_each_kind_of_cell_its_element():
     ]
     (suite,) = junitparser.JUnitXml.fromstring(ci.junit(plain(results)).encode())
     kinds = ["".join(type(each).__name__ for each in case.result) for case in suite]
-    assert kinds == ["", "Failure", "Error", "Skipped", "Skipped", "Failure", "Skipped"]
-    assert (suite.tests, suite.failures, suite.errors, suite.skipped) == (7, 2, 1, 3)
+    assert kinds == ["", "Failure", "Error", "Skipped", "Skipped", "Failure", "Error"]
+    assert (suite.tests, suite.failures, suite.errors, suite.skipped) == (7, 2, 2, 2)
     crash = list(suite)[1]
     assert (crash.name, crash.system_out) == (results[1].id, "output")
     assert "<img src=x" in crash.result[0].text
@@ -131,7 +131,10 @@ RACE = {"allowed": (Verdict.HANG, Verdict.PASS)}
         (None, "pass", {}, "added", 0),
         ("crash", None, {}, "gone", 0),
         ("crash", "pass", {}, "fixed", 0),
-        ("crash", "hang", {}, "changed", 0),
+        ("crash", "wrong", {}, "changed", 0),
+        ("wrong", "crash", {}, "newly failing", 1),
+        ("crash", "hang", {}, "newly failing", 1),
+        ("broken", "broken", {}, "no longer judged", 3),
         ("hang", "pass", RACE, "changed", 0),
         ("pass", "hang", RACE, "changed", 0),
         ("crash", "skip", {}, "no longer judged", 0),

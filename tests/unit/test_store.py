@@ -10,7 +10,8 @@ from matrix.core.model.cell import Options
 from matrix.core.model.result import StoredSource
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.results.folder import ResultsFolder, writing
-from matrix.results.merge import cells_of, check_parts, take_in
+from matrix.results.merge import cells_of, take_in
+from matrix.results.parts import open_parts
 from tests.builders import BUILDS, a_result, a_run
 
 
@@ -109,4 +110,4 @@ def test_merge_copies_every_file_of_a_run_and_misses_a_lost_one(here):
     assert [whole.text(name) for name in names] == names
     part.file(names[2]).unlink()
     with pytest.raises(UsageError, match=r"lacks .*run-1\.outputs\.json"):
-        check_parts([part])
+        open_parts([part.path], False, print)

@@ -210,9 +210,9 @@ def test_annotations_of_tests_leave_room_for_a_broken_cell():
         ("absent", "wrong", "added", 1),
         ("absent", "pass", "added", 0),
         ("wrong", "pass", "fixed", 0),
-        ("wrong", "crash", "changed", 0),
+        ("wrong", "crash", "newly failing", 1),
+        ("crash", "wrong", "changed", 0),
         ("wrong", "skip", "no longer judged", 0),
-        ("pass", "broken", "no longer judged", 3),
         ("wrong", "absent", "gone", 0),
     ],
 )

@@ -2,12 +2,12 @@ import shlex
 
 import pytest
 
-from matrix.cli.executing import status_of
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.reports.rerun import rerun_command
 from matrix.reports.terminal import render
 from matrix.reports.view import View
+from matrix.results.status import GridStatus
 from tests.builders import BUILDS, a_result, a_run
 
 HANG = {"allowed": (Verdict.HANG,), "expected_reason": "a known race"}
@@ -76,4 +76,4 @@ def test_the_rerun_command_survives_a_shell():
     ],
 )
 def test_exit_status(results, status):
-    assert status_of(results) == status
+    assert GridStatus(results).exit_status == status

@@ -4,13 +4,13 @@ import shlex
 
 import pytest
 
-from matrix.cli.executing import status_of
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.launcher_line import command_for, place, read_line
 from matrix.core.protocol.tuning import parameters_in_files, review
 from matrix.lab.tuning import launcher_form, tuning_of
 from matrix.reports.grid import tally
+from matrix.results.status import GridStatus
 from tests.builders import a_cell, a_plan, a_result
 
 OLD, NEW, MPICH = "openmpi-4.1.6", "openmpi-5.0.11", "mpich-5.0.2"
@@ -94,4 +94,7 @@ def test_parameters_in_files_give_way_to_variables_and_to_earlier_files():
 
 def test_a_grid_that_only_passed_with_an_unknown_variable_is_not_green():
     results = [a_result(diagnosis=Diagnosis(Cause.UNKNOWN_VARIABLE, "OMPI_MCA_btll"))]
-    assert (status_of(results), tally(results)) == (3, "1 cell: 1 skip; nothing ran as asked")
+    assert (GridStatus(results).exit_status, tally(results)) == (
+        3,
+        "1 cell: 1 skip; nothing ran as asked",
+    )

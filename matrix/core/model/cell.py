@@ -21,6 +21,7 @@ from matrix.core.model.reproducer import (
 )
 from matrix.core.options import ID_PARTS, OPTIONS, Shape
 from matrix.core.protocol.comparison import OUTPUT
+from matrix.core.protocol.diagnosis import Verdict
 
 PIPED = "-"
 _BY_ID_PART = {
@@ -59,12 +60,14 @@ class Input:
     origin: str  # an absolute path, or PIPED
     content: bytes
     mode: int = field(default=0o666, compare=False)
+    place: str = field(default="", compare=False)  # as in Reproducer
 
 
 @dataclass(frozen=True)
 class StoredInput:
     origin: str  # relative to the results folder, or PIPED
     copy: str  # in the results folder
+    place: str = ""  # as in StoredSource
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ class Cell:
     # By the user, and not by files that we were given.
     environment_is_named: bool = field(default=False, compare=False)
     experiment: str = ""  # it then runs only to show what varies in its output
+    expected_tests: dict[str, tuple[Verdict, ...]] = field(default_factory=dict)  # by name
 
     @cached_property
     def id(self) -> str:
@@ -254,6 +258,7 @@ class Grid:
     slowdown: float | None = None
     command_timeout: float | None = None
     only: tuple[str, ...] = ()  # texts that a cell's id must hold
+    expect: tuple[Expectation, ...] | None = None  # of the matrix file, if there is one
 
     def overridden_by(self, other: "Grid") -> "Grid":
         """Return this grid with each axis that the other one sets taken from there."""
@@ -273,6 +278,8 @@ class Shard:
     count: int
     grid: str = ""  # a digest of all shards' cells
     cells: tuple[str, ...] = ()  # the ids of its own
+    contents: tuple[str, ...] = ()  # for each of those, a digest of what can change its verdict
+    retried_with: str = ""  # a digest of what a later try has changed in that
 
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"

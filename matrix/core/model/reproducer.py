@@ -88,6 +88,9 @@ class Expectation:
     environments: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
     settings: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    repros: tuple[str, ...] = ()  # names or origins
+    cells: tuple[str, ...] = ()  # ids
+    tests: tuple[str, ...] = ()  # if it names any, the verdicts are theirs alone
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,7 @@ class Reproducer:
     ignore: tuple[str, ...] = ()  # patterns for output that is never compared
     tolerance: float | None = None
     loaded_with: ProjectOptions = field(default_factory=ProjectOptions)
+    place: str = field(default="", compare=False)  # as in StoredSource, if this is a stored copy
 
     @cached_property
     def digest(self) -> str:

@@ -1,6 +1,8 @@
 """What `results.json` holds. Fields are only ever added, each with a default."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from matrix.core.model.build import Build
 from matrix.core.model.cell import Options, StoredInput
@@ -12,11 +14,11 @@ from matrix.core.protocol.diagnosis import (
     Checked,
     Diagnosis,
     Finding,
-    Movement,
     Verdict,
     merged,
     overall,
 )
+from matrix.core.protocol.reason import reason_for
 
 KEPT = ".kept/"  # how the name of the folder with a run's kept files ends
 _PARTIAL = "not all of the runs that were asked for have been made; `run --resume` makes the rest"
@@ -72,6 +74,7 @@ class Run:
     checked: Checked | None = None  # under `--set check`
     finished: str = ""
     signature: Signature | None = None  # of a failure. It always follows from the diagnosis
+    others: tuple[Diagnosis, ...] = ()  # further failures and faults, for which no test answers
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "signature", signature_of(self.diagnosis))
@@ -105,6 +108,14 @@ class Run:
             return self.diagnosis.kind in by_the_program
         return (self.verdict.is_judged or self.passed_untested) and not self.not_compared
 
+    def troubles(self) -> Iterator[tuple[str, Verdict, str]]:
+        """Yield the test if there is one, the verdict and the reason of each failure and fault."""
+        if self.verdict.is_failure:  # or else its tests may have failed through us
+            yield from ((t.name, t.verdict, t.reason) for t in self.tests if t.verdict.is_trouble)
+        if self.verdict.is_trouble and not (self.diagnosis.test and self.tests):
+            yield self.diagnosis.test, self.verdict, self.reason
+        yield from (("", each.verdict, reason_for(each)) for each in self.others)
+
     @property
     def passed_untested(self) -> bool:
         """Return whether it is a skip only because the build ignores one of its variables."""
@@ -112,10 +123,7 @@ class Run:
 
 
 def only_ran_out_of_time(run: Run | LaunchResult) -> bool:
-    """Return whether the run is a `hang` that may have ended if it had been given longer."""
-    if run.diagnosis is None or run.diagnosis.kind is not Cause.TIMEOUT:
-        return False
-    return run.diagnosis.progress not in (Movement.STUCK, Movement.RANKS_EXITED)
+    return run.diagnosis is not None and run.diagnosis.only_ran_out_of_time
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,18 @@ class EarlierFailure:
     changed: str  # "source", "build", "limits", "comparison", or "set-up" for anything else
     count: int  # of the runs that failed so
     out_of: int
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One verdict of a cell or of one of its tests, with the first run that gave it."""
+
+    test: str
+    verdict: Verdict
+    reason: str
+    run: Run
+    count: int  # of the runs that gave it
+    as_expected: bool
 
 
 @dataclass(frozen=True)
@@ -140,6 +160,7 @@ class StoredSource:
     loaded_with: ProjectOptions = field(default_factory=ProjectOptions)
     tree: str = ""  # the tar file of any reproducer. Releases 0.1.0 and 0.2.0 stored none
     same_as: str = ""  # the digest that one of those gave it, with files that now stay behind
+    place: str = ""  # a digest of its absolute path, which tells an edit from another file
 
     @property
     def archive(self) -> str:
@@ -208,15 +229,21 @@ class Result:
     conditions: str = ""  # the fingerprint, less what changes nothing that runs
     earlier_runs: int = 0  # how many of `runs` came before those that `repeat` asked for
     earlier_failures: tuple[EarlierFailure, ...] = ()  # the latest of each verdict
+    expected_tests: dict[str, tuple[Verdict, ...]] = field(default_factory=dict)  # as in Cell
+    pending: bool = False  # a later command was to run it again, and has not
 
     def with_runs(self, runs: tuple[Run, ...]) -> "Result":
         """Return the result with these runs, and with all that follows from them."""
-        verdict = overall([run.verdict for run in runs])
-        result = replace(self, verdict=verdict, runs=runs)
+        result = replace(self, runs=runs)
+        # A known failure does not stand for the cell in front of a new one.
+        new = [run.verdict for run in runs if result.is_new(run.verdict, run.diagnosis.test)]
+        verdict = overall(new or [run.verdict for run in runs])
+        result = replace(result, verdict=verdict)
         warnings = [warning for warning in self.warnings if warning != _PARTIAL]
+        is_allowed = result.allows(verdict, result.diagnosis.test)
         return replace(
             result,
-            expected=verdict if verdict in self.allowed else self.allowed[0],
+            expected=verdict if is_allowed else self.allowed[0],
             reason=result.representative_run.reason,
             findings=merged(f for run in runs if run.checked for f in run.checked.findings),
             warnings=(*warnings, _PARTIAL) if result.is_partial else tuple(warnings),
@@ -226,9 +253,68 @@ class Result:
     def latest_runs(self) -> tuple[Run, ...]:
         return self.runs[self.earlier_runs :]
 
+    def allows(self, verdict: Verdict, test: str = "") -> bool:
+        """Return whether an expectation covers this verdict of the cell, or of one of its tests."""
+        return verdict in self.allowed or verdict in self._named_tests.get(test, ())
+
+    def is_new(self, verdict: Verdict, test: str) -> bool:
+        return verdict.is_failure and not self.allows(verdict, test)
+
+    @cached_property
+    def _named_tests(self) -> dict[str, tuple[Verdict, ...]]:
+        """A name that no test has in full may leave out a test's class or module."""
+        if not self.expected_tests:
+            return {}
+        names, found = {test.name for run in self.runs for test in run.tests}, {}
+        for name in names:
+            ends = (name[at + 1 :] for at, sign in enumerate(name) if sign == ".")
+            spellings = [name, *(end for end in ends if end not in names)]
+            if verdicts := [v for each in spellings for v in self.expected_tests.get(each, ())]:
+                found[name] = tuple(verdicts)
+        return found
+
+    @cached_property
+    def sightings(self) -> list[Sighting]:
+        """Return each failure and fault that counts, and each pass that was not expected."""
+        runs = (*self.runs, *self.latest.runs) if self.failed_attempt else self.runs
+        found: dict[tuple[str, Verdict], dict[int, tuple[str, Run]]] = {}
+        for number, run in enumerate(runs):
+            for test, verdict, reason in run.troubles():
+                found.setdefault((test, verdict), {}).setdefault(number, (reason, run))
+        failing = {test for test, _ in found}
+        must_fail = {n for n, each in self._named_tests.items() if Verdict.PASS not in each}
+        for number, run in enumerate(self.runs):
+            passed = [t.name for t in run.tests if t.verdict is Verdict.PASS] if must_fail else []
+            for test in (name for name in passed if name in must_fail and name not in failing):
+                found.setdefault((test, Verdict.PASS), {})[number] = ("", run)
+            is_a_pass = self.verdict is run.verdict is Verdict.PASS and not run.not_compared
+            if is_a_pass and not self.allows(Verdict.PASS):
+                found.setdefault(("", Verdict.PASS), {})[number] = ("", run)
+        return [
+            Sighting(
+                test,
+                verdict,
+                *next(iter(seen.values())),
+                count=len(seen),
+                as_expected=verdict.is_failure and self.allows(verdict, test),
+            )
+            for (test, verdict), seen in found.items()
+        ]
+
+    @cached_property
+    def sightings_by_test(self) -> dict[str, list[Sighting]]:
+        found: dict[str, list[Sighting]] = {}
+        for each in self.sightings:
+            found.setdefault(each.test, []).append(each)
+        return found
+
+    @property
+    def surprises(self) -> list[Sighting]:
+        return [each for each in self.sightings if not each.as_expected]
+
     @property
     def as_expected(self) -> bool:
-        return self.verdict is Verdict.SKIP or self.verdict in self.allowed
+        return not self.surprises
 
     @property
     def could_not_run(self) -> bool:
@@ -236,7 +322,7 @@ class Result:
 
     @property
     def lacks_its_comparison(self) -> bool:
-        return self.verdict is Verdict.PASS and all(run.not_compared for run in self.runs)
+        return any(run.not_compared for run in self.runs)
 
     @property
     def is_partial(self) -> bool:
@@ -268,6 +354,11 @@ class Result:
         )
 
     @property
+    def shown(self) -> "Result":
+        """Return the cell as reports show it. Only a pass gives way to a try that was `broken`."""
+        return self if self.verdict.is_failure else self.latest
+
+    @property
     def rate(self) -> str:
         """Return the verdict, with how often it came if the cell was repeated: `hang 3/10`."""
         count = sum(run.verdict is self.verdict for run in self.runs)
@@ -289,13 +380,16 @@ class Result:
         return self.representative_run.diagnosis
 
     @property
+    def every_run(self) -> list[Run]:
+        """Return the runs that count, and all the others that it keeps."""
+        earlier = (each.run for each in self.earlier_failures)
+        runs = [*self.runs, *self.superseded, *self.noise_runs, *earlier]
+        return [*runs, self.failed_attempt] if self.failed_attempt else runs
+
+    @property
     def files(self) -> list[str]:
         """Return the files of the results folder that belong to this cell alone."""
-        runs = (*self.runs, *self.superseded, *self.noise_runs)
-        runs += tuple(each.run for each in self.earlier_failures)
-        names = [name for run in runs for name in run.files]
-        if self.failed_attempt:
-            names += self.failed_attempt.files
+        names = [name for run in self.every_run for name in run.files]
         if self.provenance.script:
             names.append(self.provenance.script)
         return names
@@ -308,6 +402,26 @@ class Result:
             return False
         # A failure is evidence under any limits, but a pass says nothing about other ones.
         return self.verdict.is_failure or options == self.options
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What was asked for, beyond that each cell be as expected."""
+
+    pending: tuple[str, ...] = ()  # the ids of selected cells that have no run
+    lost: tuple[str, ...] = ()  # the shards or folders that a merge did without
+    builds: tuple[str, ...] = ()  # these two were named exactly, on the command line
+    environments: tuple[str, ...] = ()
+    strict: bool = False
+
+    def __or__(self, other: "Scope") -> "Scope":
+        return Scope(
+            tuple(dict.fromkeys(self.pending + other.pending)),
+            tuple(dict.fromkeys(self.lost + other.lost)),
+            tuple(dict.fromkeys(self.builds + other.builds)),
+            tuple(dict.fromkeys(self.environments + other.environments)),
+            self.strict or other.strict,
+        )
 
 
 @dataclass(frozen=True)

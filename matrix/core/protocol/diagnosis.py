@@ -33,6 +33,11 @@ class Verdict(StrEnum):
         """Whether it says something bad about the program or the MPI."""
         return self.is_judged and self is not Verdict.PASS
 
+    @property
+    def is_trouble(self) -> bool:
+        """Whether it is a failure, or a fault of ours."""
+        return self not in (Verdict.PASS, Verdict.SKIP)
+
 
 def overall(verdicts: Sequence[Verdict]) -> Verdict:
     """Return the verdict of a repeated cell: its commonest failure, if any run failed."""
@@ -175,6 +180,12 @@ class Diagnosis:
     @property
     def is_opaque(self) -> bool:
         return self.kind.is_opaque
+
+    @property
+    def only_ran_out_of_time(self) -> bool:
+        """Whether it is a `hang` that may have ended if it had been given longer."""
+        has_ended = self.progress in (Movement.STUCK, Movement.RANKS_EXITED)
+        return self.kind is Cause.TIMEOUT and not has_ended
 
 
 def opaque_diagnosis(verdict: Verdict, reason: str) -> Diagnosis:

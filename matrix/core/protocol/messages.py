@@ -60,6 +60,7 @@ class Report:
     warnings: tuple[str, ...] = ()
     launches: tuple[LaunchReport, ...] = ()
     tests: tuple[SuiteTestReport, ...] = ()
+    others: tuple[Diagnosis, ...] = ()  # further failures and faults, for which no test answers
     made: tuple[str, ...] = ()  # those of the job's `absent` that it wrote by itself
     kept: dict[str, str] = field(default_factory=dict)  # files that `keep` matched, in base64
     usage: Usage = field(default_factory=Usage)
@@ -73,6 +74,13 @@ class Report:
     @property
     def reason(self) -> str:
         return reason_for(self.diagnosis)
+
+    @property
+    def failures(self) -> list[Diagnosis]:
+        """Return its own and those of its tests, each with its `test`."""
+        tests = (replace(each.diagnosis, test=each.name) for each in self.tests)
+        found = (self.diagnosis, *self.others, *tests) if self.verdict.is_failure else ()
+        return [each for each in found if each.verdict.is_failure]
 
     def with_kept(self, files: Mapping[str, bytes]) -> "Report":
         added = {name: base64.b64encode(content).decode() for name, content in files.items()}

@@ -188,9 +188,8 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     """A failure comes first, then what we could not run, and only then the command's own word."""
     launches = [ended.launches[number] for number in sorted(ended.launches)]
     deciding = [each for each in launches if _decides(each)]
-    broken = next((each for each in launches if each.verdict is Verdict.BROKEN), ended.unfinished)
-    skipped = next((each for each in deciding if each.verdict is Verdict.SKIP), None)
-    if found := _failure(ended, launches, is_sound=not broken) or broken or skipped:
+    skipped = (each for each in deciding if each.verdict is Verdict.SKIP)
+    if found := next(iter([*_troubles(ended), *skipped]), None):
         return found
     expected = next(iter(deciding), None)
     if ended.command.status != 0 and (by_status := expected or _by_exit_status(ended, patterns)):
@@ -202,10 +201,28 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     return _passed(ended, checks)
 
 
-def _failure(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> Diagnosis | None:
+def other_troubles(ended: EndedScript, diagnosis: Diagnosis) -> tuple[Diagnosis, ...]:
+    """Return one failure or fault for each verdict that the diagnosis and the tests leave out."""
+    if not diagnosis.verdict.is_failure:
+        return ()
+    claimed = {t.diagnosis.launch for t in ended.tests if t.diagnosis.verdict.is_failure} - {0}
+    found = [e for e in _troubles(ended) if not e.test and e.launch not in claimed]
+    if ended.junit_fault and ended.tests:
+        found.append(Diagnosis(Cause.SETUP, ended.junit_fault))
+    first = {each.verdict: each for each in reversed(found)}
+    return tuple(e for e in first.values() if diagnosis.test or e.verdict is not diagnosis.verdict)
+
+
+def _troubles(ended: EndedScript) -> list[Diagnosis]:
+    launches = [ended.launches[number] for number in sorted(ended.launches)]
+    broken = next((each for each in launches if each.verdict is Verdict.BROKEN), ended.unfinished)
+    return [*_failures(ended, launches, is_sound=not broken), *filter(None, [broken])]
+
+
+def _failures(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> list[Diagnosis]:
     """Unless the run `is_sound`, a test that names no launch may have failed through our fault."""
     if not launches:
-        return None
+        return []
     tests = [replace(test.diagnosis, test=test.name) for test in ended.tests]
     tests = [each for each in tests if each.verdict.is_failure]
     failed = [e for e in launches if e.verdict.is_failure and e.launch not in ended.excused]
@@ -217,7 +234,7 @@ def _failure(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> D
     said = messages.wrong_lines(ended.command.output.text)
     own = [line for line in said if not any(map(line.startswith, ended.ranks_complaints))]
     found += [*tests, *(Diagnosis(Cause.FORBIDDEN_OUTPUT, shortened(line)) for line in own[:1])]
-    return next(iter(found), None)
+    return found
 
 
 def _decides(launch: Diagnosis) -> bool:

@@ -101,7 +101,7 @@ class JobRun:
         self._cluster.before_a_run()
         if "script" in job:
             return self._run_script()
-        report = self._run_program()
+        report, others = self._run_program(), {}
         for _ in range(_TRIES_TO_CLEAR_A_DOUBT):
             if not report.diagnosis.message_lost:
                 break
@@ -109,7 +109,9 @@ class JobRun:
             # A failure was seen, so a pass never takes its place.
             if again.verdict in (Verdict.WRONG, Verdict.ERROR):
                 report = again
-        return report
+            elif again.verdict.is_failure and not again.load_sensitive:
+                others[again.verdict] = again.diagnosis
+        return replace(report, others=tuple(others.values()))
 
     def _run_script(self) -> Report:
         from matrix.runner.steps.run_script import ScriptRun

@@ -25,6 +25,7 @@ from matrix.runner.judge.script import (
     judge_script,
     judge_tests,
     line_for_the_script,
+    other_troubles,
     with_mesons_results,
 )
 from matrix.runner.launch import records
@@ -200,6 +201,7 @@ class ScriptRun:
             warnings=tuple(dict.fromkeys([*notes, *self._remarks(ended, diagnosis)])),
             launches=ledger.summaries(follower.launches_begun),
             tests=ended.tests,
+            others=other_troubles(ended, diagnosis),
             usage=in_all([each.usage for each in reports.values()]),
             checked=checked,
         )

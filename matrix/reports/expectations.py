@@ -1,0 +1,41 @@
+"""Writes the `[[expect]]` entries that accept a grid's unexpected failures, and nothing else."""
+
+from collections.abc import Iterator
+
+from matrix.core.model.result import Result
+from matrix.core.protocol.diagnosis import Verdict
+from matrix.core.text import one_line
+from matrix.inputs.toml_file import toml_of
+from matrix.reports.markup import shortened
+from matrix.reports.view import View
+from matrix.results.cases import grouped, in_grid_order
+
+_LONGEST_REASON = 200
+_Failure = tuple[str, str, tuple[Verdict, ...]]  # a reproducer, a test, and the verdicts to allow
+
+
+def render(view: View) -> str:
+    """Cells are named by their ids, since no other selector tells all of them apart."""
+    current = in_grid_order(result for result in view.results if not result.stale)
+    found = (each for result in current for each in _failures_of(result))
+    entries = []
+    for (_, test, verdicts), alike in grouped(found, lambda each: each[0]).items():
+        keys: dict[str, str | list[str]] = {"cell": [cell for _, cell, _ in alike]}
+        if test:
+            keys["test"] = test
+        keys["verdict"] = list(verdicts) if verdicts[1:] else verdicts[0]
+        keys["reason"] = shortened(one_line(alike[0][2]), _LONGEST_REASON) or "known"
+        entries.append(f"\n[[expect]]\n{toml_of(keys).decode()}")
+    return "".join(entries)
+
+
+def _failures_of(result: Result) -> Iterator[tuple[_Failure, str, str]]:
+    """Yield each with its cell's id and its reason. One that came only at times may also pass."""
+    failures = (each for each in result.surprises if each.verdict.is_failure)
+    passed = {t.name for run in result.runs for t in run.tests if t.verdict is Verdict.PASS}
+    passed |= {"" for run in result.runs if run.verdict is Verdict.PASS}
+    for test, alike in grouped(failures, lambda each: each.test).items():
+        verdicts = sorted(each.verdict for each in alike)
+        if test in passed:
+            verdicts.append(Verdict.PASS)
+        yield (result.repro, test, tuple(verdicts)), result.id, alike[0].reason
