@@ -1,3 +1,3 @@
 # bytecode.sh FOLDER
-# Compiling under emulation, at every start, would take longer than most cells.
-python3 -m compileall -qq "$1" || true
+# Compiling at every start takes longer than most tests, above all under emulation or on NFS.
+python3 -m compileall -qq -x '/tests/' "$1" || true

@@ -122,7 +122,10 @@ class ImagePlanner:
             wheels = self.resolver.added_wheels(request, self.distribution.python)
         if wheels:
             folder = toolchain.python_packages
-            layers.append(Layer("pip-packages", wheel_steps(wheels, folder)))
+            layer = Layer("pip-packages", wheel_steps(wheels, folder))
+            if folder == _PYTHON and any(name.startswith("pytest=") for name in wheels.names):
+                layer = layer.followed_by(script_step("bytecode.sh", folder))
+            layers.append(layer)
             toolchain = replace(toolchain, path=(f"{folder}/bin", *toolchain.path))
         return layers, toolchain
 

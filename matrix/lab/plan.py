@@ -248,7 +248,8 @@ def check_available(cell: Cell, host: Host) -> None:
         raise UnavailableError(f"{environment.name} needs at least {len(environment.nodes)} ranks")
     if cell.command and environment.no_scripts_because:
         because = environment.no_scripts_because
-        raise UnavailableError(f"{environment.name} runs no script, since {because}")
+        kind = "script, and so no pytest file" if cell.is_pytest else "script"
+        raise UnavailableError(f"{environment.name} runs no {kind}, since {because}")
     language = Language.PYTHON if cell.is_pytest else cell.language
     if language is not Language.SHELL and language not in build.languages:
         raise UnavailableError(f"{build.id} has no support for {language}")
