@@ -126,9 +126,9 @@ def versions(
         answers = find_releases(lab, cells, resume)
     shown = [lab.folder.results[cell.id] for cell in cells]
     status = GridStatus(shown, Scope(environments=grid.env))
-    view = replace(View.local(shown, lab.folder, (), show), gaps=status.gaps)
+    view = replace(View.local(shown, lab.folder, selection.grid_flag, show), gaps=status.gaps)
     print_grid(view)
-    suggest_a_check(shown, lab.folder)
+    suggest_a_check(shown, lab.folder, selection.grid_flag)
     print_lines([Text(), *terminal.statements(answers, view)])
     return status.exit_status
 

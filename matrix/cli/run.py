@@ -100,9 +100,9 @@ def run(selected: SelectionOptions, show: tuple[str, ...], **modes: Any) -> Stat
     # A bare `--failed` answers for the whole folder, but its green cells are no news.
     ids = {cell.id for cell in chosen.cells} | {result.id for result in status.not_green}
     shown = [result for result in status.results if result.id in ids]
-    view = View.local(shown, lab.folder, _build_flags(request), show)
+    view = View.local(shown, lab.folder, request.selection.grid_flag, show)
     print_grid(replace(view, gaps=status.gaps))
-    suggest_a_check(shown, lab.folder, _build_flags(request))
+    suggest_a_check(shown, lab.folder, request.selection.grid_flag)
     click.echo(f"The grid as a page: {printable(str(lab.folder.path / PAGE))}", err=True)
     return status.exit_status
 
@@ -148,21 +148,13 @@ def run_job(file: Path, options: LabOptions) -> Status:
     return GridStatus(lab.results_of(cells), is_a_shard=True).exit_status
 
 
-def _build_flags(request: GridRequest) -> list[str]:
-    """Return the flags that give a later command the same builds and expectations."""
-    flags, selection = [], request.selection
-    if request.options.base_image:
-        flags += ["--base-image", request.options.base_image]
-    if selection.grid_file and selection.needs_its_file:
-        flags += ["--grid", str(selection.grid_file)]
-    return flags
-
-
 def _resume_command(request: GridRequest, selected: SelectionOptions, lab: Lab) -> str:
     words, host = ["run", "--resume"], lab.engine.host
     if request.options.engine or not host.isolates:
         words += ["--engine", host.engine]
-    words += _build_flags(request)
+    if request.options.base_image:
+        words += ["--base-image", request.options.base_image]
+    words += request.selection.grid_flag
     if request.strict:
         words.append("--strict")
     if request.slurm:

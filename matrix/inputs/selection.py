@@ -38,9 +38,10 @@ class Selection:
         return all(getattr(self.asked, name) == getattr(Grid(), name) for name in selecting)
 
     @property
-    def needs_its_file(self) -> bool:
-        """Whether a later command gets other builds or expectations without the matrix file."""
-        return self.matrix_file.builds != catalogue() or bool(self.matrix_file.expectations)
+    def grid_flag(self) -> list[str]:
+        """Return what a later command needs in order to get the same builds and expectations."""
+        matters = self.matrix_file.builds != catalogue() or self.matrix_file.expectations
+        return ["--grid", str(self.grid_file)] if self.grid_file and matters else []
 
     def grids(self) -> tuple[Grid, ...]:
         """Return the grid of the named reproducers, or else the file's with our overrides."""

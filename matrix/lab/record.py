@@ -102,6 +102,7 @@ class CellRecorder:
             conditions=_conditions(plan, self._target) if plan else "",
             input=store_input(cell.input, self._folder) if cell.input else None,
             tolerance=cell.tolerance,
+            base_image=self._target.base_image or "",
         )
 
 

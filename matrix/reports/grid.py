@@ -114,11 +114,12 @@ def _further(result: Result) -> list[Sighting]:
     return sorted(found, key=lambda each: each.as_expected)
 
 
-def further_lines(result: Result) -> list[str]:
+def further_lines(result: Result, of_all_tests: bool = False) -> list[str]:
     """Tell of each other kind of failure. Tests have rows, so only a few surprises are named."""
-    further = [each for each in _further(result) if not (each.test and each.as_expected)]
-    tests = [each for each in further if each.test]
-    if not result.diagnosis.test or result.is_new(result.verdict, result.diagnosis.test):
+    further = _further(result)
+    tests = [each for each in further if each.test and (of_all_tests or not each.as_expected)]
+    is_told = not result.diagnosis.test or result.is_new(result.verdict, result.diagnosis.test)
+    if is_told and not of_all_tests:
         tests = [each for each in tests if each.verdict is not result.verdict]
     lines = []
     for each in [*(each for each in further if not each.test), *tests]:

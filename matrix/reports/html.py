@@ -15,9 +15,9 @@ from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import facts, grid
-from matrix.reports.markup import clipped, listed
+from matrix.reports.markup import clipped
 from matrix.reports.outputs import NO_LINE
-from matrix.reports.sections import Section, other_failed_tests, sections_of
+from matrix.reports.sections import Section, sections_of
 from matrix.reports.view import View
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsWriter
@@ -66,8 +66,6 @@ def render(view: View) -> str:
         view=view,
         grid=grid,
         sections=sections,
-        other_failed_tests=other_failed_tests,
-        listed=listed,
         dates=_dates(view.results),
         outputs=view.outputs,
         classes=_classes,

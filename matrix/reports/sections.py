@@ -5,10 +5,9 @@ from functools import cached_property
 
 from matrix.core.model.build import Build, natural_order
 from matrix.core.model.result import Result
-from matrix.reports import grid
 from matrix.reports.view import CaseRow, View, group_cells
 from matrix.results.cases import build_order, grouped
-from matrix.results.suites import scores_of
+from matrix.results.status import is_green
 
 
 @dataclass(frozen=True)
@@ -24,13 +23,11 @@ class Section:
     def groups(self) -> list[list[Result]]:
         """Return the cells that ended alike, the unexpected first and skips last."""
         found = group_cells([cell for _, row in self.rows for cell in row.cells if cell])
-        return sorted(
-            found, key=lambda cells: (cells[0].as_expected, not cells[0].verdict.is_judged)
-        )
+        return sorted(found, key=lambda cells: (is_green(cells[0]), not cells[0].verdict.is_judged))
 
     @property
-    def is_as_expected(self) -> bool:
-        return all(cells[0].as_expected for cells in self.groups)
+    def is_green(self) -> bool:
+        return all(is_green(cells[0]) for cells in self.groups)
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -56,16 +53,7 @@ def sections_of(view: View) -> list[Section]:
         else first
         for first, *more in grouped(own, table_of).values()
     ]
-    return sorted(tables, key=lambda table: table.is_as_expected)
-
-
-def other_failed_tests(result: Result) -> list[str]:
-    """Return a line for each failed test but the one that gave the cell its reason."""
-    return [
-        f"{grid.label_of(name)}: {grid.score_summary(score)}"
-        for name, score in scores_of(result).items()
-        if score.is_trouble and name != result.diagnosis.test
-    ]
+    return sorted(tables, key=lambda table: table.is_green)
 
 
 def _section(repro: str, rows: list[tuple[str, CaseRow]]) -> Section:

@@ -85,7 +85,9 @@ def test_a_reproducer_has_its_environments_and_reasons_in_one_place(show):
         [re.compile("single.*pass", re.S), re.compile("nfs3.*wrong!", re.S)]
     )
     expect(section.locator(".reasons li:visible")).to_contain_text(["zeros on NFS"])
-    expect(page.locator(".reasons p:visible").last).to_contain_text("second: wrong: why second")
+    expect(page.locator(".reasons p:visible").last).to_contain_text(
+        re.compile("second gave wrong.*why second")
+    )
     expect(page.locator("section h2").last).to_have_text("a")
     page.get_by_label("Environment").select_option("single")
     expect(section.locator(".reasons li")).to_be_hidden()

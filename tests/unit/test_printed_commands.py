@@ -71,6 +71,14 @@ def test_the_stored_page_names_no_folder_that_the_results_do_not(here, monkeypat
     assert selected_by(rerun_in(page), here / "secret") == [result.id]
 
 
+def test_a_later_command_names_the_base_image_of_the_cell(command, here):
+    lab = ScriptedLab(here / "results", lambda cell: CRASHED)
+    lab.options = replace(lab.options, base_image="ours:12")
+    lab.run(expand([Grid(("long-double",), (MPICH,))], catalogue(), {}))
+    lab.folder.save()
+    assert rerun_in(command("show", "long-double")).endswith("--base-image ours:12")
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("configure", [(), ("--enable-g",)])
 def test_a_commit_of_bisect_is_found_by_its_id(command, here, form, configure):

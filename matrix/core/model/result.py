@@ -223,6 +223,7 @@ class Result:
     failed_attempt: Run | None = None  # a later try that we could not judge, so `runs` stayed
     fingerprint: str = ""  # of all that went into the runs. No cell matches an empty one
     input: StoredInput | None = None
+    base_image: str = ""  # if the user named one
     tolerance: float | None = None  # from the options or the reproducer
     noise_runs: tuple[Run, ...] = ()  # made only to learn what varies in the output
     findings: tuple[Finding, ...] = ()  # of all its runs, under `--set check`
