@@ -57,6 +57,7 @@ class GridRun:
     scope: Scope
     goes_on: bool  # with the selection that the folder holds
     is_a_retry: bool  # of a shard whose digest was made before
+    was_stale: frozenset[str] = frozenset()  # the ids of cells
 
     @property
     def is_a_shard(self) -> bool:
@@ -79,7 +80,8 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
         options = replace(options, engine=_stored_engine(cells, earlier, selection, note))
     if request.slurm and not options.engine:
         options = replace(options, engine=SLURM_ENGINE)
-    return replace(run, request=replace(request, options=options), cells=cells)
+    stale = frozenset(name for name, result in earlier.results.items() if result.stale)
+    return replace(run, request=replace(request, options=options), cells=cells, was_stale=stale)
 
 
 def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
@@ -198,7 +200,11 @@ def run_grid(lab: Lab, run: GridRun) -> GridStatus:
 
 def status_of(run: GridRun, folder: ResultsFolder) -> GridStatus:
     if run.answers_for_the_folder:
-        return GridStatus.of(folder)
+        # The passes that today's edit has made stale were no part of the question.
+        whole = GridStatus.of(folder)
+        return replace(
+            whole, results=[r for r in whole.results if not r.stale or r.id in run.was_stale]
+        )
     results = [folder.results[cell.id] for cell in run.cells]
     return GridStatus(results, replace(run.scope, pending=(), lost=()), run.is_a_shard)
 

@@ -135,7 +135,8 @@ def _case(result: Result, view: View, limit: int) -> Element:
         if result.verdict is Verdict.PASS and not result.allows(Verdict.PASS):
             said += f", but expected {facts['expected']}"
         said = "; also ".join([said, *grid.further_lines(result)])
-        child = SubElement(case, kind, message=one_line(said), type=result.verdict)
+        why = doubt if doubt and kind == "error" else result.verdict
+        child = SubElement(case, kind, message=one_line(said), type=why)
         child.text = listed
     parts = []
     # A pass has no element of its own to hold its facts.

@@ -79,7 +79,8 @@ class Histories(RuleBasedStateMachine):
         status, said, _ = self.command.run(["run", "-j1", f"--results={folder}", *words], {}, "")
         (self.cut_short.add if status == 130 else self.cut_short.discard)(folder)
         if status != 130:
-            assert status == self.read(folder)
+            is_outdated = any(r.stale for r in ResultsFolder(Path(folder)).results.values())
+            assert self.read(folder) == (status or 3 * is_outdated)
             assert ("all as expected" in said or "No cell" in said) == (status == 0)
         else:
             assert self.read(folder) != 0

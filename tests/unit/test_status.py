@@ -184,6 +184,16 @@ def test_a_stale_pass_is_not_green_until_it_has_run_again(command, engine, here)
     command("report", "--exit-code")
 
 
+def test_failed_passes_once_the_source_is_mended_and_then_renews_the_rest(command, engine, here):
+    engine.script = [CRASH]
+    command(*BOTH, status=1)
+    (here / "bug.c").write_text("/* mended */")
+    assert "1 cell: 1 pass" in command("run", "--failed")
+    command("report", "--exit-code", status=3)
+    assert "1 cell: 1 pass" in command("run", "--failed")
+    command("report", "--exit-code")
+
+
 @pytest.mark.parametrize(
     ("words", "error", "status"),
     [
