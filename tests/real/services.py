@@ -7,6 +7,8 @@ import socket
 import subprocess
 import uuid
 
+import bcrypt
+
 from matrix.engines import connect, installer_for
 from matrix.images import network
 from matrix.images.layers import Layer, RunScript
@@ -46,11 +48,16 @@ def running(command, **options):
 
 
 @contextlib.contextmanager
-def registry(folder, read_only=False):
+def registry(folder, read_only=False, login=None):
     port = free_port()
     storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
     storage["maintenance"] = {"readonly": {"enabled": read_only}}
     settings = {"version": 0.1, "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}}
+    if login:
+        user, password = login
+        hashed = bcrypt.hashpw(password.encode(), bcrypt.gensalt(4)).decode()
+        (folder / "htpasswd").write_text(f"{user}:{hashed}\n")
+        settings["auth"] = {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}}
     (folder / "registry.yml").write_text(json.dumps(settings))
     with running(["docker-registry", "serve", folder / "registry.yml"]):
         eventually(lambda: listens(port), 30)

@@ -145,7 +145,9 @@ def test_the_gitlab_shard_waits_for_a_tls_daemon_that_starts_late(command, here)
 
 @pytest.mark.docker
 @pytest.mark.needs("docker-registry")
-def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(here):
+def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(here, monkeypatch):
+    monkeypatch.setenv("MPI_MATRIX_REGISTRY_USER", "me")
+    monkeypatch.setenv("MPI_MATRIX_REGISTRY_PASSWORD", "secret")
     said = []
     layer = Layer("test", (RunScript("test.sh", "echo built", (uuid.uuid4().hex,)),))
 
@@ -155,7 +157,7 @@ def test_an_image_that_the_cache_has_is_not_built_and_none_is_pushed_unasked(her
             docker("rmi", installer.builder().build([layer]))
         return sum(line.endswith(": built") for line in said)
 
-    with registry(here) as address:
+    with registry(here, login=("me", "secret")) as address:
         built = [build_then_forget(Registry(f"{address}/c", push)) for push in (False, True, False)]
     assert built == [1, 2, 2]
 
