@@ -97,7 +97,7 @@ def plan_merge(
 def merge_parts(
     parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter, scope: Scope
 ) -> list[Result]:
-    whole.select(parts[0].selection if parts[0].shard else (), None, scope)
+    whole.select(parts[0].selection if parts and parts[0].shard else (), None, scope)
     # What the folder has of a lost part's cells is no result of this merge.
     whole.mark_pending(list(whole.results) if scope.lost else scope.pending)
     merged = []

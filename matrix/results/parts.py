@@ -24,11 +24,11 @@ def open_parts(
         try:
             parts.append(_with_all_evidence(ResultsFolder.existing(path)))
         except UsageError as error:
-            if not partial or len(lost) + 1 == len(paths):
+            if not partial:
                 raise
             warn(f"{error}; it is left out")
             lost.append(f"the folder {path.name}")
-    scope = functools.reduce(operator.or_, (part.scope for part in parts))
+    scope = functools.reduce(operator.or_, (part.scope for part in parts), Scope())
     if not any(part.shard for part in parts):
         return parts, scope | Scope(lost=tuple(lost))
     shards = _shards_of_one_grid(parts)
