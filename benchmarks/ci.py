@@ -38,8 +38,8 @@ def new_daemon(folder: Path) -> Iterator[str]:
         subprocess.run(["ip", "link", "add", BRIDGE, "type", "bridge"], check=True)
         cleanup.callback(subprocess.run, ["ip", "link", "delete", BRIDGE])
         subprocess.run(["ip", "address", "add", "10.213.0.1/24", "dev", BRIDGE], check=True)
-        left_behind = folder / "x/netns/default"
-        cleanup.callback(subprocess.run, ["umount", left_behind], capture_output=True)
+        unmount = ["umount", f"{folder}/x/netns/default"]  # which the daemon may leave behind
+        cleanup.callback(lambda: subprocess.run(unmount, capture_output=True))
         daemon = cleanup.enter_context(subprocess.Popen(words, stderr=subprocess.DEVNULL))
         cleanup.callback(daemon.terminate)
         while subprocess.run(["docker", "-H", address, "info"], capture_output=True).returncode:
