@@ -6,8 +6,12 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/utsname.h>
 #include <unistd.h>
+#if defined(__x86_64__) || defined(__i386__)
+#include <cpuid.h>
+#endif
 
 #ifdef OPEN_MPI
 /* A component's name follows the name of its kind, which has 32 bytes, and three numbers. */
@@ -72,6 +76,20 @@ static void report_node(void)
         printf("fact network=%s\n", network);
 }
 
+/* /proc/cpuinfo would be the host's under qemu, and names no processor in User-Mode Linux. */
+static void report_processor(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+    unsigned brand[13] = {0}, *part = brand, leaf;
+    for (leaf = 0x80000002; leaf <= 0x80000004; leaf++, part += 4)
+        __get_cpuid(leaf, part, part + 1, part + 2, part + 3);
+    printf("fact processor=%s\n", (char *)brand);
+#else
+    if (getauxval(AT_PLATFORM))
+        printf("fact processor=%s\n", (char *)getauxval(AT_PLATFORM));
+#endif
+}
+
 static void report_folder(int rank)
 {
     if (rank == 0)
@@ -112,6 +130,8 @@ int main(int argc, char **argv)
     printf("fact byte_order=%s\n", *(volatile char *)&one ? "little" : "big");
     uname(&system);
     printf("fact machine=%s %d\n", system.machine, (int)sizeof(void *));
+    printf("fact kernel=%s\n", system.release);
+    report_processor();
     report_library();
     report_node();
     report_folder(rank);

@@ -255,8 +255,8 @@ def bundle(
 ) -> Status:
     """Make an image that shows a cell with one `docker run`, and try it.
 
-    --report also checks the program, as `check` does. Exits 1 if the image does not give the
-    cell's verdict.
+    --report also checks the program, as `check` does. Exits 1 if the image does not show the
+    cell's failure.
     """
     checked_name(tag, push)
     folder = ResultsFolder.existing(results)
@@ -267,15 +267,16 @@ def bundle(
     if published.command or len(published.reproducer.files) > 1:
         _list_files(published, stored.reproducer.files, folder.path / result.source.archive)
     with executing(LabOptions(results, DEFAULT_ENGINE, base_image=base_image)) as lab:
-        answer = make_bundle(lab, result, tag, save, push)
+        answer = make_bundle(lab, result, tag, save, push, for_a_report=bool(report))
         blame = check_failure(lab, result) if report and not no_check else None
     view = View.of(lab.folder)
     if report:
         write_file(report, upstream.render(result, published, view, answer, blame))
     if not answer.reproduced:
         click.echo(printable(answer.output), err=True)
-    done = {"image": answer.image, "run": answer.command, "context": results / answer.context}
-    done |= {"saved": save or "", "pushed": answer.pushed, "report": report or ""}
+    done = {"image": answer.image, "run": answer.command, "shell": answer.shell}
+    done |= {"context": str(results / answer.context)}
+    done |= {"saved": str(save or ""), "pushed": answer.pushed, "report": str(report or "")}
     lines = [f"{name:9}{text}" for name, text in done.items() if text]
     click.echo(printable("\n".join([*lines, *_about_the_try(answer, published, push)])))
     if blame:
@@ -349,7 +350,10 @@ def _about_the_try(answer: BundleAnswer, cell: Cell, push: bool) -> Iterator[str
         yield f"The image was run, and gave `{wanted}`, as the cell did."
         return
     lead = "The failure did not show" if wanted.is_failure else "The pass did not show"
-    yield f"{lead}: the cell gave `{wanted}` and the image `{answer.verdict}`."
+    if answer.other_failure:
+        yield one_line(f"{lead}: the image fails in another way: {answer.other_failure}")
+    else:
+        yield f"{lead}: the cell gave `{wanted}` and the image `{answer.verdict}`."
     if cell.reproducer.files.private:
         yield "If it needs a file that was left out, run the cell again first."
     if push:

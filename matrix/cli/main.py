@@ -1,5 +1,6 @@
 """Picks the command, and is the one place that turns an error into an exit status."""
 
+import contextlib
 import gc
 import importlib
 import io
@@ -120,6 +121,8 @@ def main() -> NoReturn:
     gc.set_threshold(200_000)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -129,18 +132,20 @@ def main() -> NoReturn:
         from matrix.core import paths  # imported late, so that `--help` stays quick
 
         paths.remove_lasting_scratch()
-        sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
         os._exit(status)  # an orderly exit would wait for downloads that nobody wants
     sys.exit(status)
 
 
 def _interrupt(*_: object) -> NoReturn:
     # A second Ctrl-C would cut short the removal of containers, which takes a moment.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
 
 def _fail(message: str, status: Status) -> int:
-    print(f"mpi-matrix: {printable(message)}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # the terminal may have been closed
+        print(f"mpi-matrix: {printable(message)}", file=sys.stderr)
     return status

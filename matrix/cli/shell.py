@@ -1,4 +1,5 @@
 import signal
+import sys
 from pathlib import Path
 
 import click
@@ -6,15 +7,22 @@ import click
 from matrix.cli.executing import engine_option
 from matrix.cli.options import base_option, cell_argument, results_option
 from matrix.cli.progress import Progress
-from matrix.core.model.cell import Cell, Grid
-from matrix.core.model.result import Result
-from matrix.core.text import printable
+from matrix.core.model.cell import Grid
+from matrix.core.model.reproducer import Reproducer
+from matrix.core.model.tree import Tree
+from matrix.core.text import one_line, printable
 from matrix.engines import ENGINES, connect, installer_for
+from matrix.engines.docker import DockerInstaller
+from matrix.engines.engine import Session
 from matrix.engines.local import LocalEngine
+from matrix.lab import edits
+from matrix.lab.by_hand import plan_as_it_ran, with_debuggers
 from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
-from matrix.lab.plan import plan_as_it_ran
 from matrix.lab.rerun import cell_as_it_ran
+from matrix.reports.markup import listed
 from matrix.results.folder import ResultsFolder
+
+_MOST_LISTED = 10
 
 
 @click.command("shell")
@@ -37,31 +45,44 @@ def command(cell: str, engine: str | None, base_image: str | None, results: Path
         with Progress() as progress:
             installer = installer_for(opened, base_image, progress.building)
             plan = plan_as_it_ran(wanted, result, folder, installer)
-        if result.provenance.image_id not in ("", plan.installation.image_id):
-            progress.note("The image has been built anew since the cell ran.")
+            if result.provenance.image_id not in ("", plan.installation.image_id):
+                progress.note("The image has been built anew since the cell ran.")
+            if isinstance(installer, DockerInstaller):
+                plan = with_debuggers(plan, installer, progress.note)
         session = opened.open(plan.session)
         session.send_tree(wanted.reproducer.files)
         staged = session.stage(plan.job).folder
-        lines = [
-            f"{result.id}: {result.rate}",
-            *_about_run_cell(wanted, result),
-            "Files here are gone when you exit.",
-        ]
-        click.echo(printable("\n".join(lines)), err=True)
-        variables = plan.job["environment"] | {"MPI_MATRIX_CELL": staged, "PS1": "cell$ "}
+        _say(f"{result.id}: {result.rate}", "Your edits are saved when you leave.")
         # Ctrl-C is now the shell's.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        return session.shell(staged, variables, plan.job["path"])
+        before = signal.signal(signal.SIGINT, lambda *_: None)
+        try:
+            status = session.shell(staged)
+        finally:  # the terminal may have been closed
+            changed = _save_edits(session, wanted.reproducer.files, results)
+    signal.signal(signal.SIGINT, before)
+    if sys.stdin.isatty():
+        _offer_to_overwrite(changed, wanted.reproducer)
+    return status
 
 
-def _about_run_cell(cell: Cell, result: Result) -> list[str]:
-    if cell.command:
-        return [
-            "`run-cell` runs this in a copy of the files here, and gives the verdict:",
-            f"  {cell.command}",
-        ]
-    return [
-        "`run-cell` compiles the source here, runs it and gives the verdict. It does:",
-        f"  {result.provenance.compile}",
-        f"  {result.provenance.command}",
-    ]
+def _save_edits(session: Session, tree: Tree, results: Path) -> dict[str, bytes]:
+    found = session.edits()
+    changed = edits.edits_among(found.files, tree)
+    if changed:
+        saved = edits.save(changed, results, tree)
+        names = listed([*map(one_line, changed)], _MOST_LISTED, "file")
+        _say(f"Saved in {saved}: {', '.join(names)}")
+    if found.left:
+        names = listed([*map(one_line, found.left)], _MOST_LISTED, "file")
+        _say(f"Too large to save, or unreadable: {', '.join(names)}")
+    return changed
+
+
+def _offer_to_overwrite(changed: dict[str, bytes], reproducer: Reproducer) -> None:
+    for name, path in edits.unchanged_originals(changed, reproducer).items():
+        if click.confirm(one_line(f"Replace {path} with your edit?"), err=True):
+            path.write_bytes(changed[name])
+
+
+def _say(*lines: str) -> None:
+    click.echo(printable("\n".join(lines)), err=True)

@@ -20,7 +20,7 @@ from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.protocol.cluster import START, TOOLS, WORK
 from matrix.core.text import with_last_line
 from matrix.engines.docker import DockerEngine, DockerInstaller
-from matrix.engines.engine import ImageInstaller, shell_command
+from matrix.engines.engine import ImageInstaller
 from matrix.engines.local import (
     LocalEngine,
     LocalInstaller,
@@ -127,9 +127,9 @@ class ApptainerSession(LocalSession):
         except BrokenError as error:
             raise explain_failure(error) from None
 
-    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
-        command = [*self._enter_at(folder), "env", *(f"{k}={v}" for k, v in variables.items())]
-        return subprocess.run([*command, *shell_command(path)], env=self.environment).returncode
+    def shell(self, folder: str) -> int:
+        command = [*self._enter_at(folder), *START, "shell", "open", folder]
+        return subprocess.run(command, env=self.environment).returncode
 
     def _enter_at(self, folder: str) -> list[str | Path]:
         return [*self._enter, "--pwd", folder, _image_file(self.spec.image)]

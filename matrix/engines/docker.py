@@ -9,17 +9,19 @@ import subprocess
 import sys
 from typing import Any
 
+from matrix.core.adapters import adapter_for
 from matrix.core.errors import BrokenError, HostLacksError, known_name
 from matrix.core.model.host import GUESTS_VARIABLE, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.protocol.cluster import BACKEND_NAMES, HEAD, START, TOOLS, WORK, ContainerSpec
-from matrix.core.text import with_last_line
+from matrix.core.protocol.diagnosis import Cause, Diagnosis
+from matrix.core.protocol.staging import BundleReply
+from matrix.core.text import last_line, with_last_line
 from matrix.engines.engine import (
     Engine,
     ImageInstaller,
     Session,
     architecture_of,
-    shell_command,
     tools,
 )
 from matrix.images.builder import PACKAGES_LABEL, ImageBuilder, Say
@@ -139,13 +141,12 @@ class DockerSession(Session):
             self._daemon.api.ping()
         raise BrokenError(with_last_line("the container was stopped under the cell", text), text)
 
-    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
+    def shell(self, folder: str) -> int:
         if not shutil.which("docker"):
             raise BrokenError("`shell` needs the `docker` command, which is not on PATH")
-        command = ["docker", "exec", "-it" if sys.stdin.isatty() else "-i", "--workdir", folder]
-        command += [f"--env={name}={value}" for name, value in variables.items()]
-        command += [self._containers[0], *_WITHOUT_PRIVILEGE]
-        return subprocess.run([*command, *shell_command(path)]).returncode
+        command = ["docker", "exec", "-it" if sys.stdin.isatty() else "-i", self._containers[0]]
+        command += [*_WITHOUT_PRIVILEGE, *START, "shell", "open", folder]
+        return subprocess.run(command).returncode
 
     def close(self) -> None:
         # The head goes last: its removal takes the volumes that the others use.
@@ -206,31 +207,37 @@ class DockerInstaller(ImageInstaller):
         )
 
 
-def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: ContainerSpec) -> str:
-    """Run a bundle as its reader would, with only its declared needs, and return its output.
+def ask_bundle(daemon: Daemon, image: str, words: list[str], spec: ContainerSpec) -> BundleReply:
+    output = run_bundle(daemon, image, words, spec)
+    try:
+        return adapter_for(BundleReply).validate_python(json.loads(last_line(output)))
+    except ValueError:
+        failure = with_last_line("the image ended with no verdict", output)
+        return BundleReply(Diagnosis(Cause.SETUP, failure), output)
 
-    The spec's limits hold, since it is still somebody else's code.
+
+def run_bundle(daemon: Daemon, image: str, arguments: list[str], spec: ContainerSpec) -> str:
+    """Run a bundle with only its declared needs, as its reader would, and return its output.
+
+    The spec's limits hold, since it is still somebody else's code. It ends with the driver.
     """
-    api = daemon.api
     with daemon_faults("running the bundle"), contextlib.ExitStack() as cleanup:
         network = ""
         if spec.peers:
             network = daemon.create_network()
             cleanup.callback(daemon.remove_network, network)
 
-        def create(words: list[str], host: str, volumes_from: list[str]) -> str:
+        def start(words: list[str], host: str, volumes_from: list[str]) -> tuple[str, Any]:
             needs = spec.sdk_arguments()
             needs |= {"network_mode": network or "none", "volumes_from": volumes_from}
-            named = {}
-            if network:
-                named = {"hostname": host, "networking_config": daemon.networking(network, host)}
-            container = daemon.create_as_it_is(image, words, needs, **named)
+            named = {"networking_config": daemon.networking(network, host)} if network else {}
+            command = [*START, "bundle", "attached", *words]
+            container, link = daemon.start(image, command, needs, hostname=host, **named)
+            cleanup.callback(hang_up, link)
             cleanup.callback(daemon.remove, container)
-            return container
+            return container, link
 
-        head = create(arguments, HEAD, [])
+        head, link = start(arguments, HEAD, [])
         for peer in spec.peers:
-            api.start(create(["node"], peer, [head]))
-        output = api.attach(head, stream=True)
-        api.start(head)
-        return b"".join(output).decode(errors="replace")
+            start(["node"], peer, [head])
+        return b"".join(data for _, data in frames(link)).decode(errors="replace")

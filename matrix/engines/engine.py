@@ -20,9 +20,10 @@ from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.tree import Tree
 from matrix.core.paths import CONTAINERS, PACKAGE
 from matrix.core.protocol.archive import File, FileAttributes
-from matrix.core.protocol.cluster import TOOLS
 from matrix.core.protocol.job import Job
 from matrix.core.protocol.messages import (
+    EditsReply,
+    EditsRequest,
     HasProjectRequest,
     InventoryReply,
     InventoryRequest,
@@ -98,6 +99,9 @@ class Session(ABC):
     def stage(self, job: Job) -> StageReply:
         return self._ask(StageRequest(kind="stage", job=job), StageReply, _STAGE_SECONDS)
 
+    def edits(self) -> EditsReply:
+        return self._ask(EditsRequest(kind="edits"), EditsReply, _STAGE_SECONDS)
+
     def inventory(self, request: InventoryRequest) -> InventoryReply:
         return self._ask(request, InventoryReply, _INVENTORY_SECONDS)
 
@@ -109,8 +113,8 @@ class Session(ABC):
         """Send a line and return the line that answers it. Raise BrokenError if none does."""
 
     @abstractmethod
-    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
-        """Hand the user's terminal to a shell on the first node, and return its exit status."""
+    def shell(self, folder: str) -> int:
+        """Hand the user's terminal to the shell of a staged job, and return its exit status."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -149,11 +153,6 @@ class Engine(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def shell_command(path: list[str]) -> list[str]:
-    """Return the command of a shell in an image, with our tools and `path` first on its PATH."""
-    return ["sh", "-c", 'PATH="$0:$PATH" exec bash --norc', ":".join([TOOLS, *path])]
 
 
 def architecture_of(machine: str) -> str:

@@ -132,11 +132,10 @@ class LocalSession(Session):
         said = runner.stderr.read().decode(errors="replace")
         raise BrokenError(with_last_line("the runner ended under the cell", said), said)
 
-    def shell(self, folder: str, variables: dict[str, str], path: list[str]) -> int:
-        search = ":".join([str(self._tools), *path, self.environment["PATH"]])
-        terminal = {"TERM": os.environ.get("TERM", "dumb"), "PATH": search}
-        environment = self.environment | variables | terminal
-        return subprocess.run(["bash", "--norc"], cwd=folder, env=environment).returncode
+    def shell(self, folder: str) -> int:
+        environment = self.environment | {"TERM": os.environ.get("TERM", "dumb")}
+        command = [sys.executable, "-I", "-S", str(self._tools / START_SCRIPT)]
+        return subprocess.run([*command, "shell", "open", folder], env=environment).returncode
 
     def close(self) -> None:
         self._runner.terminate()

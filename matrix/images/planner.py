@@ -31,7 +31,7 @@ from matrix.images.resolver import (
     search_variables,
     with_conda_folder,
 )
-from matrix.images.toolchain import DEBIAN_TOOLS, FOREIGN, SOURCE_TOOLS
+from matrix.images.toolchain import DEBIAN_TOOLS, DEBUGGERS, FOREIGN, SOURCE_TOOLS
 from matrix.images.wheels import WheelPackages
 from matrix.platforms.distribution import Distribution
 from matrix.platforms.families import FAMILIES
@@ -98,6 +98,8 @@ class ImagePlanner:
         layers[-1] = replace(layers[-1], variables=variables | by_hand)
         if request.foreign:
             layers = self._with_foreign(layers, request, request.foreign, prefix)
+        if request.debuggers:
+            layers.append(part_layer(ImagePart("debuggers", DEBUGGERS)))
         return ImageDesign(layers, prefix, toolchain, variables)
 
     def _conda_and_pip_layers(

@@ -23,6 +23,7 @@ SOURCE_TOOLS: tuple[str, ...] = tuple(_DATA["source_tools"])
 FETCHING_TOOLS: tuple[str, ...] = tuple(_DATA["fetching_tools"])
 RATTLER: str = _DATA["rattler"]
 REDUCER: tuple[str, ...] = tuple(_DATA["reducer"])
+DEBUGGERS: tuple[str, ...] = tuple(_DATA["debuggers"])
 FOREIGN: dict[str, Any] = _DATA["foreign"]
 
 

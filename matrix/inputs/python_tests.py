@@ -120,6 +120,16 @@ def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
     return replace(described, command=command)
 
 
+def pytest_line(command: str, ranks: int, test: str) -> str:
+    """Return the launch of one test with no tool of ours, if the command is `run-tests`."""
+    if not command.startswith("run-tests "):
+        return ""
+    _, file, *options = shlex.split(command)
+    # Under mpi4py, one rank's failure ends the others, which may be waiting for it.
+    words = ["mpiexec", "-n", str(ranks), "python3", "-m", "mpi4py", "-m", "pytest"]
+    return shlex.join([*words, f"{file}::{test}" if test not in ("", file) else file, *options])
+
+
 def _parts_of(name: str, content: bytes) -> tuple[dict[str, _Definition], list[ast.stmt]]:
     """Return a file's definitions by name, and its other statements."""
     if language_of(name) is not Language.PYTHON:

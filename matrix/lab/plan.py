@@ -11,7 +11,6 @@ from matrix.core.model.digest import digest
 from matrix.core.model.host import GIB, Ability, Host, SessionSpec
 from matrix.core.model.image import ImageRequest, Installation
 from matrix.core.model.reproducer import Language
-from matrix.core.model.result import Result
 from matrix.core.protocol.cluster import ClusterSpec, ContainerSpec
 from matrix.core.protocol.comparison import (
     ALTERED,
@@ -23,7 +22,7 @@ from matrix.core.protocol.comparison import (
 )
 from matrix.core.protocol.job import ErrorPatterns, Job, OutputChecks, StackTools
 from matrix.engines import ENGINES
-from matrix.engines.engine import Installer, tools_digest
+from matrix.engines.engine import tools_digest
 from matrix.inputs.layouts import layout_of
 from matrix.lab.probes import (
     contribution_of_build,
@@ -38,8 +37,6 @@ from matrix.platforms.environments.environment import Environment
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import FABRIC_NOTICE, ROMIO_LOCK_FAILED, UCX_NOTICE
 from matrix.platforms.settings import TRANSPORT
-from matrix.results.folder import ResultsFolder
-from matrix.results.run_files import read_baseline
 
 # No process holds this capability, as none is root. It makes Docker's system-call filter let one
 # rank read another's memory, which shared-memory transports do on any real node.
@@ -90,17 +87,6 @@ def plan_cell(cell: Cell, host: Host, install: Callable[[ImageRequest], Installa
     return Plan(
         context, total, request, installation, session, _job(context, total, installation, session)
     )
-
-
-def plan_as_it_ran(cell: Cell, result: Result, folder: ResultsFolder, installer: Installer) -> Plan:
-    """Return the plan for a runner with no driver, which must compare its runs by itself."""
-    host = installer.engine.host
-    # A cell's id may not name its back end for guests.
-    host = replace(host, guests=result.provenance.guests or host.guests)
-    plan = plan_cell(cell, host, installer.install)
-    name = result.representative_run.baseline
-    baseline = read_baseline(name, folder.text) if name else None
-    return replace(plan, job={**plan.job, "baseline": asdict(baseline)}) if baseline else plan
 
 
 def _sum_of_contributions(context: CellContext) -> Contribution:

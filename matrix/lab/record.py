@@ -274,7 +274,9 @@ def _provenance(
     claims = [claim["says"] for probe in job["probes"] for claim in probe["claims"]]
     own_package = FAMILIES[build.family].package_prefix or build.family
     script = shell_script(job).encode(errors="replace")
-    setup = plan.session.cluster["setup"]
+    setup, foreign = plan.session.cluster["setup"], plan.context.layout.foreign
+    guests = setup["backend"] if setup["kind"] == "guests" else ""
+    emulator = foreign.qemu if foreign and foreign.emulated else ""
     return Provenance(
         engine=host.engine,
         platform=host.platform,
@@ -289,7 +291,13 @@ def _provenance(
         compiler=facts.get("compiler", ""),
         io=facts.get("io", ""),
         mount=" ".join(facts.get(name, "") for name in ("file_system", "mount")).strip(),
-        guests=setup["backend"] if setup["kind"] == "guests" else "",
+        guests=guests,
+        rank_kernel=facts.get("kernel", ""),
+        machine=facts.get("machine", "").partition(" ")[0],
+        processor=" ".join(facts.get("processor", "").split()),
+        emulator="qemu-system" if guests == "qemu" else emulator,
+        server_kernel=facts.get("server_kernel", ""),
+        export=facts.get("export", ""),
         compile=compile_line(job),
         command=launch_line(job),
         script=folder.write(f"cells/{plan.cell.id}/cell.sh", script),

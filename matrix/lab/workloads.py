@@ -342,9 +342,9 @@ def script_of(builder: WorkloadBuilder) -> Script:
         junit=cell.junit,
         timeout=cell.command_timeout
         or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
-        variables=slurm_variables(cell, context.layout) | _variables(builder, foreign),
+        variables=slurm_variables(cell, context.layout) | variables_of(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
-        commands=_commands(builder, foreign),
+        commands=commands_of(builder, foreign),
         form=launcher_form(context, prefix),
         tuning=tuning_of(cell, prefix),
         defaults=default_variables(context),
@@ -364,7 +364,7 @@ def _shell_facts(tree: Tree, source: str, command: str) -> ShellFacts:
     return shell_facts("bash", command, others)
 
 
-def _variables(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, str]:
+def variables_of(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, str]:
     variables = builder.interpreter(foreign)[1]
     if foreign:
         variables["MPI_MATRIX_STARTER"] = f"/usr/bin/{foreign.starter}"
@@ -376,7 +376,7 @@ def _variables(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[s
     return variables | builder.total.variables | builder.context.cell.variables
 
 
-def _commands(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, list[str]]:
+def commands_of(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[str, list[str]]:
     """Every compiler gets `-g`, which changes no code, so that stacks have lines."""
     cell, toolchain = builder.context.cell, builder.installation.toolchain
     prefix, family = builder.prefix_for(foreign), builder.family

@@ -56,6 +56,8 @@ def statements(
             yield Statement(case, first.id, *_shrunk(answer, first, quote), listing=answer.source)
         case BundleAnswer():
             shows = "gives" if answer.reproduced else f"does not give `{first.verdict}`, but"
+            if answer.other_failure:
+                shows = "does not show this failure, but another"
             said = f"The image of {quote(first.mpi)} {shows} `{answer.verdict}`:"
             yield Statement(case, first.id, said, (quote(answer.command),))
         case CompareAnswer():

@@ -115,6 +115,7 @@ def provenance_facts(result: Result) -> dict[str, str]:
             "compiler": ran.compiler,
             "MPI-IO": ran.io,
             "storage": ran.mount,
+            "export": ran.export,
             "guests": ran.guests,
             "image": image,
             "host": f"{ran.engine}, {ran.platform}, kernel {ran.kernel}, {ran.cores} cores",
@@ -212,7 +213,11 @@ def launch_facts(launch: LaunchResult | None) -> dict[str, str]:
 
 
 def failure_texts(
-    result: Result, read: Callable[[str], str], limit: int | None, most: int | None = MOST_LISTED
+    result: Result,
+    read: Callable[[str], str],
+    limit: int | None,
+    most: int | None = MOST_LISTED,
+    by_hand: Callable[[str], str] = lambda test: "",  # a line to give in place of a test's launch
 ) -> dict[str, str]:
     """Return, by their titles, each failed test's reason and stacks, and the cell's other stacks.
 
@@ -226,7 +231,8 @@ def failure_texts(
     shown_with: dict[str, str] = {}  # a file of stacks -> the test under which it is
     for number, score in enumerate(shown, 1):
         name, said = label_of(score.test.name), with_detail(score_rate(score), score.test.reason)
-        parts = ["\n".join([said, *fact_lines(launch_facts(score.launch))])]
+        facts = {"by hand": line} if (line := by_hand(score.test.name)) else {}
+        parts = ["\n".join([said, *fact_lines(facts or launch_facts(score.launch))])]
         if score.stacks in shown_with:
             parts.append(f"Its stacks are those of {shown_with[score.stacks]}.")
         elif score.stacks:

@@ -4,20 +4,24 @@ import os
 import re
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 
+from matrix.core.adapters import adapter_for
 from matrix.core.model.answers import BlameAnswer, BundleAnswer, ShrinkAnswer, VersionsAnswer
 from matrix.core.model.build import Conda, Debian, FromSource
 from matrix.core.model.cell import Cell
 from matrix.core.model.reproducer import known_suffix, language_of
-from matrix.core.model.result import Result, only_ran_out_of_time
+from matrix.core.model.result import Result, Run, only_ran_out_of_time
 from matrix.core.paths import TEMPLATES
 from matrix.core.protocol.diagnosis import Cause, Movement
+from matrix.core.protocol.messages import ProcessOutput, Report
 from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
-from matrix.core.text import plural
+from matrix.core.text import in_bytes, plural
 from matrix.inputs.files import decode
 from matrix.inputs.layouts import layout_of
+from matrix.inputs.python_tests import pytest_line
 from matrix.platforms.distribution import distribution_of
 from matrix.platforms.environments import ENVIRONMENTS, settings_in_force
 from matrix.platforms.families import FAMILIES
@@ -32,6 +36,7 @@ from matrix.reports.releases import describe
 from matrix.reports.view import View
 from matrix.results.cases import case_of, is_script
 from matrix.results.checks import checks_of, current_blames
+from matrix.results.rates import is_flaky
 from matrix.results.releases import histories
 
 _SHARES = {
@@ -63,6 +68,8 @@ _WAIT = re.compile(r"poll|select|wait|sleep|futex|^_*(?:read|accept4?|recv\w*)\b
 _WORK = re.compile(r"^P?MPI_|^_PyEval|\n.*/(?:program|cell)-\d+/")
 _POLLING = re.compile(r"^\S*progress", re.IGNORECASE)
 _INNERMOST_FRAMES = 3
+_ADDRESS = re.compile(r"\b0x(?:7f|55|56)[0-9a-f]{10}\b")
+_OUTPUTS_COMPARED = 16
 
 _Thread = tuple[str, ...]  # its frames, innermost first
 
@@ -97,12 +104,17 @@ def _within(
     known = [history for history in histories(alike) if len(history.cells) > 1]
     others = _other_answers(result, cell, view)[-_ANSWERS_LISTED:]
     sources, unshown = _sources(cell, room["source"])
+    is_pytest = bool(pytest_line(cell.command, cell.ranks, ""))
     failures = failure_texts(
-        result, lambda file: condensed(view.read(file)), room["stacks"], most=_TESTS_LISTED
+        _without_the_reason_of_its_test(result) if is_pytest else result,
+        lambda file: condensed(view.read(file)),
+        room["stacks"],
+        most=_TESTS_LISTED,
+        by_hand=partial(pytest_line, cell.command, cell.ranks),
     )
     read_line = view.line_reader(result)
     stacks = failures.pop("Stacks", "")
-    launches = clipped(launch_list(result), room["launches"])
+    launches = "" if is_pytest else clipped(launch_list(result), room["launches"])
     origin, diagnosis = result.build.origin, result.diagnosis
     other_runs = view.other_runs(replace(result, earlier_failures=()), room["other runs"])
     return render_template(
@@ -116,6 +128,16 @@ def _within(
         code=lambda text: code(clipped(text, room["note"])),
         fenced=lambda text, language="text": fenced(clipped(text, room["note"] * 3), language),
         launcher_info=re.sub(r"(?m)^(.{1000}).+", r"\1 [...]", image.launcher_info),
+        in_bytes=in_bytes,
+        is_intermittent=is_flaky(result) or image.runs > 1,
+        failing_call=_failing_call(result),
+        processors=_processors(result, cell),
+        # An option with a path, as overlays and btrfs have, may name a folder of the user's.
+        mount=re.sub(r",[^,]*/[^,]*", "", result.provenance.mount),
+        components="; ".join(
+            f"{kind} {', '.join(map(code, names))}" for kind, names in image.components.items()
+        ),
+        variables="\n".join(f"{k}={shlex.quote(v)}" for k, v in image.variables.items()),
         installed=_how_installed(result),
         from_checkout=isinstance(origin, FromSource) and origin.form == "folder",
         environment=ENVIRONMENTS[result.env],
@@ -125,7 +147,7 @@ def _within(
         releases=[line for history in known for line in describe(history, code)],
         answers=[markdown.statement(each, view, room["small program"]) for each in others],
         grid=markdown.tables(View.bare(relatives), room["grid"]),
-        output=fenced(view.text(result.representative_run.log, room["output"])),
+        output=fenced(clipped(_output(result.representative_run, view, is_pytest), room["output"])),
         stacks=fenced(stacks) if stacks else "",
         failures={title: fenced(text) for title, text in failures.items()},
         launches=fenced(launches) if launches else "",
@@ -139,7 +161,7 @@ def _within(
         leaks=diagnosis.kind is Cause.MEMORY_GROWS,
         required=_patterns(cell.reproducer.require, " and ", room["note"]),
         forbidden=_patterns(cell.reproducer.forbid, " or ", room["note"]),
-        commands=_commands(result),
+        commands=_commands(result, cell),
         other_run_facts=other_run_facts(result),
         other_runs={title: fenced(text) for title, text in other_runs.items()},
         check=conclusion.in_markdown(check, read_line, room["findings"]) if check else "",
@@ -148,6 +170,37 @@ def _within(
         unshown=unshown,
         command=cell.command,
     )
+
+
+def _without_the_reason_of_its_test(result: Result) -> Result:
+    """The report has given that as the cell's own."""
+    run = result.representative_run
+    tests = (replace(t, reason="") if t.name == run.diagnosis.test else t for t in run.tests)
+    runs = (replace(run, tests=tuple(tests)) if each is run else each for each in result.runs)
+    return replace(result, runs=tuple(runs))
+
+
+def _output(run: Run, view: View, is_pytest: bool) -> str:
+    """Return the run's log, without the lines that repeat those of an earlier process."""
+    try:
+        processes = adapter_for(list[ProcessOutput]).validate_json(view.read(run.outputs or ""))
+    except ValueError:
+        return view.read(run.log)
+    if is_pytest and run.diagnosis.launch:  # the command only passes on what its ranks print
+        processes = processes[1:] or processes
+    shown: list[ProcessOutput] = []
+    printed: dict[str, list[str]] = {}
+    for process in processes:
+        lines = process.output.rstrip().splitlines()
+        own = [_ADDRESS.sub("", line) for line in lines]
+        begins_alike = (name for name, old in printed.items() if own[: len(old)] == old[: len(own)])
+        if own and (first := next(begins_alike, "")):
+            count = min(len(own), len(printed[first]))
+            lines[:count] = [f"[{plural(count, 'line')} as from {first}]"]
+        elif own and len(printed) < _OUTPUTS_COMPARED:
+            printed[process.name] = own
+        shown.append(replace(process, output="\n".join(lines)))
+    return Report(run.diagnosis, outputs=tuple(shown)).log or view.read(run.log)
 
 
 def _other_answers(result: Result, cell: Cell, view: View) -> list[Statement]:
@@ -173,9 +226,31 @@ def _was_launched(result: Result) -> bool:
     return result.diagnosis.kind not in _NO_RANK_STARTED
 
 
-def _commands(result: Result) -> str:
+def _failing_call(result: Result) -> str:
+    diagnosis = result.diagnosis
+    places = [diagnosis.place, *(each.place for each in diagnosis.places)]
+    calls = (place.mpi_call for place in places if place)
+    return next((call for call in calls if re.fullmatch(r"\w+", call)), "MPI_Init")
+
+
+def _processors(result: Result, cell: Cell) -> str:
+    ran, layout = result.provenance, layout_of(cell)
+    machines = dict.fromkeys(a.machine if a else ran.platform for a in layout.architectures)
+    said = " and ".join(map(code, machines if layout.is_mixed else [ran.machine]))
+    if ran.processor and not layout.is_mixed:
+        said += f" ({code(ran.processor)})"
+    if ran.emulator:
+        said += f", emulated by {code(ran.emulator)} on {code(ran.platform)}"
+    if ran.guests:
+        return f"{said}, with one core for each node"
+    return f"{said}, {plural(ran.cores, 'core')}"
+
+
+def _commands(result: Result, cell: Cell) -> str:
     commands = [result.provenance.compile]
-    if _was_launched(result) or is_script(result):
+    if plain := pytest_line(cell.command, cell.ranks, result.diagnosis.test):
+        commands.append(plain)
+    elif _was_launched(result) or is_script(result):
         commands.append(result.provenance.command)
     return "\n".join(f"shell$ {command}" for command in commands if command)
 

@@ -1,9 +1,12 @@
 """The folder that holds the runner and its scripts, and the variables of what it starts."""
 
 import os
+import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from matrix.core.protocol.cluster import START_SCRIPT
 from matrix.core.protocol.job import TOOLS_FOLDER
@@ -21,6 +24,24 @@ def variables_with(environment: dict[str, str], path: list[str]) -> dict[str, st
     """Return our own variables, with a job's on top."""
     added = {name: with_tools(value) for name, value in environment.items()}
     return {**os.environ, **added, "PATH": ":".join([*path, os.environ["PATH"]])}
+
+
+def write_command(path: Path, words: list[str]) -> None:
+    write_script(path, f'exec {shlex.join(words)} "$@"\n')
+
+
+def write_script(path: Path, lines: str) -> None:
+    path.write_text(f"#!/bin/sh\n{lines}")
+    path.chmod(0o755)
+
+
+def become(command: list[str], variables: dict[str, str]) -> NoReturn:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, variables)
+    except OSError as error:
+        sys.exit(f"{command[0]}: {error.strerror}")
 
 
 def inventory_from(command: list[str], variables: dict[str, str]) -> str:

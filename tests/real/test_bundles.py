@@ -121,6 +121,17 @@ def test_a_failure_that_does_not_show_is_said_and_not_pushed(command, bundle):
     assert "it gave `pass` and not the `wrong`" in (command.folder / "report.md").read_text()
 
 
+@slow
+def test_an_image_that_fails_in_another_way_is_not_taken_for_the_cell(command, bundle):
+    look = "import os\nfrom mpi4py import MPI\nin_a_cell = os.statvfs('/').f_flag & os.ST_RDONLY\n"
+    look += "raise SystemExit('WRONG: the sum is 5' if in_a_cell else 'error: no parameters')\n"
+    (command.folder / "other.py").write_text(look)
+    command("run", "other.py", "--mpi", MPICH, "-n1", status=1)
+    made = bundle("--report=report.md", "--no-check", status=1)
+    assert "fails in another way" in made["all"]
+    assert "error: no parameters" in (command.folder / "report.md").read_text()
+
+
 def test_a_flaky_cells_bundle_repeats_until_it_fails(command, bundle):
     coin = "import os\nfrom mpi4py import MPI\nassert os.urandom(1)[0] % 2\n"
     (command.folder / "coin.py").write_text(coin)

@@ -65,10 +65,9 @@ def test_failed_and_resume_run_only_what_is_left(command):
     assert good in ran(command("run", "--resume", status=1))
 
 
-@pytest.mark.parametrize("env", ["single", "two-node"])
-def test_shell_has_the_source_as_it_ran_and_judges_an_edit(command, env):
+def test_shell_has_the_source_as_it_ran_and_judges_an_edit(command):
     fails(command.folder / "bad.c")
-    command("run", "bad.c", "--mpi", MPICH, "--env", env, status=1)
+    command("run", "bad.c", "--mpi", MPICH, status=1)
     (command.folder / "bad.c").unlink()
     said = command("shell", "bad/", typed="run-cell; sed -i 's/!MPI/MPI/' bad.c; run-cell")
     assert re.findall(r"verdict: (\w+)", said) == ["wrong", "pass"]

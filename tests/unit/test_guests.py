@@ -9,8 +9,8 @@ from matrix.core.model.cell import Options
 from matrix.core.model.result import Provenance
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place, RanksAt
 from matrix.core.protocol.messages import Report
+from matrix.lab.by_hand import plan_as_it_ran
 from matrix.lab.fingerprint import RunTarget, fingerprint
-from matrix.lab.plan import plan_as_it_ran
 from matrix.lab.resources import likely_memory
 from matrix.runner.judge.judge import judge
 from matrix.runner.launch.launch import Launch

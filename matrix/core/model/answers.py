@@ -153,17 +153,25 @@ class BundleAnswer(Answer):
     command: str  # it runs the image
     shell: str
     verdict: Verdict  # that the image gave when it was tried
-    output: str = ""  # of that try, if the verdict is not the cell's
+    other_failure: str = ""  # its reason, if that try gave the cell's verdict for another cause
+    output: str = ""  # of that try, if it did not show what the cell did
+    runs: int = 1  # of that try. All but the last passed
     most_runs: int = 1
     context: str
     saved: str = ""  # the name of the archive, without its folder
     pushed: str = ""  # the digest
     packages: tuple[str, ...] = ()
-    launcher_info: str = ""
+    launcher_info: str = ""  # what the build prints of itself, if its maintainers ask for that
+    configure: str = ""
+    components: dict[str, tuple[str, ...]] = field(default_factory=dict)  # that a run named
+    variables: dict[str, str] = field(default_factory=dict)  # all that we set for the ranks
+    can_debug: bool = False  # its shell has `debug-cell` and strace
+    size: int = 0  # bytes, unpacked
+    download: int = 0  # bytes, in the registry or else in the archive, if that is known
 
     @property
     def reproduced(self) -> bool:
-        return self.verdict is self.cells[0].verdict
+        return self.verdict is self.cells[0].verdict and not self.other_failure
 
 
 AnyAnswer = (

@@ -32,6 +32,7 @@ class ImageRequest:
     conda: tuple[str, ...] = ()  # specifications, in which {mpi} is the build's family
     apt: tuple[str, ...] = ()  # names, likewise
     project_languages: tuple[Language, ...] = ()  # those that a script's ranks may be written in
+    debuggers: bool = False  # for a shell or a bundle, in a layer of their own on top
 
     def has_ranks_in(self, language: Language) -> bool:
         return language is self.language or language in self.project_languages

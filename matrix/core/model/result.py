@@ -193,6 +193,13 @@ class Provenance:
     proved: tuple[str, ...] = ()
     preloaded: tuple[str, ...] = ()  # a sentence for each library that we loaded into the ranks
     guests: str = ""  # the back end, where the nodes are guests
+    # These are the last rank's, where `kernel` and `platform` are the host's.
+    rank_kernel: str = ""
+    machine: str = ""  # as `uname -m` prints it
+    processor: str = ""
+    emulator: str = ""  # the program that stands in for the processor of any rank
+    server_kernel: str = ""  # of the guest that serves the working folder
+    export: str = ""  # what it serves, with the options
 
 
 @dataclass(frozen=True)

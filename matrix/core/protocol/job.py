@@ -9,6 +9,7 @@ from matrix.core.protocol.tuning import Tuning
 PROGRAM_FOLDER = "{program}"
 TOOLS_FOLDER = "{tools}"
 BINARY = "program"
+DEBUG_RANK = "debug-rank"  # in a shell, this command starts each rank for `debug-cell`
 
 # A crash gets its stack from a tracer, from the core that qemu writes, or not at all.
 OnCrash = Literal["trace", "core", "nothing"]
@@ -86,6 +87,32 @@ class Script(TypedDict):
     launcher: str  # the family's own, which answers such questions as `--version`
     launcher_args: list[str]  # come before the words of each launch
     machine: str  # what every rank's `uname -m` must be, or nothing if it is the host's own
+
+
+class Debugging(TypedDict):
+    """What `debug-cell` does unless it is told otherwise."""
+
+    command: str
+    launch: int  # counted from 1
+    rank: int
+    call: str  # in which it failed, if that is known
+
+
+class Shell(TypedDict):
+    """What gives a person the ranks' compilers and launcher, under their plain names."""
+
+    where: str  # the environment, in words
+    hosts: list[str]
+    lines: list[str]  # these compile and launch the cell
+    commands: dict[str, list[str]]  # as in Script, like the launcher, its arguments and its form
+    launcher: str
+    launcher_args: list[str]
+    form: NotRequired[LauncherForm]
+    variables: dict[str, str]
+    preloads: list[Program]
+    starter: str  # as in RankGroup
+    is_emulated: bool  # so the starter is qemu
+    debugging: Debugging
 
 
 class Claim(TypedDict):
@@ -174,6 +201,7 @@ class Job(TypedDict):
     ignore: NotRequired[list[str]]  # patterns for output that is never compared
     reads_files: NotRequired[bool]  # whether the product has the files that the program wrote
     baseline: NotRequired[dict[str, Any]]  # a Baseline, with which a bundle compares its runs
+    shell: NotRequired[Shell]  # of a job that is staged
     checker: NotRequired[str]  # the value of `--set check`
     noise: NotRequired[list[str]]  # its false reports, from probes that have been taken out
 

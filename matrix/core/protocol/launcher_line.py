@@ -74,6 +74,8 @@ _REMOTE_SHELL = re.compile(
 )
 _RANK_FILE = re.compile(r"(?:rankfile|rf) (.+)|map-?by rankfile\S*:file=([^:]+).*", re.IGNORECASE)
 _NUMBERED_HOST = re.compile(r"(?:node|\+n)([0-9]{1,9})")
+# Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.
+_NOT_A_LAUNCH = ("version", "V", "help", "h", "info", "pmi_args")
 ReadFile = Callable[[str], bytes | None]
 
 
@@ -188,6 +190,13 @@ def is_a_launch(words: Sequence[str]) -> bool:
         return False
     launcher = next((at for at, word in enumerate(words) if names_a_launcher(word)), len(words))
     return any(not word.startswith("-") for word in words[launcher + 1 :])
+
+
+def question_in(words: list[str]) -> list[str] | None:
+    """Return the words for the family's own launcher, if the line is no launch."""
+    if all(word.startswith("-") for word in words):
+        words = [word for word in words if word.lstrip("-") in _NOT_A_LAUNCH] or words
+    return words if not words or words[0].lstrip("-") in _NOT_A_LAUNCH else None
 
 
 def read_line(

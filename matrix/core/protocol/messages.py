@@ -125,6 +125,18 @@ class StageReply:
     folder: str
 
 
+class EditsRequest(TypedDict):
+    """Asks what has changed in the folder of the job that was staged."""
+
+    kind: Literal["edits"]
+
+
+@dataclass(frozen=True)
+class EditsReply:
+    files: dict[str, str]  # in base64
+    left: tuple[str, ...] = ()  # these are too large, or cannot be read
+
+
 class HasProjectRequest(TypedDict):
     kind: Literal["has-project"]
     digest: str
@@ -174,9 +186,10 @@ class ReduceReply:
 Request = (
     RunRequest
     | StageRequest
+    | EditsRequest
     | HasProjectRequest
     | ProjectPieceRequest
     | InventoryRequest
     | ReduceRequest
 )
-Reply = RunReply | StageReply | ProjectReply | InventoryReply | ReduceReply
+Reply = RunReply | StageReply | EditsReply | ProjectReply | InventoryReply | ReduceReply

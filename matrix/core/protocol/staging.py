@@ -4,17 +4,20 @@ import base64
 import copy
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
 from matrix.core.protocol.archive import File, pack, read_files, unpack
 from matrix.core.protocol.cluster import HEAD, ClusterSpec, ContainerSpec
+from matrix.core.protocol.diagnosis import Diagnosis
 from matrix.core.protocol.job import Job, Program, our_programs_in, programs_in
 
 BUNDLE_FOLDER = "/cell"
 ABOUT, COMPOSE = "bundle.json", "compose.yaml"  # in a bundle's tools folder
 OURS = ".mpi-matrix"  # in a staged job's folder, and so never part of a project
 DESCRIPTION = f"{OURS}/cell.json"
+_COMPOSE = f"docker compose -f mpi-matrix-{COMPOSE}"
 
 
 class StagedJob(TypedDict):
@@ -34,6 +37,15 @@ class BundleManifest(TypedDict):
     # Variables with which the MPI does without what `docker run` may not give.
     without_cross_memory: dict[str, str]
     without_a_network: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BundleReply:
+    """What a bundle tells the driver that tries it."""
+
+    diagnosis: Diagnosis
+    log: str
+    runs: int = 1  # all but the last passed
 
 
 def staged_files(job: Job, cluster: ClusterSpec, work: str) -> dict[str, File]:
@@ -64,10 +76,18 @@ def load_staged(folder: Path) -> StagedJob:
     return staged
 
 
+def shell_command(tag: str, container: ContainerSpec) -> str:
+    """Return what the reader of a bug report types to get a shell on a bundle's first node."""
+    if container.peers:
+        start = f"{_COMPOSE} run --rm --use-aliases {HEAD} shell;\n  {_COMPOSE} down --volumes"
+        return f"docker run --rm {tag} compose > mpi-matrix-{COMPOSE} &&\n  {start}"
+    return " ".join(["docker run --rm -it", *container.flags(), tag, "shell"])
+
+
 def bundle_command(tag: str, container: ContainerSpec) -> str:
     """Return what the reader of a bug report types to run a bundle."""
     if container.peers:
-        start = f"docker compose -f mpi-matrix-{COMPOSE} up --exit-code-from {HEAD}"
+        start = f"{_COMPOSE} up --exit-code-from {HEAD}"
         return f"docker run --rm {tag} compose > mpi-matrix-{COMPOSE} &&\n  {start}"
     return " ".join(["docker run --rm", *container.flags(), tag])
 

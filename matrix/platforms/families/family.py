@@ -21,6 +21,12 @@ FABRIC_NOTICE = r"^(?:librdmacm|libibverbs|hwloc(?:/\w+)?): .*"
 ROMIO_LOCK_FAILED = (
     r"(?P<what>File locking failed in \w+)\((?:[\s\S]{0,2000}?^ADIOI_\w+:: (?P<detail>.*))?"
 )
+# UCX and ROMIO, in any family, say what they use. See `Family.logging`.
+LIBRARY_LOGGING = {"UCX_LOG_LEVEL": "info", "ROMIO_PRINT_HINTS": "1"}
+LIBRARY_COMPONENTS = {
+    "UCX's transports": r"UCX +INFO .{0,80}cfg.{0,10} tag\((?P<name>[^)\n]{1,200})\)",
+    "ROMIO's driver": r"romio_filesystem_type +value = (?P<name>\w+)",
+}
 TRANSPORTS = {
     "shm": "shared memory",
     "tcp": "TCP",
@@ -107,6 +113,12 @@ class Family(ABC):
     has_daemons: ClassVar[bool] = False
     # The command whose output its maintainers want in a bug report.
     launcher_info: ClassVar[str] = ""
+    # A command of its `bin` that tells how it was configured, and a pattern for that line.
+    build_info: ClassVar[str] = ""
+    configure_pattern: ClassVar[str] = ""
+    # Variables with which it logs its components, and a pattern for each kind's `name`.
+    logging: ClassVar[dict[str, str]] = {}
+    component_patterns: ClassVar[dict[str, str]] = {}
     # See `protocol.job.ErrorPatterns`.
     error_patterns: ClassVar[tuple[str, ...]]
     abort_patterns: ClassVar[tuple[str, ...]]

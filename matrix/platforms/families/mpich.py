@@ -43,6 +43,13 @@ class Mpich(Family):
     )
     segment_prefixes: ClassVar[tuple[str, ...]] = ("mpich_", "ucx_shm")
     launcher_info = "mpiexec -info"
+    build_info = "mpichversion"
+    configure_pattern = r"configure\s*:(.*)"
+    logging: ClassVar[dict[str, str]] = {"MPIR_CVAR_DEBUG_SUMMARY": "1"}
+    component_patterns: ClassVar[dict[str, str]] = {
+        "netmod": r"^==== (?P<name>UCX|OFI) (?:netmod|dynamic)",
+        "libfabric's provider": r"libfabric provider: (?P<name>\S+)",
+    }
     launcher_flags = flags_taking(
         "print-all-exitcodes disable-auto-cleanup genvnone envnone enable-x disable-x pmi-port"
         " disable-hostname-propagation enable-hostname-propagation ordered-output print-rank-map"
@@ -188,6 +195,8 @@ class IntelMpi(Mpich):
     parameter_prefixes = (*Mpich.parameter_prefixes, "I_MPI_")
     segment_prefixes = ("Intel_MPI",)
     package_prefix = "impi-rt"
+    build_info = ""
+    logging: ClassVar[dict[str, str]] = {"I_MPI_DEBUG": "2"}
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
     hosts = BARE_HOSTS_IN_TURN  # it takes a count after a name, and ignores it
 

@@ -37,6 +37,7 @@ _BINDING = (
     "PRTE_MCA_bindto",
 )
 _OUR_PARAMETERS = ("mpi_yield_when_idle", "opal_base_help_aggregate", "orte_base_help_aggregate")
+_PARTS_OF_OMPIO = ("fs", "fbtl", "fcoll", "sharedfp")
 _ADVICE = r"-{74}\n(?:.*\n){0,60}?-{74}$"  # each piece stands between two rules
 
 
@@ -55,6 +56,26 @@ class OpenMpi(Family):
     parameter_prefixes = (_PARAMETER, "PRTE_MCA_", "PMIX_MCA_")
     proved_parameters = ("OMPI_MCA_io",)
     segment_prefixes = ("vader_segment", "sm_segment", "ucx_shm")
+    build_info = "ompi_info"
+    configure_pattern = r"Configure command line:(.*)"
+    logging: ClassVar[dict[str, str]] = {
+        f"{_PARAMETER}{framework}_base_verbose": "10"
+        for framework in ("pml", "mtl", "btl", "coll", "osc", "io", *_PARTS_OF_OMPIO)
+    }
+    component_patterns: ClassVar[dict[str, str]] = {
+        "pml": r"selected (?P<name>\w+) best priority",
+        "mtl": r"initializing mtl component (?P<name>\w+)\n(?:.*\n){0,60}?.*selected cm best",
+        "btl": r"bml: Using (?P<name>\w+) btl for send",
+        "coll, enabled": r"comm_select: selecting +(?P<name>\w+), priority.*Enabled",
+        # This line does not name its framework. Those of the others follow a line of their search.
+        "osc": r"^(\[\S+\] )(?!select).*\n\1select: component (?P<name>sm|rdma|ucx) selected",
+        "io": r"Selected io module (?P<name>\w+)",
+        **{
+            framework: rf"^(\[\S+\] )select: initialising {framework} component.*\n"
+            r"(?:.*\n){0,40}?\1select: component (?P<name>\w+) selected"
+            for framework in _PARTS_OF_OMPIO
+        },
+    }
     launcher_flags = flags_taking(
         "report-bindings display-map display-devel-map display-allocation display-topo q quiet"
         " timestamp-output merge-stderr-to-stdout nooversubscribe nolocal no-local"

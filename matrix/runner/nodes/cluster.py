@@ -31,6 +31,7 @@ class Cluster:
     """Nodes that all see one folder, `root`, under the same path."""
 
     own_entry = ""  # the entry of `root` that is the environment's own
+    about = ""  # facts that no rank can see, in lines like a probe's
     slowdown = 1  # by which our own time limits are multiplied, where the nodes are emulated
 
     def __init__(self, spec: ClusterSpec, root: Path) -> None:

@@ -36,6 +36,7 @@ from matrix.core.text import with_last_line
 from matrix.runner.errors import HostRefusesError, SetupError
 from matrix.runner.nodes.clock import CLOCK, LONGEST_FREEZE_SECONDS
 from matrix.runner.nodes.cluster import Cluster
+from matrix.runner.nodes.console import Relayed
 from matrix.runner.nodes.limits import DiskMarks, make_disk
 from matrix.runner.nodes.link import Link, exchange
 from matrix.runner.nodes.node import Node, RemoteNode
@@ -252,14 +253,24 @@ class Guest(RemoteNode):
         marks: DiskMarks = self._call("disk_marks", self._backend.disk)
         return marks
 
-    def check_as_root(self, script: str) -> None:
-        """Run a script as root, and raise SetupError if it fails."""
+    def open_console(
+        self, command: list[str], variables: dict[str, str], folder: str, is_terminal: bool
+    ) -> None:
+        self._call("open_console", command, variables, folder, is_terminal)
+
+    def relay(self, typed: str | None, size: list[int] | None) -> Relayed:
+        relayed: Relayed = self._call("relay", typed, size)
+        return relayed
+
+    def check_as_root(self, script: str) -> str:
+        """Run a script as root, and return its output. Raise SetupError if it fails."""
         status, output = self.run_as_root(script)
         if status:
             console = self._console.read_text(errors="replace")
             raise SetupError(
                 with_last_line(f"on {self.name}, `{script}` failed", output), output + console
             )
+        return output
 
     def _compare_clocks(self) -> tuple[float, float]:
         """Return how long it took to ask for the guest's time, and how far that is behind."""
@@ -289,6 +300,10 @@ class GuestCluster(Cluster):
         self._card = setup["network"].get("card") or f"{self._backend.card}0"
         impairment = setup["network"].get("impairment")
         self._impaired = ImpairedCable(impairment) if impairment else None
+
+    @property
+    def first(self) -> Guest:
+        return self._guests[_NODES[0]]
 
     def boot(self) -> None:
         if not self._booted:
@@ -411,7 +426,8 @@ class GuestCluster(Cluster):
         if name == self._setup["server"]:
             mount = f"mount -t ext4 -o noinit_itable {self._backend.disk} {STORAGE}"
             guest.check_as_root(f"{mount} && rmdir {STORAGE}/lost+found")
-            guest.check_as_root(self._script(self._setup["serve"]))
+            serve = self._script(self._setup["serve"])
+            self.about = guest.check_as_root(f'{serve} && echo "fact server_kernel=$(uname -r)"')
 
     def _mount(self, name: str) -> None:
         self._guests[name].check_as_root(self._script(self._setup["mount"]))

@@ -2,7 +2,7 @@
 
 docker run --rm TAG             run the cell: exit 0 on a pass, 1 on a failure, 3 if it cannot run
 docker run --rm TAG repeat N    run it until it fails, N times at most
-docker run --rm -it TAG shell   edit the source; `run-cell` then runs it again
+docker run --rm -it TAG shell   a shell on the first node, to edit, launch and debug
 docker run --rm TAG compose     print the Compose file of a two-node cell
 """
 
@@ -13,6 +13,11 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,13 +27,17 @@ from matrix.core.protocol.staging import (
     BUNDLE_FOLDER,
     COMPOSE,
     BundleManifest,
+    BundleReply,
+    StagedJob,
     bundle_command,
     load_staged,
+    shell_command,
 )
 from matrix.core.text import printable
+from matrix.runner.errors import SetupError
 from matrix.runner.nodes.limits import KernelLimits
 from matrix.runner.nodes.node import Node
-from matrix.runner.roles import agent, replay
+from matrix.runner.roles import agent, replay, shell
 from matrix.runner.tools import TOOLS_HERE
 
 _CAPABILITY_BITS = {
@@ -56,7 +65,16 @@ def main(arguments: list[str]) -> int:
             case ["repeat", count] if count.isdecimal() and int(count) > 0:
                 return _run(manifest, int(count))
             case ["shell", *words]:
-                _shell(manifest, words)
+                return _shell(manifest, words)
+            case ["attached", *words]:
+                threading.Thread(target=_end_with_the_driver, daemon=True).start()
+                return main(words)
+            case ["confirm"]:
+                return _reply(manifest, load_staged(Path(BUNDLE_FOLDER)), manifest["most_runs"])
+            case ["observe", variables]:
+                return _reply(manifest, _with_variables(json.loads(variables)), 1)
+            case ["sh", script]:
+                return subprocess.run(["sh", "-c", script], stdin=subprocess.DEVNULL).returncode
             case ["compose"] if (TOOLS_HERE / COMPOSE).exists():
                 print((TOOLS_HERE / COMPOSE).read_text(), end="")
                 return 0
@@ -65,12 +83,15 @@ def main(arguments: list[str]) -> int:
             case _:
                 print((__doc__ or "").partition("\n\n")[2].replace("TAG", manifest["tag"]), end="")
                 return replay.USAGE
+    except SetupError as error:
+        print(printable(f"{error.log}\n{error}".strip()))
+        return replay.CANNOT_RUN
     except KeyboardInterrupt:
         return replay.INTERRUPTED
 
 
 def _run(manifest: BundleManifest, most: int) -> int:
-    if lack := _lack(manifest):
+    if lack := _lack(manifest, bundle_command):
         print(f"{lack}\nverdict: broken the container lacks what this cell needs")
         return replay.CANNOT_RUN
     _introduce(manifest)
@@ -83,17 +104,41 @@ def _run(manifest: BundleManifest, most: int) -> int:
     return replay.print_report(report, f"It failed in {failures} of {runs} runs here.")
 
 
-def _shell(manifest: BundleManifest, words: list[str]) -> NoReturn:
-    job = load_staged(Path(BUNDLE_FOLDER))["job"]
+def _reply(manifest: BundleManifest, staged: StagedJob, most: int) -> int:
+    """Run it for the driver, which reads the last line."""
+    staged["job"]["environment"] |= _adaptation(manifest, quietly=True)
+    report, runs = replay.run_until_failure(staged, Path(BUNDLE_FOLDER), most)
+    print(json.dumps(asdict(BundleReply(report.diagnosis, report.log, runs))), flush=True)
+    return 0
+
+
+def _with_variables(variables: dict[str, str]) -> StagedJob:
+    """Return the job with more variables for its ranks. Its set-up has been proved already."""
+    staged = load_staged(Path(BUNDLE_FOLDER))
+    staged["job"]["probes"] = []
+    for group in staged["job"]["workload"]["groups"]:
+        group["variables"] |= variables
+    return staged
+
+
+def _end_with_the_driver() -> None:
+    """The daemon closes our input when the driver goes, however that goes."""
+    while os.read(0, 4096):
+        pass
+    os._exit(replay.INTERRUPTED)
+
+
+def _shell(manifest: BundleManifest, words: list[str]) -> int:
     if not words:
-        _introduce(manifest)
-        print(_lack(manifest) or "Edit the source here; `run-cell` runs it and gives the verdict.")
-        print("There are gdb and nano.", flush=True)
-    variables = {**os.environ, **job["environment"], "PS1": "cell$ "}
-    variables["MPI_MATRIX_CELL"] = BUNDLE_FOLDER
-    variables |= _adaptation(manifest, quietly=bool(words))
-    variables["PATH"] = f"{TOOLS_HERE}:{os.environ['PATH']}"
-    os.execvpe("bash", ["bash", "--norc", *words], variables)
+        _introduce(manifest, without=("compile", "launch", "command", "preloaded"))
+    # With no second node, a launch could only fail, or pass where the bug cannot show.
+    if _lacks_peers(ContainerSpec(**manifest["container"])):
+        print(_lack(manifest, shell_command))
+        return replay.CANNOT_RUN
+    if not words and (lack := _lack(manifest, shell_command)):
+        print(lack, end="\n\n")
+    os.environ.update(_adaptation(manifest, quietly=bool(words)))
+    return shell.open_shell(Path(BUNDLE_FOLDER), words, sys.stdout)
 
 
 def _be_a_further_node() -> NoReturn:
@@ -104,16 +149,16 @@ def _be_a_further_node() -> NoReturn:
         signal.pause()
 
 
-def _introduce(manifest: BundleManifest) -> None:
+def _introduce(manifest: BundleManifest, without: tuple[str, ...] = ()) -> None:
     for name, text in manifest["facts"].items():
-        if text:
+        if text and name not in without:
             print(f"{name + ':':11}{printable(text)}")
     print(flush=True)
 
 
-def _lack(manifest: BundleManifest) -> str:
+def _lack(manifest: BundleManifest, command_for: Callable[[str, ContainerSpec], str]) -> str:
     wanted = ContainerSpec(**manifest["container"])
-    command = bundle_command(manifest["tag"], wanted)
+    command = command_for(manifest["tag"], wanted)
     if _lacks_peers(wanted):
         return f"This cell needs two containers. Run it with:\n{command}"
     if flags := _missing_from(wanted).flags():

@@ -8,6 +8,7 @@ import time
 import tty
 
 from matrix.core.protocol.cluster import USER
+from matrix.runner.nodes.console import Console, Relayed
 from matrix.runner.nodes.limits import KernelLimits, marks_of
 from matrix.runner.nodes.node import Node
 from matrix.runner.roles.agent import answer, listen
@@ -19,6 +20,14 @@ class OwnKernelNode(Node):
     def __init__(self, slowdown: int) -> None:
         super().__init__(KernelLimits(own_kernel=True), user=USER)
         self.slowdown = slowdown
+
+    def open_console(
+        self, command: list[str], variables: dict[str, str], folder: str, is_terminal: bool
+    ) -> None:
+        self._console = Console(command, variables, folder, is_terminal)
+
+    def relay(self, typed: str | None, size: list[int] | None) -> Relayed:
+        return self._console.relay(typed, size)
 
     def read_clock(self) -> float:
         return time.time()

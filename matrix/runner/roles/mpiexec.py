@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from matrix.core.protocol.diagnosis import Cause, Verdict
-from matrix.core.protocol.launcher_line import take_launcher_timeout
+from matrix.core.protocol.launcher_line import question_in, take_launcher_timeout
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.runner.launch.preloading import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
@@ -21,8 +21,6 @@ from matrix.runner.scripts.launch_line import (
 )
 from matrix.runner.scripts.mailbox import Announcement, circumstances_of
 
-# Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.
-_NOT_A_LAUNCH = ("version", "V", "help", "h", "info", "pmi_args")
 _STATUS_OF_A_REFUSAL = {Verdict.SKIP: SKIP_STATUS, Verdict.NOBUILD: 127}
 # At a test's time limit these kill all of its processes at once, and no stack could be taken.
 _KILL_WHOLE_TESTS = ("ctest", "meson")
@@ -33,10 +31,8 @@ def main(arguments: list[str]) -> int:
     context = mailbox.read_context(context_path)
     script = context["script"]
     variables = launcher_variables(context)
-    if all(word.startswith("-") for word in words):
-        words = [word for word in words if word.lstrip("-") in _NOT_A_LAUNCH] or words
-    if not words or words[0].lstrip("-") in _NOT_A_LAUNCH:
-        os.execve(script["launcher"], [script["launcher"], *words], variables)
+    if (question := question_in(words)) is not None:
+        os.execve(script["launcher"], [script["launcher"], *question], variables)
     record_folder, typed = mailbox.new_launch(context), shlex.join([name, *words])
     announcement = Announcement(
         typed=typed,

@@ -52,10 +52,10 @@ def run_until_failure(staged: StagedJob, folder: Path, most: int) -> tuple[Repor
                 cluster.sweep()
                 cluster.reset()
             except SetupError:
-                _close(cluster)
+                close_cluster(cluster)
                 cluster = _open(staged)
     finally:
-        _close(cluster)
+        close_cluster(cluster)
     return report, number
 
 
@@ -65,7 +65,7 @@ def _open(staged: StagedJob) -> Cluster:
     return cluster
 
 
-def _close(cluster: Cluster) -> None:
+def close_cluster(cluster: Cluster) -> None:
     with contextlib.suppress(SetupError):
         cluster.sweep()
     processes.end_all(processes.descendants)

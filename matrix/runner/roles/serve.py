@@ -29,6 +29,7 @@ from matrix.core.protocol.messages import (
 )
 from matrix.core.protocol.staging import staged_files
 from matrix.runner.errors import SetupError
+from matrix.runner.shell.edits import Edits
 from matrix.runner.steps.files import HeldTree, lay_out
 from matrix.runner.steps.reduce import Reduction
 from matrix.runner.steps.run_job import open_cluster, run_job
@@ -70,6 +71,8 @@ class Server:
                 return RunReply(report, learned, reusable=self._reset())
             case "stage":
                 return self._stage(request["job"])
+            case "edits":
+                return self._edits.collect()
             case "has-project":
                 return ProjectReply(self._project.has(request["digest"]))
             case "project-piece":
@@ -92,6 +95,7 @@ class Server:
         folder = self._root / "cell"
         lay_out(job["tree"], self.cluster.root, folder)
         write_files(staged_files(job, self._spec, str(self._root)), folder)
+        self._edits = Edits(folder)
         return StageReply(str(folder))
 
     def _reset(self) -> bool:

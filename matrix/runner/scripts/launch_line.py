@@ -81,17 +81,17 @@ def hosts_of(line: LauncherLine, context: ScriptContext) -> list[str]:
 
 def _read(words: list[str], context: ScriptContext) -> LauncherLine:
     script, form = context["script"], context["script"]["form"]
-    line = read_line([*script["launcher_args"], *words], form, _is_a_program, os.environ)
+    line = read_line([*script["launcher_args"], *words], form, is_a_program, os.environ)
     if not all(section.program for section in line.sections):
         raise LineError("it names no program")
-    place(line, form, context["ranks"], _read_file, socket.gethostname().lower())
+    place(line, form, context["ranks"], read_file, socket.gethostname().lower())
     hosts = hosts_of(line, context)
     if len(hosts) > 1 and len(set(hosts)) == 1:
         line.notes.append("a launch had all its ranks on one node, as its layout asks")
     return line
 
 
-def _read_file(name: str) -> bytes | None:
+def read_file(name: str) -> bytes | None:
     try:
         with open(name, "rb") as file:
             return file.read(_FILE_BYTES)
@@ -109,9 +109,7 @@ def review_of_own(
         review, tuning=context["script"]["tuning"], inventory=partial(_inventory, context)
     )
     found = check(own)
-    found.lacking = (
-        found.lacking or check(parameters_in_files(flags, variables, _read_file)).lacking
-    )
+    found.lacking = found.lacking or check(parameters_in_files(flags, variables, read_file)).lacking
     if context["script"]["form"]["node_names"]:
         found.warnings += remote_shell_notes(own)
     return found
@@ -152,7 +150,7 @@ def _rank_variables(line: LauncherLine, section: Section, context: ScriptContext
     return context["variables"] | changed
 
 
-def _is_a_program(word: str) -> bool:
+def is_a_program(word: str) -> bool:
     return bool(shutil.which(word) or shutil.which(f"./{word}"))
 
 

@@ -43,7 +43,8 @@ def take_from(folder: Path, tree: str, root: Path) -> None:
     remove_tree(archive.parent)
     archive.parent.mkdir()
     options = ["--format=posix", "--anchored", f"--exclude=./{OURS}"]
-    _run("tar", "--create", *options, "--file", archive, "-C", folder, ".")
+    # With status 1, a file's times changed meanwhile, as they do on an overlay or over NFS.
+    _run("tar", "--create", *options, "--file", archive, "-C", folder, ".", harmless=1)
 
 
 def made_among(absent: list[str], working: Path, cluster: Cluster) -> tuple[str, ...]:
@@ -55,9 +56,9 @@ def made_among(absent: list[str], working: Path, cluster: Cluster) -> tuple[str,
     return tuple(glob for glob in absent if any(matches(glob, name) for name in names))
 
 
-def _run(*words: str | Path) -> None:
+def _run(*words: str | Path, harmless: int = 0) -> None:
     done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-    if done.returncode:
+    if done.returncode not in (0, harmless):
         cause = done.stderr.partition("\n")[0]
         raise SetupError(f"cannot copy the project: {cause}", done.stderr)
 

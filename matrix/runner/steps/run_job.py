@@ -157,7 +157,8 @@ class JobRun:
         with self._cluster.ready_for_a_probe():
             ended = self._launch(probe["workload"])
         diagnosis = judge(ended, self._job["patterns"], NO_CHECKS, _ANY_LIBRARY)
-        facts = [_facts_in(rank.output.text) for rank in ended.ranks.values()]
+        around = _facts_in(self._cluster.about)
+        facts = [around | _facts_in(rank.output.text) for rank in ended.ranks.values()]
         if surveyed:
             for of_rank, node in zip(facts, self._job["launcher"]["nodes"], strict=True):
                 of_rank |= surveyed[node]

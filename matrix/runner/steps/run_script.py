@@ -47,7 +47,7 @@ from matrix.runner.scripts.following import (
 from matrix.runner.scripts.mailbox import ScriptContext
 from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.files import archive_of
-from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with
+from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with, write_command, write_script
 
 _ANNOUNCER = "announcer"
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
@@ -296,9 +296,9 @@ def _write_commands(home: Path, context: ScriptContext, search: str, compiles: C
     """Fill `home` like an MPI's prefix. `search` is the PATH on which the real commands are."""
     (home / "bin").mkdir()
     (home / "context.json").write_text(json.dumps(context))
-    _write_command(home / _ANNOUNCER, [*START_HERE, "announce", str(home / "context.json")])
+    write_command(home / _ANNOUNCER, [*START_HERE, "announce", str(home / "context.json")])
     for name in LAUNCHER_NAMES:
-        _write_command(
+        write_command(
             home / "bin" / name, [*START_HERE, "mpiexec", str(home / "context.json"), name]
         )
     for name, (program, *words) in context["script"]["commands"].items():
@@ -308,9 +308,9 @@ def _write_commands(home: Path, context: ScriptContext, search: str, compiles: C
             version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n'
             compile_ = f'{shlex.join([real, *words])} "$@"\nstatus=$?\n'
             compile_ += f"{compiles.note('$status')}\nexit $status\n"
-            _write_script(home / "bin" / name, version + compile_)
+            write_script(home / "bin" / name, version + compile_)
         elif real:
-            _write_command(home / "bin" / name, [real, *words])
+            write_command(home / "bin" / name, [real, *words])
 
 
 def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
@@ -322,12 +322,3 @@ def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
         Path(site).mkdir(parents=True)
         Path(site, "packages.pth").write_text("".join(f"{p}\n" for p in packages.split(":")))
     return variables
-
-
-def _write_command(path: Path, words: list[str]) -> None:
-    _write_script(path, f'exec {shlex.join(words)} "$@"\n')
-
-
-def _write_script(path: Path, lines: str) -> None:
-    path.write_text(f"#!/bin/sh\n{lines}")
-    path.chmod(0o755)

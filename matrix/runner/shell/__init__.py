@@ -1,0 +1,1 @@
+"""A person's shell among a cell's nodes, and the commands that it has."""

@@ -1,0 +1,47 @@
+"""A shell's `mpiexec`: it reads a line as a script's does, and watches no rank."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from matrix.core.protocol.launcher_line import (
+    ForeignFlagError,
+    LineError,
+    command_for,
+    is_ours_to_say,
+    place,
+    question_in,
+    read_line,
+)
+from matrix.core.protocol.placement import LayoutError
+from matrix.runner.scripts.launch_line import is_a_program, read_file
+from matrix.runner.shell.debugging import begin_a_launch
+from matrix.runner.shell.home import RANK, ShellContext
+from matrix.runner.tools import become, with_tools
+
+
+def mpiexec(home: Path, context: ShellContext, words: list[str]) -> int:
+    shell, form = context["shell"], context["shell"]["form"]
+    variables = dict(os.environ)
+    if (question := question_in(words)) is not None:
+        become([shell["launcher"], *question], variables)
+    if form["node_names"]:
+        variables = {k: v for k, v in variables.items() if not is_ours_to_say(k)}
+    try:
+        line = read_line([*shell["launcher_args"], *words], form, is_a_program, os.environ)
+        place(line, form, context["ranks"], read_file, socket.gethostname().lower())
+    except ForeignFlagError as error:
+        return _refuse(f"{error} is a flag of another MPI")
+    except (LineError, LayoutError) as error:
+        return _refuse(str(error))
+    if not all(section.program for section in line.sections):
+        return _refuse("the line names no program")
+    form["start"] = [with_tools(word) for word in form["start"]]
+    programs = [[str(home / RANK), *section.program] for section in line.sections]
+    return become(command_for(line, form, programs), begin_a_launch(variables))
+
+
+def _refuse(reason: str) -> int:
+    print(f"mpiexec: {reason}", file=sys.stderr)
+    return 1
