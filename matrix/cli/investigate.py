@@ -87,7 +87,8 @@ def check(strict: bool, selected: SelectionOptions, options: LabOptions) -> Stat
     cells = selected_cells([grid], selection, options)
     with executing(options, cells, selection) as lab:
         checkers = grid.settings.get(CHECK, ("mpi", "asan"))
-        lab.folder.select((replace(grid, settings=grid.settings | {CHECK: checkers}),))
+        checked = replace(grid, settings=grid.settings | {CHECK: checkers})
+        lab.folder.select_to_investigate(checked, Scope())
         answers = find_blame(lab, cells)
     results = [lab.folder.results[each.cell].latest for a in answers for each in a.checks]
     print_lines(terminal.tables(results, Console().width))
@@ -122,7 +123,7 @@ def versions(
     grid = with_every_release(selection.asked, selection.matrix_file.builds, Progress().note)
     cells = selected_cells([grid], selection, options)
     with executing(options, cells, selection) as lab:
-        lab.folder.select((grid,))
+        lab.folder.select_to_investigate(grid, Scope(environments=grid.env))
         answers = find_releases(lab, cells, resume)
     shown = [lab.folder.results[cell.id] for cell in cells]
     status = GridStatus(shown, Scope(environments=grid.env))

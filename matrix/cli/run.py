@@ -37,10 +37,10 @@ from matrix.investigate.grid import (
 from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host
 from matrix.lab.slurm import read_cells
-from matrix.reports.html import PAGE
+from matrix.reports.html import PAGE, write_page
 from matrix.reports.rerun import results_flag
 from matrix.reports.view import View
-from matrix.results.folder import ResultsFolder
+from matrix.results.folder import ResultsFolder, writing
 from matrix.results.status import GridStatus
 
 
@@ -109,6 +109,10 @@ def run(selected: SelectionOptions, show: tuple[str, ...], **modes: Any) -> Stat
 
 def _nothing_to_rerun(chosen: GridRun) -> Status:
     folder = ResultsFolder(chosen.request.options.results)
+    if folder.scope.lost != chosen.scope.lost:  # other commands have filled the gap
+        with writing(folder.path) as folder:
+            folder.select(chosen.grids, chosen.shard, chosen.scope)
+            write_page(folder)
     status = status_of(chosen, folder)
     if not chosen.answers_for_the_folder or status.exit_status is Status.AS_EXPECTED:
         click.echo(f"No cell of this selection has failed in {folder.path}.")

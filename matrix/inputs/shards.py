@@ -32,22 +32,30 @@ def split(cells: Sequence[Cell], count: int) -> list[list[Cell]]:
 
 def take(cells: Sequence[Cell], wanted: Shard) -> tuple[list[Cell], Shard]:
     own = split(cells, wanted.count)[wanted.index - 1]
-    contents = {cell.id: content_of(cell) for cell in cells}
+    terms = {cell.id: terms_of(cell) for cell in cells}
+    material = {
+        c.id: [
+            c.reproducer.digest,
+            c.reproducer.files.digest,
+            c.repeat,
+            c.input and c.input.content,
+        ]
+        for c in cells
+    }
+    builds = {cell.build.id: source_of(cell.build) for cell in cells}
     ids = tuple(cell.id for cell in own)
-    own_contents = tuple(contents[name] for name in ids)
-    return own, Shard(wanted.index, wanted.count, digest(contents), ids, own_contents)
+    grid = digest(terms, material, builds)
+    return own, Shard(wanted.index, wanted.count, grid, ids, tuple(terms[name] for name in ids))
 
 
-def content_of(cell: Cell) -> str:
-    """Return a digest of what can change a cell's verdict or its meaning, beside its id.
+def terms_of(cell: Cell) -> str:
+    """Return a digest of a cell's limits, comparison and expectations.
 
     It is the same on every machine, so it leaves out the paths that a fingerprint has.
     """
     comparing = cell.options.comparing
-    reference = comparing.reference and (comparing.reference.id, _source_of(comparing.reference))
+    reference = comparing.reference and (comparing.reference.id, source_of(comparing.reference))
     return digest(
-        [cell.reproducer.digest, cell.reproducer.files.digest, _source_of(cell.build)],
-        [cell.input.content if cell.input else b"", cell.repeat],
         [float(limit or 0) for limit in (cell.timeout, cell.command_timeout, cell.memory)],
         [reference, vars(comparing) | {"reference": None}],
         [cell.expectation.verdicts, cell.expected_tests],
@@ -55,7 +63,7 @@ def content_of(cell: Cell) -> str:
     )
 
 
-def _source_of(build: Build) -> dict[str, object]:
+def source_of(build: Build) -> dict[str, object]:
     if not isinstance(build.origin, FromSource):
         return {}
     return vars(build.origin) | {"location": "", "patches": ()}

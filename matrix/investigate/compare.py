@@ -108,9 +108,9 @@ def _experiments_for(row: Row, is_a_shard: bool) -> dict[str, str]:
 
 
 def _next(result: Result) -> str | None:
-    tried = {run.experiment or RERUN: run.verdict is Verdict.PASS for run in result.noise_runs}
+    tried = [(run.experiment or RERUN, run.verdict is Verdict.PASS) for run in result.noise_runs]
     if result.representative_run.seconds > _LONG_RUN_SECONDS:
-        tried[REVERSED] = True
+        tried.insert(0, (REVERSED, True))
     return next_experiment(tried)
 
 

@@ -11,7 +11,7 @@ from matrix.engines import ENGINES
 from matrix.engines.local import LocalEngine
 from matrix.inputs import shards
 from matrix.inputs.builds import is_a_pattern, select
-from matrix.inputs.comparing import check_references_are_named
+from matrix.inputs.comparing import check_references_are_named, reference_cell
 from matrix.inputs.expand import expand, ids_holding
 from matrix.inputs.selection import Selection
 from matrix.investigate.compare import compare
@@ -21,7 +21,7 @@ from matrix.lab.permissions import asks_for_the_host, with_remembered_privileges
 from matrix.lab.slurm import recover_results, run_as_jobs
 from matrix.results.checks import blame_answers
 from matrix.results.folder import ResultsFolder
-from matrix.results.status import GridStatus
+from matrix.results.status import GridStatus, Lack
 
 # Compute nodes seldom have a Docker daemon.
 SLURM_ENGINE = "apptainer"
@@ -104,7 +104,7 @@ def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
     known = [cell.id for cell in cells]
     if shard:
         cells, shard = shards.take(cells, shard)
-    elif (own := earlier.shard) and own.count > 1 and set(known) <= set(own.cells):
+    elif not goes_on and _leaves_a_part(grids, cells, earlier):
         return _retry(request, earlier, cells)
     scope = replace(scope, pending=tuple(cell.id for cell in cells))
     if picks:
@@ -113,30 +113,62 @@ def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
     return GridRun(request, cells, grids, shard, scope, goes_on, is_a_retry=False)
 
 
+def _leaves_a_part(grids: Sequence[Grid], cells: list[Cell], earlier: ResultsFolder) -> bool:
+    """Return whether the folder is a part of a grid, and would still be one after these cells."""
+    if earlier.scope.lost:
+        return not _is_stored(grids, earlier)
+    if not (earlier.shard and earlier.is_a_shard) or _is_stored(grids, earlier):
+        return False
+    references = {reference_cell(c).id for c in cells if c.options.comparing.reference}
+    own, asked = set(earlier.shard.cells), {cell.id for cell in cells}
+    return not own.isdisjoint(asked) and not (own <= asked and asked - own - references)
+
+
+def _is_stored(grids: Sequence[Grid], earlier: ResultsFolder) -> bool:
+    plain = [[replace(grid, expect=None) for grid in each] for each in (grids, earlier.selection)]
+    return plain[0] == plain[1]
+
+
 def _not_green(
     request: GridRequest, earlier: ResultsFolder, note: Callable[[str], None]
 ) -> GridRun:
-    selection, status = request.selection, GridStatus.of(earlier)
-    if not selection.names_no_cells or selection.grid_file:
-        green = earlier.results.keys() - {result.id for result in status.not_green}
-        cells = _expanded(selection.grids(), selection, earlier)
-        owed = {*earlier.results, *earlier.scope.pending}
-        cells = [c for c in cells if c.id not in green and (c.id in owed or earlier.scope.lost)]
-        return _retry(request, earlier, cells)
-    absent, scope = [], earlier.scope
-    if earlier.selection and (scope.pending or scope.lost):
+    selection, status, scope = request.selection, GridStatus.of(earlier), earlier.scope
+    troubled = {result.id for result in status.not_green}
+    is_bare = selection.names_no_cells and not selection.grid_file
+    found, is_whole = [], is_bare
+    if not is_bare:
+        found = _expanded(selection.grids(), selection, earlier)
+        is_whole = _is_stored(selection.grids(), earlier)
+    elif scope.pending or scope.lost:
         asked = replace(selection.asked, only=())
-        grids = [grid.overridden_by(asked) for grid in earlier.selection]
-        found, pending = _stored_cells(grids, selection, earlier), set(scope.pending)
-        absent = [c for c in found if c.id not in earlier.results]
-        absent = [cell for cell in absent if scope.lost or cell.id in pending]
+        try:
+            found = _stored_cells(
+                [g.overridden_by(asked) for g in earlier.selection], selection, earlier
+            )
+        except UsageError as error:
+            note(f"The cells that have not run cannot be made: {error}")
+    pending = set(scope.pending)
+    absent = [c for c in found if c.id in pending or (scope.lost and _is_lost(c, earlier))]
+    absent = [cell for cell in absent if cell.id not in troubled]
+    if found and is_whole:
         scope = replace(scope, lost=()) | Scope(pending=tuple(cell.id for cell in absent))
-    kept = ids_holding(selection.asked.only, [*earlier.results, *scope.pending])
-    again = [result for result in status.not_green if result.id in kept]
-    cells = rerun.cells_today(again, earlier, selection.asked, note)
-    cells += [cell for cell in absent if cell.id in kept]
-    return replace(
-        _retry(request, earlier, cells), scope=scope | _scope_of(request, earlier), goes_on=True
+    if is_bare:
+        kept = ids_holding(selection.asked.only, [*earlier.results, *scope.pending])
+        again = [result for result in status.not_green if result.id in kept]
+        cells = rerun.cells_today(again, earlier, selection.asked, note)
+        cells += [cell for cell in absent if cell.id in kept]
+    else:
+        cells = [*(cell for cell in found if cell.id in troubled), *absent]
+    scope |= _scope_of(request, earlier)
+    return replace(_retry(request, earlier, cells), scope=scope, goes_on=is_bare)
+
+
+def _is_lost(cell: Cell, earlier: ResultsFolder) -> bool:
+    """The folder may hold a lost shard's cell from some earlier grid."""
+    stored = earlier.results.get(cell.id)
+    return not stored or (stored.source.digest, stored.options) != (
+        cell.reproducer.digest,
+        cell.options,
     )
 
 
@@ -155,12 +187,11 @@ def _stored_cells(
     grids: Sequence[Grid], selection: Selection, earlier: ResultsFolder
 ) -> list[Cell]:
     cells = _expanded(grids, selection, earlier)
-    for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
-        if rerun.is_another_file(reproducer, earlier):
-            raise UsageError(
-                f"{reproducer.origin} is not the file that ran, and {earlier.path} was made in"
-                " another place. To run the file as it is now, name it"
-            )
+    for path in rerun.other_files(cells, earlier):
+        raise UsageError(
+            f"{path} is not the file that ran, and {earlier.path} was made in another place."
+            " To run the file as it is now, name it"
+        )
     return cells
 
 
@@ -211,10 +242,12 @@ def status_of(run: GridRun, folder: ResultsFolder) -> GridStatus:
 
 def _named_earlier(folder: ResultsFolder, cells: Sequence[Cell]) -> Scope:
     """What an earlier command named still has to run, unless this command selects it too."""
-    selected = {name for cell in cells for name in (cell.build.id, cell.environment)}
+    selected = {name for cell in cells for name in (cell.id, cell.build.id, cell.environment)}
+    lacking = (gap.skipped for gap in GridStatus.of(folder).gaps if gap.lack is Lack.HOST)
     return Scope(
         builds=tuple(name for name in folder.scope.builds if name not in selected),
         environments=tuple(name for name in folder.scope.environments if name not in selected),
+        strict=any(result.id not in selected for each in lacking for result in each),
     )
 
 
@@ -223,21 +256,17 @@ def _shard_here(run: GridRun, lab: Lab) -> Shard | None:
     shard, scope = run.shard, run.scope
     if shard is None:
         return None
-    contents = {c.id: digest(shards.content_of(c), lab.setup, length=8) for c in run.cells}
+    setup = lab.setup
     if not run.is_a_retry:
-        grid = digest(shard.grid, lab.setup, scope.strict)
-        own = tuple(digest(each, lab.setup, length=8) for each in shard.contents)
-        return replace(shard, grid=grid, contents=own)
-    were = dict(zip(shard.cells, shard.contents, strict=False))
-    changed = [cell for cell in run.cells if were.get(cell.id) not in (None, contents[cell.id])]
-    if not changed:
+        own = tuple(digest(each, setup, length=8) for each in shard.terms)
+        return replace(shard, grid=digest(shard.grid, setup, scope.strict), terms=own)
+    were = dict(zip(shard.cells, shard.terms, strict=False))
+    today = {cell.id: digest(shards.terms_of(cell), setup, length=8) for cell in run.cells}
+    if all(were.get(name, terms) == terms for name, terms in today.items()):
         return shard
     # Shards that were all retried alike still belong together.
-    sources = sorted({cell.reproducer.digest for cell in changed})
-    asked = replace(run.request.selection.asked, repro=(), stdin="")
-    return replace(
-        shard, retried_with=digest(shard.retried_with, sources, asdict(asked), lab.setup)
-    )
+    asked = replace(run.request.selection.asked, repro=(), stdin="", repeat=None)
+    return replace(shard, retried_with=digest(asdict(asked), setup))
 
 
 def conclude(lab: Lab, cells: Sequence[Cell], is_a_shard: bool = False) -> None:

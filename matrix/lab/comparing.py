@@ -47,7 +47,7 @@ class _Experiments:
     def make_next(self, worker: Worker, seen: int) -> bool:
         """Return whether there are more than the caller has `seen`, whoever made them."""
         with self._lock:
-            tried = {o.cell.experiment: o.report.verdict is Verdict.PASS for o in self.outcomes}
+            tried = [(o.cell.experiment, o.report.verdict is Verdict.PASS) for o in self.outcomes]
             if len(self.outcomes) == seen and (experiment := next_experiment(tried)):
                 cell = experiment_on(self._cell, experiment)
                 self.outcomes.append(next(Worker.outcomes(worker, cell)))
@@ -142,7 +142,8 @@ class ComparingWorker(Worker):
                 yield _with_usual_time(own, runs)
             elif comparing.reference:
                 compared = self._compared(outcome, runs, experiments)
-                yield replace(compared, besides=(*compared.besides, *experiments.outcomes))
+                made = (each for own in experiments.outcomes for each in (own, *own.besides))
+                yield replace(compared, besides=(*compared.besides, *made))
             else:
                 yield _with_usual_time(outcome, runs)
 

@@ -24,7 +24,7 @@ from matrix.lab.permissions import refuse_unisolated, with_remembered_privileges
 from matrix.lab.plan import plan_cell
 from matrix.lab.record import (
     CellRecorder,
-    add_failure,
+    add_failures,
     add_noise_run,
     bare_result,
     bare_run,
@@ -46,7 +46,9 @@ from matrix.lab.trials import (
 from matrix.lab.worker import Outcome, WorkerContext, broken
 from matrix.platforms.environments.guests import GUESTS
 from matrix.results.folder import ResultsWriter, writing
+from matrix.results.merge import credit_references
 from matrix.results.rates import failure_rate
+from matrix.results.status import is_broken
 
 _log = logging.getLogger(__name__)
 _AnswerT = TypeVar("_AnswerT", bound=AnyAnswer)
@@ -110,17 +112,9 @@ class Lab:
             self._forget_the_host()
             self.folder.mark_pending(cell.id for cell in distinct)
             self.folder.save()
-            besides: list[Outcome] = []
-
-            def record(outcome: Outcome) -> bool:
-                besides.extend(each for each in outcome.besides if each.is_unaltered_failure)
-                return self._record(outcome)
-
-            try:
-                self._execute(distinct, record)
-            finally:  # until now, a reference's own cell may have been in the making
-                for outcome in besides:
-                    self._count_if_new(outcome)
+            self._execute(distinct, self._record)
+        # Until now, a reference's own cell may have been in the making.
+        credit_references([cell.id for cell in cells], self.folder)
         return self.results_of(cells)
 
     def resume(self, cells: Sequence[Cell]) -> list[Result]:
@@ -165,12 +159,10 @@ class Lab:
             if self._target.hides_the_host(outcome.cell):
                 self._trials.add(key, runs[key][-1])
             stored = self.folder.results.get(outcome.cell.id)
-            if (
-                stored
-                and outcome.is_unaltered_failure
-                and self._has_same_inputs(stored, outcome.cell)
-            ):
-                self._count_if_new(outcome)
+            made = [outcome, *outcome.besides]
+            has_failed = any(each.is_unaltered_failure for each in made)
+            if stored and has_failed and self._has_same_inputs(stored, outcome.cell):
+                add_failures(stored, made, self.folder)
             return needs_more(key)
 
         pending = [cell for key, cell in distinct.items() if needs_more(key)]
@@ -236,8 +228,12 @@ class Lab:
         for cell in cells:
             stored = self.folder.results.get(cell.id)
             runs = self.runs_that_count(stored, cell) if stored else ()
-            # With as many runs as asked, the attempt that failed was to add to them.
-            if not stored or not runs or (stored.failed_attempt and len(runs) >= cell.repeat):
+            # With as many runs as asked, what was `broken` was a further try, or a part of a run.
+            if (
+                not stored
+                or not runs
+                or (len(runs) >= cell.repeat and is_broken(replace(stored, runs=runs)))
+            ):
                 pending.append(cell)
                 continue
             # A larger `repeat` counts all the cell's runs, and not only the latest command's.
@@ -280,15 +276,6 @@ class Lab:
         """Run each cell until `on_outcome` returns False."""
         tick = self.folder.save_if_due
         run_cells(cells, self._context, self.observer.running, on_outcome, tick, revisits)
-
-    def _count_if_new(self, outcome: Outcome) -> None:
-        """Add a failed run that we made for our own ends to its cell, if that has none alike."""
-        stored = self.folder.results.get(outcome.cell.id)
-        if not stored or stored.source.digest != outcome.cell.reproducer.digest:
-            return
-        seen = {(each.test, each.verdict) for each in stored.sightings}
-        if any((each.test, each.verdict) not in seen for each in outcome.report.failures):
-            add_failure(stored, outcome, self.folder)
 
     def _forget_the_host(self) -> None:
         """Drop faults, and all that no key covers, since the caller may have changed the host."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 
@@ -11,7 +12,6 @@ from matrix.core.model.cell import Cell, Comparing
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
-from matrix.core.protocol.comparison import RERUN
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Verdict
 from matrix.core.protocol.messages import LaunchReport, Report, SuiteTestReport
 from matrix.core.protocol.reason import reason_for
@@ -41,6 +41,14 @@ class CellRecorder:
 
     def add(self, outcome: Outcome) -> Result:
         """Store a run, and return its cell's result as the folder now has it."""
+        result = self._add(outcome)
+        if outcome.besides:
+            result = add_failures(result, outcome.besides, self._folder)
+            self._result = self._result and result
+            self._number = self._number and next_number(result.runs) - 1
+        return result
+
+    def _add(self, outcome: Outcome) -> Result:
         outcome = _skipped_if_untested(outcome)
         cell, folder, result = outcome.cell, self._folder, self._result
         if not self._number and (kept := self._beside_the_stored_runs(outcome)):
@@ -139,6 +147,8 @@ def bare_run(outcome: Outcome) -> Run:
         "",
         report.reason,
         diagnosis=report.diagnosis,
+        tests=tuple(map(_suite_test, report.tests)),
+        others=report.others,
         not_compared=outcome.not_compared,
         checked=report.checked,
         finished=_now(),
@@ -171,8 +181,8 @@ def _now() -> str:
 
 def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> None:
     """Store a run that was to show what varies in the output. Only an unaltered failure counts."""
+    result = add_failures(result, [outcome, *outcome.besides], folder)
     if outcome.is_unaltered_failure:
-        add_failure(result, outcome, folder)
         return
     stem = f"cells/{result.id}/noise-{next_number(result.noise_runs)}"
     run = replace(_store_run(outcome.report, stem, folder), experiment=outcome.cell.experiment)
@@ -183,14 +193,17 @@ def add_noise_run(result: Result, outcome: Outcome, folder: ResultsWriter) -> No
     folder.add(replace(result, noise_runs=(*result.noise_runs, run), warnings=warnings))
 
 
-def add_failure(result: Result, outcome: Outcome, folder: ResultsWriter) -> None:
-    """Count a run that nobody had asked for, and that failed."""
-    stem = f"cells/{result.id}/run-{next_number(result.runs)}"
-    run = _store_run(outcome.report, stem, folder)
-    # It stands among the earlier runs, so that it takes the place of none that is still owed.
-    at = result.earlier_runs
-    runs = (*result.runs[:at], replace(run, experiment=RERUN), *result.runs[at:])
-    folder.add(replace(result, earlier_runs=at + 1).with_runs(runs))
+def add_failures(result: Result, outcomes: Iterable[Outcome], folder: ResultsWriter) -> Result:
+    """Store the unaltered failures among runs that we made for our own ends, one of each kind."""
+    for outcome in (each for each in outcomes if each.is_unaltered_failure):
+        if outcome.cell.id != result.id:
+            run = _store_run(outcome.report, f"cells/{result.id}/reference", folder)
+            result = replace(result, reference_failure=replace(run, compared_with=outcome.cell.id))
+        elif result.lacks(bare_run(outcome)):
+            stem = f"cells/{result.id}/run-{next_number(result.runs)}"
+            result = result.with_failure(_store_run(outcome.report, stem, folder))
+        folder.add(result)
+    return result
 
 
 def with_runs(result: Result, runs: tuple[Run, ...], cell: Cell) -> Result:

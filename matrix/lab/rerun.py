@@ -1,7 +1,7 @@
 """Turns stored results back into cells, for `--failed`, `--resume` and `shell`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -52,10 +52,15 @@ def builds_for(
     return builds
 
 
-def is_another_file(reproducer: Reproducer, folder: ResultsFolder) -> bool:
-    """Return whether it merely lies where a folder that has moved looks for its own source."""
-    stored = folder.current_sources().get(reproducer.name)
-    return bool(stored and stored.digest != reproducer.digest and has_moved(stored, folder))
+def other_files(cells: Sequence[Cell], folder: ResultsFolder) -> Iterator[str]:
+    """Yield the files that merely lie where a folder that has moved looks for its own."""
+    for cell in cells:
+        if stored := folder.results.get(cell.id):
+            if stored.source.digest != cell.reproducer.digest and has_moved(stored.source, folder):
+                yield cell.reproducer.origin
+            had, given = stored.input, cell.input
+            if had and given and has_moved(had, folder) and stored_input(had, folder) != given:
+                yield given.origin
 
 
 def mark_unfinished(folder: ResultsWriter, grid_file: Path) -> None:

@@ -26,7 +26,7 @@ from matrix.core.text import plural, with_last_line
 from matrix.inputs.shards import split
 from matrix.lab.lab import Lab, LabOptions
 from matrix.results.folder import ResultsFolder, ResultsWriter, writing
-from matrix.results.merge import take_in
+from matrix.results.merge import credit_references, take_in
 from matrix.results.sources import store_tree
 
 log = logging.getLogger(__name__)
@@ -68,6 +68,7 @@ def run_as_jobs(cells: Sequence[Cell], count: int, sbatch_flags: Sequence[str], 
         for cell in own:
             if cell.id not in (taken[index] or ()):
                 lab.record_broken(cell, message, output)
+    credit_references([cell.id for cell in cells], whole)
     # A job's folder is removed only when all that it holds is safely in ours.
     whole.save()
     for index in shards:

@@ -11,7 +11,9 @@ from matrix.reports.view import View
 from matrix.results.cases import grouped, in_grid_order
 
 _LONGEST_REASON = 200
-_Failure = tuple[str, str, tuple[Verdict, ...]]  # a reproducer, a test, and the verdicts to allow
+_Failure = tuple[
+    str, str | None, tuple[Verdict, ...]
+]  # a reproducer, a test, and the verdicts to allow
 
 
 def render(view: View) -> str:
@@ -21,7 +23,7 @@ def render(view: View) -> str:
     entries = []
     for (_, test, verdicts), alike in grouped(found, lambda each: each[0]).items():
         keys: dict[str, str | list[str]] = {"cell": [cell for _, cell, _ in alike]}
-        if test:
+        if test is not None:
             keys["test"] = test
         keys["verdict"] = list(verdicts) if verdicts[1:] else verdicts[0]
         keys["reason"] = shortened(one_line(alike[0][2]), _LONGEST_REASON) or "known"
@@ -38,4 +40,6 @@ def _failures_of(result: Result) -> Iterator[tuple[_Failure, str, str]]:
         verdicts = sorted(each.verdict for each in alike)
         if test in passed:
             verdicts.append(Verdict.PASS)
-        yield (result.repro, test, tuple(verdicts)), result.id, alike[0].reason
+        # An entry with no `test` would cover all the cell's tests too.
+        named = test if any(run.tests for run in result.runs) else None
+        yield (result.repro, named, tuple(verdicts)), result.id, alike[0].reason

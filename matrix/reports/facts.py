@@ -90,6 +90,8 @@ def other_run_files(result: Result, every_try: bool = False) -> dict[str, str]:
             runs.setdefault(f"a run that gave {run.verdict}", run)
     if result.failed_attempt:
         runs["the later try"] = result.failed_attempt
+    if result.reference_failure:
+        runs["its reference"] = result.reference_failure
     runs |= {f"the earlier {each.run.verdict}": each.run for each in result.earlier_failures}
     files = {}
     for name, run in runs.items():
@@ -139,6 +141,8 @@ def remarks_on(result: Result) -> Iterator[tuple[str, str]]:
             yield "note", _superseded_note(run)
     if result.failed_attempt:
         yield "note", _failed_attempt_note(result.failed_attempt)
+    if theirs := result.reference_failure:
+        yield "note", f"its reference gave {verdict_of(theirs)}: {theirs.reason}"
     for warning in result.warnings:
         yield "warning", warning
 

@@ -113,7 +113,10 @@ def _kind(old: _Side | None, new: _Side | None) -> ChangeKind | None:
 
 def _fails_anew(old: _Side, new: _Side) -> bool:
     """Return whether a failure is new, of a kind no milder than the old ones, or more frequent."""
-    before, after = _failures(old), _failures(new)
+    before: set[Verdict] = _failures(old)
+    after: set[Verdict] = _failures(new)
+    if not after:
+        return False
     if not old.verdict.is_judged:
         return any(each.verdict.is_failure for each in new.surprises)
     worst = max((_GRAVITY[verdict] for verdict in before), default=0)
@@ -123,9 +126,12 @@ def _fails_anew(old: _Side, new: _Side) -> bool:
             return True
     # A folder that was run again holds the runs of its older copy too.
     had = {run.identity for run in _cell_of(old).runs}
-    added = [run for run in _cell_of(new).runs if run.identity not in had]
-    rates = (_rate(old, _cell_of(old).runs), _rate(new, added))
-    return bool(after and added) and has_clearly_risen(*rates)
+    were = [verdict for _, verdict in _tries(old)]
+    are = [verdict for run, verdict in _tries(new) if run.identity not in had]
+    return any(
+        has_clearly_risen(_rate(were, least), _rate(are, least))
+        for least in {_GRAVITY[verdict] for verdict in (*before, *after)}
+    )
 
 
 def _failures(side: _Side) -> set[Verdict]:
@@ -135,11 +141,13 @@ def _failures(side: _Side) -> set[Verdict]:
     return {verdict for verdict in verdicts | {side.verdict} if verdict.is_failure}
 
 
-def _rate(side: _Side, runs: Sequence[Run]) -> tuple[int, int]:
-    verdicts = [run.verdict for run in runs]
-    if isinstance(side, Score):
-        verdicts = [t.verdict for run in runs for t in run.tests if t.name == side.test.name]
-    return sum(v.is_failure for v in verdicts), sum(v.is_judged for v in verdicts)
+def _tries(side: _Side) -> list[tuple[Run, Verdict]]:
+    return side.tries if isinstance(side, Score) else [(run, run.verdict) for run in side.runs]
+
+
+def _rate(verdicts: Sequence[Verdict], least: int) -> tuple[int, int]:
+    """Count the failures that are at least so grave, and the runs."""
+    return sum(_GRAVITY.get(v, 0) >= least for v in verdicts), sum(v.is_judged for v in verdicts)
 
 
 def _is_a_known_race(old: _Side, new: _Side) -> bool:

@@ -111,7 +111,9 @@ def encode_result(result: Result) -> tuple[Result, str]:
         diagnosis = Diagnosis(Cause.SETUP, f"its result could not be stored: {str(error)[:300]}")
     run = Run(Verdict.BROKEN, 0.0, result.runs[-1].log, diagnosis.message, diagnosis=diagnosis)
     bare = replace(result, provenance=Provenance(), warnings=(), earlier_runs=0)
-    bare = replace(bare, superseded=(), noise_runs=(), failed_attempt=None).with_runs((run,))
+    bare = replace(
+        bare, superseded=(), noise_runs=(), failed_attempt=None, reference_failure=None
+    ).with_runs((run,))
     text = json.dumps(_within_limits(adapter_for(Result).dump_python(bare)))
     return _read_result(text), text
 

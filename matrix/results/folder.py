@@ -77,6 +77,10 @@ class ResultsFolder:
         self._answers, self._scope = list(document.answers), document.scope
 
     @property
+    def is_a_shard(self) -> bool:
+        return bool(self.shard and self.shard.count > 1)
+
+    @property
     def scope(self) -> Scope:
         pending = tuple(name for name in self._scope.pending if name not in self.results)
         return replace(self._scope, pending=pending)
@@ -213,11 +217,17 @@ class ResultsWriter(ResultsFolder):
                 path.chmod(path.stat().st_mode & mode)
         return name
 
-    def select(
-        self, selection: tuple[Grid, ...], shard: Shard | None = None, scope: Scope | None = None
-    ) -> None:
-        self.selection, self.shard, self._unsaved = selection, shard, True
-        self._scope = scope or replace(self._scope, pending=(), lost=())
+    def select(self, selection: tuple[Grid, ...], shard: Shard | None, scope: Scope) -> None:
+        rest = (replace(grid, expect=None) for grid in selection[1:])  # the first has them for all
+        self.selection, self.shard, self._scope = (*selection[:1], *rest), shard, scope
+        self._unsaved = True
+
+    def select_to_investigate(self, grid: Grid, named: Scope) -> None:
+        """A part of a grid stays that part, whatever is asked about its cells."""
+        if self.is_a_shard or self._scope.lost:
+            self.select(self.selection, self.shard, self._scope | named)
+        else:
+            self.select((grid,), None, replace(self._scope, pending=()) | named)
 
     def mark_pending(self, cells: Iterable[str]) -> None:
         """Note that these cells are to run, so that a command which dies leaves none green."""

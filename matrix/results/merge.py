@@ -9,14 +9,14 @@ from dataclasses import replace
 from matrix.core.errors import UsageError
 from matrix.core.files import pieces_of
 from matrix.core.model.answers import AnyAnswer, BundleAnswer, ShrinkAnswer
-from matrix.core.model.cell import StoredInput
+from matrix.core.model.cell import Comparing
 from matrix.core.model.result import KEPT, EarlierFailure, Result, Run, Scope, StoredSource
 from matrix.core.protocol.diagnosis import Verdict
 from matrix.inputs.expand import Taken, name_beside
 from matrix.inputs.reproducers import Request, load_reproducer
 from matrix.results.cases import grouped
 from matrix.results.checks import blame_answers
-from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter
+from matrix.results.folder import FAILED_ATTEMPT, ResultsFolder, ResultsWriter, with_origins
 from matrix.results.run_files import copy_file, copy_run
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,8 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
         failures[verdict] = EarlierFailure(copy, changed, len(alike), len(stored.runs))
     failures |= {each.run.verdict: each for each in new.earlier_failures}
     new = replace(new, earlier_failures=tuple(failures.values()))
+    if not changed:
+        new = replace(new, reference_failure=new.reference_failure or stored.reference_failure)
     if not counting:
         return new
     # Passes have nothing to warn of that the new runs will not say again.
@@ -68,6 +70,24 @@ def with_history(new: Result, folder: ResultsWriter) -> Result:
         warnings=tuple(dict.fromkeys([*warnings, *new.warnings])),
         superseded=(*replaced, *new.superseded),
     ).with_runs((*earlier, *new.runs))
+
+
+def credit_references(cells: Iterable[str], folder: ResultsWriter) -> None:
+    """Move each failure of a reference from the cell beside which it ran to the reference's own."""
+    for result in [folder.results[cell] for cell in cells]:
+        run = result.reference_failure
+        owner = folder.results.get(run.compared_with) if run else None
+        if run is None or owner is None or _terms(owner) != _terms(result):
+            continue
+        if owner.lacks(run):
+            stem = f"run-{next_number(owner.runs)}"
+            folder.add(owner.with_failure(copy_run(run, folder, folder, owner.id, stem)))
+        folder.add(replace(result, reference_failure=None))
+
+
+def _terms(result: Result) -> object:
+    options = replace(result.options, keep=(), comparing=Comparing())
+    return result.source.digest, result.input and result.input.copy, options
 
 
 def next_number(runs: Iterable[Run]) -> int:
@@ -97,13 +117,18 @@ def plan_merge(
 def merge_parts(
     parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter, scope: Scope
 ) -> list[Result]:
-    whole.select(parts[0].selection if parts and parts[0].shard else (), None, scope)
-    # What the folder has of a lost part's cells is no result of this merge.
-    whole.mark_pending(list(whole.results) if scope.lost else scope.pending)
+    first = parts[0]
+
+    def here(origin: str) -> str:
+        return whole.live_origin(_origin_in(whole, first.stored_origin(origin), first))
+
+    whole.select(with_origins(first.selection, here) if first.shard else (), None, scope)
+    whole.mark_pending(scope.pending)
     merged = []
     for part, new_names in zip(parts, names, strict=True):
         log.info("taking in %s", part.path)
         merged += take_in(part, whole, cells_of(part), new_names)
+    credit_references(merged, whole)
     results = [whole.results[cell] for cell in merged]
     for answer in blame_answers(results):  # no part saw all the builds
         whole.add_answer(answer)
@@ -134,8 +159,11 @@ def take_in(
         cell, stored = ids[result.id], whole.results.get(ids[result.id])
         if stored and result.stale and not stored.stale:
             continue
-        if stored and stored.should_keep_over(result.runs[0], result.source.digest, result.options):
-            attempt = copy_run(result.runs[0], part, whole, cell, FAILED_ATTEMPT)
+        first = next((run for run in result.runs if run.is_conclusive), result.runs[0])
+        if stored and stored.should_keep_over(first, result.source.digest, result.options):
+            attempt = copy_run(first, part, whole, cell, FAILED_ATTEMPT)
+            if failure := result.reference_failure:
+                stored = replace(stored, reference_failure=copy_run(failure, part, whole, cell))
             whole.add(replace(stored, failed_attempt=attempt, stale=result.stale, pending=False))
             continue
         source = result.source
@@ -144,12 +172,12 @@ def take_in(
             copied.add(shared)
             _copy_shared(result, part, whole)
         if source.origin not in origins:
-            origins[source.origin] = _origin_in(whole, source, part)
+            origins[source.origin] = _origin_in(whole, source.origin, part)
         source = replace(source, origin=origins[source.origin])
         repro = names.get(result.repro, result.repro)
         copy = replace(_copy_cell(result, part, whole, cell), repro=repro, source=source)
         if given := result.input:
-            copy = replace(copy, input=replace(given, origin=_origin_in(whole, given, part)))
+            copy = replace(copy, input=replace(given, origin=_origin_in(whole, given.origin, part)))
         whole.add(copy)
     ranges = [
         replace(
@@ -186,7 +214,8 @@ def _what_changed(stored: Result, new: Result) -> str:
     if not stored.conditions or stored.conditions != new.conditions:
         limits = [(r.timeout, r.options.memory, r.options.command_timeout) for r in (stored, new)]
         return "set-up" if limits[0] == limits[1] else "limits"
-    if stored.provenance.guests != new.provenance.guests or not new.runs[0].is_conclusive:
+    has_run = any(run.is_conclusive for run in new.runs)
+    if stored.provenance.guests != new.provenance.guests or not has_run:
         return "set-up"
     return "" if stored.options.comparing == new.options.comparing else "comparison"
 
@@ -217,7 +246,7 @@ def _new_names(
         sources, new_names = part.current_sources(), {}
         for name in dict.fromkeys(result.repro for result in cells_of(part)):
             content = sources[name].digest
-            origin = whole.live_origin(_origin_in(whole, sources[name], part))
+            origin = whole.live_origin(_origin_in(whole, sources[name].origin, part))
             # As with `run`, the source that a file now holds replaces that file's older one.
             if name in replaceable and taken[name][0] == origin and _holds(origin, sources[name]):
                 del taken[name]
@@ -236,15 +265,10 @@ def _holds(origin: str, source: StoredSource) -> bool:
         return False
 
 
-def _origin_in(
-    whole: ResultsFolder, source: StoredSource | StoredInput, part: ResultsFolder
-) -> str:
-    """Return the origin that `whole` stores for one of the sources of `part`."""
-    origin = part.live_origin(source.origin)
+def _origin_in(whole: ResultsFolder, stored: str, part: ResultsFolder) -> str:
+    origin = part.live_origin(stored)
     # A shard that came from another machine is no longer beside its sources.
-    if os.path.exists(origin.partition("::")[0]):
-        return whole.stored_origin(origin)
-    return source.origin
+    return whole.stored_origin(origin) if os.path.exists(origin.partition("::")[0]) else stored
 
 
 def _new_id(result: Result, new_names: Mapping[str, str]) -> str:
@@ -254,6 +278,7 @@ def _new_id(result: Result, new_names: Mapping[str, str]) -> str:
 def _copy_cell(result: Result, part: ResultsFolder, whole: ResultsWriter, cell: str) -> Result:
     """Copy a cell's own files into the folder of the id `cell`, and return it with that id."""
     attempt, provenance = result.failed_attempt, result.provenance
+    of_reference = result.reference_failure
     if provenance.script:
         provenance = replace(provenance, script=copy_file(provenance.script, part, whole, cell))
     joined = with_history(replace(result, id=cell), whole)
@@ -283,6 +308,9 @@ def _copy_cell(result: Result, part: ResultsFolder, whole: ResultsWriter, cell: 
         earlier_failures=tuple(failures),
         superseded=(*replaced, *superseded),
         noise_runs=tuple(copy_run(run, part, whole, cell) for run in result.noise_runs),
+        reference_failure=copy_run(of_reference, part, whole, cell)
+        if of_reference
+        else joined.reference_failure,
         failed_attempt=copy_run(attempt, part, whole, cell) if attempt else None,
         provenance=provenance,
     )

@@ -10,6 +10,7 @@ from matrix.core.errors import UsageError
 from matrix.core.model.answers import ShrinkAnswer
 from matrix.core.model.cell import Shard
 from matrix.core.model.result import Result, Scope
+from matrix.inputs.shards import source_of
 from matrix.results.folder import ResultsFolder
 from matrix.results.merge import cells_of, shared_files
 from matrix.results.status import Doubt, doubt_about
@@ -32,6 +33,7 @@ def open_parts(
     if not any(part.shard for part in parts):
         return parts, scope | Scope(lost=tuple(lost))
     shards = _shards_of_one_grid(parts)
+    _check_material(parts)
     count = shards[0].count
     missing = sorted(set(range(1, count + 1)) - {shard.index for shard in shards})
     if missing and not partial:
@@ -77,7 +79,7 @@ def _shards_of_one_grid(parts: Sequence[ResultsFolder]) -> list[Shard]:
         if shard.retried_with != sample.retried_with:
             changed = part if shard.retried_with else first
             raise UsageError(
-                f"{changed.path} was retried with other sources, limits or expectations than the"
+                f"{changed.path} was retried with other limits, expectations or engines than the"
                 " other shards had; run every shard again"
             )
         twin = seen.setdefault(shard.index, part)
@@ -85,6 +87,26 @@ def _shards_of_one_grid(parts: Sequence[ResultsFolder]) -> list[Shard]:
             raise UsageError(f"shard {shard} is given twice: {twin.path} and {part.path}")
         shards.append(shard)
     return shards
+
+
+def _check_material(parts: Sequence[ResultsFolder]) -> None:
+    """A retry takes files as they are now, so shards that began alike may have ended otherwise."""
+    first: dict[str, tuple[object, ResultsFolder]] = {}
+    for part in parts:
+        for result in filter(_has_finished, cells_of(part)):
+            found: dict[str, object] = {
+                f"source of {result.repro}": (result.source.digest, result.source.tree),
+                f"build {result.mpi}": source_of(result.build),
+            }
+            if result.input:
+                found[f"input {result.options.stdin} of {result.repro}"] = result.input.copy
+            for name, content in found.items():
+                earlier, holder = first.setdefault(name, (content, part))
+                if earlier != content:
+                    raise UsageError(
+                        f"{holder.path} and {part.path} ran with another {name};"
+                        " run every shard again"
+                    )
 
 
 def _has_finished(result: Result | None) -> bool:

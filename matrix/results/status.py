@@ -67,8 +67,7 @@ class GridStatus:
 
     @classmethod
     def of(cls, folder: ResultsFolder) -> "GridStatus":
-        is_a_shard = bool(folder.shard and folder.shard.count > 1)
-        return cls(list(folder.results.values()), folder.scope, is_a_shard)
+        return cls(list(folder.results.values()), folder.scope, folder.is_a_shard)
 
     @cached_property
     def gaps(self) -> list[Gap]:

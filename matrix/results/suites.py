@@ -18,6 +18,7 @@ class Score:
     run: Run  # the first in which the test had its verdict
     test: SuiteTest  # as that run has it
     count: int  # of the runs in which it had that verdict
+    tries: list[tuple[Run, Verdict]]
 
     @property
     def verdict(self) -> Verdict:
@@ -134,7 +135,8 @@ def scores_of(result: Result) -> dict[str, Score]:
         verdicts = [test.verdict for _, test in found]
         verdict = overall([v for v in verdicts if result.is_new(v, name)] or verdicts)
         telling = [(run, test) for run, test in found if test.verdict is verdict]
-        scores[name] = Score(result, *telling[0], count=len({id(run) for run, _ in telling}))
+        count = len({id(run) for run, _ in telling})
+        scores[name] = Score(result, *telling[0], count, [(r, t.verdict) for r, t in found])
     return scores
 
 

@@ -89,6 +89,8 @@ def test_a_broken_run_after_a_known_failure_is_not_green(command, engine, here):
         ('verdict = "wrong"\ntest = "a"', WRONG, 1),
         ('verdict = "wrong"\ntest = "a"', a_suite([WRONG.diagnosis], a="wrong"), 1),
         ('verdict = "wrong"', a_suite([Diagnosis(Cause.SETUP, "cut off")], a="wrong"), 3),
+        ('verdict = "wrong"\ntest = ["a", ""]', a_suite([WRONG.diagnosis], a="wrong"), 0),
+        ('verdict = "wrong"\ntest = ""', a_suite([WRONG.diagnosis], a="wrong"), 1),
         ('verdict = "wrong"\nrepro = "bug"', WRONG, 0),
         ('verdict = "wrong"\nrepro = "./bug.c"', WRONG, 0),
         ('verdict = "wrong"\nrepro = "other"', WRONG, 1),
@@ -289,7 +291,7 @@ def test_a_shard_that_was_retried_after_an_edit_needs_the_others_to_follow(comma
     shards(command, statuses=(1, 1))
     (here / "bug.c").write_text("/* mended */")
     command("run", "--failed", "--results=one")
-    assert "one was retried with other sources" in command("merge", "one", "two", status=2)
+    assert "ran with another source of bug" in command("merge", "one", "two", status=2)
     command("run", "--failed", "--results=two")
     assert "all as expected" in command("merge", "one", "two")
 
@@ -329,6 +331,8 @@ def test_moved_results_never_take_another_file(command, engine, here, monkeypatc
         said = moved("run", "--failed", status=1)
         assert "is not the file that failed" in said and rate in said
     assert "is not the file that ran" in moved("run", "--resume", status=2)
+    (other / "bug.c").write_text("/* bug */")
+    assert "in.txt is not the file that ran" in moved("run", "--resume", status=2)
     assert str(here) not in json.dumps(moved.cells())
 
 
@@ -339,3 +343,60 @@ def test_diff_sees_a_rate_that_has_clearly_risen(command, engine):
     assert "1 unchanged" in command("diff", "old", "luck")
     assert "newly failing" in command("diff", "old", "new", status=1)
     assert not has_clearly_risen((10, 12), (1, 12))
+
+
+def test_diff_sees_a_rare_crash_become_the_rule(command, engine):
+    for name, crashes in {"old": 1, "new": 10}.items():
+        engine.script = [CRASH] * crashes + [WRONG] * (12 - crashes)
+        command(*RUN, "--repeat=12", f"--results={name}", status=1)
+    command("diff", "old", "new", status=1)
+    command("diff", "new", "old")
+
+
+def test_a_fault_beside_a_known_failure_ends_with_a_sound_run(command, engine, here):
+    expect(here, 'verdict = "wrong"')
+    engine.script = [a_suite([Diagnosis(Cause.SETUP, "cut off")], a="wrong"), a_suite(a="wrong")]
+    command(*RUN, status=3)
+    assert "(wrong 2/2)" in command("run", "--resume")
+
+
+def test_a_reference_that_fails_in_another_shard_fails_in_the_whole(command, engine):
+    words = (*RUN[:2], f"--mpi={OPENMPI}", f"--compare={MPICH}")
+    command(*words, "--shard=1/2", "--results=one")
+    engine.script = [PASS, CRASH]
+    command(*words, "--shard=2/2", "--results=two", status=3)
+    command("merge", "one", "two")
+    assert "crash 1/2!" in command("report", "--exit-code", status=1)
+    assert "it died" in command("show", MPICH)
+
+
+@pytest.mark.parametrize(
+    "later", [RUN, ("check", *RUN[1:], "--set=check=mpi"), ("versions", *RUN[1:])]
+)
+def test_a_later_command_leaves_a_shard_and_a_gap_as_they_are(command, engine, later):
+    shards(command)
+    command("merge", "one", "--partial")
+    for folder in ("one", "results"):
+        command.run([*later, f"--results={folder}"], {}, "")
+    assert "missing: shard 2/2" in command("merge", "one", "--results=whole", status=2)
+    assert "shard 2/2 is missing" in command("report", "--exit-code", status=3)
+    command(*BOTH, "--failed")
+    assert "is missing" not in command("report")
+
+
+def test_a_gap_is_filled_from_where_the_artifact_was_merged(command, engine, here):
+    shards(command)
+    (here / "parts").mkdir()
+    shutil.move("one", "parts")
+    command("merge", "parts/one", "--partial")
+    assert "1 cell: 1 pass" in command("run", "--failed")
+    command("report", "--exit-code")
+
+
+def test_only_a_retry_with_other_terms_sets_a_shard_apart(command, engine):
+    engine.script = [BrokenError("no disk")] * 2
+    shards(command, statuses=(3, 3))
+    command("run", "--failed", "--repeat=3", "--results=one")
+    command("merge", "one", "two")
+    command("run", "--failed", "--timeout=9", "--results=two")
+    assert "two was retried with other limits" in command("merge", "one", "two", status=2)

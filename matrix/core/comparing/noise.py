@@ -6,7 +6,7 @@ word only if the other build's varies too.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
@@ -34,6 +34,7 @@ from matrix.core.protocol.comparison import (
     CapturedOutput,
 )
 
+_RERUNS_AFTER_A_FAILURE = 5
 _ROWS_OF_A_TABLE = 2
 _MOST_SHAPES_MATCHED = 300  # since each is tried against each
 # `experiment.c` runs the slow clock at a quarter or less, and the fast one at 30 times or more.
@@ -41,8 +42,14 @@ _SLOW_AT_MOST, _FAST_AT_LEAST, _FAST_AT_MOST = 0.5, 10, 1e9
 _RATE_AT_MOST = 1e-3  # of itself, under the fast clock
 
 
-def next_experiment(tried: Mapping[str, bool]) -> str | None:
-    """Return the one to make next, if any. `tried` says of each so far whether it passed."""
+def next_experiment(made: Sequence[tuple[str, bool]]) -> str | None:
+    """Return the one to make next, if any. `made` has each so far, with whether it passed.
+
+    Only plain reruns tell whether an altered run failed through us, or met a race.
+    """
+    tried, reruns = dict(made), [passed for name, passed in made if name == RERUN]
+    if not all(tried.values()) and all(reruns) and len(reruns) < _RERUNS_AFTER_A_FAILURE:
+        return RERUN
     second = REVERSED if tried.get(SLOW_CLOCK, True) else RERUN
     return next((each for each in (SLOW_CLOCK, second, FAST_CLOCK) if each not in tried), None)
 

@@ -278,8 +278,8 @@ class Shard:
     count: int
     grid: str = ""  # a digest of all shards' cells
     cells: tuple[str, ...] = ()  # the ids of its own
-    contents: tuple[str, ...] = ()  # for each of those, a digest of what can change its verdict
-    retried_with: str = ""  # a digest of what a later try has changed in that
+    terms: tuple[str, ...] = ()  # a digest of each one's limits, comparison and expectations
+    retried_with: str = ""  # a digest of what a later try has changed in those
 
     def __str__(self) -> str:
         return f"{self.index}/{self.count}"

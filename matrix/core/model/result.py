@@ -8,7 +8,7 @@ from matrix.core.model.build import Build
 from matrix.core.model.cell import Options, StoredInput
 from matrix.core.model.reproducer import ProjectOptions
 from matrix.core.model.signature import Signature, signature_of
-from matrix.core.protocol.comparison import ALTERED, Usage
+from matrix.core.protocol.comparison import ALTERED, RERUN, Usage
 from matrix.core.protocol.diagnosis import (
     Cause,
     Checked,
@@ -239,6 +239,8 @@ class Result:
     earlier_failures: tuple[EarlierFailure, ...] = ()  # the latest of each verdict
     expected_tests: dict[str, tuple[Verdict, ...]] = field(default_factory=dict)  # as in Cell
     pending: bool = False  # a later command was to run it again, and has not
+    # Of its reference, while the folder lacks that cell. The id is in the run's `compared_with`.
+    reference_failure: Run | None = None
 
     def with_runs(self, runs: tuple[Run, ...]) -> "Result":
         """Return the result with these runs, and with all that follows from them."""
@@ -261,6 +263,18 @@ class Result:
     def latest_runs(self) -> tuple[Run, ...]:
         return self.runs[self.earlier_runs :]
 
+    def with_failure(self, run: Run) -> "Result":
+        """Count a failed run that nobody had asked for. It takes the place of none that is owed."""
+        at, added = self.earlier_runs, replace(run, experiment=RERUN, compared_with="")
+        return replace(self, earlier_runs=at + 1).with_runs(
+            (*self.runs[:at], added, *self.runs[at:])
+        )
+
+    def lacks(self, run: Run) -> bool:
+        """Return whether the run has a failure that none of the cell's runs has."""
+        seen = {(each.test, each.verdict) for each in self.sightings}
+        return any(v.is_failure and (test, v) not in seen for test, v, _ in run.troubles())
+
     def allows(self, verdict: Verdict, test: str = "") -> bool:
         """Return whether an expectation covers this verdict of the cell, or of one of its tests."""
         return verdict in self.allowed or verdict in self._named_tests.get(test, ())
@@ -274,7 +288,7 @@ class Result:
         if not self.expected_tests:
             return {}
         names, found = {test.name for run in self.runs for test in run.tests}, {}
-        for name in names:
+        for name in {*names, ""}:  # the empty name is for failures outside any test
             ends = (name[at + 1 :] for at, sign in enumerate(name) if sign == ".")
             spellings = [name, *(end for end in ends if end not in names)]
             if verdicts := [v for each in spellings for v in self.expected_tests.get(each, ())]:
@@ -288,6 +302,8 @@ class Result:
         found: dict[tuple[str, Verdict], dict[int, tuple[str, Run]]] = {}
         for number, run in enumerate(runs):
             for test, verdict, reason in run.troubles():
+                if verdict is Verdict.BROKEN and number < self.earlier_runs:
+                    continue  # a later command has made it again
                 found.setdefault((test, verdict), {}).setdefault(number, (reason, run))
         failing = {test for test, _ in found}
         must_fail = {n for n, each in self._named_tests.items() if Verdict.PASS not in each}
@@ -392,7 +408,7 @@ class Result:
         """Return the runs that count, and all the others that it keeps."""
         earlier = (each.run for each in self.earlier_failures)
         runs = [*self.runs, *self.superseded, *self.noise_runs, *earlier]
-        return [*runs, self.failed_attempt] if self.failed_attempt else runs
+        return [*runs, *filter(None, [self.failed_attempt, self.reference_failure])]
 
     @property
     def files(self) -> list[str]:
