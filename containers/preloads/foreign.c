@@ -7,7 +7,9 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -69,9 +71,25 @@ int execv(const char *path, char *const words[])
     return execve(path, words, environ);
 }
 
-int execvp(const char *path, char *const words[])
+/* Open MPI puts its own folder first on a rank's PATH, and that holds the foreign Python too. */
+static const char *on_path(const char *name, char room[PATH_MAX])
 {
-    return is_foreign(path) ? execv(path, words) : real_execvpe(path, words, environ);
+    for (const char *folder = strchr(name, '/') ? NULL : getenv("PATH"); folder;) {
+        const char *end = strchrnul(folder, ':');
+        int length = end - folder;
+        snprintf(room, PATH_MAX, "%.*s/%s", length ? length : 1, length ? folder : ".", name);
+        if (!access(room, X_OK))
+            return room;
+        folder = *end ? end + 1 : NULL;
+    }
+    return name;
+}
+
+int execvp(const char *name, char *const words[])
+{
+    char room[PATH_MAX];
+    const char *path = on_path(name, room);
+    return is_foreign(path) ? execv(path, words) : real_execvpe(name, words, environ);
 }
 
 int posix_spawn(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,

@@ -66,9 +66,9 @@ def test_every_language_and_ending_on_s390x(command):
 
 @pytest.mark.slow
 def test_a_pytest_file_shows_reversed_bytes_on_s390x(command):
-    build = "--mpi=mpich-4.0.2-debian12"
-    command("run", "subarray-write", build, "--env=big-endian", "--set=variant=external32")
-    (cell,) = command.cells()
+    command("run", "subarray-write", "--env=big-endian", "--set=variant=external32")
+    (cell,) = (each for each in command.cells() if each["verdict"] != "pass")
+    assert cell["mpi"] == "mpich-4.0.2-debian12"
     tests = {test["name"]: test for test in cell["runs"][0]["tests"]}
     assert tests["test_size[external32]"]["verdict"] == "pass"
     assert f"[0, {1 << 24}," in tests["test_values[external32]"]["reason"]
