@@ -122,7 +122,7 @@ def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
 
 def pytest_line(command: str, ranks: int, test: str) -> str:
     """Return the launch of one test with no tool of ours, if the command is `run-tests`."""
-    if not command.startswith("run-tests "):
+    if not command.startswith(f"{RUN_TESTS} "):
         return ""
     _, file, *options = shlex.split(command)
     # Under mpi4py, one rank's failure ends the others, which may be waiting for it.
