@@ -104,18 +104,18 @@ class Histories(RuleBasedStateMachine):
             (result,) = (each for each in view.results if each.id == name)
             for verdict in known.verdicts & FAILURES:
                 assert all(verdict in text for text in [*texts, ci.junit(view)])
-                assert verdict in self.accepted.get(name, ()) or not is_green
+                assert verdict in self.accepted.get(name, ()) or name in {c.id for c in again}
                 assert verdict in {each.verdict for each in result.sightings}
             assert known.latest != "broken" or not is_green
         sources = {known.source for known in self.known.get(folder, {}).values()}
         assert len(sources) == 1 or not is_green
         return status
 
-    @initialize(steps=STEPS)
+    @initialize(steps=st.lists(STEPS, min_size=3, max_size=3))
     def start(self, steps):
         self.edit()
-        for folder in SHARDS:
-            self.run(folder, steps, 1)
+        for folder, own in zip(SHARDS, steps, strict=True):
+            self.run(folder, own, 1)
 
     @rule()
     def edit(self):
@@ -132,12 +132,19 @@ class Histories(RuleBasedStateMachine):
     def retry(self, folder, steps, how):
         self.execute(folder, steps, how)
 
-    @rule(folder=FOLDERS)
-    def accept(self, folder):
+    @rule(folder=st.sampled_from(["one", "two"]))
+    def mend_one_shard(self, folder):
+        self.edit()
+        self.retry(folder, [], "--failed")
+        self.merge(("one", "two"), partial=False)
+
+    @rule(folder=FOLDERS, steps=st.lists(st.sampled_from(sorted(FAILURES)), max_size=4))
+    def accept_and_run(self, folder, steps):
         with Path("matrix.toml").open("a") as file:
             file.write(self.command("report", "--format=expect", f"--results={folder}"))
         for name, known in self.known.get(folder, {}).items():
             self.accepted[name] = self.accepted.get(name, set()) | known.verdicts
+        self.run(folder, steps, 2)
 
     @rule(parts=st.sampled_from([("one", "two")] * 3 + [("one",)]), partial=st.booleans())
     def merge(self, parts, partial):
@@ -155,4 +162,4 @@ class Histories(RuleBasedStateMachine):
 
 
 TestHistories = Histories.TestCase
-TestHistories.settings = settings(max_examples=20, stateful_step_count=12, phases=[Phase.generate])
+TestHistories.settings = settings(max_examples=20, stateful_step_count=8, phases=[Phase.generate])

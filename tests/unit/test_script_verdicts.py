@@ -20,6 +20,7 @@ from matrix.runner.judge.script import (
     judge_tests,
     line_for_the_script,
     may_be_expected,
+    other_troubles,
 )
 from matrix.runner.launch.records import Event, Output, Record
 from matrix.runner.scripts.attempts import Compiles
@@ -276,3 +277,21 @@ def test_a_suite_does_not_skip_its_way_round_a_failed_launch(tmp_path):
 )
 def test_a_compile_guards_a_launch_unless_the_script_expects_it_to_fail(script, guarded):
     assert shell_facts("bash", script, {})["guarded_programs"] == guarded
+
+
+@pytest.mark.parametrize(
+    ("launches", "cases", "others"),
+    [
+        ("wrong wrong", "", []),
+        ("wrong hang broken", "", ["broken", "hang"]),
+        ("pass hang", HANGS, []),
+        ("wrong hang", HANGS, ["wrong"]),
+        ("wrong", FAILS, []),
+        ("wrong broken", PASSES, ["broken"]),
+    ],
+)
+def test_what_else_went_wrong_is_told_beside_the_verdict(tmp_path, launches, cases, others):
+    command = Record({"exit": Event(0, 1)}, Output("", False, [0], [0]))
+    ended = EndedScript(command, numbered(launches), judged_tests(tmp_path, cases, launches))
+    found = other_troubles(ended, judge_script(ended, PATTERNS, NO_CHECKS))
+    assert sorted(each.verdict for each in found) == others

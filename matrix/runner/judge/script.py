@@ -230,7 +230,8 @@ def _failures(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> 
         tests = [each for each in tests if each.launch]
     found = [each for each in tests if each.launch]
     # A launch that ran the tests exits 1 when one of them fails, and the test says more.
-    found += [each for each in failed if not tests or each.kind is not Cause.EXIT_STATUS]
+    may_run_tests = not all(each.launch for each in tests)
+    found += [each for each in failed if not may_run_tests or each.kind is not Cause.EXIT_STATUS]
     said = messages.wrong_lines(ended.command.output.text)
     own = [line for line in said if not any(map(line.startswith, ended.ranks_complaints))]
     found += [*tests, *(Diagnosis(Cause.FORBIDDEN_OUTPUT, shortened(line)) for line in own[:1])]
