@@ -53,7 +53,7 @@ def test_each_memory_checker_blames_the_programs_own_line(command, mark, kinds):
 
 def test_a_deadlock_is_not_handed_to_the_maintainers_as_theirs(command):
     said = command("run", SEND_SEND, "--timeout=3", status=1)
-    assert re.search(r"fail alike, so suspect the program first:\s+mpi-matrix\s+check", said)
+    assert re.search(r"fail alike, so suspect the program first: \S*mpi-matrix check", said)
     said, report = report_on(command, OPENMPI)
     line = marked(SEND_SEND, "DEADLOCK")
     assert f"The program is at fault: deadlock at {line}." in said

@@ -47,7 +47,7 @@ def test_flags_variables_and_arguments_arrive_and_the_rerun_command_gives_the_sa
     said = command("run", "a b.c", "--mpi", OPENMPI, *options, status=1)
     (cell,) = command.cells()
     assert "flag 7, variable <$x 'y'>, arguments <:> <--np *>" in command("show", cell["id"])
-    rerun = shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1])
+    rerun = shlex.split(re.search(r"\$ \S*mpi-matrix (.*)", said)[1])
     assert ran(command(*rerun, status=1)) == [cell["id"]]
 
 

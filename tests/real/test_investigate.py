@@ -78,7 +78,7 @@ def test_shrink_takes_300_lines_to_under_50(command):
     assert "Interrupted; this is the best so far" in said
     assert "The budget ran out" in command("shrink", "padded", "-o", "other.c", "--budget=3")
     assert (command.folder / "padded.c").read_text() == original
-    command(*shlex.split(re.search(r"\$ mpi-matrix (.*)", said)[1]), status=1)
+    command(*shlex.split(re.search(r"\$ \S*mpi-matrix (.*)", said)[1]), status=1)
     verdicts = command.verdicts(lambda cell: (cell["repro"], cell["mpi"]))
     assert (verdicts["small", "mpich-4.3.1"], verdicts["small", MPICH]) == ("wrong", "pass")
 

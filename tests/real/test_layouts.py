@@ -68,7 +68,7 @@ def test_a_layout_that_is_known_late_is_a_skip_whose_command_runs(run, command):
     script = expecting(("--host $(echo a b c | tr ' ' ,)", "0 1 2"))
     cells, said = run({"late": script}, "--mpi", MPICH, status=3)
     assert cells["late"]["verdict"] == "skip"
-    command(*shlex.split(re.search(r"\$ mpi-matrix (run .*)", said)[1]))
+    command(*shlex.split(re.search(r"\$ \S*mpi-matrix (run .*)", said)[1]))
     assert command.verdicts(lambda cell: cell["env"]) == {"single": "skip", "many-node": "pass"}
 
 

@@ -103,7 +103,7 @@ def test_a_testlist_is_judged_as_the_suite_would(command):
         "stray": "wrong",
     }
     assert "2 unexpected" in said
-    rerun = shlex.split(re.findall(r"\$ mpi-matrix (.*)", said)[-1])
+    rerun = shlex.split(re.findall(r"\$ \S*mpi-matrix (.*)", said)[-1])
     assert "1 cell: 1 wrong" in command(*rerun, status=1)
     assert "2 cells: 2 wrong" in command("run", "--failed", status=1)
     assert "verdict: wrong" in command("shell", "stray", typed="run-cell", status=1)
