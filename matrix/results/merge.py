@@ -117,12 +117,11 @@ def plan_merge(
 def merge_parts(
     parts: list[ResultsFolder], names: list[dict[str, str]], whole: ResultsWriter, scope: Scope
 ) -> list[Result]:
-    first = parts[0]
-
     def here(origin: str) -> str:
-        return whole.live_origin(_origin_in(whole, first.stored_origin(origin), first))
+        return whole.live_origin(_origin_in(whole, parts[0].stored_origin(origin), parts[0]))
 
-    whole.select(with_origins(first.selection, here) if first.shard else (), None, scope)
+    selection = parts[0].selection if parts and parts[0].shard else ()  # all may be lost
+    whole.select(with_origins(selection, here), None, scope)
     whole.mark_pending(scope.pending)
     merged = []
     for part, new_names in zip(parts, names, strict=True):

@@ -21,7 +21,7 @@ from matrix.images.daemon import Daemon
 from matrix.images.folder import ImageFolder
 from matrix.images.layers import Layer, RunScript
 from matrix.images.transfer import Registry, import_root
-from tests.command import CRASHES, ENDINGS, HELLO, MPICH, OPENMPI, ROOT
+from tests.command import ENDINGS, HELLO, MPICH, OPENMPI, ROOT
 from tests.real.ci_services import GitHub, GitLab
 from tests.real.services import conda_program, docker, free_port, registry, running
 
@@ -94,9 +94,10 @@ def test_results_survive_githubs_artifacts_a_lost_shard_and_a_second_call(comman
 @pytest.mark.docker
 @pytest.mark.parametrize("kind", SERVICES)
 def test_only_a_new_failure_or_a_lost_shard_turns_a_pipeline_red(command, here, kind):
-    grid = f"[[grid]]\nrepro = 'endings'\nmpi = ['{MPICH}', '{OPENMPI}']\n"
-    project = project_in(here, grid + "set.variant = 'segfault'\n")
-    shutil.copytree(ENDINGS, project / "endings")
+    grid = "[[grid]]\nrepro = '{}'\nargs = 'segfault'\nmpi = {}\n"
+    project = project_in(here, grid.format("first.c", [MPICH, OPENMPI]))
+    for name in ("first.c", "second.c"):
+        shutil.copy(ENDINGS / "main.c", project / name)
     service, words = kind(project, here / "ci"), shlex.quote("--var=TEXT=$HOME 'a' *")
     assert service.call(args=words) == 1
     assert "last words of the last rank" in (service.results / "junit.xml").read_text()
@@ -111,7 +112,7 @@ def test_only_a_new_failure_or_a_lost_shard_turns_a_pipeline_red(command, here, 
     assert set(service.caches) == cached
     assert service.call(args=words, lost=[1]) == 3
     with (project / "matrix.toml").open("a") as file:
-        file.write(f"[[grid]]\nrepro = '{CRASHES}/main.c'\nmpi = '{MPICH}'\n")
+        file.write(grid.format("second.c", [MPICH]))
     assert service.call(args=words) == 1
 
 

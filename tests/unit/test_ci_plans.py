@@ -81,3 +81,8 @@ def test_a_fork_reads_the_default_branchs_cache_on_gitlab_and_never_writes_it(co
 
     for other in (keys("false"), keys("false", "7"), keys("true", "7")):
         assert other[0] not in keys("true") and keys("true")[0] in other
+
+
+def test_a_grid_whose_shards_are_all_lost_still_has_a_report(command):
+    command("merge", "--partial", "one", "two")
+    assert "the folder two is missing" in command("report", "--exit-code", status=3)
