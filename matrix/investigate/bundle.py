@@ -65,6 +65,7 @@ def bundle(
     if result.provenance.image_id not in ("", plan.installation.image_id):
         note("The MPI's image has been built anew since the cell ran.")
     plan = with_debuggers(plan, installer, note)
+    lab.observer.running(None)  # no layer is being built any more
     layers = installer.design(plan.image_request).layers
     with _drafts(daemon) as commit:
         tried, image = _make_and_try(

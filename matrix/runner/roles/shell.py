@@ -16,6 +16,7 @@ from matrix.core.protocol.job import DEBUG_RANK, Job
 from matrix.core.protocol.staging import StagedJob, load_staged
 from matrix.core.text import printable
 from matrix.runner.errors import SetupError
+from matrix.runner.nodes.processes import adopt_orphans
 from matrix.runner.shell import debugging, home, launching
 from matrix.runner.tools import START_HERE, TOOLS_HERE, become
 
@@ -63,6 +64,7 @@ def open_shell(folder: Path, words: list[str], banner: TextIO) -> int:
     if not words:
         _introduce(job, folder, banner)
     os.chdir(folder)
+    adopt_orphans()  # bash reaps them, which the runner that waits beside it would not
     return become(bash, variables)
 
 
@@ -106,7 +108,8 @@ def _compiled_preloads(job: Job, root: Path) -> list[Path]:
 
 def _introduce(job: Job, folder: Path, out: TextIO) -> None:
     shell = job["shell"]
-    lines = [f"You are on {shell['hosts'][0]}, in {folder}. The environment is {shell['where']}."]
+    node = f"on {shell['hosts'][0]}, " if len(shell["hosts"]) > 1 else ""
+    lines = [f"You are {node}in {folder}. The environment is {shell['where']}."]
     if "form" in shell:
         lines.append(
             "`mpicc` and `mpiexec` are the ranks' own, with the cell's nodes and variables."

@@ -57,7 +57,7 @@ def debug_cell(home: Path, context: ShellContext, words: list[str]) -> int:
             start_new_session=True,
         )
         try:
-            while not Path(folder, _STUB).exists():
+            while not (stub := _stub_in(Path(folder))):
                 if job.poll() is not None:
                     print(f"debug-cell: no rank {rank} was started", file=sys.stderr)
                     return 1
@@ -65,12 +65,20 @@ def debug_cell(home: Path, context: ShellContext, words: list[str]) -> int:
             if not options:
                 print(_ADVICE.format(rank=rank, call=target["call"] or "MPI_Init"), flush=True)
             signal.signal(signal.SIGINT, lambda *_: None)
-            status = _gdb(json.loads(Path(folder, _STUB).read_text()), options)
+            status = _gdb(stub, options)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 job.wait(_PARTING_SECONDS)
             return status
         finally:
             _end(job)
+
+
+def _stub_in(folder: Path) -> dict[str, str]:
+    """Return nothing until gdb can connect. It waits for a port by itself, but not for a file."""
+    file = folder / _STUB
+    stub: dict[str, str] = json.loads(file.read_text()) if file.exists() else {}
+    address = stub.get("address", "")
+    return {} if address.startswith("/") and not os.path.exists(address) else stub
 
 
 def _gdb(stub: dict[str, str], options: list[str]) -> int:
@@ -124,15 +132,15 @@ def debug_rank(context: ShellContext, words: list[str]) -> NoReturn:
     start, words = [starter] if is_foreign else [], [program, *words[1:]]
     rank = next(variables[name] for name in context["rank_variables"] if name in variables)
     if int(rank) == json.loads((folder / _WANTED).read_text())["rank"]:
-        with socket.create_server(("", 0)) as free:
-            port = free.getsockname()[1]
         if is_foreign and shell["is_emulated"]:
-            start += ["-g", str(port)]
+            address = str(folder / "socket")
+            start += ["-g", address]
         else:
+            host = socket.gethostname() if len(shell["hosts"]) > 1 else "127.0.0.1"
+            with socket.create_server((host, 0)) as free:
+                address = f"{host}:{free.getsockname()[1]}"
             wrapper = ["--wrapper", *start, "--"] if start else []
-            start = ["gdbserver", "--once", "--no-disable-randomization", *wrapper, f":{port}"]
-        has_peers = len(shell["hosts"]) > 1
-        address = f"{socket.gethostname() if has_peers else '127.0.0.1'}:{port}"
+            start = ["gdbserver", "--once", "--no-disable-randomization", *wrapper, address]
         stub = {"address": address, "program": program}
         write_atomically(folder / _STUB, json.dumps(stub).encode())
     become([*start, *words], variables)

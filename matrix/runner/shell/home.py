@@ -60,6 +60,7 @@ def furnish(
         "PATH": f"{commands}:{variables['PATH']}:{TOOLS_HERE}",
         "PS1": "cell$ ",
         "MPI_HOME": str(home),  # where CMake looks first
+        "MPI_MATRIX_BY_HAND": "1",
         "MPI_MATRIX_RANKS": str(ranks),
         "MPI_MATRIX_PYTHON": sys.executable,
     }
