@@ -101,7 +101,7 @@ def test_only_a_new_failure_or_a_lost_shard_turns_a_pipeline_red(command, here, 
     service, words = kind(project, here / "ci"), shlex.quote("--var=TEXT=$HOME 'a' *")
     assert service.call(args=words) == 1
     assert "last words of the last rank" in (service.results / "junit.xml").read_text()
-    command("run", "--grid", project / "matrix.toml", *shlex.split(words))
+    command("run", "--grid", project / "matrix.toml", *shlex.split(words), status=1)
     assert command("diff", "results", service.results) == "2 cells: 2 unchanged\n"
     cached = set(service.caches)
     assert len(cached) == 2
