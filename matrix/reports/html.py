@@ -17,7 +17,7 @@ from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import facts, grid
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import NO_LINE
-from matrix.reports.sections import Section, sections_of
+from matrix.reports.sections import PageSection, sections_of
 from matrix.reports.view import View
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsWriter
@@ -109,7 +109,7 @@ class _ScriptData:
         self._reason_limit = _share(len(troubles))
         self._stacks_limit = _share(len({score.stacks for score in troubles}))
 
-    def build(self, sections: list[Section]) -> dict[str, object]:
+    def build(self, sections: list[PageSection]) -> dict[str, object]:
         results = self._view.results
         share = _ALL_OUTPUT // (sum(map(_weight, results)) + 1)
         cells = {

@@ -11,7 +11,7 @@ from matrix.results.status import is_green
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     """One table. Its rows have a cell, or none, for each of its builds."""
 
     repro: str  # empty if it has several reproducers, each in one row
@@ -35,7 +35,7 @@ class Section:
         return {cell.id: n for n, group in enumerate(self.groups, 1) for cell in group}
 
 
-def sections_of(view: View) -> list[Section]:
+def sections_of(view: View) -> list[PageSection]:
     """Return the tables, first those with a surprise.
 
     Reproducers of one row and no title share a table, as the tests of a long list do.
@@ -44,7 +44,7 @@ def sections_of(view: View) -> list[Section]:
     by_repro = grouped(rows, lambda pair: pair[1].words[0])
     own = [_section(name, by_repro[name]) for name in sorted(by_repro, key=natural_order)]
 
-    def table_of(each: Section) -> object:
+    def table_of(each: PageSection) -> object:
         return each.repro if each.title or each.rows[1:] else tuple(b.id for b in each.builds)
 
     tables = [
@@ -56,11 +56,13 @@ def sections_of(view: View) -> list[Section]:
     return sorted(tables, key=lambda table: table.is_green)
 
 
-def _section(repro: str, rows: list[tuple[str, CaseRow]]) -> Section:
+def _section(repro: str, rows: list[tuple[str, CaseRow]]) -> PageSection:
     cells = [cell for _, row in rows for cell in row.cells if cell]
     builds = sorted({cell.mpi: cell.build for cell in cells}.values(), key=build_order)
     aligned = []
     for environment, row in rows:
         placed = {cell.mpi: cell for cell in row.cells if cell}
         aligned.append((environment, replace(row, cells=[placed.get(b.id) for b in builds])))
-    return Section(repro, max(cells, key=lambda cell: cell.finished).source.title, builds, aligned)
+    return PageSection(
+        repro, max(cells, key=lambda cell: cell.finished).source.title, builds, aligned
+    )
