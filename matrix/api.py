@@ -34,7 +34,8 @@ from matrix.investigate import check as checking
 from matrix.investigate import compare as comparing
 from matrix.investigate import shrink as shrinking
 from matrix.investigate import versions as releases
-from matrix.investigate.grid import choose_cells, conclude, run_grid
+from matrix.investigate.choosing import choose_cells
+from matrix.investigate.grid import conclude, run_grid
 from matrix.lab.lab import Lab as InnerLab
 from matrix.lab.lab import Observer
 from matrix.lab.permissions import admit, check_projects

@@ -25,15 +25,8 @@ from matrix.core.model.host import DEFAULT_ENGINE
 from matrix.core.text import printable
 from matrix.inputs import limits
 from matrix.inputs.selection import SelectionOptions
-from matrix.investigate.grid import (
-    SLURM_ENGINE,
-    GridRequest,
-    GridRun,
-    choose_cells,
-    conclude,
-    run_grid,
-    status_of,
-)
+from matrix.investigate.choosing import SLURM_ENGINE, GridRequest, GridRun, choose_cells
+from matrix.investigate.grid import conclude, run_grid, status_of
 from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host
 from matrix.lab.slurm import read_cells

@@ -17,7 +17,7 @@ from matrix.cli.run import parse_request
 from matrix.core.errors import BrokenError
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.messages import Report
-from matrix.investigate.grid import choose_cells
+from matrix.investigate.choosing import choose_cells
 from matrix.lab import lab
 from matrix.reports import ci, html, markdown
 from matrix.reports.view import View
