@@ -21,7 +21,6 @@ _RENDERERS = {
     "markdown": markdown.render,
     "junit": ci.junit,
     "annotations": ci.annotations,
-    "expect": expectations.render,
 }
 
 
@@ -29,7 +28,7 @@ _RENDERERS = {
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["terminal", *_RENDERERS], case_sensitive=False),
+    type=click.Choice(["terminal", *_RENDERERS, "expect"], case_sensitive=False),
     default="terminal",
     show_default=True,
 )
@@ -62,7 +61,9 @@ def report(
     folder = ResultsFolder.existing(results)
     status = GridStatus.of(folder)
     exit_status = status.exit_status if exit_code else Status.AS_EXPECTED
-    if form in _RENDERERS:
+    if form == "expect":
+        text = expectations.render(folder)
+    elif form in _RENDERERS:
         text = _RENDERERS[form](replace(View.of(folder), show=show))
     else:
         view = View.local(list(status.results), folder, show=show, with_answers=True)

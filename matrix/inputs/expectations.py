@@ -1,6 +1,7 @@
 """Reads `[[expect]]` entries, and gives each cell those that select it."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from matrix.platforms.environments import checked_settings, environment_names
 
 _EXPECTABLE = [verdict.value for verdict in Verdict if verdict.is_judged]
 _MOST_REASONS = 5
+_PYTEST_FILE = re.compile(r"^[^:\[]+\.py::(?=.)")  # pytest's own ids begin with it
 
 
 @with_options(lambda option: option.field in ("env", "ranks", "settings"))
@@ -40,7 +42,7 @@ class ExpectTable(Table):
             environments=environment_names(selects.env),
             ranks=selects.ranks,
             settings=checked_settings(selects.settings),
-            tests=tuple(self.test),
+            tests=tuple(dict.fromkeys([*self.test, *(_PYTEST_FILE.sub("", t) for t in self.test)])),
         )
 
 
@@ -66,7 +68,11 @@ def with_expectations(cells: Iterable[Cell], accepted: Sequence[Expectation]) ->
         for name in entry.cells:
             by_id.setdefault(name, []).append(entry)
     general = [entry for entry in accepted if not entry.cells]
-    return [_expecting(cell, [*general, *by_id.get(cell.id, ())]) for cell in cells]
+
+    def naming(cell: Cell) -> list[Expectation]:
+        return [*by_id.get(cell.id, ()), *by_id.get(cell.id.partition("/")[2], ())]
+
+    return [_expecting(cell, [*general, *naming(cell)]) for cell in cells]
 
 
 def _expecting(cell: Cell, accepted: list[Expectation]) -> Cell:

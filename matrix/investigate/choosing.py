@@ -151,11 +151,24 @@ def _not_green(
         kept = ids_holding(selection.asked.only, [*earlier.results, *scope.pending])
         again = [result for result in status.not_green if result.id in kept]
         cells = rerun.cells_today(again, earlier, selection.asked, note)
+        if selection.asked.expect is not None:
+            green = kept - troubled
+            known = [each for each in status.results if each.id in green and each.sightings]
+            today = rerun.cells_today(known, earlier, selection.asked, note)
+            cells += [cell for cell in today if _is_no_longer_expected(cell, earlier)]
         cells += [cell for cell in absent if cell.id in kept]
     else:
-        cells = [*(cell for cell in found if cell.id in troubled), *absent]
+        cells = [c for c in found if c.id in troubled or _is_no_longer_expected(c, earlier)]
+        cells += absent
     scope |= _scope_of(request, earlier)
     return replace(_retry(request, earlier, cells), scope=scope, goes_on=is_bare)
+
+
+def _is_no_longer_expected(cell: Cell, earlier: ResultsFolder) -> bool:
+    if (stored := earlier.results.get(cell.id)) is None:
+        return False
+    today = replace(stored, allowed=cell.expectation.verdicts, expected_tests=cell.expected_tests)
+    return not today.as_expected
 
 
 def _is_lost(cell: Cell, earlier: ResultsFolder) -> bool:

@@ -78,7 +78,7 @@ def annotations(view: View) -> str:
     # What is merely stale or unfinished must not crowd out a failure.
     groups.sort(key=lambda cells: not has_a_surprise(cells[0]))
     for cells in groups[: room - len(shown)]:
-        heading = with_detail(grid.heading_of(cells[0]), cells[0].reason)
+        heading = with_detail(grid.heading_of(cells[0]), grid.reason_of(cells[0]))
         said = [heading, *grid.further_lines(cells[0]), view.rerun(cells[0])]
         lines.append(_annotation("error", grid.first_and_count(cells), said))
     for each in view.outputs.differences[:_MOST_ANNOTATIONS]:
@@ -130,7 +130,9 @@ def _case(result: Result, view: View, limit: int) -> Element:
     if kind := _kind(result):
         doubt = doubt_about(result)
         said = ": ".join(
-            filter(None, [doubt and grid.DOUBTS[doubt], grid.rate_of(result), result.reason])
+            filter(
+                None, [doubt and grid.DOUBTS[doubt], grid.rate_of(result), grid.reason_of(result)]
+            )
         )
         if result.verdict is Verdict.PASS and not result.allows(Verdict.PASS):
             said += f", but expected {facts['expected']}"

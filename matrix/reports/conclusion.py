@@ -38,8 +38,11 @@ def headline(answer: BlameAnswer) -> str:
     return "No error of the program was found."
 
 
-def coverage(answer: BlameAnswer) -> dict[str, list[str]]:
-    """Return lists under their titles: what was checked, what failed anyway, and what was not."""
+def coverage(answer: BlameAnswer, told: str = "") -> dict[str, list[str]]:
+    """Return lists under their titles: what was checked, what failed anyway, and what was not.
+
+    `told` is a reason that the reader has been given.
+    """
     checked, unchecked = [], []
     for checker in CHECKERS:
         own = [check for check in answer.checks if check.checker == checker]
@@ -55,7 +58,8 @@ def coverage(answer: BlameAnswer) -> dict[str, list[str]]:
         else:
             reasons.setdefault((check.checker, _why_unchecked(check)), []).append(check.mpi)
         if check.failed:
-            failed.setdefault(check.mpi, with_detail(f"{check.rate} on {check.mpi}", check.reason))
+            why = "as reported" if told and check.reason == told else check.reason
+            failed.setdefault(check.mpi, with_detail(f"{check.rate} on {check.mpi}", why))
     unchecked += [f"{name} on {_named(each)}: {why}" for (name, why), each in reasons.items()]
     if answer.was_checked:
         unchecked.append(_OTHER_RUNS)
@@ -102,14 +106,14 @@ def for_a_terminal(
     yield Text(one_line(said), "bold red" if errors else style)
 
 
-def in_markdown(answer: BlameAnswer, read_line: LineReader, limit: int) -> str:
+def in_markdown(answer: BlameAnswer, read_line: LineReader, limit: int, told: str = "") -> str:
     errors = answer.errors
     findings = errors or answer.findings
     listed = fenced(clipped(as_text(findings, read_line), limit)) if findings else ""
     if errors:
         return f"**The program is at fault.** `mpi-matrix check` found:\n\n{listed}"
     parts = [listed, f"**{headline(answer)}**"]
-    for title, items in coverage(answer).items():
+    for title, items in coverage(answer, told).items():
         parts.append("\n".join([f"{title}:", "", *(f"- {code(item)}" for item in items)]))
     return "\n\n".join(filter(None, parts))
 

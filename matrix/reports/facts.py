@@ -16,6 +16,7 @@ from matrix.reports.grid import (
     further_lines,
     label_of,
     rate_of,
+    reason_of,
     score_rate,
     verdict_of,
 )
@@ -53,7 +54,7 @@ def outcome_facts(result: Result) -> dict[str, str]:
             "stale": "the source has been edited since this ran" if result.stale else "",
             "pending": "a later command was to run it, and did not" if result.pending else "",
             "verdict": verdict,
-            "reason": result.reason,
+            "reason": reason_of(result),
             "also": "\n".join(further_lines(result)),
             "note": _standing_failure_note(result),
             "tests": _test_counts(result),

@@ -114,13 +114,19 @@ def _further(result: Result) -> list[Sighting]:
     return sorted(found, key=lambda each: each.as_expected)
 
 
+def _news(result: Result) -> Sighting | None:
+    """Return the first surprise, if the cell's own verdict is none. It leads the cell's entry."""
+    is_known = result.verdict.is_judged and result.allows(result.verdict, result.diagnosis.test)
+    return next(iter(result.surprises), None) if is_known and not result.stale else None
+
+
 def further_lines(result: Result, of_all_tests: bool = False) -> list[str]:
     """Tell of each other kind of failure. Tests have rows, so only a few surprises are named."""
-    further = _further(result)
+    lead = _news(result)
+    further = [each for each in result.sightings if each is not lead] if lead else _further(result)
     tests = [each for each in further if each.test and (of_all_tests or not each.as_expected)]
-    is_told = not result.diagnosis.test or result.is_new(result.verdict, result.diagnosis.test)
-    if is_told and not of_all_tests:
-        tests = [each for each in tests if each.verdict is not result.verdict]
+    if not of_all_tests:
+        tests = [each for each in tests if each.verdict is not (lead or result).verdict]
     lines = []
     for each in [*(each for each in further if not each.test), *tests]:
         said = _rate_of_sighting(each, result)
@@ -141,11 +147,23 @@ def heading_of(result: Result) -> str:
         return verdict
     if result.as_expected:
         return f"{verdict}, as expected"
-    if result.allows(result.verdict, result.diagnosis.test):
-        return f"{verdict}, and more than was expected"
+    if lead := _news(result):
+        return f"{lead.verdict}, which was not expected" if lead.verdict.is_judged else lead.verdict
     if result.allowed == (Verdict.PASS,):
         return verdict
     return f"{verdict}, but expected {' or '.join(result.allowed)}"
+
+
+def reason_of(result: Result) -> str:
+    """Return the reason that goes with `heading_of`."""
+    lead = _news(result)
+    return ": ".join(filter(None, [lead.test, lead.reason])) if lead else result.reason
+
+
+def known_of(result: Result) -> str:
+    """Return the expectations' reasons, unless a reader could take them for a new failure's."""
+    is_new = any(each.verdict is not Verdict.PASS for each in result.surprises)
+    return "" if is_new or not result.verdict.is_judged else result.expected_reason
 
 
 def gap_lines(gaps: Sequence[Gap]) -> list[str]:

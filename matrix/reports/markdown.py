@@ -114,11 +114,11 @@ def _one_mpi_failure(row: SuiteRow) -> str:
 
 def _group(cells: list[Result], view: View) -> str:
     example, is_skip = cells[0], cells[0].verdict is Verdict.SKIP
-    reason = code(clipped(example.reason, _LONGEST_LINE))
+    reason = clipped(grid.reason_of(example), _LONGEST_LINE)
     names = listed([code(cell.id) for cell in cells], 1 if is_skip else _CELLS_LISTED, "cell")
     heading = f"**{grid.heading_of(example)}**"
     further = [f"Also: {code(line)}" for line in grid.further_lines(example)]
-    parts = [with_detail(heading, reason) if example.reason else heading, *further, _bullets(names)]
+    parts = [with_detail(heading, reason and code(reason)), *further, _bullets(names)]
     if not is_skip:
         parts.append(fenced(clipped(view.rerun(example), _LONGEST_LINE), "sh"))
     return "\n\n".join(parts)

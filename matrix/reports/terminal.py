@@ -278,8 +278,10 @@ def _styled(mark: Mark | None, view: View | None = None) -> Text:
 
 def _group(cells: list[Result], width: int, view: View) -> Iterator[Text]:
     example = cells[0]
-    heading, *rest = _indented(with_detail(grid.heading_of(example), example.reason), width, 0, 4)
-    heading.stylize(style_of(Mark.of(example)), 0, len(grid.verdict_of(example.representative_run)))
+    heading, *rest = _indented(
+        with_detail(grid.heading_of(example), grid.reason_of(example)), width, 0, 4
+    )
+    heading.stylize(style_of(Mark.of(example)), 0, len(heading.plain.split()[0].rstrip(",:")))
     yield from (heading, *rest)
     if example.verdict is Verdict.SKIP:
         yield Text(f"  {one_line(grid.first_and_count(cells))}", "dim")
@@ -288,8 +290,8 @@ def _group(cells: list[Result], width: int, view: View) -> Iterator[Text]:
     else:
         for line in grid.further_lines(example):
             yield from _indented(f"also: {line}", width, 2, 4)
-        if example.expected_reason and example.verdict.is_judged:
-            yield from _indented(f"known: {example.expected_reason}", width, 2, 4)
+        if known := grid.known_of(example):
+            yield from _indented(f"known: {known}", width, 2, 4)
         for name in listed([cell.id for cell in cells], _CELLS_LISTED, "cell"):
             yield Text(f"  {one_line(name)}")
     # The command is never wrapped, so that it can be pasted.
@@ -308,7 +310,7 @@ def _cell_change(change: VerdictChange[Result]) -> Iterator[Text]:
         line.append("  (it did not run)")
     yield line
     if new:
-        said = filter(None, [new.reason, *grid.further_lines(new)])
+        said = filter(None, [grid.reason_of(new), *grid.further_lines(new)])
         yield from (Text(f"      {one_line(each)}", "dim") for each in said)
 
 

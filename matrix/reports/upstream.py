@@ -164,7 +164,9 @@ def _within(
         commands=_commands(result, cell),
         other_run_facts=other_run_facts(result),
         other_runs={title: fenced(text) for title, text in other_runs.items()},
-        check=conclusion.in_markdown(check, read_line, room["findings"]) if check else "",
+        check=conclusion.in_markdown(check, read_line, room["findings"], result.reason)
+        if check
+        else "",
         at_fault=bool(check and check.errors),
         sources=sources,
         unshown=unshown,

@@ -155,10 +155,9 @@ def _is_a_known_race(old: _Side, new: _Side) -> bool:
 
 
 def _allows(side: _Side, verdict: Verdict) -> bool:
-    if isinstance(side, Score):
-        return side.cell.allows(verdict, side.test.name)
-    seen = [each for each in side.sightings if each.verdict is verdict]
-    return all(each.as_expected for each in seen) if seen else side.allows(verdict)
+    if seen := [each for each in side.sightings if each.verdict is verdict]:
+        return all(each.as_expected for each in seen)
+    return _cell_of(side).allows(verdict, side.test.name if isinstance(side, Score) else "")
 
 
 def _cell_of(side: _Side) -> Result:

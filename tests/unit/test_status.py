@@ -124,6 +124,50 @@ def test_the_printed_entries_accept_todays_failures_and_nothing_else(command, en
     command("run", "--resume", status=1)
 
 
+@pytest.mark.parametrize(
+    ("written", "status"),
+    [
+        ("Sums::adds", 0),
+        ("adds", 0),
+        ("adds[0.5]", 0),
+        ("t.py::Sums::adds[0.5]", 0),
+        ("adds[1]", 1),
+    ],
+)
+def test_a_test_is_named_as_pytest_would_take_it(command, engine, here, written, status):
+    failure = Diagnosis(Cause.TEST_FAILED, test="Sums::adds[0.5]")
+    engine.script = [Report(failure, tests=(SuiteTestReport(failure.test, failure),))]
+    expect(here, f'verdict = "wrong"\ntest = "{written}"')
+    command(*RUN, status=status)
+
+
+def test_a_new_failure_leads_and_is_not_called_known(command, engine, here):
+    expect(here, 'verdict = "wrong"\ntest = "a"')
+    engine.script = [a_suite(a="wrong", b="crash")]
+    said = command(*RUN, status=1)
+    assert "\ncrash, which was not expected: m.b: " in said and "known" not in said
+
+
+def test_printed_entries_follow_the_file_and_not_its_name(command, engine, here):
+    (here / "sub").mkdir()
+    (here / "sub/bug.c").write_text("/* another */")
+    (here / "matrix.toml").write_text("")
+    engine.script = [WRONG] * 5
+    command(*RUN, status=1)
+    (here / "matrix.toml").write_text(command("report", "--format=expect"))
+    command("run", "sub/bug.c", RUN[2], "--results=other", status=1)
+    assert "1 unexpected" in command(*RUN, "sub/bug.c", "--results=both", status=1)
+
+
+def test_failed_runs_a_failure_whose_entry_was_taken_out(command, engine, here):
+    expect(here, 'verdict = "wrong"')
+    engine.script = [WRONG, WRONG]
+    command(*RUN)
+    assert "No cell" in command("run", "--failed")
+    expect(here)
+    assert "wrong 2/2!" in command("run", "--failed", status=1)
+
+
 def test_a_run_alone_excuses_a_limit_and_nothing_else(command, engine, monkeypatch):
     monkeypatch.setattr(resources, "Reservation", partial(resources.Reservation, shared=True))
     engine.script = [Report(SLOW, load_sensitive=True)]

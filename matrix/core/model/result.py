@@ -1,5 +1,6 @@
 """What `results.json` holds. Fields are only ever added, each with a default."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -284,13 +285,15 @@ class Result:
 
     @cached_property
     def _named_tests(self) -> dict[str, tuple[Verdict, ...]]:
-        """A name that no test has in full may leave out a test's class or module."""
+        """A name that no test has in full may leave out a class, a module or the parameters."""
         if not self.expected_tests:
             return {}
         names, found = {test.name for run in self.runs for test in run.tests}, {}
         for name in {*names, ""}:  # the empty name is for failures outside any test
-            ends = (name[at + 1 :] for at, sign in enumerate(name) if sign == ".")
-            spellings = [name, *(end for end in ends if end not in names)]
+            bare, bracket, parameters = name.partition("[")
+            starts = [0, *(each.end() for each in re.finditer(r"\.|::", bare))]
+            ends = (bare[at:] + rest for at in starts for rest in ("", bracket + parameters))
+            spellings = {name, *(end for end in ends if end and end not in names)}
             if verdicts := [v for each in spellings for v in self.expected_tests.get(each, ())]:
                 found[name] = tuple(verdicts)
         return found
