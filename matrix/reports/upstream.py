@@ -164,9 +164,7 @@ def _within(
         commands=_commands(result, cell),
         other_run_facts=other_run_facts(result),
         other_runs={title: fenced(text) for title, text in other_runs.items()},
-        check=conclusion.in_markdown(check, read_line, room["findings"], result.reason)
-        if check
-        else "",
+        check=check and conclusion.in_markdown(check, read_line, room["findings"], result.reason),
         at_fault=bool(check and check.errors),
         sources=sources,
         unshown=unshown,
@@ -184,10 +182,15 @@ def _without_the_reason_of_its_test(result: Result) -> Result:
 
 def _output(run: Run, view: View, is_pytest: bool) -> str:
     """Return the run's log, without the lines that repeat those of an earlier process."""
+    log = view.read(run.log)
     try:
         processes = adapter_for(list[ProcessOutput]).validate_json(view.read(run.outputs or ""))
     except ValueError:
-        return view.read(run.log)
+        return log
+    if not processes:
+        return log
+    # What comes before the first process is ours, such as the lines that differ from a reference.
+    notes = log.partition(Report(run.diagnosis, outputs=(replace(processes[0], output=""),)).log)[0]
     if is_pytest and run.diagnosis.launch:  # the command only passes on what its ranks print
         processes = processes[1:] or processes
     shown: list[ProcessOutput] = []
@@ -202,7 +205,7 @@ def _output(run: Run, view: View, is_pytest: bool) -> str:
         elif own and len(printed) < _OUTPUTS_COMPARED:
             printed[process.name] = own
         shown.append(replace(process, output="\n".join(lines)))
-    return Report(run.diagnosis, outputs=tuple(shown)).log or view.read(run.log)
+    return Report(run.diagnosis, notes, tuple(shown)).log
 
 
 def _other_answers(result: Result, cell: Cell, view: View) -> list[Statement]:

@@ -23,7 +23,9 @@ with_slurm = pytest.mark.needs("slurmctld", "slurmd", "munged")
 
 def test_the_local_engine_runs_every_language_and_skips_the_rest_with_a_reason(command):
     builds = ["--mpi", OPENMPI, "--mpi", "mpich-4.0.2-debian12"]
-    said = command("run", PROGRAMS / "hello", *builds, "--env=single,two-node", "--engine=local")
+    words = [*builds, "--env=single,two-node", "--engine=local"]
+    said = command("run", PROGRAMS / "hello", *words, status=3)
+    assert "two-node was named, but could run nothing" in said
     assert "it isolates nothing" in said
     for cell in command.cells():
         can_run = (cell["mpi"], cell["env"]) == (OPENMPI, "single")

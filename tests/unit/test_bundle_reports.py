@@ -8,7 +8,7 @@ import pytest
 from matrix.core.model.result import Provenance
 from matrix.core.model.signature import is_shown_again
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Movement, Place
-from matrix.core.protocol.messages import ProcessOutput
+from matrix.core.protocol.messages import ProcessOutput, Report
 from matrix.inputs.python_tests import pytest_line
 from matrix.investigate.bundle_facts import components_in
 from matrix.platforms.families import FAMILIES
@@ -101,7 +101,10 @@ def test_what_several_ranks_printed_is_shown_once():
     outputs = [ProcessOutput(f"rank {n}", True, 1, "", text, False) for n, text in enumerate(said)]
     result = a_result("wrong")
     result = replace(result, runs=(replace(result.runs[0], outputs="outputs"),))
-    text = report(result, lambda name: json.dumps([asdict(each) for each in outputs]))
+    log = Report(result.diagnosis, "our own note", tuple(outputs)).log
+    files = {"outputs": json.dumps([asdict(each) for each in outputs])}
+    text = report(result, lambda name: files.get(name, log))
+    assert text.count("our own note") == 1
     assert text.count("\nbad\n") == 1
     assert "[2 lines as from rank 0]\nAbort\n" in text
     assert "oops\nfine\n" in text
