@@ -15,7 +15,6 @@ from matrix.core.text import plural
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer
 from matrix.images.transfer import VARIABLE
-from matrix.inputs.expand import expand
 from matrix.inputs.selection import Selection
 from matrix.lab.lab import Lab, LabOptions, Observer, open_lab
 from matrix.lab.permissions import (
@@ -23,7 +22,7 @@ from matrix.lab.permissions import (
     check_projects,
     projects_of,
 )
-from matrix.lab.rerun import builds_for, names_taken
+from matrix.lab.rerun import cells_for
 from matrix.lab.tuning import unpassed_variables
 from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder
@@ -65,10 +64,7 @@ run_options = option_group(
 
 
 def selected_cells(grids: Sequence[Grid], selection: Selection, options: LabOptions) -> list[Cell]:
-    folder = ResultsFolder(options.results)
-    return expand(
-        grids, builds_for(grids, selection.matrix_file.builds, folder), names_taken(folder)
-    )
+    return cells_for(grids, selection.matrix_file.builds, ResultsFolder(options.results))
 
 
 @contextlib.contextmanager

@@ -17,10 +17,9 @@ from matrix.cli.selection import (
 from matrix.core.errors import UsageError
 from matrix.core.model.cell import Shard
 from matrix.core.text import printable
-from matrix.inputs.expand import expand
 from matrix.inputs.selection import SelectionOptions
 from matrix.inputs.shards import take
-from matrix.lab.rerun import builds_for, names_taken
+from matrix.lab.rerun import cells_for, names_taken
 from matrix.reports.html import write_page
 from matrix.reports.view import View
 from matrix.results.folder import ResultsFolder, writing
@@ -37,10 +36,7 @@ from matrix.results.status import GridStatus
 def cells(as_json: bool, results: Path, shard: Shard | None, selected: SelectionOptions) -> None:
     """The cells that `run` would run with the same selection."""
     selection = read_selection(selected)
-    grids, folder = selection.grids(), ResultsFolder(results)
-    found = expand(
-        grids, builds_for(grids, selection.matrix_file.builds, folder), names_taken(folder)
-    )
+    found = cells_for(selection.grids(), selection.matrix_file.builds, ResultsFolder(results))
     rows = [
         {
             "id": cell.id,

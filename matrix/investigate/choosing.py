@@ -11,7 +11,7 @@ from matrix.engines.local import LocalEngine
 from matrix.inputs import shards
 from matrix.inputs.builds import is_a_pattern, select
 from matrix.inputs.comparing import check_references_are_named, reference_cell
-from matrix.inputs.expand import expand, ids_holding
+from matrix.inputs.expand import ids_holding
 from matrix.inputs.selection import Selection
 from matrix.lab import rerun
 from matrix.lab.lab import LabOptions
@@ -92,7 +92,7 @@ def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
         scope |= replace(earlier.scope, pending=(), lost=())
     else:
         grids = selection.grids()
-        cells = _expanded(grids, selection, earlier)
+        cells = rerun.cells_for(grids, selection.matrix_file.builds, earlier)
     if request.resume and selection.names_no_cells and not request.slurm:
         shard = shard or earlier.shard
     if shard or request.slurm:
@@ -133,7 +133,7 @@ def _not_green(
     is_bare = selection.names_no_cells and not selection.grid_file
     found, is_whole = [], is_bare
     if not is_bare:
-        found = _expanded(selection.grids(), selection, earlier)
+        found = rerun.cells_for(selection.grids(), selection.matrix_file.builds, earlier)
         is_whole = _is_stored(selection.grids(), earlier)
     elif scope.pending or scope.lost:
         asked = replace(selection.asked, only=())
@@ -185,15 +185,10 @@ def _retry(request: GridRequest, earlier: ResultsFolder, cells: list[Cell]) -> G
     return GridRun(request, cells, earlier.selection, earlier.shard, scope, False, is_a_retry=True)
 
 
-def _expanded(grids: Sequence[Grid], selection: Selection, earlier: ResultsFolder) -> list[Cell]:
-    builds = rerun.builds_for(grids, selection.matrix_file.builds, earlier)
-    return expand(grids, builds, rerun.names_taken(earlier))
-
-
 def _stored_cells(
     grids: Sequence[Grid], selection: Selection, earlier: ResultsFolder
 ) -> list[Cell]:
-    cells = _expanded(grids, selection, earlier)
+    cells = rerun.cells_for(grids, selection.matrix_file.builds, earlier)
     for path in rerun.other_files(cells, earlier):
         raise UsageError(
             f"{path} is not the file that ran, and {earlier.path} was made in another place."

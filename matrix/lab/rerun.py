@@ -16,7 +16,7 @@ from matrix.core.model.result import Result, StoredSource
 from matrix.core.options import RANKS, REPEAT
 from matrix.core.paths import SHIPPED
 from matrix.inputs.builds import select, with_content
-from matrix.inputs.expand import Taken, read_input
+from matrix.inputs.expand import Taken, expand, read_input
 from matrix.inputs.expectations import with_expectations
 from matrix.inputs.files import is_archive
 from matrix.inputs.reproducers import Request, load_reproducer
@@ -32,6 +32,11 @@ def names_taken(folder: ResultsFolder) -> Taken:
     """Return the names of the folder's reproducers, each with its origin and digest."""
     sources = folder.current_sources()
     return {name: (folder.live_origin(s.origin), s.digest) for name, s in sources.items()}
+
+
+def cells_for(grids: Sequence[Grid], listed: Sequence[Build], folder: ResultsFolder) -> list[Cell]:
+    """Return the grids' cells, with the names and the builds that the folder already has."""
+    return expand(grids, builds_for(grids, listed, folder), names_taken(folder))
 
 
 def builds_for(

@@ -97,7 +97,7 @@ def _kind(subject: Result | Score) -> str:
 
     An expected failure is `skipped`, as in pytest: it is not a pass, and it breaks no build.
     """
-    if not subject.stale and any(each.verdict.is_judged for each in subject.surprises):
+    if has_a_surprise(subject):
         return "failure"
     if isinstance(subject, Result) and not is_green(subject):
         return "error"

@@ -10,6 +10,7 @@ from matrix.core.model.result import Result, Scope
 from matrix.core.protocol.diagnosis import Cause, Verdict
 from matrix.results.cases import grouped
 from matrix.results.folder import ResultsFolder
+from matrix.results.suites import Score
 
 
 class Doubt(StrEnum):
@@ -32,9 +33,9 @@ def is_broken(result: Result) -> bool:
     return not result.stale and any(each.verdict is Verdict.BROKEN for each in result.sightings)
 
 
-def has_a_surprise(result: Result) -> bool:
+def has_a_surprise(subject: Result | Score) -> bool:
     """Return whether today's source gave a verdict of its own that was not expected."""
-    return not result.stale and any(each.verdict.is_judged for each in result.surprises)
+    return not subject.stale and any(each.verdict.is_judged for each in subject.surprises)
 
 
 def is_green(result: Result) -> bool:
