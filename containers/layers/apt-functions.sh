@@ -7,7 +7,7 @@ WAITING=/var/lib/mpi-matrix-waiting
 exact="-o APT::Cmd::Pattern-Only=true"
 
 debian_has() {
-    apt-cache $exact show "$1" > /dev/null 2>&1
+    apt-cache $APT_OPTIONS $exact show "$1" > /dev/null 2>&1
 }
 
 # Sets `additions` to the name and version of each package that installing these would add.

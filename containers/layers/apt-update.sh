@@ -1,6 +1,6 @@
 # Other scripts source this file. `apt_update ARCHITECTURE` reads the package lists of an
 # architecture, or of `source`. Where Debian's mirrors have dropped that architecture or the whole
-# release, it adds Debian's archive of old releases to APT_OPTIONS.
+# release, or a suite has expired, it adds Debian's archive of old releases to APT_OPTIONS.
 has_index() {
     local index="Architecture: $2"
     [ "$2" != source ] || index="Identifier: Sources"
@@ -14,6 +14,7 @@ apt_update() {
     case $status:$said in
         0:*) has_index "$codename" "$1" && codename= ;;
         *" 404 "*) ;;
+        *" is expired "*) [ "$codename" != sid ] || codename= ;; # unstable must be today's
         *) codename= ;; # a network that fails is no reason to take older packages
     esac
     if [ -z "$codename" ]; then
@@ -32,6 +33,20 @@ apt_update() {
     APT_OPTIONS="$APT_OPTIONS -o Dir::Etc::sourcelist=$list"
     # This reports the mirror's loss again, so only the outcome counts.
     said=$(apt-get $APT_OPTIONS update 2>&1) || true
+    # A security suite expires and loses its files weeks before the archive has it. A base may hold
+    # its packages, which the release's own do not fit, so those may be downgraded.
+    if ! has_index "$codename-security" "$1"; then
+        echo "nobody serves $codename-security for $1, so its updates are left out"
+        printf 'Package: *\nPin: release n=%s\nPin-Priority: %s\n\n' \
+            "$codename-security" -1 "$codename" 1001 > /run/build/preferences
+        APT_OPTIONS="$APT_OPTIONS -o Dir::Etc::preferences=/run/build/preferences
+            -o APT::Get::allow-downgrades=true"
+    fi
+    # The last resort is the mirror's expired index, whose signature is checked as ever.
+    if ! has_index "$codename" "$1"; then
+        APT_OPTIONS="$APT_OPTIONS -o Acquire::Check-Valid-Until=false"
+        said=$(apt-get $APT_OPTIONS update 2>&1) || true
+    fi
     if ! has_index "$codename" "$1"; then
         echo "E: neither the mirror nor archive.debian.org serves $codename for $1"
         echo "$said"

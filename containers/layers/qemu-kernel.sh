@@ -5,8 +5,10 @@ later_modules='overlay ext4 crc32c_generic nfsd nfsv3 nfsv4 fuse dummy
     crc32_generic rdma_rxe rdma_ucm ib_uverbs'
 architecture=$(dpkg --print-architecture)
 cd "$(mktemp -d)"
-apt-get $APT_OPTIONS update
-kernel=$(apt-cache depends "linux-image-$architecture" | awk '/Depends:/ { print $2; exit }')
+. /run/build/apt-update.sh
+apt_update "$architecture"
+kernel=$(apt-cache $APT_OPTIONS depends "linux-image-$architecture" |
+    awk '/Depends:/ { print $2; exit }')
 apt-get $APT_OPTIONS -o APT::Sandbox::User=root download "$kernel" busybox-static
 for package in *.deb; do
     dpkg-deb --extract "$package" unpacked

@@ -1,11 +1,13 @@
 """A proxy plays a Debian mirror that has lost something, and the archive that still has it."""
 
 import contextlib
+import hashlib
 import http.server
 import threading
 import urllib.parse
 from dataclasses import replace
 
+import pysequoia
 import pytest
 import requests
 
@@ -33,8 +35,11 @@ def container():
 
 @pytest.fixture
 def mirror_without(container, monkeypatch):
-    """Gives a function that hides paths on the mirror, and returns what the archive is asked."""
-    hidden, asked = {}, []
+    """Gives a function that hides paths on the mirror, and returns what the archive is asked.
+
+    The paths of `archived=False` are hidden in the archive too.
+    """
+    hidden, lost, asked = {}, [], []
     proxies = {"http": "", **requests.utils.get_environ_proxies("http://deb.debian.org")}
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -43,7 +48,8 @@ def mirror_without(container, monkeypatch):
             statuses = [status for part, status in hidden.items() if part in url.path]
             if url.hostname == ARCHIVE:
                 asked.append(url.path)
-            elif statuses:
+                statuses = [404 for part in lost if part in url.path]
+            if statuses:
                 self.send_error(statuses[0])
                 return
             answer = requests.get(f"http://deb.debian.org{url.path}", proxies=proxies, timeout=60)
@@ -52,8 +58,10 @@ def mirror_without(container, monkeypatch):
             self.end_headers()
             self.wfile.write(answer.content)
 
-    def hide(part, status=404):
+    def hide(part, status=404, archived=True):
         hidden[part] = status
+        if not archived:
+            lost.append(part)
         return asked
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -111,3 +119,66 @@ def test_a_whole_mirror_or_a_refusing_one_is_not_replaced(container, mirror_with
     with pytest.raises(BrokenError, match="403"):
         container.run_script(script_step("apt.sh", "hello"))
     assert asked == []
+
+
+def expire(container, suite, package, other_sources="", trusted=True):
+    """Replace apt's sources by a signed suite that has expired, and whose pool is empty."""
+    key = pysequoia.Tsk.generate("the suite")
+    index = f"Package: {package}\nVersion: 99\nArchitecture: all\nFilename: pool/x.deb\nSize: 1\n"
+    release = (
+        f"Codename: {suite}\nDate: Mon, 31 Aug 2020 00:00:00 UTC\n"
+        "Valid-Until: Mon, 07 Sep 2020 00:00:00 UTC\nComponents: main\nSHA256:\n"
+        f" {hashlib.sha256(index.encode()).hexdigest()} {len(index)} main/binary-ARCH/Packages\n"
+    )
+    architecture = container.run_script(RunScript("a.sh", "dpkg --print-architecture")).strip()
+    release = release.replace("ARCH", architecture).encode()
+    known = key if trusted else pysequoia.Tsk.generate("another")
+    files = {
+        "InRelease": pysequoia.sign(key.signer(), release, mode=pysequoia.SignatureMode.CLEAR),
+        "Packages": index.encode(),
+        "key.asc": str(known.extract_certificate()).encode(),
+    }
+    script = f"""cd /run/build
+        install -D -m 644 -t /suite/dists/{suite} InRelease
+        install -D -m 644 -t /suite/dists/{suite}/main/binary-{architecture} Packages
+        install -m 644 key.asc /etc/apt/trusted.gpg.d
+        rm -f /etc/apt/sources.list.d/*
+        printf '%s\\n' 'deb copy:/suite {suite} main' '{other_sources}' > /etc/apt/sources.list"""
+    container.run_script(RunScript("expire.sh", script, files=files))
+
+
+MAIN = "deb http://deb.debian.org/debian bookworm main"
+
+
+def test_an_expired_security_suite_that_the_archive_lacks_is_left_out(container, mirror_without):
+    mirror_without("debian-security", archived=False)
+    expire(container, "bookworm-security", "libc6-dbg", MAIN)
+    # The base has a security update, and libc6-dbg needs the very libc6 of its own version.
+    update = "sed -i '/^Package: libc6$/,/^$/s/^Version: .*/&+99/' /var/lib/dpkg/status"
+    of_its_parts = r"sed -i -E 's/(libc6 \(= [^)]*)/\1+99/' /var/lib/dpkg/status"
+    container.run_script(RunScript("update.sh", f"{update}; {of_its_parts}"))
+    output = container.run_script(script_step("apt-shared.sh", "libc6-dbg"))
+    assert "installed libc6-dbg 2.36" in output
+    assert "downgrading libc6" in output
+
+
+@pytest.mark.slow
+def test_an_expired_suite_comes_from_the_archive(container, mirror_without):
+    asked = mirror_without("nothing of this name")
+    expire(container, "bookworm", "hello")
+    assert "installed hello 2." in container.run_script(script_step("apt-shared.sh", "hello"))
+    assert any(path.startswith("/debian/pool/main/h/hello/") for path in asked)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trusted", [True, False])
+def test_an_expired_index_is_the_last_resort_if_it_is_signed(container, mirror_without, trusted):
+    mirror_without("/", archived=False)
+    expire(container, "bookworm", "hello", MAIN.replace("bookworm", "bookworm-updates"), trusted)
+    step = script_step("apt.sh")
+    look = step.text.partition("apt-get")[0] + "apt-cache $APT_OPTIONS show hello"
+    if trusted:
+        assert "Version: 99" in container.run_script(replace(step, text=look))
+    else:
+        with pytest.raises(BrokenError, match="neither the mirror nor"):
+            container.run_script(replace(step, text=look))
