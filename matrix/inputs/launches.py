@@ -13,6 +13,7 @@ from tree_sitter import Node
 
 from matrix.core.protocol.job import ShellFacts
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, is_a_launch
+from matrix.inputs.batch import directives_in
 from matrix.inputs.shell import BOURNE_SHELLS, UNKNOWN, nodes_of, parse, text_of, words_of
 
 _SHELLS = (*BOURNE_SHELLS, "source", ".")
@@ -124,10 +125,8 @@ class DryRun:
     _depth: int = 0
 
     def follow(self, text: str) -> str:
-        root = parse(text)
-        comments = itertools.takewhile(lambda node: node.type == "comment", root.named_children)
-        self.header += [said for said in map(text_of, comments) if said.startswith("#SBATCH")]
-        return self._run(root)
+        self.header += directives_in(text)
+        return self._run(parse(text))
 
     def _run(self, node: Node) -> str:
         """Return what the statement prints."""

@@ -6,8 +6,6 @@ It all follows from the cell, so a stored cell gets the same layout again.
 import contextlib
 import itertools
 import os
-import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -29,17 +27,16 @@ from matrix.core.protocol.launcher_line import (
 )
 from matrix.core.protocol.limits import MAX_NODES, MAX_RANKS
 from matrix.core.protocol.placement import (
-    HostList,
     LayoutError,
     check_size,
     hosts_in_file,
     in_blocks,
     other_nodes,
     ranks_on_each,
-    shares,
 )
 from matrix.core.text import plural
 from matrix.inputs import limits
+from matrix.inputs.batch import SLURM, BatchJob, Header, read_header
 from matrix.inputs.files import decode, read_head
 from matrix.inputs.launches import DryRun, ForeseenLaunch, path_in
 from matrix.inputs.shell import UNKNOWN
@@ -47,57 +44,25 @@ from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
 from matrix.platforms.settings import LAYOUT, ranks_by_node
 
-_SHORT = {"-N": "nodes", "-n": "ntasks", "-w": "nodelist", "-m": "distribution"}
-_SHORT |= {"-c": "cpus-per-task"}
-_LONG = {
-    **{f"--{name}": name for name in _SHORT.values()},
-    **dict.fromkeys(["--ntasks-per-node", "--tasks-per-node"], "ntasks-per-node"),
-    "--tasks": "ntasks",
-}
+
+def _header_of(cell: Cell) -> Header:
+    return read_header(_dry_run_of(cell).header if cell.command else ())
 
 
-@dataclass(frozen=True)
-class _BatchJob:
-    ranks: int
-    nodes: int
-    each_node: int = 0
-    is_cyclic: bool = False
-
-    def allocation(self) -> tuple[int, ...]:
-        """Return each rank's node."""
-        counts = shares(self.ranks, self.nodes)
-        left = self.ranks - self.each_node * (self.nodes - 1)
-        if 0 < left <= self.each_node:
-            counts = [*[self.each_node] * (self.nodes - 1), left]
-        hosts = HostList([(str(node), count) for node, count in enumerate(counts)])
-        return tuple(map(int, hosts.deal(self.ranks, by_node=self.is_cyclic)))
-
-
-def _batch_job_of(cell: Cell) -> _BatchJob | None:
-    """Return None if the #SBATCH lines say nothing of ranks or nodes."""
-    given = _sbatch_options(cell) if cell.command else {}
+def _batch_job_of(cell: Cell) -> BatchJob | None:
     try:
-        ranks, nodes, each_node = (_count(given, n) for n in ("ntasks", "nodes", "ntasks-per-node"))
+        return _header_of(cell).job()
     except LayoutError:
         if LAYOUT in cell.settings:  # which outranks the lines
             return None
         raise
-    nodes = nodes or _hosts_in(given.get("nodelist", ""))
-    if not (ranks or nodes or each_node):
-        return None
-    if ranks and each_node:
-        nodes = max(nodes, -(-ranks // each_node))
-    nodes = nodes or 1
-    ranks = ranks or nodes * (each_node or 1)
-    is_cyclic = given.get("distribution", "").lower().startswith("cyclic")
-    return _BatchJob(ranks, min(nodes, ranks), each_node, is_cyclic)
 
 
 def _slurm_variables(cell: Cell, nodes: Sequence[int]) -> dict[str, str]:
     """`nodes` has each rank's. A job's id and its node list would make launchers look for Slurm."""
-    if not _dry_run_of(cell).header:
+    if _header_of(cell).scheduler != SLURM:
         return {}
-    counts, cpus = ranks_on_each(nodes), _sbatch_options(cell).get("cpus-per-task", "")
+    counts, cpus = ranks_on_each(nodes), _header_of(cell).options.get("cpus-per-task", "")
     return {
         **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], str(cell.ranks)),
         **dict.fromkeys(["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], str(len(counts))),
@@ -105,45 +70,6 @@ def _slurm_variables(cell: Cell, nodes: Sequence[int]) -> dict[str, str]:
         "SLURM_CPUS_PER_TASK": cpus if cpus.isdecimal() else "1",
         "SLURM_SUBMIT_DIR": ".",  # only the runner knows its full name
     }
-
-
-def _sbatch_options(cell: Cell) -> dict[str, str]:
-    given = {}
-    for line in _dry_run_of(cell).header:
-        try:
-            words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
-        except ValueError:  # such as an apostrophe in a job's name
-            words = line.split()
-        for word, following in zip(words, [*words[1:], ""], strict=False):
-            flag, joined, value = word.partition("=")
-            if flag in _LONG:
-                given[_LONG[flag]] = value if joined else following
-            elif word[:2] in _SHORT:
-                given[_SHORT[word[:2]]] = word[2:].removeprefix("=") or following
-    return given
-
-
-def _count(given: dict[str, str], name: str) -> int:
-    if name not in given:
-        return 0
-    # Of a range of nodes, the least will do.
-    found = re.fullmatch(r"([0-9]{1,9})(k?)(?:-[0-9]+k?)?", given[name], re.IGNORECASE)
-    if not found or not int(found[1]):
-        message = f"#SBATCH --{name} takes a number above 0, and was given {given[name]!r}"
-        raise LayoutError(message, [2])
-    return int(found[1]) * (1024 if found[2] else 1)
-
-
-def _hosts_in(nodelist: str) -> int:
-    """Count the hosts of a list such as `a,node[01-04,7]`."""
-    hosts = 0
-    for entry in re.findall(r"(?:\[[^\]]*\]|[^,\s\[])+", nodelist):
-        count = 1
-        for numbers in re.findall(r"\[([^\]]*)\]", entry):
-            spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", numbers)
-            count *= sum(max(int(last or first) - int(first), 0) + 1 for first, last in spans)
-        hosts += count
-    return hosts
 
 
 @dataclass(frozen=True)
@@ -196,7 +122,8 @@ def layout_warnings(cell: Cell, layout: Layout) -> list[str]:
         return []
     theirs = f"{plural(batch.ranks, 'rank')} on {plural(batch.nodes, 'node')}"
     ours = f"{plural(cell.ranks, 'rank')} on {plural(nodes, 'node')}"
-    return [f"the #SBATCH lines ask for {theirs}; -n, --env and layout outrank them, with {ours}"]
+    lines = f"the {_header_of(cell).scheduler} lines"
+    return [f"{lines} ask for {theirs}; -n, --env and layout outrank them, with {ours}"]
 
 
 def slurm_variables(cell: Cell, layout: Layout) -> dict[str, str]:
