@@ -1,3 +1,5 @@
-# bytecode.sh FOLDER
-# Compiling at every start takes longer than most tests, above all under emulation or on NFS.
-python3 -m compileall -qq -x '/tests/' "$1" || true
+# bytecode.sh PYTHON FOLDER...
+# A cell cannot write here, so each of its processes would compile all that it imports.
+python=$1
+shift
+"$python" -I -m compileall -qq -j0 -x '/tests/' "$@" || true

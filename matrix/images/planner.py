@@ -80,6 +80,8 @@ class ImagePlanner:
         layers[-1] = replace(layers[-1], steps=(*before_mpi, *layers[-1].steps, *after_mpi))
         if apt and request.needs_python and toolchain.python_packages == _PYTHON:
             layers[-1] = layers[-1].followed_by(_debian_python_step(_PYTHON))
+        if conda and conda.mpis and toolchain.python_packages == _BESIDE_CONDA:
+            layers[-1] = layers[-1].followed_by(_conda_bytecode_step(conda, _MPI))
 
         family = FAMILIES[build.family]
         variables = family.variables(build, prefix, toolchain)
@@ -125,8 +127,10 @@ class ImagePlanner:
         if wheels:
             folder = toolchain.python_packages
             layer = Layer("pip-packages", wheel_steps(wheels, folder))
-            if folder == _PYTHON and any(name.startswith("pytest=") for name in wheels.names):
-                layer = layer.followed_by(script_step("bytecode.sh", folder))
+            if folder == _PYTHON:
+                layer = layer.followed_by(_bytecode_step(folder))
+            elif conda and not conda.mpis:
+                layer = layer.followed_by(_conda_bytecode_step(conda, _CONDA))
             layers.append(layer)
             toolchain = replace(toolchain, path=(f"{folder}/bin", *toolchain.path))
         return layers, toolchain
@@ -142,6 +146,7 @@ class ImagePlanner:
             script_step("apt.sh", *DEBIAN_TOOLS),
             script_step("base.sh"),
             *prefix_steps(self.resolver.python_packages(self.distribution.python), _PYTHON),
+            _bytecode_step(_PYTHON),
             commands_step({"mpiexec": by_hand, "mpirun": by_hand}),
         )
         return Layer("base", steps, {"PYTHONPATH": _PYTHON, "LANG": "C.UTF-8"})
@@ -216,7 +221,7 @@ class ImagePlanner:
         installed = {"numpy": self.distribution.numpy, "mpi4py": mpi4py["version"]}
         if wheels := self.resolver.foreign_wheels(request, python, installed):
             folder = f"{foreign.root}/python"
-            added = (*wheel_steps(wheels, folder), script_step("bytecode.sh", folder))
+            added = (*wheel_steps(wheels, folder), _bytecode_step(folder))
             layers.append(Layer(request.build.id, added))
         return layers
 
@@ -268,6 +273,16 @@ def _apt_steps(
     if by_family:
         raise UnavailableError(f"Debian's {by_family[0]} depends on Debian's MPI, not on {mpi}")
     return below, [script_step("apt-refuse.sh", mpi)], []
+
+
+def _bytecode_step(folder: str) -> RunScript:
+    """Bytecode depends on Python's release and not on the processor, so the native one makes it."""
+    return script_step("bytecode.sh", "python3", folder)
+
+
+def _conda_bytecode_step(conda: CondaPackages, prefix: str) -> RunScript:
+    folders = _BESIDE_CONDA, f"{prefix}/lib/python{conda.python}"
+    return script_step("bytecode.sh", f"{prefix}/bin/python", *folders)
 
 
 def _has_python_ranks(request: ImageRequest) -> bool:
