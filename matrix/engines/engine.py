@@ -178,8 +178,7 @@ def tools_digest() -> str:
 class Installer(ABC):
     """Puts a build, with what a language needs, where its engine can run it."""
 
-    # conda packages must run on this. Those that suit the oldest distribution suit the others too.
-    glibc = DEFAULT_DISTRIBUTION.glibc
+    glibc = DEFAULT_DISTRIBUTION.glibc  # packages must run on this, unless an image has another
 
     def __init__(self, engine: Engine, say: Say) -> None:
         self.engine, self._say = engine, say
@@ -232,4 +231,5 @@ class ImageInstaller(Installer):
             architecture = self.resolver.platform.debian
             distribution, build = pin_to_today(distribution, request.build, architecture)
             request = replace(request, build=build)
-        return ImagePlanner(self.resolver, distribution).design(request)
+        conda = replace(self.resolver.conda, glibc=distribution.glibc)
+        return ImagePlanner(PackageResolver(conda), distribution).design(request)

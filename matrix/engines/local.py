@@ -205,7 +205,7 @@ class LocalInstaller(Installer):
             return f"{conda_prefix}/bin/python", wheels
         wheels = self.resolver.python_packages(_PYTHON_VERSION)
         if added := self.resolver.added_wheels(request, _PYTHON_VERSION):
-            wheels = replace(wheels, requirements=wheels.requirements + added.requirements)
+            wheels = replace(added, requirements=wheels.requirements + added.requirements)
         return sys.executable, wheels
 
     def _toolchain(self, request: ImageRequest, installed: list[str]) -> Toolchain:

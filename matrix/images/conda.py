@@ -17,9 +17,12 @@ from matrix.core.children import Children
 from matrix.core.errors import BrokenError, HostLacksError
 from matrix.core.model.build import Build, Conda, release_of
 from matrix.core.model.digest import digest
+from matrix.core.model.image import X86_LEVEL
 from matrix.images.toolchain import RATTLER, Platform, cached_solution, read_lock, solution_file
 
 _PINNED_SUBDIR = "linux-64"
+# Every machine solves alike. AVX-512 is left out, since qemu, Valgrind and many hosts lack it.
+_ARCHSPECS = {"x86_64": ("x86_64", "x86_64_v2", "x86_64_v3")}
 _NO_SOLUTION = 4  # conda_solver's; importing it would load rattler into the driver
 _LOGIN = re.compile(r"(?<=://)[^/@\s]+@|/t/[^/\s]+")  # a mirror's password or token
 _MPIS = {"mpich", "mpich2", "openmpi", "mvapich", "mvapich2", "impi_rt"}
@@ -55,8 +58,13 @@ class CondaPackages:
     @property
     def python(self) -> str:
         """Return the release of its Python, such as 3.11, or nothing if it has none."""
+        return ".".join(self.python_version.split(".")[:2])
+
+    @property
+    def python_version(self) -> str:
+        """Return it with the patch level, without which pip and uv would take that for 0."""
         versions = {name: version for name, version, _ in map(_parts, self.files)}
-        return ".".join(versions.get("python", "").split(".")[:2])
+        return re.sub(r"[^\d.].*", "", versions.get("python", ""))
 
     @property
     def python_pins(self) -> tuple[str, ...]:
@@ -106,7 +114,7 @@ class CondaForge:
     def solve(self, specs: tuple[str, ...]) -> dict[str, str]:
         """Return the checksums, by path, of the packages that meet the specifications today."""
         _log.info("solving %s for %s", ", ".join(specs), self.platform.conda)
-        files: dict[str, str] = self._ask("solve", specs=specs, glibc=self.glibc)
+        files: dict[str, str] = self._ask("solve", specs=specs, **self._system)
         return files
 
     def releases(self, name: str) -> list[str]:
@@ -136,6 +144,11 @@ class CondaForge:
         if origin.sha256 and origin.sha256 not in files.values():
             raise BrokenError(f"the channel's {build.id} does not have the catalogue's checksum")
         return CondaPackages(files, subdir, origin.links)
+
+    @property
+    def _system(self) -> dict[str, object]:
+        archspecs = _ARCHSPECS.get(self.platform.machine, (self.platform.machine,))
+        return {"glibc": self.glibc, "archspecs": archspecs, "level_package": X86_LEVEL}
 
     def _ask(self, action: str, **question: object) -> Any:
         request = {"do": action, "channel": _channel(), "subdir": self.platform.conda, **question}
@@ -168,7 +181,7 @@ class CondaForge:
         return dict(cached_solution(self._solution_name(specs), lambda: self.solve(specs)))
 
     def _solution_name(self, specs: tuple[str, ...]) -> str:
-        return f"conda-{digest(specs, self.glibc, _channel(), self.platform.conda)}"
+        return f"conda-{digest(specs, self._system, _channel(), self.platform.conda)}"
 
 
 def build_specs(build: Build, origin: Conda) -> tuple[str, ...]:

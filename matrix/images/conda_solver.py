@@ -4,6 +4,7 @@ It reads one JSON request on standard input, and writes the answer as JSON.
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import sys
@@ -18,22 +19,42 @@ _PATIENCE_SECONDS = 90
 
 
 async def solve(request: dict[str, Any]) -> dict[str, str]:
-    """Return the checksum of each package that the specifications need, by its path."""
-    system = {"__unix": "0", "__linux": "4.18", "__glibc": request["glibc"]}
+    """Return the checksum of each package that the specifications need, by its path.
+
+    The versions are those for the last of the processors. The builds are for the first one that
+    gets the same versions, so that the image runs on as many machines as it can.
+    """
+    gateway = rattler.Gateway(cache_dir=Path(request["cache"]))
+    *older, newest = request["archspecs"]
+    chosen = await _solve_for(newest, request, gateway)
+    versions = {entry["name"]: entry["version"] for entry in chosen}
+    if versions.pop(request["level_package"], None):
+        for archspec in older:
+            with contextlib.suppress(SolverError):
+                found = await _solve_for(archspec, request, gateway)
+                if all(versions.get(e["name"], e["version"]) == e["version"] for e in found):
+                    chosen = found
+                    break
+    return {f"{entry['subdir']}/{entry['fn']}": entry["sha256"] for entry in chosen}
+
+
+async def _solve_for(
+    archspec: str, request: dict[str, Any], gateway: rattler.Gateway
+) -> list[dict[str, Any]]:
+    system = [("__unix", "0", "0"), ("__linux", "4.18", "0"), ("__glibc", request["glibc"], "0")]
     records = await rattler.solve(
         [request["channel"]],
         request["specs"],
-        gateway=rattler.Gateway(cache_dir=Path(request["cache"])),
+        gateway=gateway,
         platforms=[request["subdir"], "noarch"],
         virtual_packages=[
             rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
             )
-            for name, version in system.items()
+            for name, version, build in (*system, ("__archspec", "1", archspec))
         ],
     )
-    entries = [json.loads(record.to_json()) for record in records]
-    return {f"{entry['subdir']}/{entry['fn']}": entry["sha256"] for entry in entries}
+    return [json.loads(record.to_json()) for record in records]
 
 
 async def releases(request: dict[str, Any]) -> list[str]:

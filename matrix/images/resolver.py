@@ -18,7 +18,7 @@ from matrix.core.model.reproducer import ANY_FAMILY, Language, Libraries
 from matrix.images.conda import CondaForge, CondaPackages, NotOnCondaForgeError
 from matrix.images.layers import Packages
 from matrix.images.toolchain import Platform, python_pins
-from matrix.images.wheels import PackageIndex, WheelPackages, WheelsForPython
+from matrix.images.wheels import AddedWheels, PackageIndex, WheelPackages
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION, Distribution
 
 _NAMES_PYTHON = re.compile(r"python(?![\w.-])")
@@ -47,9 +47,9 @@ class PackageResolver:
         """Return the wheels that the user's requirements add to our Python packages, if any."""
         if not request.pip:
             return None
-        machine = self.platform.machine
-        pins = _pins_for(request.pip, PackageIndex(machine, python, self.conda.children))
-        return WheelPackages(pins, machine) if pins else None
+        machine, glibc = self.platform.machine, self.conda.glibc
+        pins = _pins_for(request.pip, PackageIndex(machine, glibc, python, self.conda.children))
+        return AddedWheels(pins, machine, glibc=glibc) if pins else None
 
     def foreign_wheels(
         self, request: ImageRequest, python: str, installed: Mapping[str, str]
@@ -79,13 +79,14 @@ class PackageResolver:
 
     def wheels_beside_conda(self, request: ImageRequest, conda: CondaPackages) -> WheelPackages:
         """Return the user's wheels for conda's Python, with those of ours that conda lacks."""
-        python, from_conda = conda.python, conda.python_pins
+        python, from_conda = conda.python_version, conda.python_pins
         present = {pin.partition("==")[0] for pin in from_conda}
         lacking = [pin for pin in python_pins(python) if pin.partition("==")[0] not in present]
         # That Python may be too old for our pins.
         specs = (*request.pip, *(pin.replace("==", "<=") for pin in lacking))
-        index = PackageIndex(self.platform.machine, python, self.conda.children, from_conda)
-        return WheelsForPython(_pins_for(specs, index), self.platform.machine, python=python)
+        machine, glibc = self.platform.machine, self.conda.glibc
+        index = PackageIndex(machine, glibc, python, self.conda.children, from_conda)
+        return AddedWheels(_pins_for(specs, index), machine, glibc=glibc, python=python)
 
     def special_fortran(self, request: ImageRequest) -> CondaPackages | None:
         """Return the compiler that can read the build's modules, if the usual one cannot."""

@@ -21,6 +21,7 @@ from uv import find_uv_bin
 from matrix.core import paths
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
+from matrix.core.model.build import release_of
 from matrix.core.model.digest import digest
 from matrix.core.paths import cache_lock, scratch_folder
 from matrix.core.text import one_line, with_last_line
@@ -28,7 +29,9 @@ from matrix.images import wheel_unpacker
 from matrix.images.network import ca_bundle
 from matrix.images.toolchain import cached_solution, python_pins, wheel_checksums
 
-_MANYLINUX = ("manylinux_2_28", "manylinux2014", *(f"manylinux_2_{n}" for n in (27, 26, 24, 17)))
+_LOCKED_GLIBC = "2.28"  # for our own wheels, so that each image gets the files that are locked
+_OLD_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}  # by glibc's minor version
+_UV_GLIBCS = (17, 28, *range(31, 41))  # the minor versions that `--python-platform` takes
 _UNPACKER = Path(wheel_unpacker.__file__)
 _LONGEST_CAUSE = 400
 # uv reads none of pip's settings. These have a variable that takes the same value.
@@ -60,7 +63,11 @@ class WheelPackages:
     @property
     def pip_arguments(self) -> list[str]:
         """Return the arguments with which `pip download` fetches these wheels and no others."""
-        return ["--no-deps", *_wheel_options(self.machine), *self.requirements]
+        return ["--no-deps", *self._options, *self.requirements]
+
+    @property
+    def _options(self) -> list[str]:
+        return _wheel_options(self.machine, _LOCKED_GLIBC)
 
     def download(self, python_version: str, children: Children) -> Path:
         """Return the folder in our cache that holds these wheels and no others."""
@@ -85,17 +92,19 @@ class WheelPackages:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WheelsForPython(WheelPackages):
-    """Wheels for one release of Python, whichever Python unpacks them."""
+class AddedWheels(WheelPackages):
+    """A user's wheels, which are the best that the image's C library can load."""
 
-    python: str
+    glibc: str
+    python: str = ""  # the release that they are for, if another Python unpacks them
 
     @property
-    def pip_arguments(self) -> list[str]:
-        return [f"--python-version={self.python}", *super().pip_arguments]
+    def _options(self) -> list[str]:
+        python = [f"--python-version={self.python}"] if self.python else []
+        return [*python, *_wheel_options(self.machine, self.glibc)]
 
     def download(self, python_version: str, children: Children) -> Path:
-        return super().download(self.python, children)
+        return super().download(self.python or python_version, children)
 
 
 @dataclass(frozen=True)
@@ -103,13 +112,14 @@ class PackageIndex:
     """Resolves requirements for the ranks' Python, which need not be our own."""
 
     machine: str
+    glibc: str
     python: str
     children: Children
     from_conda: tuple[str, ...] | None = None  # pins of what it has, if the Python is conda's
 
     def resolve(self, specs: tuple[str, ...]) -> tuple[str, ...]:
         """Return a pin for each wheel that the requirements need, beyond what is installed."""
-        key = digest(specs, self._installed, self.python, _wheel_options(self.machine))
+        key = digest(specs, self._installed, self.python, _wheel_options(self.machine, self.glibc))
         return tuple(cached_solution(f"pip-{key}", lambda: self._solve(specs)))
 
     @property
@@ -122,7 +132,8 @@ class PackageIndex:
         command: list[str | Path] = [find_uv_bin(), "pip", "compile", "-", "--only-binary=:all:"]
         command += ["--no-config", "--no-cache", "--no-header", "--no-annotate", "--color=never"]
         command += [f"--python={sys.executable}", f"--python-version={self.python}"]
-        command += [f"--python-platform={self.machine}-{_MANYLINUX[0]}"]
+        known = max((n for n in _UV_GLIBCS if n <= _minor_of(self.glibc)), default=_UV_GLIBCS[0])
+        command += [f"--python-platform={self.machine}-manylinux_2_{known}"]
         command += [f"--no-emit-package={pin.partition('==')[0]}" for pin in self._installed]
         lines, variables = _uv_settings(self.children)
         with scratch_folder() as scratch:
@@ -149,10 +160,20 @@ class PackageIndex:
         )
 
 
-def _wheel_options(machine: str) -> list[str]:
-    """Return the options with which pip takes only wheels, and only those for this machine."""
+def _minor_of(glibc: str) -> int:
+    return release_of(glibc or _LOCKED_GLIBC)[1]
+
+
+def _wheel_options(machine: str, glibc: str) -> list[str]:
+    """Return the options with which pip takes only wheels, and only those for this machine.
+
+    pip does not widen a `manylinux_2_N` to the older tags, so each is named, the best first.
+    """
+    tags = []
+    for minor in range(_minor_of(glibc), min(_OLD_TAGS) - 1, -1):
+        tags += filter(None, [f"manylinux_2_{minor}", _OLD_TAGS.get(minor)])
     options = ["--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"]
-    return [*options, *(f"--platform={tag}_{machine}" for tag in _MANYLINUX)]
+    return [*options, *(f"--platform={tag}_{machine}" for tag in (*tags, "linux"))]
 
 
 def _check_plain(requirements: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Debian, FromSource, upstream_version
 from matrix.core.model.contribution import CellContext, Contribution, ProbeStep, fold
 from matrix.core.model.digest import digest
-from matrix.core.model.image import Installation
+from matrix.core.model.image import X86_LEVEL, Installation
 from matrix.core.model.reproducer import Language
 from matrix.core.protocol.archive import File
 from matrix.core.protocol.job import Claim, Library, Probe, Workload
@@ -129,7 +129,21 @@ def contribution_of_build(build: Build) -> Contribution:
 
 
 def contribution_of_installation(build: Build, installation: Installation) -> Contribution:
-    """Return the claim that names a rolling build's release, which only its image knows."""
+    """Return the claims that only the image knows."""
+    return fold([_of_rolling_release(build, installation), _of_processor_level(installation)])
+
+
+def _of_processor_level(installation: Installation) -> Contribution:
+    """On an older processor such packages die of SIGILL, which would look like the MPI's crash."""
+    found = re.search(rf"^{X86_LEVEL}=([2-9])=", "\n".join(installation.packages), re.MULTILINE)
+    if not found:
+        return Contribution()
+    says = f"the processor has x86-64-v{found[1]}, which these versions of conda's packages need"
+    claim = Claim(says=says, fact="x86_64_level", match=[f"^[{found[1]}-9]$"])
+    return Contribution(probe_steps=(ProbeStep.shipped("level"),), claims=(claim,))
+
+
+def _of_rolling_release(build: Build, installation: Installation) -> Contribution:
     if not build.rolls:
         return Contribution()
     version = _installed_version(build, installation)

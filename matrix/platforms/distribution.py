@@ -17,7 +17,7 @@ class Distribution:
     title: str  # as a reader knows it
     codename: str  # as its package archive knows it
     image: str  # its official base image
-    glibc: str = ""  # conda packages are chosen to run on this version
+    glibc: str = ""  # conda packages and wheels are chosen to run on this version
     python: str = ""
     gcc: str = ""  # the local engine takes the same version from conda-forge
     rolls: bool = False  # it changes from day to day, so its index gives those three

@@ -98,3 +98,9 @@ def test_ranks_import_a_wheel_and_its_dependency(command):
     packages = (command.folder / "results" / cell["provenance"]["packages"]).read_text()
     assert cell["verdict"] == "pass"
     assert "python-dateutil=2.9.0.post0\n" in packages and "\nsix=" in packages
+
+
+@pytest.mark.slow
+def test_a_processor_is_proved_to_have_the_level_of_condas_packages(command):
+    command("run", HELLO, "--mpi", MPICH, "--conda", "_x86_64-microarch-level>=3")
+    assert "the processor has x86-64-v3" in command("show", MPICH)

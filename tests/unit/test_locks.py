@@ -12,7 +12,7 @@ from ci.refresh_locks import PLATFORM, lock_text, wanted_locks, wanted_wheels
 from matrix.core.children import Children
 from matrix.core.errors import BrokenError
 from matrix.core.model.build import Build, Conda
-from matrix.core.model.image import ImageRequest
+from matrix.core.model.image import X86_LEVEL, ImageRequest, Installation, Toolchain
 from matrix.core.model.reproducer import Language
 from matrix.images import toolchain
 from matrix.images.conda import CondaForge, CondaPackages
@@ -22,6 +22,7 @@ from matrix.images.resolver import PackageResolver
 from matrix.images.toolchain import CondaLock, read_lock, wheel_checksums
 from matrix.images.wheels import WheelPackages
 from matrix.inputs.builds import catalogue
+from matrix.lab.probes import contribution_of_installation
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 from tests.channel import make_channel
 
@@ -141,3 +142,29 @@ def test_a_download_uses_the_proxy_and_its_failure_shows_no_login(monkeypatch):
     login = f"Basic {base64.b64encode(b'me:hunter2').decode()}"
     assert asked == [("http://mirror.invalid/t/hunter3/forge/linux-64/zlib-1-0.conda", login)]
     assert "hunter" not in f"{failure.value} {failure.value.log}"
+
+
+LEVELS = [
+    f"{X86_LEVEL}-{level}-0, __archspec 1.* {archspec}"
+    for level, archspec in enumerate(["x86_64", "x86_64_v2", "x86_64_v3", "x86_64_v4"], 1)
+]
+
+
+@pytest.mark.parametrize(
+    ("needs", "chosen", "level"),
+    [
+        ({"1-plain": 0, "2-v3": 3, "3-v4": 4}, "fast=2=v3", "3"),
+        ({"1-plain": 0, "2-v2": 2}, "fast=2=v2", "2"),
+        ({"1-plain": 0, "2-v1": 1, "2-v3": 3}, "fast=2=v1", "1"),
+    ],
+)
+def test_the_newest_version_comes_for_the_oldest_processor(here, monkeypatch, needs, chosen, level):
+    builds = [f"fast-{b}, {X86_LEVEL} >={n}" if n else f"fast-{b}" for b, n in needs.items()]
+    monkeypatch.setenv(CHANNEL, make_channel(here / "channel", *LEVELS, *builds))
+    names = conda().resolve(("fast",)).names
+    assert names == [f"{X86_LEVEL}={level}=0", chosen]
+
+    installation = Installation("key", "/opt/mpi", Toolchain(), tuple(names))
+    claims = contribution_of_installation(MINE, installation).claims
+    refused = [n for n in "123" if not all(re.search(c["match"][0], n) for c in claims)]
+    assert refused == [n for n in "123" if n < level]

@@ -137,7 +137,7 @@ def test_condas_python_gets_only_the_wheels_that_conda_lacks(solved):
 )
 def test_the_usual_python_is_preferred_and_a_warm_run_asks_nothing(solved, specs, python):
     wheels = wheels_of(design(MPICH, conda=specs))
-    assert f"--python-version={python}" in wheels.pip_arguments
+    assert wheels.pip_arguments[1].startswith(f"--python-version={python}.")
     solved.clear()
     design(MPICH, conda=specs)
     assert solved == []

@@ -181,7 +181,7 @@ def test_pip_builds_no_project_of_a_given_folder(here, monkeypatch, spec):
             archive.addfile(member, io.BytesIO(text.encode()))
     spec = spec.replace("HERE", str(here))
     with pytest.raises(BrokenError):
-        PackageIndex("x86_64", "3.11", Children()).resolve((spec,))
+        PackageIndex("x86_64", "2.36", "3.11", Children()).resolve((spec,))
     with pytest.raises(BrokenError):
         WheelPackages((spec,), "x86_64").download("3.11", Children())
     assert not (here / "ran").exists()

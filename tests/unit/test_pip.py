@@ -7,6 +7,7 @@ import tarfile
 import threading
 import zipfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,8 @@ from matrix.core.errors import BrokenError, UnavailableError
 from matrix.core.model.cell import Options
 from matrix.core.model.image import ImageRequest
 from matrix.core.model.reproducer import Language
-from matrix.images.conda import CondaForge
+from matrix.engines.engine import ImageInstaller
+from matrix.images.conda import CondaForge, CondaPackages
 from matrix.images.layers import UnpackWheels, wheel_data_step
 from matrix.images.planner import ImagePlanner
 from matrix.images.resolver import PackageResolver
@@ -37,9 +39,10 @@ WHEELS = {
 }
 
 
-def write_wheel(folder, stem, requires):
+def write_wheel(folder, stem, requires, python=">=3"):
     name, version = stem.split("-")
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Python: {python}"]
     lines += ["Provides-Extra: more", *(f"Requires-Dist: {each}" for each in requires)]
     with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines))
@@ -53,7 +56,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     monkeypatch.setenv("MPI_MATRIX_CACHE", str(tmp_path / "cache"))
-    return PackageIndex("x86_64", "3.8", Children())
+    return PackageIndex("x86_64", "2.36", "3.8", Children())
 
 
 def test_dependencies_are_pinned_for_the_ranks_python_and_kept(index, tmp_path):
@@ -78,14 +81,61 @@ def test_markers_are_read_for_the_images_machine(index, machine, added):
     assert replace(index, machine=machine).resolve(("native",)) == ("native==1.0", added)
 
 
+@pytest.mark.parametrize(
+    ("machine", "glibc", "best"),
+    [
+        ("x86_64", "2.17", "2.0-py3-none-manylinux_2_12"),
+        ("x86_64", "2.30", "3.0-py3-none-linux"),
+        ("x86_64", "2.36", "4.0-py3-none-manylinux_2_35"),
+        ("aarch64", "2.36", "4.0-py3-none-manylinux_2_35"),
+        ("x86_64", "2.41", "5.0-py3-none-manylinux_2_39"),
+    ],
+)
+def test_a_wheel_is_the_best_that_the_c_library_can_load(index, tmp_path, machine, glibc, best):
+    tags = [(2, "manylinux_2_12"), (4, "manylinux_2_31"), (4, "manylinux_2_35")]
+    tags += [(5, "manylinux_2_39"), (6, "manylinux_2_99"), (6, "musllinux_1_2")]
+    for version, tag in [*tags, *([(3, "linux")] if "-linux" in best else [])]:
+        write_wheel(tmp_path, f"fast-{version}.0", [])
+        pure = tmp_path / f"fast-{version}.0-py3-none-any.whl"
+        pure.rename(str(pure).replace("-any.", f"-{tag}_{machine}."))
+    platform = replace(platform_named("linux/amd64"), machine=machine)
+    resolver = PackageResolver(CondaForge(platform, glibc, Children()))
+    wheels = resolver.added_wheels(ImageRequest(a_cell().build, pip=("fast",)), "3.11")
+    (file,) = wheels.download("3.11", Children()).iterdir()
+    assert file.name == f"fast-{best}_{machine}.whl"
+
+
+def test_each_distribution_gets_the_wheels_of_its_own_c_library(index):
+    installer = SimpleNamespace(resolver=planner().resolver, _base="debian:12-slim")
+    for build, newest in [("mpich-4.0.2-debian12", 36), ("mpich-4.2.1-debian13", 41)]:
+        request = ImageRequest(BUILDS[build], Language.PYTHON, pip=("new",))
+        layers = ImageInstaller.design(installer, request).layers
+        (step,) = (s for s in layers[1].steps if isinstance(s, UnpackWheels))
+        tags = [word for word in step.packages.pip_arguments if word.startswith("--platform")]
+        assert tags[0] == f"--platform=manylinux_2_{newest}_x86_64"
+
+
+def test_wheels_beside_conda_know_its_pythons_patch_level(index, tmp_path):
+    write_wheel(tmp_path, "new-2.0", [], python=">=3.11.4")
+    ours = [f"linux-64/{pin.replace('==', '-')}-py311_0.conda" for pin in python_pins("3.11")]
+    conda = CondaPackages(dict.fromkeys([*ours, "linux-64/python-3.11.9-h0_cpython.conda"], ""), "")
+    request = ImageRequest(a_cell().build, pip=("new",))
+    wheels = planner().resolver.wheels_beside_conda(request, conda)
+    assert [file.name[:7] for file in wheels.download("3.11", Children()).iterdir()] == ["new-2.0"]
+
+
+def planner():
+    conda = CondaForge(platform_named("linux/amd64"), DEFAULT_DISTRIBUTION.glibc, Children())
+    return ImagePlanner(PackageResolver(conda), DEFAULT_DISTRIBUTION)
+
+
 def foreign_design(*specs, language=Language.SHELL):
     build = BUILDS["mpich-4.0.2-debian12"]
     s390x = ENVIRONMENTS["big-endian"].foreign
     request = ImageRequest(
         build, language, foreign=s390x, pip=specs, project_languages=(Language.PYTHON,)
     )
-    conda = CondaForge(platform_named("linux/amd64"), DEFAULT_DISTRIBUTION.glibc, Children())
-    return ImagePlanner(PackageResolver(conda), DEFAULT_DISTRIBUTION).design(request)
+    return planner().design(request)
 
 
 def test_pure_wheels_serve_foreign_ranks(index, tmp_path):

@@ -7,6 +7,8 @@ from matrix.core.model.digest import digest
 from matrix.core.model.host import Architecture
 from matrix.core.model.reproducer import Language, Libraries
 
+X86_LEVEL = "_x86_64-microarch-level"  # this conda package's version is the level that others need
+
 
 @dataclass(frozen=True)
 class ImagePart:
