@@ -169,7 +169,7 @@ def _wheel_options(machine: str, glibc: str) -> list[str]:
 
     pip does not widen a `manylinux_2_N` to the older tags, so each is named, the best first.
     """
-    tags = []
+    tags: list[str] = []
     for minor in range(_minor_of(glibc), min(_OLD_TAGS) - 1, -1):
         tags += filter(None, [f"manylinux_2_{minor}", _OLD_TAGS.get(minor)])
     options = ["--only-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"]
