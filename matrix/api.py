@@ -7,6 +7,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -35,7 +36,7 @@ from matrix.investigate import compare as comparing
 from matrix.investigate import shrink as shrinking
 from matrix.investigate import versions as releases
 from matrix.investigate.choosing import choose_cells
-from matrix.investigate.grid import conclude, run_grid
+from matrix.investigate.grid import conclude, run_grid, shown_by
 from matrix.lab.lab import Lab as InnerLab
 from matrix.lab.lab import Observer
 from matrix.lab.permissions import admit, check_projects
@@ -266,9 +267,10 @@ def run(
         request = chosen.request
         if request.failed and not chosen.cells:
             return []
-        with lab_with_page(request.options, Observer(), chosen.cells, request.selection) as lab:
+        shown, cells = partial(shown_by, chosen), chosen.cells
+        with lab_with_page(request.options, Observer(), cells, request.selection, shown) as lab:
             run_grid(lab, chosen)
-            return [_cell_of(result, lab.folder) for result in lab.results_of(chosen.cells)]
+            return [_cell_of(result, lab.folder) for result in lab.results_of(cells)]
     except OSError as error:
         raise BrokenError(str(error)) from error
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from matrix.cli.options import base_option, option_group, results_option
 from matrix.cli.progress import Progress
 from matrix.core.model.cell import Cell, Grid
+from matrix.core.model.result import Scope
 from matrix.core.text import plural
 from matrix.engines import ENGINES
 from matrix.engines.engine import Installer
@@ -26,6 +27,7 @@ from matrix.lab.rerun import cells_for
 from matrix.lab.tuning import unpassed_variables
 from matrix.reports.html import write_page
 from matrix.results.folder import ResultsFolder
+from matrix.results.status import GridStatus, Shown
 
 # This is not in `options`, since the engines import the Docker SDK and most commands need none.
 engine_option = click.option(
@@ -73,8 +75,12 @@ def lab_with_page(
     observer: Observer,
     cells: Sequence[Cell] = (),
     selection: Selection | None = None,
+    shown: Callable[[ResultsFolder], Shown] | None = None,
 ) -> Iterator[Lab]:
-    """Open a Lab for the selection's cells. At the end, write the grid's page."""
+    """Open a Lab for the selection's cells. At the end, write the grid's page.
+
+    That opens on what is `shown`, or else on the cells that the Lab was asked about.
+    """
     check_projects(cells, options.results)
 
     def admit_cells(installer: Installer) -> None:
@@ -85,7 +91,11 @@ def lab_with_page(
         try:
             yield lab
         finally:
-            write_page(lab.folder)
+            write_page(lab.folder, shown(lab.folder) if shown else _asked_about(lab))
+
+
+def _asked_about(lab: Lab) -> Shown | None:
+    return GridStatus.of_cells(lab.folder, sorted(lab.asked), Scope()).shown if lab.asked else None
 
 
 @contextlib.contextmanager
@@ -94,12 +104,13 @@ def executing(
     cells: Sequence[Cell] = (),
     selection: Selection | None = None,
     progress: Progress | None = None,
+    shown: Callable[[ResultsFolder], Shown] | None = None,
 ) -> Iterator[Lab]:
     """Open a Lab that shows its progress."""
     progress = progress or Progress()
     for line in _what_travels(cells):
         progress.note(line)
-    with lab_with_page(options, progress, cells, selection) as lab, progress:
+    with lab_with_page(options, progress, cells, selection, shown) as lab, progress:
         yield lab
     click.echo(err=True)
 

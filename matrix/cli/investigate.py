@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -122,11 +123,13 @@ def versions(
         raise UsageError(f"name a reproducer: {our_command('versions', 'bug.c')}")
     grid = with_every_release(selection.asked, selection.matrix_file.builds, Progress().note)
     cells = selected_cells([grid], selection, options)
-    with executing(options, cells, selection) as lab:
-        lab.folder.select_to_investigate(grid, Scope(environments=grid.env))
+    scope = Scope(environments=grid.env)
+    status_of = partial(GridStatus.of_cells, ids=[cell.id for cell in cells], scope=scope)
+    with executing(options, cells, selection, shown=lambda folder: status_of(folder).shown) as lab:
+        lab.folder.select_to_investigate(grid, scope)
         answers = find_releases(lab, cells, resume)
-    shown = [lab.folder.results[cell.id] for cell in cells]
-    status = GridStatus(shown, Scope(environments=grid.env))
+    status = status_of(lab.folder)
+    shown = list(status.results)
     view = replace(View.local(shown, lab.folder, selection.grid_flag, show), gaps=status.gaps)
     print_grid(view)
     suggest_a_check(shown, lab.folder, selection.grid_flag)

@@ -1,5 +1,6 @@
 """The commands that only read results: `report`, `show` and `diff`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from matrix.results.document import FILE_NAME
 from matrix.results.folder import ResultsFolder
 from matrix.results.status import GridStatus
 
-_RENDERERS = {
+_RENDERERS: dict[str, Callable[[View], str]] = {
     "html": html.render,
     "markdown": markdown.render,
     "junit": ci.junit,

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from matrix.core.text import printable
 from matrix.inputs import limits
 from matrix.inputs.selection import SelectionOptions
 from matrix.investigate.choosing import SLURM_ENGINE, GridRequest, GridRun, choose_cells
-from matrix.investigate.grid import conclude, run_grid, status_of
+from matrix.investigate.grid import conclude, run_grid, shown_by, status_of
 from matrix.lab.lab import Lab, LabOptions
 from matrix.lab.permissions import asks_for_the_host
 from matrix.lab.slurm import read_cells
@@ -83,19 +84,18 @@ def run(selected: SelectionOptions, show: tuple[str, ...], **modes: Any) -> Stat
     request = chosen.request
     if request.failed and not chosen.cells:
         return _nothing_to_rerun(chosen)
-    with executing(request.options, chosen.cells, request.selection, progress) as lab:
+    shown = partial(shown_by, chosen)
+    with executing(request.options, chosen.cells, request.selection, progress, shown) as lab:
         try:
             status = run_grid(lab, chosen)
         except KeyboardInterrupt:
             go_on = _resume_command(request, selected, lab)
             progress.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
-    # A bare `--failed` answers for the whole folder, but its green cells are no news.
-    ids = {cell.id for cell in chosen.cells} | {result.id for result in status.not_green}
-    shown = [result for result in status.results if result.id in ids]
-    view = View.local(shown, lab.folder, request.selection.grid_flag, show)
+    results = shown(lab.folder).results
+    view = View.local(results, lab.folder, request.selection.grid_flag, show)
     print_grid(replace(view, gaps=status.gaps))
-    suggest_a_check(shown, lab.folder, request.selection.grid_flag)
+    suggest_a_check(results, lab.folder, request.selection.grid_flag)
     click.echo(f"The grid as a page: {printable(str(lab.folder.path / PAGE))}", err=True)
     return status.exit_status
 

@@ -14,7 +14,7 @@ from matrix.lab.lab import Lab
 from matrix.lab.slurm import recover_results, run_as_jobs
 from matrix.results.checks import blame_answers
 from matrix.results.folder import ResultsFolder
-from matrix.results.status import GridStatus, Lack
+from matrix.results.status import GridStatus, Lack, Shown
 
 
 def run_grid(lab: Lab, run: GridRun) -> GridStatus:
@@ -49,8 +49,14 @@ def status_of(run: GridRun, folder: ResultsFolder) -> GridStatus:
         return replace(
             whole, results=[r for r in whole.results if not r.stale or r.id in run.was_stale]
         )
-    results = [folder.results[cell.id] for cell in run.cells]
-    return GridStatus(results, replace(run.scope, pending=(), lost=()), run.is_a_shard)
+    return GridStatus.of_cells(folder, (cell.id for cell in run.cells), run.scope, run.is_a_shard)
+
+
+def shown_by(run: GridRun, folder: ResultsFolder) -> Shown:
+    """A bare `--failed` answers for the whole folder, but its green cells are no news."""
+    status = status_of(run, folder)
+    ids = {cell.id for cell in run.cells} | {result.id for result in status.not_green}
+    return Shown([result for result in status.results if result.id in ids], status.gaps)
 
 
 def _named_earlier(folder: ResultsFolder, cells: Sequence[Cell]) -> Scope:

@@ -99,6 +99,7 @@ class Lab:
         self.jobs = options.jobs or default_jobs(self.engine.host)
         self._remembers, self._trials = remembers, TrialCache(folder)
         self.continued: set[str] = set()  # ids whose stored runs the next ones join
+        self.asked: set[str] = set()  # ids that it was to run or resume, or that an answer rests on
         self._recorders: dict[str, CellRecorder] = {}
         self._sessions = SessionPool(self.engine)
         self._context = WorkerContext(installer, self._sessions, self.jobs, remembers)
@@ -107,6 +108,7 @@ class Lab:
         """Make new runs of the cells, and return what they found."""
         if cells:
             distinct = list({cell.id: cell for cell in cells}.values())
+            self.asked.update(cell.id for cell in distinct)
             self.observer.expect(len(distinct))
             self._recorders.clear()  # of a call that was interrupted
             self._forget_the_host()
@@ -205,6 +207,7 @@ class Lab:
         """One that is drawn from a try which could not be judged replaces none."""
         if answer.holds(self.folder.results):
             self.folder.add_answer(answer)
+            self.asked.update(cell.id for cell in answer.cells)
         return answer
 
     def results_of(self, cells: Sequence[Cell]) -> list[Result]:
@@ -224,6 +227,7 @@ class Lab:
 
     def unfinished(self, cells: Sequence[Cell]) -> list[Cell]:
         """Return the cells that lack runs. Their stored runs that still count will be kept."""
+        self.asked.update(cell.id for cell in cells)
         pending = []
         for cell in cells:
             stored = self.folder.results.get(cell.id)

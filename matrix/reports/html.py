@@ -15,6 +15,7 @@ from matrix.core.protocol.reason import describe_ranks
 from matrix.core.templating import render_template
 from matrix.core.text import in_bytes, in_seconds, one_line, printable
 from matrix.reports import facts, grid
+from matrix.reports.answers import Statement
 from matrix.reports.markup import clipped
 from matrix.reports.outputs import NO_LINE
 from matrix.reports.sections import PageSection, sections_of
@@ -22,6 +23,7 @@ from matrix.reports.view import View
 from matrix.results.cases import case_of
 from matrix.results.folder import ResultsWriter
 from matrix.results.releases import histories
+from matrix.results.status import Shown, is_green
 from matrix.results.suites import Score, Suite
 
 PAGE = "grid.html"
@@ -52,21 +54,39 @@ _Notes = dict[str, tuple[str, str]]  # for each marked line of a source, its cla
 _Bar = tuple[str, float]  # its text, and its length in percent of the longest in its column
 
 
-def write_page(folder: ResultsWriter) -> None:
+@dataclass(frozen=True)
+class _Earlier:
+    """What the folder holds beside the cells that the page opens on."""
+
+    view: View
+    sections: list[PageSection]
+    answers: list[Statement]
+
+    @property
+    def is_green(self) -> bool:
+        return not self.view.gaps and all(map(is_green, self.view.results))
+
+
+def write_page(folder: ResultsWriter, shown: Shown | None = None) -> None:
     folder.save()
-    folder.write(PAGE, render(View.of(folder, is_stored=True)).encode(errors="replace"))
+    folder.write(PAGE, render(View.of(folder, is_stored=True), shown).encode(errors="replace"))
 
 
-def render(view: View) -> str:
+def render(whole: View, shown: Shown | None = None) -> str:
+    """Return the page. It opens on what is `shown`, if given, and has the rest apart."""
+    view = whole.part(shown.results, shown.gaps) if shown else whole
     contrasts = sum(len(row.contrasts) for row in view.outputs.differences)
     room_for_a_contrast = _ALL_DIFFERENCES // max(contrasts, 1)
-    sections = sections_of(view)
+    sections, earlier = sections_of(view), _earlier(whole, view)
+    panels = [*view.panels, *(earlier.view.panels if earlier else ())]
     return render_template(
         TEMPLATES / "grid.html",
         view=view,
+        earlier=earlier,
+        environments=dict.fromkeys(panel.environment for panel in panels),
         grid=grid,
         sections=sections,
-        dates=_dates(view.results),
+        dates=_dates,
         outputs=view.outputs,
         classes=_classes,
         printable=printable,
@@ -77,9 +97,20 @@ def render(view: View) -> str:
         lines_that_fit=lambda lines: _lines_that_fit(lines, room_for_a_contrast),
         charts=_charts(view.results),
         columns=list(_COLUMNS),
-        verdicts=[each for each in Verdict if any(r.verdict is each for r in view.results)],
-        data=_ScriptData(view).build(sections),
+        verdicts=[each for each in Verdict if any(r.verdict is each for r in whole.results)],
+        data=_ScriptData(whole).build([*sections, *(earlier.sections if earlier else ())]),
     )
+
+
+def _earlier(whole: View, own: View) -> _Earlier | None:
+    told = {(gap.lack, gap.name) for gap in own.gaps}
+    gaps = [gap for gap in whole.gaps if (gap.lack, gap.name) not in told]
+    results = [result for result in whole.results if result.id not in own.by_id]
+    if not results and not gaps:
+        return None
+    rest, said = whole.part(results, gaps), [*own.blames, *own.other_answers]
+    answers = [each for each in [*whole.blames, *whole.other_answers] if each not in said]
+    return _Earlier(rest, sections_of(rest), whole.statements(answers))
 
 
 def _dates(results: list[Result]) -> str:

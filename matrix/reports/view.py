@@ -122,6 +122,12 @@ class View:
     def bare(cls, results: list[Result]) -> "View":
         return cls(results, str, str, is_bare=True)
 
+    def part(self, results: Iterable[Result], gaps: Sequence[Gap]) -> "View":
+        """Return the view of some of the cells, with the answers that rest on these alone."""
+        own = {result.id: self.by_id[result.id] for result in results}
+        stored = [each for each in self.stored if all(cell.id in own for cell in each.cells)]
+        return replace(self, results=list(own.values()), stored=stored, gaps=gaps)
+
     def command(self, *words: str) -> str:
         """Return a command of ours that reads the same results folder."""
         return our_command(*words, *self.results_flag)

@@ -1,7 +1,7 @@
 """Decides what results mean. Every exit status and every format reads this, and nothing else."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -61,6 +61,14 @@ class Gap:
 
 
 @dataclass(frozen=True)
+class Shown:
+    """The cells that a command presents as its own, of all that its folder holds."""
+
+    results: list[Result]
+    gaps: Sequence[Gap]
+
+
+@dataclass(frozen=True)
 class GridStatus:
     results: Sequence[Result]
     scope: Scope = field(default_factory=Scope)
@@ -69,6 +77,20 @@ class GridStatus:
     @classmethod
     def of(cls, folder: ResultsFolder) -> "GridStatus":
         return cls(list(folder.results.values()), folder.scope, folder.is_a_shard)
+
+    @classmethod
+    def of_cells(
+        cls, folder: ResultsFolder, ids: Iterable[str], scope: Scope, is_a_shard: bool = False
+    ) -> "GridStatus":
+        """Return the status of one command's cells. If it was interrupted, some have no result."""
+        found = {name: folder.results.get(name) for name in ids}
+        absent = tuple(name for name, result in found.items() if result is None)
+        results = list(filter(None, found.values()))
+        return cls(results, replace(scope, pending=absent, lost=()), is_a_shard)
+
+    @property
+    def shown(self) -> Shown:
+        return Shown(list(self.results), self.gaps)
 
     @cached_property
     def gaps(self) -> list[Gap]:

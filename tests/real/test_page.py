@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from matrix.reports import html
 from matrix.reports.view import View
+from matrix.results.status import Shown
 from tests.builders import (
     BUILDS,
     a_checked_result,
@@ -45,8 +46,8 @@ def show(browser, tmp_path):
     page.on("pageerror", lambda error: faults.append(error))
     page.on("requestfailed", lambda request: faults.append(request.url))
 
-    def opened(view, fragment=""):
-        (tmp_path / "grid.html").write_text(html.render(view), "utf-8")
+    def opened(view, fragment="", shown=None):
+        (tmp_path / "grid.html").write_text(html.render(view, shown), "utf-8")
         page.goto((tmp_path / "grid.html").as_uri() + fragment)
         return page
 
@@ -91,6 +92,24 @@ def test_a_reproducer_has_its_environments_and_reasons_in_one_place(show):
     expect(page.locator("section h2").last).to_have_text("a")
     page.get_by_label("Environment").select_option("single")
     expect(section.locator(".reasons li")).to_be_hidden()
+
+
+def test_earlier_cells_are_apart_and_open_like_the_others(show):
+    old, new = a_suite("openmpi-4.1.4", {"io": "crash"}), a_suite("openmpi-4.1.6", {"p2p": "pass"})
+    page = show(view_of([*RESULTS, old, new]), shown=Shown([new], []))
+    expect(page.locator("h1")).to_contain_text("1 cell: 1 pass; all as expected")
+    expect(page.locator("main td a")).to_have_text(["pass"])
+    expect(page.locator("#notice")).to_contain_text("3 unexpected")
+    expect(page.locator("#notice")).to_be_in_viewport()
+    page.locator("#notice a").click()
+    expect(page.locator("#earlier tr.test")).to_have_text(["iocrash!"])
+    page.locator(f'#earlier td a[href="#{CRASH.id}"]').focus()
+    for key in ["ArrowRight", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("#title")).to_have_text(RESULTS[1].id)
+    page.keyboard.press("Escape")
+    page.get_by_label("Environment").select_option("nfs3")
+    expect(page.locator("td a:visible")).to_have_text(["wrong!"])
 
 
 def test_a_suites_tests_open_under_their_cell(show):

@@ -1,6 +1,7 @@
 """Green means green, for any history. The commands are real, and the engine is a fake."""
 
 import contextlib
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
@@ -78,6 +79,13 @@ class Histories(RuleBasedStateMachine):
         ]
         status, said, _ = self.command.run(["run", "-j1", f"--results={folder}", *words], {}, "")
         (self.cut_short.add if status == 130 else self.cut_short.discard)(folder)
+        page = Path(folder, html.PAGE)
+        if "No cell" not in said and "cannot be run again" not in said:
+            headline = re.search("<title>mpi-matrix: (.*)</title>", page.read_text())[1]
+            assert ("all as expected" in headline) == (status == 0)
+            assert status == 130 or headline in said.splitlines()
+            is_warned = 'class="answer not-green"' in page.read_text()
+            assert is_warned or status or not self.read(folder)
         if status != 130:
             is_outdated = any(r.stale for r in ResultsFolder(Path(folder)).results.values())
             assert self.read(folder) == (status or 3 * is_outdated)

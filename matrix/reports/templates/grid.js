@@ -165,7 +165,7 @@ byId("filters").addEventListener("submit", (event) => event.preventDefault());
 byId("details").addEventListener("close", () => {
   if (!byId("details").open) history.replaceState(null, "", location.href.split("#")[0]);
 });
-document.querySelector("main").addEventListener("keydown", move);
+for (const part of document.querySelectorAll("main, #earlier")) part.addEventListener("keydown", move);
 addEventListener("hashchange", openLinkedCell);
 // A reload keeps what the filters held.
 addEventListener("pageshow", filter);
