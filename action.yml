@@ -70,7 +70,7 @@ runs:
     - id: own
       if: inputs.step == 'run' && inputs.cache == 'true'
       continue-on-error: true
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       with:
         path: ${{ runner.temp }}/mpi-matrix-images
         key: ${{ steps.keys.outputs.own }}
@@ -79,7 +79,7 @@ runs:
     # would prefer a pull request's loose match to the default branch's exact one.
     - if: inputs.step == 'run' && inputs.cache == 'true' && !steps.own.outputs.cache-matched-key
       continue-on-error: true
-      uses: actions/cache/restore@v4
+      uses: actions/cache/restore@v6
       with:
         path: ${{ runner.temp }}/mpi-matrix-images
         key: ${{ steps.keys.outputs.own }}
@@ -88,7 +88,7 @@ runs:
           ${{ steps.keys.outputs.any }}
     - if: inputs.step == 'report'
       continue-on-error: true # what did not arrive is a gap in the grid
-      uses: actions/download-artifact@v4
+      uses: actions/download-artifact@v8
       with:
         pattern: ${{ inputs.prefix }}mpi-matrix-[0-9]*
         path: ${{ runner.temp }}/mpi-matrix-shards
@@ -121,7 +121,7 @@ runs:
         PREFIX: ${{ inputs.prefix }}
       run: bash "$GITHUB_ACTION_PATH/ci/github-step" pack
     - if: always() && steps.pack.outputs.name
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.pack.outputs.name }}
         path: ${{ runner.temp }}/${{ steps.pack.outputs.name }}.tar
@@ -129,12 +129,12 @@ runs:
     # An entry never changes, so new images get a new key, and the newest is restored.
     - if: ${{ !cancelled() && steps.work.outputs.new-images }}
       continue-on-error: true
-      uses: actions/cache/save@v4
+      uses: actions/cache/save@v6
       with:
         path: ${{ runner.temp }}/mpi-matrix-images
         key: ${{ steps.keys.outputs.own }}${{ steps.work.outputs.new-images }}
     - if: always() && steps.work.outputs.published
-      uses: actions/upload-artifact@v4
+      uses: actions/upload-artifact@v7
       with:
         name: ${{ steps.work.outputs.artifact }}
         path: ${{ steps.work.outputs.published }}

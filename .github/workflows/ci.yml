@@ -6,14 +6,14 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: .ci/run
   changes:
     runs-on: ubuntu-24.04
     outputs:
       parts: ${{ steps.parts.outputs.parts }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
       - id: parts
@@ -35,7 +35,7 @@ jobs:
       matrix:
         part: ${{ fromJSON(needs.changes.outputs.parts) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: ci/install-test-packages openssh-server podman
       - run: make test-all PART=${{ matrix.part }}
   grid:

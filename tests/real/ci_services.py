@@ -20,6 +20,15 @@ import yaml
 
 from tests.command import ROOT
 
+# The versions that the stand-in plays, each with those of its inputs that the stand-in knows.
+ACTIONS = {
+    "actions/cache/restore@v6": {"path", "key", "restore-keys"},
+    "actions/cache/save@v6": {"path", "key"},
+    "actions/checkout@v7": {"repository", "ref", "path", "fetch-depth"},
+    "actions/download-artifact@v8": {"name", "pattern", "path", "merge-multiple"},
+    "actions/setup-python@v7": {"python-version"},
+    "actions/upload-artifact@v7": {"name", "path", "overwrite", "include-hidden-files"},
+}
 _TOKEN = re.compile(r"'[^']*'|&&|\|\||!(?!=)|[A-Za-z][\w.-]*\(?")
 
 
@@ -119,7 +128,8 @@ class GitHub(Service):
             values = step.get("env") or step.get("with") or {}
             values = {key: _filled(text, context) for key, text in values.items()}
             if "uses" in step:
-                outputs = getattr(self, re.sub(r"\W", "_", step["uses"][8:-3]))(values)
+                name = step["uses"].removeprefix("actions/").partition("@")[0]
+                outputs = getattr(self, re.sub(r"\W", "_", name))(values)
             else:
                 output.write_text("")
                 status = self.shell(step["run"], checkout, variables | values) or status

@@ -22,7 +22,7 @@ from matrix.images.folder import ImageFolder
 from matrix.images.layers import Layer, RunScript
 from matrix.images.transfer import Registry, import_root
 from tests.command import ENDINGS, HELLO, MPICH, OPENMPI, ROOT
-from tests.real.ci_services import GitHub, GitLab
+from tests.real.ci_services import ACTIONS, GitHub, GitLab
 from tests.real.services import conda_program, docker, free_port, registry, running
 
 BIN = Path(sys.executable).parent
@@ -41,6 +41,16 @@ def test_our_workflows_pass_actionlint(command):
     shell(f"git init -q; cp -r {shlex.quote(str(ROOT))}/.github .", command.folder)
     (command.folder / ".mpi-matrix").symlink_to(ROOT)
     assert shell(conda_program("actionlint"), command.folder) == ""
+
+
+def test_we_call_the_actions_as_the_stand_in_plays_them():
+    steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
+    for file in [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/*.yml")]:
+        jobs = yaml.safe_load(file.read_text())["jobs"].values()
+        steps += [step for job in jobs for step in job.get("steps", ())]
+    calls = [step for step in steps if step.get("uses", "").startswith("actions/")]
+    assert {step["uses"] for step in calls} == ACTIONS.keys()
+    assert all(step.get("with", {}).keys() <= ACTIONS[step["uses"]] for step in calls)
 
 
 def project_in(folder, grid):
