@@ -88,6 +88,9 @@ def lab_with_page(
             admit(cells, selection, installer, options.engine, options.results)
 
     with open_lab(options, observer, admit_cells) as lab:
+        if selection:
+            named = os.path.abspath(selection.grid_flag[1]) if selection.grid_flag else ""
+            lab.folder.grid_file = lab.folder.stored_origin(named)
         try:
             yield lab
         finally:

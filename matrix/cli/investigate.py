@@ -130,9 +130,9 @@ def versions(
         answers = find_releases(lab, cells, resume)
     status = status_of(lab.folder)
     shown = list(status.results)
-    view = replace(View.local(shown, lab.folder, selection.grid_flag, show), gaps=status.gaps)
+    view = replace(View.local(shown, lab.folder, show), gaps=status.gaps)
     print_grid(view)
-    suggest_a_check(shown, lab.folder, selection.grid_flag)
+    suggest_a_check(shown, lab.folder)
     print_lines([Text(), *terminal.statements(answers, view)])
     return status.exit_status
 

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -28,12 +28,10 @@ def print_grid(view: View, all_tests: bool = False) -> None:
     print_lines(terminal.render(view, Console().width, all_tests))
 
 
-def suggest_a_check(
-    results: list[Result], folder: ResultsFolder, flags: Sequence[str] = ()
-) -> None:
+def suggest_a_check(results: list[Result], folder: ResultsFolder) -> None:
     if found := worth_checking(results):
         failure, families = found
-        command = local_rerun(failure, folder, flags, checks=True)
+        command = local_rerun(failure, folder, checks=True)
         print_lines([Text(printable(conclusion.suggestion(command, families)))])
 
 

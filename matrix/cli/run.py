@@ -93,9 +93,9 @@ def run(selected: SelectionOptions, show: tuple[str, ...], **modes: Any) -> Stat
             progress.note(f"Stopping. Finished runs are saved; go on with: {go_on}")
             raise
     results = shown(lab.folder).results
-    view = View.local(results, lab.folder, request.selection.grid_flag, show)
+    view = View.local(results, lab.folder, show)
     print_grid(replace(view, gaps=status.gaps))
-    suggest_a_check(results, lab.folder, request.selection.grid_flag)
+    suggest_a_check(results, lab.folder)
     click.echo(f"The grid as a page: {printable(str(lab.folder.path / PAGE))}", err=True)
     return status.exit_status
 

@@ -75,6 +75,20 @@ def with_expectations(cells: Iterable[Cell], accepted: Sequence[Expectation]) ->
     return [_expecting(cell, [*general, *naming(cell)]) for cell in cells]
 
 
+def unmatched(entries: Sequence[Expectation], cells: Sequence[Cell]) -> list[int]:
+    """Return the numbers, from 1, of the matrix file's entries that select none of the cells."""
+    by_id: dict[str, list[Cell]] = {}
+    for cell in cells:
+        for name in (cell.id, cell.id.partition("/")[2]):
+            by_id.setdefault(name, []).append(cell)
+
+    def is_matched(entry: Expectation) -> bool:
+        named = (cell for name in entry.cells for cell in by_id.get(name, ()))
+        return any(_selects(entry, cell) for cell in (named if entry.cells else cells))
+
+    return [number for number, entry in enumerate(entries, 1) if not is_matched(entry)]
+
+
 def _expecting(cell: Cell, accepted: list[Expectation]) -> Cell:
     own = [entry for entry in cell.reproducer.expectations if _selects(entry, cell)]
     first = next((entry for entry in own if not entry.tests), None)

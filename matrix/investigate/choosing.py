@@ -12,6 +12,7 @@ from matrix.inputs import shards
 from matrix.inputs.builds import is_a_pattern, select
 from matrix.inputs.comparing import check_references_are_named, reference_cell
 from matrix.inputs.expand import ids_holding
+from matrix.inputs.expectations import unmatched
 from matrix.inputs.selection import Selection
 from matrix.lab import rerun
 from matrix.lab.lab import LabOptions
@@ -68,7 +69,7 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
     open_folder = ResultsFolder.existing if request.failed else ResultsFolder
     selection, options = request.selection, request.options
     earlier = open_folder(options.results)
-    run = _not_green(request, earlier, note) if request.failed else _selected(request, earlier)
+    run = (_not_green if request.failed else _selected)(request, earlier, note)
     cells = run.cells
     if run.goes_on:
         cells = [with_remembered_privileges(c, earlier.path, selection.asked) for c in cells]
@@ -80,7 +81,7 @@ def choose_cells(request: GridRequest, note: Callable[[str], None]) -> GridRun:
     return replace(run, request=replace(request, options=options), cells=cells, was_stale=stale)
 
 
-def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
+def _selected(request: GridRequest, earlier: ResultsFolder, note: Callable[[str], None]) -> GridRun:
     selection, shard, scope = request.selection, request.shard, _scope_of(request, earlier)
     goes_on = request.resume and _resumes_stored_selection(selection, earlier)
     # `-k` then picks from what the folder holds, whose selection and shard stay whole.
@@ -93,6 +94,7 @@ def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
     else:
         grids = selection.grids()
         cells = rerun.cells_for(grids, selection.matrix_file.builds, earlier)
+        _warn_of_unmatched_expectations(selection, cells, note)
     if request.resume and selection.names_no_cells and not request.slurm:
         shard = shard or earlier.shard
     if shard or request.slurm:
@@ -107,6 +109,19 @@ def _selected(request: GridRequest, earlier: ResultsFolder) -> GridRun:
         kept = ids_holding(selection.asked.only, known)
         cells = [cell for cell in cells if cell.id in kept]
     return GridRun(request, cells, grids, shard, scope, goes_on, is_a_retry=False)
+
+
+def _warn_of_unmatched_expectations(
+    selection: Selection, cells: list[Cell], note: Callable[[str], None]
+) -> None:
+    """Only a run of all the file's grids can tell. A part of them leaves many entries unused."""
+    entries = selection.matrix_file.expectations or ()
+    if selection.names_no_cells and not selection.asked.only:
+        for number in unmatched(entries, cells):
+            note(
+                f"warning: [[expect]] {number} of {selection.matrix_file.path} matches no cell of"
+                f" its grids: {entries[number - 1].reason}"
+            )
 
 
 def _leaves_a_part(grids: Sequence[Grid], cells: list[Cell], earlier: ResultsFolder) -> bool:

@@ -20,6 +20,8 @@ from matrix.results.status import GridStatus, Lack, Shown
 def run_grid(lab: Lab, run: GridRun) -> GridStatus:
     request, folder, cells = run.request, lab.folder, run.cells
     grid_file = request.selection.grid_file
+    if run.goes_on and not grid_file and request.selection.asked.expect is None:
+        folder.grid_file = None  # the stored expectations still hold
     folder.select(run.grids, _shard_here(run, lab), run.scope | _named_earlier(folder, cells))
     folder.mark_pending(cell.id for cell in cells)
     folder.save()

@@ -80,6 +80,8 @@ def _from_folder(
         stdin = os.path.relpath(folder.path / result.input.copy)
     elif result.input:
         stdin = way(folder.live_origin(result.input.origin))
+    if result.grid_file:
+        flags = ["--grid", way(folder.live_origin(result.grid_file)), *flags]
     if result.base_image:
         flags = ["--base-image", result.base_image, *flags]
     engine = result.provenance.engine

@@ -105,7 +105,6 @@ class View:
         cls,
         results: list[Result],
         folder: ResultsFolder,
-        flags: Sequence[str] = (),
         show: Sequence[str] = (),
         with_answers: bool = False,
     ) -> "View":
@@ -113,7 +112,7 @@ class View:
         texts, ids = SourceTexts(folder), {result.id for result in results}
         stored = folder.answers if with_answers else []
         own = [each for each in stored if all(cell.id in ids for cell in each.cells)]
-        rerun = partial(local_rerun, folder=folder, extra=flags)
+        rerun = partial(local_rerun, folder=folder)
         shown = [result.shown for result in results]
         view = cls(shown, folder.text, rerun, texts.text, texts.names, show, own)
         return replace(view, results_flag=results_flag(folder))

@@ -164,6 +164,8 @@ class ResultsWriter(ResultsFolder):
             if not result.source.tree:
                 self.earlier_sources[result.repro][result.source.digest] = result.source
         self._projects = self._archives()
+        # That of the cells which are added from now on. With None, each keeps the one that it had.
+        self.grid_file: str | None = None
         self._unsaved = False
         self._next_save = 0.0
         self._last_made = ""
@@ -243,6 +245,10 @@ class ResultsWriter(ResultsFolder):
     def add(self, result: Result) -> None:
         """Add or replace a cell, and mark the cells of its reproducer's other sources stale."""
         earlier = self.results.get(result.id)
+        if self.grid_file is not None:
+            result = replace(result, grid_file=self.grid_file)
+        elif earlier and not result.grid_file:
+            result = replace(result, grid_file=earlier.grid_file)
         if earlier and earlier != result:
             self._replaced.setdefault(result.id, set()).update(earlier.files)
         self._put(result)

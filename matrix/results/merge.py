@@ -177,6 +177,8 @@ def take_in(
         copy = replace(_copy_cell(result, part, whole, cell), repro=repro, source=source)
         if given := result.input:
             copy = replace(copy, input=replace(given, origin=_origin_in(whole, given.origin, part)))
+        if result.grid_file:
+            copy = replace(copy, grid_file=_origin_in(whole, result.grid_file, part))
         whole.add(copy)
     ranges = [
         replace(

@@ -242,6 +242,7 @@ class Result:
     pending: bool = False  # a later command was to run it again, and has not
     # Of its reference, while the folder lacks that cell. The id is in the run's `compared_with`.
     reference_failure: Run | None = None
+    grid_file: str = ""  # what `--grid` named, if it has builds or expectations. Like an origin
 
     def with_runs(self, runs: tuple[Run, ...]) -> "Result":
         """Return the result with these runs, and with all that follows from them."""
