@@ -2,7 +2,7 @@
  *
  *     watch RECORDS launcher                            starts the launcher, or a script
  *     watch RECORDS launch                              becomes the launcher that a script asked for
- *     watch RECORDS rank VARIABLES                      starts a rank
+ *     watch RECORDS rank VARIABLES [COMMAND...]         starts a rank
  *     watch RECORDS spawned VARIABLES GROUP COMMAND...  starts a process for MPI_Comm_spawn
  *     watch RECORDS trace NAME PID DUTIES               has a running process traced: see tracer.h
  *
@@ -12,10 +12,11 @@
  *   NAME.command  read: NUL-ended strings. The bytes of output to keep, what to do about a crash
  *                 (trace, core or nothing), the file to read ("-" for our own input), whether to
  *                 pass the output on as well (1 or 0), the number of variables, each
- *                 VARIABLE=VALUE, then the command.
- *                 All spawned processes read spawned.command, and COMMAND follows it.
+ *                 VARIABLE=VALUE, then the command, which COMMAND follows.
+ *                 Spawned processes read spawned.command, and so does a rank with no such file.
  *   NAME.events   written: lines of "TIME started|emulates|end_requested|peak|exit|signal|gone|unstarted|
- *                 drained NUMBER TEXT", and tracer.h's. A peak is in KiB.
+ *                 drained|world NUMBER TEXT", and tracer.h's. A peak is in KiB. The world is how many
+ *                 ranks the launcher says that it starts.
  *   NAME.memory   written if MPI_MATRIX_SAMPLE_MEMORY=1 is among the variables: lines of
  *                 "TIME memory KIB".
  *   NAME.out0-3   written: chunks of "TIME OFFSET LENGTH\n" and the bytes. out0 has the start of
@@ -425,11 +426,18 @@ int main(int argc, char **argv)
         return !have_traced(atoi(argv[4]), atoi(argv[5]));
     if (is_rank || is_spawned)
         tell_the_observer(argv[0], argv[3]);
-    char **words = is_spawned ? read_command(mode, argv + 5, argc - 5) : read_command(name, argv, 0);
+    int is_a_rank = is_rank || is_spawned, taken = is_spawned ? 5 : is_rank ? 4 : argc;
+    char own_command[64];
+    snprintf(own_command, sizeof own_command, "%s.command", name);
+    int is_foreseen = !is_a_rank || (is_rank && is_marked(own_command));
+    char **words = read_command(is_foreseen ? name : "spawned", argv + taken, argc - taken);
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         give_up("mmap");
-    int passes_on = atoi(words[PASSES_ON]), is_a_rank = is_rank || is_spawned;
+    int passes_on = atoi(words[PASSES_ON]);
+    const char *world = getenv("OMPI_COMM_WORLD_SIZE") ?: getenv("PMI_SIZE");
+    if (passes_on && is_rank && world)
+        note("world", atoi(world));
     if (passes_on && (is_a_rank || is_a_scripts_launcher))
         become_program_in_place(words);
     shared->stand_in = getpid();

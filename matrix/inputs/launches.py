@@ -99,7 +99,7 @@ def _is_endless(loop: Node) -> bool:
 
 @dataclass(frozen=True)
 class ForeseenLaunch:
-    words: tuple[str, ...]  # after the launcher's name
+    words: tuple[str, ...]  # from the launcher's name on
     variables: dict[str, str]
     folder: str
     written: dict[str, str]  # the files that the script has written by then
@@ -258,8 +258,8 @@ class DryRun:
         names = [os.path.basename(word) for word in words]
         launcher = next((at for at, name in enumerate(names) if name in LAUNCHER_NAMES), None)
         if launcher is not None:
-            given, variables = tuple(words[launcher + 1 :]), self.variables | dict(own)
-            launch = ForeseenLaunch(given, variables, self._folder, dict(self._written))
+            typed, variables = (names[launcher], *words[launcher + 1 :]), self.variables | dict(own)
+            launch = ForeseenLaunch(typed, variables, self._folder, dict(self._written))
             self.launches.append(launch)
         elif words[0] in self._functions:
             self._take_arguments(words, own)

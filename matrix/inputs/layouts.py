@@ -15,14 +15,15 @@ from matrix.core.errors import UnavailableError
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import Layout
 from matrix.core.model.tree import Tree
+from matrix.core.protocol.launcher_hosts import place
 from matrix.core.protocol.launcher_line import (
     HOST_FILES,
+    ForeignFlagError,
     LauncherForm,
     LauncherLine,
     LineError,
     ReadFile,
     Section,
-    place,
     read_line,
 )
 from matrix.core.protocol.limits import MAX_NODES, MAX_RANKS
@@ -34,6 +35,7 @@ from matrix.core.protocol.placement import (
     other_nodes,
     ranks_on_each,
 )
+from matrix.core.protocol.srun_line import read_launch_line
 from matrix.core.text import plural
 from matrix.inputs import limits
 from matrix.inputs.batch import SLURM, BatchJob, Header, read_header
@@ -213,13 +215,14 @@ def _by_launches(cell: Cell) -> _Asked:
     asked = [_Asked()]
     usual = in_blocks(min(cell.ranks, MAX_RANKS), len(ENVIRONMENTS[cell.environment].nodes))
     for launch in _dry_run_of(cell, **_slurm_variables(cell, usual)).launches:
-        words = [*cell.launcher_args, *_without_unknown_counts(launch.words)]
-        with contextlib.suppress(LineError, LayoutError):
-            line = read_line(words, _form(cell, 1), lambda word: "/" in word, launch.variables)
+        typed, form = list(_without_unknown_counts(launch.words)), _form(cell, 1)
+        read, variables = partial(_file_at, launch, cell.reproducer.files), launch.variables
+        with contextlib.suppress(LineError, LayoutError, ForeignFlagError):
+            line = read_launch_line(typed, cell.launcher_args, form, _is_a_path, variables, read)
             has_count = all(section.count for section in line.sections)
             if not line.asks_for_nodes:
                 continue
-            _place(line, cell, 1, partial(_file_at, launch, cell.reproducer.files))
+            _place(line, cell, 1, read)
             # A lone rank with further hosts is there to spawn others.
             nodes = len(set(line.nodes[: line.ranks if line.ranks > 1 else None]))
             if nodes > 1 or (line.ranks > 1 and not has_count):
@@ -227,10 +230,13 @@ def _by_launches(cell: Cell) -> _Asked:
     return max(asked, key=lambda each: (each.nodes, each.ranks))
 
 
+def _is_a_path(word: str) -> bool:
+    return "/" in word
+
+
 def _place(line: LauncherLine, cell: Cell, nodes: int, read: ReadFile) -> None:
     """Only a line that names no hosts and no count is bound by the environment's nodes."""
-    has_hosts = any(section.hosts.hosts or section.host_file for section in line.sections)
-    is_free = has_hosts or (line.each_node and line.ranks)
+    is_free = line.names_hosts or (line.each_node and line.ranks)
     place(line, _form(cell, MAX_NODES if is_free else nodes), cell.ranks, read)
 
 
@@ -248,8 +254,10 @@ def _form(cell: Cell, nodes: int) -> LauncherForm:
         parameter_flags={},
         displaced={},
         label=[""],
-        own=LAUNCHER_FLAGS,
+        own=LAUNCHER_FLAGS | FAMILIES[cell.build.family].launcher_flags,
         foreign={},
+        joins_values=True,
+        after_a_host=["", ""],
     )
 
 

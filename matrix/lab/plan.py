@@ -38,9 +38,9 @@ from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import FABRIC_NOTICE, ROMIO_LOCK_FAILED, UCX_NOTICE
 from matrix.platforms.settings import TRANSPORT
 
-# No process holds this capability, as none is root. It makes Docker's system-call filter let one
-# rank read another's memory, which shared-memory transports do on any real node.
-_EVERY_CELL = Contribution(container=ContainerSpec(capabilities=("SYS_PTRACE",)))
+# No process holds these capabilities, as none is root. They make Docker's system-call filter allow
+# what any real node does: a rank reads another's memory, and a launcher binds a rank's.
+_EVERY_CELL = Contribution(container=ContainerSpec(capabilities=("SYS_PTRACE", "SYS_NICE")))
 _USES_MODULE = re.compile(rb"^\s*use\s+mpi\b", re.IGNORECASE | re.MULTILINE)
 
 

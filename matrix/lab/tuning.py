@@ -8,12 +8,14 @@ from matrix.core.model.cell import Cell
 from matrix.core.model.contribution import CellContext
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import Job
+from matrix.core.protocol.launcher_command import command_for, flag_tests
 from matrix.core.protocol.launcher_line import (
+    COUNTS,
+    STEP_LAUNCHERS,
     ForeignFlagError,
     LauncherForm,
     LauncherLine,
     LineError,
-    command_for,
     is_ours_to_say,
     read_line,
     remote_shell_notes,
@@ -41,8 +43,9 @@ def launcher_form(context: CellContext, prefix: str) -> LauncherForm:
     cell, layout = context.cell, context.layout
     family = FAMILIES[cell.build.family]
     own, label = family.flags_of_launcher(cell.build)
+    start = ENVIRONMENTS[cell.environment].launcher_start(context, prefix)
     return LauncherForm(
-        start=ENVIRONMENTS[cell.environment].launcher_start(context, prefix),
+        start=start,
         node_names=[] if layout.remote_ranks else list(layout.node_names),
         allocation=list(layout.placement),
         stands_in=LAYOUT in cell.settings,
@@ -53,8 +56,10 @@ def launcher_form(context: CellContext, prefix: str) -> LauncherForm:
         parameter_flags=family.parameter_flags,
         displaced=family.displaced_flags,
         label=[label],
-        own=dict(own),
+        own={} if start[0] in STEP_LAUNCHERS else dict(own),
         foreign=LAUNCHER_FLAGS,
+        joins_values=family.joins_values(cell.build),
+        after_a_host=family.after_a_host(cell.build),
     )
 
 
@@ -68,7 +73,8 @@ def own_line(context: CellContext, form: LauncherForm) -> LauncherLine:
     """Return what a plain program's `launcher_args` and variables ask of its launcher."""
     cell = context.cell
     try:
-        line = read_line(cell.launcher_args, form, lambda word: False, cell.variables)
+        words, variables = cell.launcher_args, cell.variables
+        line = read_line(words, form, lambda word: False, variables, lambda name: b"program")
         section, *others = line.sections
         if others or section.program:
             raise LineError("it may hold only flags; for a wrapper or two programs, write a script")
@@ -80,9 +86,9 @@ def own_line(context: CellContext, form: LauncherForm) -> LauncherLine:
         raise UnavailableError(reason_for(Diagnosis(Cause.FOREIGN_FLAG, str(error)))) from error
     except LineError as error:
         raise BrokenError(f"cannot use --launcher-args: {error}") from error
-    section.count = cell.ranks
-    if form["stands_in"]:
-        line.drop_rank_file()
+    # The probe proves the layout as we word it.
+    section.count, line.keeps_its_layout = cell.ranks, False
+    line.drop_flags(lambda flag: flag.name in COUNTS or (form["stands_in"] and flag.rank_file))
     line.nodes = context.layout.nodes if form["node_names"] else []
     return line
 
@@ -93,16 +99,19 @@ def give_own_launcher(job: Job, context: CellContext, prefix: str) -> None:
     if seconds := take_launcher_timeout(dict(cell.variables)):
         workload["timeout"] = min(workload["timeout"], seconds)
     reads = FAMILIES[cell.build.family].launcher_reads
-    told = [
-        f"{name}={value}"
+    told = {
+        name: value
         for name, value in cell.variables.items()
         if re.fullmatch(reads, name) and (context.layout.remote_ranks or not is_ours_to_say(name))
-    ]
+    }
     if not cell.launcher_args and not told:
         return
     form = launcher_form(context, prefix)
     line = own_line(context, form)
-    workload["launcher"] = [*(["env", *told] if told else []), *command_for(line, form, [[]])]
+    setting = ["env", *(f"{name}={value}" for name, value in told.items())] if told else []
+    workload["launcher"] = [*setting, *command_for(line, form, [[]])]
+    if tests := flag_tests(line, form, told):
+        workload["flag_tests"] = tests
     # The watcher sets these two for each rank, and adds to what it finds here.
     given = line.given_to(line.sections[0])
     theirs = {k: v for k, v in given.items() if k in ("LD_PRELOAD", "ASAN_OPTIONS")}
@@ -139,7 +148,7 @@ def check_variables(context: CellContext, prefix: str, inventory: Inventory) -> 
     if cell.launcher_args and not cell.command:
         line = own_line(context, launcher_form(context, prefix))
         variables = line.given_to(line.sections[0]) | variables
-        in_files = parameters_in_files(line.sections[0].flags, variables, cell.reproducer.files.get)
+        in_files = parameters_in_files(line.flags, variables, cell.reproducer.files.get)
         notes += line.notes
     found = review(variables, tuning, inventory)
     if lacking := found.lacking or review(in_files, tuning, inventory).lacking:

@@ -1,4 +1,4 @@
-"""Layouts and tuning variables on real MPI. Each test is one grid."""
+"""Launchers' lines, layouts and tuning variables on real MPI. Each test is one grid."""
 
 import re
 import shlex
@@ -26,6 +26,7 @@ PRELUDE = """set -e
 mpicc where.c -o where
 nodes() { sort -n out | sed 's/.* node//' | xargs | tee /dev/stderr; }
 """
+APP = "printf -- '-n 1 hostname\\n{}-n 1 echo second\\n' > job.conf\n".format
 
 
 @pytest.fixture
@@ -122,3 +123,82 @@ def test_a_script_from_a_cluster_runs_or_is_told_what_it_cannot_have(run):
     verdicts = {name: cell["verdict"] for name, cell in cells.items()}
     assert verdicts == {"batch": "pass", "ssh": "pass", "cores": "skip", "tuned": "skip"}
     assert "more cores" in cells["cores"]["reason"]
+
+
+def verdicts_of(cells):
+    return {name: cell["verdict"] for name, cell in cells.items()}
+
+
+def test_hydra_gets_its_own_line_and_a_flag_that_it_lacks_is_a_skip(run):
+    scripts = {
+        "file": APP("\n") + "mpiexec -l -configfile job.conf | grep '1. second'",
+        "bound": "mpiexec -bind-to core -np 1 nproc | grep -x '[12]'",
+        "unknown": "mpiexec --novel test -n 1 hostname",
+        "value": "mpiexec -l --bind-to core:overload-allowed -n 1 hostname",
+        "idle": "echo true > a; chmod +x a; echo '-n 1 sh ./a' > f; mpiexec -configfile f",
+    }
+    cells, _ = run(scripts, "--mpi", MPICH, status=3)
+    assert verdicts_of(cells) == {
+        "file": "pass",
+        "bound": "pass",
+        "idle": "broken",
+        "unknown": "skip",
+        "value": "skip",
+    }
+    assert "`--novel test`" in cells["unknown"]["reason"]
+    assert "`--bind-to core:overload-allowed`" in cells["value"]["reason"]
+    assert "-bind-to core -np 1" in cells["bound"]["runs"][0]["launches"][0]["command"]
+
+
+def test_a_launcher_that_fails_on_its_own_flag_is_an_error_and_on_our_nodes_is_not(run):
+    scripts = {
+        "file": APP("") + "mpirun --app job.conf | grep second",
+        "blank": APP("\n") + "mpirun -q --app job.conf",
+        "network": "mpirun --mca oob_tcp_if_include ib0 -n 1 hostname",
+        "path": "mkdir bin; cp /bin/true bin/it; mpirun --path bin --prefix /theirs -n 1 hostname",
+    }
+    cells, _ = run(scripts, "--mpi", OPENMPI, "--env=two-node", status=1)
+    assert verdicts_of(cells) == {
+        "file": "pass",
+        "blank": "error",
+        "network": "skip",
+        "path": "pass",
+    }
+    assert "SIGSEGV. It started no job with `--app job.conf`" in cells["blank"]["reason"]
+
+
+@pytest.mark.slow
+def test_the_release_that_ignores_its_app_file_is_the_one_that_fails(run, command):
+    builds = {"openmpi-4.1.4": "pass", "openmpi-5.0.2": "error", "openmpi-5.0.8": "pass"}
+    options = [f"--mpi={build}" for build in builds]
+    run({"file": APP("") + "mpirun --app job.conf"}, *options, status=1)
+    assert command.verdicts(lambda cell: cell["mpi"]) == builds
+
+
+def test_an_unknown_flag_of_a_plain_program_is_a_skip(command, here):
+    (here / "where.c").write_text(WHERE)
+    command("run", "where.c", "--mpi", MPICH, "--launcher-args=-l --novel", status=3)
+    (cell,) = command.cells()
+    assert (cell["verdict"], "`--novel`" in cell["reason"]) == ("skip", True)
+
+
+@pytest.mark.parametrize(
+    "build", [OPENMPI, MPICH, pytest.param(OLD_OPENMPI, marks=pytest.mark.slow)]
+)
+def test_srun_starts_the_ranks_of_a_job(run, build):
+    steps = """
+        srun --mpi=pmix ./where > out; [ "$(nodes)" = "0 0 1 1" ]
+        srun -m cyclic -o out sh -c 'echo $SLURM_PROCID $(hostname)$SLURM_LOCALID'
+        [ "$(nodes)" = "00 10 01 11" ]
+        echo both > in; [ "$(srun -n 2 cat < in | xargs)" = "both both" ]
+        printf '0 ./where\\n1-2 ./where a\\n3 ./where b\\n' > roles
+        srun --multi-prog roles > out; [ "$(nodes)" = "0 0 1 1" ]
+    """
+    scripts = {
+        "job": f"#SBATCH -N 2 -n 4\n{PRELUDE}{steps}",
+        "crash": "srun -N 2 -n 3 sh -c '[ $SLURM_PROCID != 2 ] || kill -SEGV $$'",
+    }
+    cells, _ = run(scripts, "--mpi", build, status=1)
+    assert verdicts_of(cells) == {"job": "pass", "crash": "crash"}
+    assert (cells["crash"]["env"], cells["crash"]["ranks"]) == ("two-node", 3)
+    assert cells["crash"]["reason"].startswith("rank 2 died")

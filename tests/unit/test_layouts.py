@@ -5,7 +5,9 @@ import shlex
 import pytest
 
 from matrix.core.model.cell import Grid
-from matrix.core.protocol.launcher_line import command_for, place, read_line
+from matrix.core.protocol.launcher_command import command_for
+from matrix.core.protocol.launcher_hosts import place
+from matrix.core.protocol.launcher_line import read_line
 from matrix.core.protocol.placement import LayoutError
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
@@ -81,7 +83,7 @@ def test_a_variable_may_name_the_host_file():
 @pytest.mark.parametrize(
     ("hosts", "for_open_mpi", "for_mpich"),
     [
-        ("a:1,b:2", "--host node0:1,node1:2 --mca", "-hosts node0:1,node1:2 -n 3"),
+        ("a:1,b:2", "--host node0:1,node1:2 -n 3", "-hosts node0:1,node1:2 -n 3"),
         ("a,b,a,b", "--host node0:2,node1:2 --map-by node", "-hosts node0,node1 -ppn 1 -n 4"),
         (
             "a,b,b,a",
@@ -90,9 +92,9 @@ def test_a_variable_may_name_the_host_file():
         ),
     ],
 )
-def test_a_placement_is_worded_for_each_launcher(hosts, for_open_mpi, for_mpich):
+def test_another_familys_placement_is_worded_for_each_launcher(hosts, for_open_mpi, for_mpich):
     assert for_open_mpi in placed(f"-hosts {hosts} ./a", OPEN_MPI)[1]
-    assert for_mpich in placed(f"-hosts {hosts} ./a", MPICH)[1]
+    assert for_mpich in placed(f"-hosts {hosts} --byslot ./a", MPICH)[1]
 
 
 def test_placement_is_checked_unless_the_launcher_has_a_mapping_of_its_own():

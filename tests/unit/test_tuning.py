@@ -6,7 +6,9 @@ import pytest
 
 from matrix.core.model.cell import Options
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
-from matrix.core.protocol.launcher_line import command_for, place, read_line
+from matrix.core.protocol.launcher_command import command_for
+from matrix.core.protocol.launcher_hosts import place
+from matrix.core.protocol.launcher_line import Flag, read_line
 from matrix.core.protocol.tuning import parameters_in_files, review
 from matrix.lab.tuning import launcher_form, tuning_of
 from matrix.reports.grid import tally
@@ -66,7 +68,7 @@ def test_our_yielding_gives_way_to_a_flag():
     ("build", "flag", "ending"),
     [
         (OLD, "-x A=1", "-x A=1 -n 1 ./a : -n 1 ./b"),
-        (NEW, "-x A=1", "-x A=1 -n 1 ./a : -x A=1 -n 1 ./b"),
+        (NEW, "-genv A 1", "-n 1 -x A=1 ./a : -n 1 -x A=1 ./b"),
         (NEW, "-env A 1", "node-shell' -n 1 env A=1 ./a : -n 1 ./b"),
     ],
 )
@@ -87,7 +89,7 @@ def test_parameters_in_files_give_way_to_variables_and_to_earlier_files():
         "tuned": b'-x A=1 --mca btl "self,tcp" -mca mtl d\n',
     }
     found = parameters_in_files(
-        [["-tune", "tuned"]], {"HOME": "/me", "OMPI_MCA_osc": ""}, files.get
+        [Flag("-tune", ["tuned"])], {"HOME": "/me", "OMPI_MCA_osc": ""}, files.get
     )
     assert found == {"OMPI_MCA_pml": "yalla", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_mtl": "d"}
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from matrix.core.protocol.launcher_command import FlagTests
 from matrix.core.protocol.launcher_line import LauncherForm
 from matrix.core.protocol.tuning import Tuning
 
@@ -56,6 +57,7 @@ class Workload(TypedDict):
     input: NotRequired[str]  # its content, in base64
     # In place of the job's launcher's command. The user's flags stay out of the probes.
     launcher: NotRequired[list[str]]
+    flag_tests: NotRequired[FlagTests]  # if the launcher gets flags of the user's
 
 
 class ShellFacts(TypedDict):

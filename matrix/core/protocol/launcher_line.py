@@ -1,50 +1,50 @@
-"""Reads an `mpiexec` line of any family, places its ranks, and words it for one launcher."""
+"""Reads an `mpiexec` line of any family."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from matrix.core.protocol.placement import (
-    HostList,
-    LayoutError,
-    check_size,
-    hosts_in_file,
-    hosts_in_list,
-    hosts_in_rank_file,
-    in_blocks,
-    numbered,
-    other_nodes,
-    placed,
-    ranks_on_each,
-    shares,
-    spelled,
-)
+from matrix.core.protocol.placement import HostList, hosts_in_list, text_of
 
 _ANY_LAUNCHER = re.compile(r"mpi(?:run|exec)(?:[._-]\w+)?|(?:orte|prte|osh|s|ap|js|ib|l|p)run")
 SHELLS = r"(?:ba|da|k|z|t?c)?sh"
 # These start the command that follows them, which may be a launcher.
 WRAPPERS = r"timeout|time|env|nice|nohup|stdbuf|taskset|numactl|perf|strace|flock"
+# These belong to a batch system, and start the ranks of any MPI.
+STEP_LAUNCHERS = ("srun", "aprun", "ibrun")
 # These are the ones that a script finds on its PATH.
 LAUNCHER_NAMES = (
     *("mpiexec", "mpirun", "orterun", "mpiexec.hydra"),
     *("mpiexec.mpich", "mpirun.mpich", "mpiexec.openmpi", "mpirun.openmpi"),
+    *STEP_LAUNCHERS,
 )
 # Flags are named without their dashes. With each of these goes its `HostList.in_turn`.
 HOST_LISTS = {"host": None, "H": False, "hosts": True, "hostlist": True}
 HOST_FILES = {"hostfile": None, "machinefile": None, "default-hostfile": False}
 HOST_FILES |= {"f": True, "machine": True}
-# These mean the same in every family that has them.
-_COUNT = ("n", "np", "c")
+# Each names a file of further sections, and has the pattern of a comment there.
+APP_FILES = {"app": r"(\s*(?:#|(?<!\S)//).*)", "configfile": r"(\s*#.*)"}
+COUNTS = ("n", "np", "c")
 _FOLDER = ("wdir", "wd")
 _LABEL = ("tag-output", "prepend-rank", "l")
 _EACH_NODE = ("ppn", "N", "npernode", "perhost", "grr")
 _SHORTHANDS = {
-    "pernode": ("-N", "1"),
-    "rr": ("-ppn", "1"),
-    "bynode": ("--map-by", "node"),
-    "byslot": ("--map-by", "slot"),
+    "pernode": ("N", "1"),
+    "rr": ("ppn", "1"),
+    "bynode": ("map-by", "node"),
+    "byslot": ("map-by", "slot"),
+}
+# We can give what these ask for on every family. With each goes how many values it takes.
+_SHARED = {
+    **dict.fromkeys([*_LABEL, *_SHORTHANDS, "genvall", "envall", "use-hwthread-cpus"], 0),
+    **dict.fromkeys([*COUNTS, *_FOLDER, *_EACH_NODE, *HOST_LISTS, *HOST_FILES], 1),
+    **dict.fromkeys(["x", "path", "timeout", "genvlist", "envlist"], 1),
+    **dict.fromkeys(["env", "genv"], 2),
+    # Every launch has these already. An absolute path to the launcher stands for --prefix.
+    "oversubscribe": 0,
+    "allow-run-as-root": 0,
+    "prefix": 1,
 }
 _MAPPING = re.compile(
     r"(?P<by>slot|node|seq|ppr:(?P<each>[1-9][0-9]{0,8}):(?P<per>node|socket|package|numa))?"
@@ -53,11 +53,7 @@ _MAPPING = re.compile(
 )
 # With one of these, the launcher may rightly put a rank elsewhere than we would.
 _OWN_MAPPINGS = ("map-by", "rank-by", "npersocket", "rankfile", "rf", "nolocal", "no-local")
-_MAPPING_VARIABLE = re.compile(r"_MCA_(?:rmaps(?!.*(?:oversubscribe|verbose))|mapby|rankby)")
-_CORES_A_RANK = re.compile(r"\bPE=|cpus-per-", re.IGNORECASE)
-# They ask for what every launch of ours has, and take so many values.
-_GIVEN = dict.fromkeys(["oversubscribe", "allow-run-as-root", "genvall", "envall"], 0)
-_GIVEN |= {"use-hwthread-cpus": 0, "genvlist": 1, "envlist": 1}
+MAPPING_VARIABLE = re.compile(r"_MCA_(?:rmaps(?!.*(?:oversubscribe|verbose))|mapby|rankby)")
 # Launchers read these variables as if the line had the flag.
 _PLACING_VARIABLES = {
     "HYDRA_HOST_FILE": "-f",
@@ -72,8 +68,9 @@ _REMOTE_SHELL = re.compile(
     r"|(?:(?:OMPI|PRTE)_MCA_)?(?:plm|pls|orte)_[rs]sh_(?:agent|args)"
     r"|(?:I_MPI_)?HYDRA_(?:LAUNCHER|BOOTSTRAP)(?:_EXEC)?(?:_EXTRA_ARGS)?"
 )
+# By these a launcher would take itself to be in a batch job, and look for its scheduler.
+_OF_A_BATCH_JOB = ("SLURM", "PBS_")
 _RANK_FILE = re.compile(r"(?:rankfile|rf) (.+)|map-?by rankfile\S*:file=([^:]+).*", re.IGNORECASE)
-_NUMBERED_HOST = re.compile(r"(?:node|\+n)([0-9]{1,9})")
 # Questions to the launcher, and the call by which an MPICH process alone gets itself a launcher.
 _NOT_A_LAUNCH = ("version", "V", "help", "h", "info", "pmi_args")
 ReadFile = Callable[[str], bytes | None]
@@ -93,8 +90,10 @@ class LauncherForm(TypedDict):
     parameter_flags: dict[str, str]  # each sets the variable whose name begins so
     displaced: dict[str, list[str]]  # a variable -> our flag that would outrank it
     label: list[str]  # puts the rank before each line of output
-    own: dict[str, int]  # its other flags, and how many values each takes
+    own: dict[str, int]  # its flags, and how many values each takes
     foreign: dict[str, int]  # those of all families. Its own go first
+    joins_values: bool  # it takes `--flag=value`
+    after_a_host: list[str]  # patterns for what may follow a name, in a list and in a file
 
 
 class LineError(Exception):
@@ -105,14 +104,44 @@ class ForeignFlagError(Exception):
     """The flag in the message is another family's, and has no equivalent."""
 
 
+@dataclass(eq=False)
+class Flag:
+    word: str
+    values: list[str]
+    is_joined: bool = False  # to its first value, by `=`
+    is_in_file: bool = False  # one of `APP_FILES`
+    is_typed: bool = True  # and not our translation of another family's
+    places: bool = False  # it says only on which nodes ranks go
+
+    @property
+    def name(self) -> str:
+        return self.word.lstrip("-").partition("=")[0]
+
+    @property
+    def words(self) -> list[str]:
+        if self.is_joined:
+            return [f"{self.word}={self.values[0]}", *self.values[1:]]
+        return [self.word, *self.values]
+
+    @property
+    def names_hosts(self) -> bool:
+        return self.name in HOST_LISTS or self.name in HOST_FILES
+
+    @property
+    def rank_file(self) -> str:
+        found = _RANK_FILE.fullmatch(" ".join([self.name, *self.values]))
+        return found[1] or found[2] if found else ""
+
+
 @dataclass
 class Section:
     """One program of a line, between its colons."""
 
     count: int = 0  # 0 if the line does not say
-    flags: list[list[str]] = field(default_factory=list)  # each with its values
+    flags: list[Flag] = field(default_factory=list)  # those that its launcher can take
     variables: dict[str, str] = field(default_factory=dict)
     folder: str = ""
+    path: str = ""  # where its program is looked for first
     program: list[str] = field(default_factory=list)
     hosts: HostList = field(default_factory=HostList)
     host_file: str = ""
@@ -126,40 +155,53 @@ class LauncherLine:
     mapping: str = ""  # "node" or "seq"
     variables: Mapping[str, str] = field(default_factory=dict)  # the launcher's own
     parameters: dict[str, str] = field(default_factory=dict)  # as variables, from such as --mca
-    # `place` gives these: the node of each rank and then of each spare slot, and warnings.
+    exported: set[str] = field(default_factory=set)  # the variables that its own flags set
+    # For each line of its app file: how many sections it has, and what follows them.
+    app_lines: list[tuple[int, str]] = field(default_factory=list)
+    # Whether the launcher can follow the flags that place ranks. Otherwise we word the layout.
+    keeps_its_layout: bool = True
+    is_a_step: bool = False  # it was written for one of `STEP_LAUNCHERS`
+    streams: dict[int, str] = field(default_factory=dict)  # a step's files, by their descriptors
+    # `place` gives these: the node of each rank and then of each spare slot, and the entries of
+    # each host list or host file with our names in them.
     nodes: list[int] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    renamed: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # warnings
 
     @property
     def ranks(self) -> int:
         return sum(section.count for section in self.sections)
 
     @property
+    def flags(self) -> list[Flag]:
+        return [flag for section in self.sections for flag in section.flags]
+
+    @property
+    def names_hosts(self) -> bool:
+        return any(section.hosts.hosts or section.host_file for section in self.sections)
+
+    @property
     def asks_for_nodes(self) -> bool:
-        return bool(self.each_node) or any(s.hosts.hosts or s.host_file for s in self.sections)
+        return bool(self.each_node) or self.names_hosts
 
     @property
     def rank_file(self) -> str:
-        return "".join(map(_rank_file_in, self.sections[0].flags))
+        return "".join(flag.rank_file for flag in self.sections[0].flags)
 
     @property
     def has_own_mapping(self) -> bool:
-        flags = (flag[0].lstrip("-") for section in self.sections for flag in section.flags)
         given = {**self.variables, **self.parameters}
         names = [name for name, value in given.items() if value.lower() != ":oversubscribe"]
-        return any(f in _OWN_MAPPINGS for f in flags) or any(map(_MAPPING_VARIABLE.search, names))
+        by_flag = any(flag.name in _OWN_MAPPINGS and not flag.places for flag in self.flags)
+        return by_flag or any(map(MAPPING_VARIABLE.search, names))
 
-    def drop_rank_file(self) -> None:
-        self.sections[0].flags = [f for f in self.sections[0].flags if not _rank_file_in(f)]
+    def drop_flags(self, is_dropped: Callable[[Flag], object]) -> None:
+        for section in self.sections:
+            section.flags = [flag for flag in section.flags if not is_dropped(flag)]
 
     def given_to(self, section: Section) -> dict[str, str]:
         """Return the variables that the user has set for a section's ranks, in any way."""
         return {**self.variables, **section.variables, **self.parameters}
-
-
-def _rank_file_in(flag: list[str]) -> str:
-    found = _RANK_FILE.fullmatch(" ".join(flag).lstrip("-"))
-    return found[1] or found[2] if found else ""
 
 
 def take_launcher_timeout(variables: dict[str, str]) -> int:
@@ -171,6 +213,10 @@ def take_launcher_timeout(variables: dict[str, str]) -> int:
 def is_ours_to_say(variable: str) -> bool:
     """On our own nodes, we name the hosts and the way to them."""
     return variable in _PLACING_VARIABLES or bool(_REMOTE_SHELL.fullmatch(variable))
+
+
+def is_a_batch_jobs(variable: str) -> bool:
+    return variable.startswith(_OF_A_BATCH_JOB)
 
 
 def remote_shell_notes(names: Iterable[str]) -> list[str]:
@@ -204,59 +250,29 @@ def read_line(
     form: LauncherForm,
     is_a_program: Callable[[str], bool],
     variables: Mapping[str, str],
+    read: ReadFile = lambda name: None,
 ) -> LauncherLine:
     """`is_a_program` tells where the values of a flag end, if no family is known to have it.
 
     `variables` are the launcher's.
     """
-    line = _Reader(list(words), form, is_a_program).read()
+    line = _Reader(form, is_a_program).read(list(words), read)
     line.variables = variables
     for name, flag in _PLACING_VARIABLES.items():
         value, first = variables.get(name, ""), line.sections[0]
         if flag == "-ppn":
-            line.each_node = line.each_node or (int(value) if _is_a_count(value) else 0)
-        elif value and not any(s.hosts.hosts or s.host_file for s in line.sections):
+            if not line.each_node and _is_a_count(value):
+                line.each_node, line.keeps_its_layout = int(value), False
+        elif value and not line.names_hosts:
             first.host_file, first.hosts.in_turn = value, HOST_FILES[flag.lstrip("-")]
+            line.keeps_its_layout = False
     return line
 
 
-def command_for(line: LauncherLine, form: LauncherForm, programs: list[list[str]]) -> list[str]:
-    """Return the launcher's command, in which `programs` stand for those of the sections."""
-    command = placed(form["start"], [form["node_names"][node] for node in line.nodes])
-    for flag in line.sections[0].flags:
-        command = _without(command, flag)
-        if _CORES_A_RANK.search(" ".join(flag)):  # which binds the ranks
-            command = _without(command, ["--bind-to", "none"])
-    for name, value in {**line.variables, **line.parameters}.items():
-        if name in form["displaced"]:
-            command = _without(command, form["displaced"][name])
-        elif _MAPPING_VARIABLE.search(name) and _CORES_A_RANK.search(value):
-            command = _without(command, ["--bind-to", "none"])
-    for section, program in zip(line.sections, programs, strict=True):
-        is_first, own = section is line.sections[0], []
-        if not is_first:
-            command.append(":")
-        command += [word for flag in section.flags for word in flag]
-        for name, value in section.variables.items():
-            is_local = any(name not in other.variables for other in line.sections)
-            if is_first and is_local and form["export_reaches_all"]:
-                own.append(f"{name}={value}")
-            else:
-                command += [word.format(name=name, value=value) for word in form["export"]]
-        program = ["env", *own, *program] if own else program
-        if section.folder:
-            command += ["--wdir", section.folder]
-        command += ["-n", str(section.count), *program]
-    return command
-
-
-def _without(command: list[str], flag: list[str]) -> list[str]:
-    """Take out our own choice of what the flag sets, since launchers refuse to be told twice."""
-    for at, word in enumerate(command):
-        is_same = word.startswith("-") and word.lstrip("-") == flag[0].lstrip("-")
-        if is_same and command[at + 1 : at + len(flag) - 1] == flag[1:-1]:
-            return command[:at] + command[at + len(flag) :]
-    return command
+def count_in(flag: str, word: str) -> int:
+    if not _is_a_count(word):
+        raise LineError(f"{flag} takes a number above 0, and was given {word!r}")
+    return int(word)
 
 
 def _is_a_count(word: str) -> bool:
@@ -264,242 +280,153 @@ def _is_a_count(word: str) -> bool:
 
 
 class _Reader:
-    def __init__(
-        self, words: list[str], form: LauncherForm, is_a_program: Callable[[str], bool]
-    ) -> None:
-        self._words, self._form, self._is_a_program = words, form, is_a_program
+    def __init__(self, form: LauncherForm, is_a_program: Callable[[str], bool]) -> None:
+        self._form, self._is_a_program = form, is_a_program
         self._line = LauncherLine([Section()])
+        self._words: list[str] = []
         self._for_all: dict[str, str] = {}
+        self._is_in_file = False
 
-    def read(self) -> LauncherLine:
+    def read(self, words: list[str], read: ReadFile) -> LauncherLine:
         line = self._line
-        while self._words:
-            word, section = self._words.pop(0), line.sections[-1]
-            if word == ":":
-                line.sections.append(Section())
-            elif section.program or not word.startswith("-"):
-                section.program.append(word)
-            elif word != "--":
-                self._read_flag(word, section)
+        self._read_words(words)
+        if app := next((each for each in line.flags if each.name in APP_FILES), None):
+            self._read_app_file(app, read)
         for section in line.sections:
             section.variables = self._for_all | section.variables
         return line
 
+    def _read_words(self, words: list[str]) -> None:
+        self._words, sections = words, self._line.sections
+        while self._words:
+            word, section = self._words.pop(0), sections[-1]
+            if word == ":":
+                sections.append(Section())
+            elif section.program or not word.startswith("-"):
+                section.program.append(word)
+            elif word != "--":
+                self._read_flag(word, section)
+
+    def _read_app_file(self, flag: Flag, read: ReadFile) -> None:
+        """Each of its lines is a section. Launchers know no quotes there."""
+        line, (name,) = self._line, flag.values
+        if (content := read(name)) is None:
+            raise LineError(f"{flag.word} was given {name}, and there is no such file")
+        if any(section.program for section in line.sections):
+            raise LineError(f"it names programs both in {name} and beside {flag.word}")
+        self._is_in_file = True
+        for text in re.sub(r"\\\r?\n", " ", text_of(content)).splitlines():
+            words, *comment = re.split(APP_FILES[flag.name], text, maxsplit=1)
+            before = sum(bool(section.program) for section in line.sections)
+            if words.strip():
+                self._read_words([":", *words.split()] if before else words.split())
+            sections = sum(bool(section.program) for section in line.sections) - before
+            line.app_lines.append((sections, "".join(comment) if words.strip() else text))
+
     def _read_flag(self, typed: str, section: Section) -> None:
-        flag, joined, value = typed.partition("=")
-        name = flag.lstrip("-")
+        word, joined, value = typed.partition("=")
+        name, form = word.lstrip("-"), self._form
+        takes = (form["foreign"] | _SHARED | form["own"]).get(name)
+        if takes is None or (joined and not takes):
+            values = [] if joined else self._values_before_a_program(section)
+            section.flags.append(Flag(typed, values, is_in_file=self._is_in_file))
+            return
         if joined:
             self._words.insert(0, value)
-        if name in _COUNT:
-            section.count = self._number(flag)
-        elif name in ("x", "env", "genv"):
-            self._read_variable(flag, section)
-        elif name in _FOLDER:
-            (section.folder,) = self._values(flag, 1)
-        elif name == "timeout":
-            self._line.timeout = self._number(flag)
-        elif name in _LABEL:
-            section.flags.append(self._form["label"])
-        elif name in _GIVEN:
-            self._values(flag, _GIVEN[name])
-        elif name in _SHORTHANDS:
-            self._words[:0] = _SHORTHANDS[name]
-        elif self._read_remote_shell(flag) or self._read_placement(flag, section):
-            return
-        elif name in self._form["own"]:
-            values = self._values(flag, self._form["own"][name])
-            section.flags.append([flag, *values])
-            if prefix := self._form["parameter_flags"].get(name):
-                self._line.parameters[prefix + values[0]] = values[1]
-        elif name in self._form["foreign"]:
-            raise ForeignFlagError(flag)
-        elif joined:
-            self._words.pop(0)
-            section.flags.append([typed])
-        else:
-            section.flags.append([flag, *self._values_before_a_program()])
+        if name in ("env", "genv") and "=" in "".join(self._words[:1]):
+            takes = 1
+        if len(self._words) < takes:
+            raise LineError(f"{word} lacks its value")
+        values = [self._words.pop(0) for _ in range(takes)]
+        flag = Flag(word, values, bool(joined) and form["joins_values"], self._is_in_file)
+        if not self._is_a_remote_shell(flag) and self._note(flag, section):
+            section.flags.append(flag)
 
-    def _read_variable(self, flag: str, section: Section) -> None:
-        (word,) = self._values(flag, 1)
-        name, joined, value = word.partition("=")
-        kind = flag.lstrip("-")
-        if not joined and kind == "x":  # the ranks get all of the launcher's variables anyway
+    def _note(self, flag: Flag, section: Section) -> bool:
+        """Note what the flag asks for, and return whether the launcher gets it as it was typed."""
+        name, line, form = flag.name, self._line, self._form
+        is_own, value = name in form["own"], "".join(flag.values[:1])
+
+        def translate(*words: str) -> None:
+            if not is_own:
+                instead = Flag(words[0], list(words[1:]), False, flag.is_in_file, is_typed=False)
+                section.flags.append(instead)
+
+        if name in COUNTS:
+            section.count = count_in(flag.word, value)
+        elif name in ("x", "env", "genv"):
+            self._note_variable(flag, section, is_own)
+        elif name in _FOLDER:
+            section.folder = value
+            translate("--wdir", value)
+        elif name == "path":
+            section.path = value
+        elif name == "timeout" and value != "0":  # the launcher would end the job without stacks
+            line.timeout = count_in(flag.word, value)
+            return False
+        elif name in _LABEL:
+            translate(*form["label"])
+        elif self._note_placement(flag, section):
+            flag.places = True
+            # Hydra has a flag of the same name, which is about cores.
+            is_own = is_own and not (name == "map-by" and form["in_turn"])
+            line.keeps_its_layout &= is_own
+            return is_own or not form["node_names"]
+        elif prefix := form["parameter_flags"].get(name):
+            line.parameters[prefix + value] = flag.values[1]
+        elif not is_own and name not in _SHARED:
+            raise ForeignFlagError(flag.word)
+        return is_own
+
+    def _note_variable(self, flag: Flag, section: Section, is_own: bool) -> None:
+        name, joined, value = "=".join(flag.values).partition("=")
+        if not joined:  # the ranks get all of the launcher's variables anyway
             return
-        if not joined:
-            (value,) = self._values(flag, 1)
         # A launcher that has -x decides how far it reaches.
         reaches_all = self._form["export_reaches_all"] or "-x" not in self._form["export"]
         is_first = section is self._line.sections[0]
-        is_for_all = kind == "genv" or (kind == "x" and is_first and reaches_all)
+        is_for_all = flag.name == "genv" or (flag.name == "x" and is_first and reaches_all)
         (self._for_all if is_for_all else section.variables)[name] = value
+        if is_own:
+            self._line.exported.add(name)
 
-    def _read_remote_shell(self, flag: str) -> bool:
+    def _is_a_remote_shell(self, flag: Flag) -> bool:
         """Return whether the flag would replace our remote shell. It is then left out."""
-        is_parameter, nodes = flag.endswith("mca"), len(self._form["node_names"])
-        notes = remote_shell_notes(self._words[:1] if is_parameter else [flag])
-        if not notes or not nodes or (nodes == 1 and self._words[:1] == ["fork"]):
+        is_parameter, nodes = flag.name.endswith("mca"), len(self._form["node_names"])
+        notes = remote_shell_notes(flag.values[:1] if is_parameter else [flag.word])
+        if not notes or not nodes or (nodes == 1 and flag.values == ["fork"]):
             return False
-        self._values(flag, 2 if is_parameter else 1)
         self._line.notes += notes
         return True
 
-    def _read_placement(self, flag: str, section: Section) -> bool:
-        """Return whether the flag says only where ranks go. We then word that ourselves."""
-        name, line = flag.lstrip("-"), self._line
-        value = self._words[0] if self._words else ""
+    def _note_placement(self, flag: Flag, section: Section) -> bool:
+        """Return whether the flag says only on which nodes ranks go."""
+        name, value = _SHORTHANDS.get(flag.name, (flag.name, "".join(flag.values[:1])))
+        line = self._line
         mapping = _MAPPING.fullmatch(value) if name in ("map-by", "rank-by") else None
         if name in _EACH_NODE:
-            line.each_node = self._number(flag)
+            line.each_node = count_in(flag.word, value)
         elif name in HOST_LISTS:
-            section.hosts.hosts += hosts_in_list(*self._values(flag, 1))
+            section.hosts.hosts += hosts_in_list(value)
             section.hosts.in_turn = HOST_LISTS[name]
         elif name in HOST_FILES:
-            (section.host_file,) = self._values(flag, 1)
-            section.hosts.in_turn = HOST_FILES[name]
+            section.host_file, section.hosts.in_turn = value, HOST_FILES[name]
         elif mapping:
             by = (mapping["by"] or "").lower()
             line.each_node = int(mapping["each"] or line.each_node)
             line.mapping = by if by in ("node", "seq") else line.mapping
-            if mapping["rest"] or (mapping["per"] or "node").lower() != "node":
-                return False
-            self._values(flag, 1)
+            return not mapping["rest"] and (mapping["per"] or "node").lower() == "node"
         else:
             return False
-        if not self._form["node_names"]:
-            section.flags.append([flag, value])
         return True
 
-    def _values(self, flag: str, count: int) -> list[str]:
-        if len(self._words) < count:
-            raise LineError(f"{flag} lacks its value")
-        return [self._words.pop(0) for _ in range(count)]
-
-    def _number(self, flag: str) -> int:
-        (word,) = self._values(flag, 1)
-        if not _is_a_count(word):
-            raise LineError(f"{flag} takes a number above 0, and was given {word!r}")
-        return int(word)
-
-    def _values_before_a_program(self) -> list[str]:
+    def _values_before_a_program(self, section: Section) -> list[str]:
+        """A value may be called as a program is, like `test`. A count comes before the program."""
         values = []
         while self._words and not self._words[0].startswith("-"):
-            if self._is_a_program(self._words[0]):
+            word, following = self._words[0], "".join(self._words[1:2])
+            awaits_a_count = not section.count and following in ("-n", "-np", "--np")
+            if self._is_a_program(word) and ("/" in word or not awaits_a_count):
                 break
             values.append(self._words.pop(0))
         return values
-
-
-def place(
-    line: LauncherLine, form: LauncherForm, ranks: int, read: ReadFile, this_host: str = ""
-) -> None:
-    """Give each section its count, and each rank its node. Raise LayoutError if they do not fit.
-
-    A section gets `ranks` if nothing on the line says how many it has.
-    """
-    try:
-        _place(line, form, ranks, read, this_host)
-    except LayoutError as error:
-        allocation = form["allocation"]
-        if not form["stands_in"] or len(allocation) < len(line.sections):
-            raise
-        if not all(s.count for s in line.sections) or line.ranks > len(allocation):
-            counts = shares(len(allocation), len(line.sections))
-            for section, count in zip(line.sections, counts, strict=True):
-                section.count = count
-        line.nodes = allocation
-        line.drop_rank_file()
-        layout = spelled(ranks_on_each(allocation))
-        line.notes.append(f"a launch ran with layout={layout} in place of its own, where {error}")
-
-
-def _place(
-    line: LauncherLine, form: LauncherForm, ranks: int, read: ReadFile, this_host: str
-) -> None:
-    names = form["node_names"]
-    available = max(len(names), 1)
-    if names and line.rank_file:
-        ranks = _ranks_in_file(line.rank_file, read, ranks, available, this_host)
-    lists = [_hosts_of(section, read, ranks, available) for section in line.sections]
-    common = next(filter(None, lists), None) or _implied_hosts(line, form)
-    lists = [each or common for each in lists]
-    for section, hosts in zip(line.sections, lists, strict=True):
-        if hosts and line.each_node:
-            hosts = hosts.with_slots(line.each_node)
-        section.count = section.count or (hosts.slots if hosts else ranks)
-    check_size(line.ranks, min(len(dict(common.hosts)) if common else available, 2))
-    if not names:
-        return
-    if common is None:
-        line.nodes = in_blocks(line.ranks, form["spread"])
-        return
-    hosts_of_slots = _dealt(line, [each or common for each in lists], form)
-    nodes = numbered(hosts_of_slots, names, this_host)
-    used = nodes[: line.ranks]
-    check_size(line.ranks, len(set(used)))
-    if max(used) >= available:
-        raise other_nodes(ranks_on_each(used), available)
-    line.nodes = [node for node in nodes if node < available]
-
-
-def _ranks_in_file(name: str, read: ReadFile, ranks: int, available: int, this_host: str) -> int:
-    """The launcher reads a rank file itself, so each host in it must be one of ours."""
-    content = read(name)
-    if content is None:
-        instead = shares(max(ranks, available), available)
-        raise LayoutError(f"the rank file {name} is not there", instead)
-    hosts = hosts_in_rank_file(content)
-    check_size(len(hosts), len(set(hosts)))
-    for host in hosts:
-        number = _NUMBERED_HOST.fullmatch(host)
-        if host not in ("localhost", this_host) and not (number and int(number[1]) < available):
-            fault = f"the rank file {name} names {host}, which is not one of the cell's nodes"
-            raise LayoutError(fault, list(Counter(hosts).values()))
-    return len(hosts) or ranks
-
-
-def _hosts_of(section: Section, read: ReadFile, ranks: int, available: int) -> HostList | None:
-    if not section.host_file:
-        return section.hosts if section.hosts.hosts else None
-    content = read(section.host_file)
-    in_file = hosts_in_file(content or b"")
-    if not in_file.hosts:
-        fault = "is not there" if content is None else "names no host"
-        instead = shares(max(ranks, available), available)
-        raise LayoutError(f"the host file {section.host_file} {fault}", instead)
-    if in_file.in_turn is None:
-        in_file.in_turn = section.hosts.in_turn
-    if section.hosts.hosts:  # the list then chooses among the file's hosts
-        slots = dict(in_file.hosts)
-        in_file.hosts = [(h, slots.get(h, n) if n == 1 else n) for h, n in section.hosts.hosts]
-    return in_file
-
-
-def _implied_hosts(line: LauncherLine, form: LauncherForm) -> HostList | None:
-    """Return the hosts of a line that names none, unless its ranks are simply dealt in blocks."""
-    names, allocation = form["node_names"] or ["localhost"], form["allocation"]
-    if allocation:
-        return HostList([(names[node], 1) for node in allocation], allocation != sorted(allocation))
-    if line.each_node and line.ranks and form["node_names"]:
-        nodes = -(-line.ranks // line.each_node)
-        check_size(line.ranks, nodes)
-        return HostList([(f"host{node}", 1) for node in range(nodes)])
-    if line.each_node or (line.mapping == "node" and line.ranks):
-        return HostList([(name, 1) for name in names])
-    return None
-
-
-def _dealt(line: LauncherLine, lists: list[HostList], form: LauncherForm) -> list[str]:
-    """Sections that have one list in common take its slots one after another."""
-    totals: Counter[int] = Counter()
-    for section, hosts in zip(line.sections, lists, strict=True):
-        totals[id(hosts)] += section.count
-    slots = {}
-    for hosts in lists:
-        in_turn = form["in_turn"] if hosts.in_turn is None else hosts.in_turn
-        asked = HostList(hosts.hosts, in_turn or line.mapping == "seq")
-        if line.each_node:
-            asked = asked.with_slots(line.each_node)
-        slots[id(hosts)] = iter(asked.deal(totals[id(hosts)], by_node=line.mapping == "node"))
-    sections = zip(line.sections, lists, strict=True)
-    dealt = [next(slots[id(hosts)]) for section, hosts in sections for _ in range(section.count)]
-    return [*dealt, *slots[id(lists[0])]]

@@ -4,7 +4,7 @@ import codecs
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from matrix.core.errors import UnavailableError
@@ -14,6 +14,7 @@ from matrix.core.text import plural
 # Each stands, in a launcher's command, for the flags that place the ranks.
 HOSTS_WITH_SLOTS, HOST_OF_EACH_RANK = "{hosts-with-slots}", "{host-of-each-rank}"
 HOSTS_IN_TURN, BARE_HOSTS_IN_TURN = "{hosts-in-turn}", "{bare-hosts-in-turn}"
+HOSTS = (HOSTS_WITH_SLOTS, HOST_OF_EACH_RANK, HOSTS_IN_TURN, BARE_HOSTS_IN_TURN)
 
 _THIS_HOST = ("localhost", "localhost.localdomain", "127.0.0.1", "::1")
 _COMMENT = re.compile(r"/\*.*?\*/|(?:#|//)[^\n]*", re.DOTALL)
@@ -78,8 +79,32 @@ def hosts_in_list(text: str) -> list[Host]:
     return _hosts(text.split(","))
 
 
+def hosts_in_ranges(text: str) -> list[str]:
+    """Return the names in a list such as `a,node[01-04,7]`, up to one past our limit."""
+    names: list[str] = []
+    for entry in re.findall(r"(?:\[[^\]]*\]|[^,\s\[])+", text):
+        pieces = re.split(r"\[([^\]]*)\]", entry)
+        choices = [_numbers_in(each) if at % 2 else [each] for at, each in enumerate(pieces)]
+        room = MAX_RANKS + 1 - len(names)
+        names += map("".join, itertools.islice(itertools.product(*choices), room))
+    return names
+
+
+def _numbers_in(spans: str) -> list[str]:
+    numbers = (
+        str(number).zfill(len(first))
+        for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", spans)
+        for number in range(int(first), int(last or first) + 1)
+    )
+    return list(itertools.islice(numbers, MAX_RANKS + 1))
+
+
+def entries_in_file(content: bytes) -> list[str]:
+    return _COMMENT.sub("", text_of(content)).splitlines()
+
+
 def hosts_in_file(content: bytes) -> HostList:
-    text = _COMMENT.sub("", text_of(content))
+    text = "\n".join(entries_in_file(content))
     in_turn = None
     if _SLOTS_BY_KEY.search(text):
         in_turn = False
@@ -102,6 +127,16 @@ def _hosts(entries: Sequence[str]) -> list[Host]:
         hosts.append(("localhost" if name in _THIS_HOST else name, int(found[1]) if found else 1))
     left_out = {name[1:] for name, _ in hosts if name.startswith("^")}
     return [(name, slots) for name, slots in hosts if slots and name.lstrip("^") not in left_out]
+
+
+def with_our_hosts(entries: Sequence[str], ours: Mapping[str, str]) -> list[str]:
+    """Return the entries of the hosts that have a node, with its name in place of theirs."""
+    return [
+        re.sub(r"^(?:::1|[^\s:]+)", ours[name], entry.strip())
+        for entry in entries
+        for name, _ in _hosts([entry])
+        if name in ours
+    ]
 
 
 def numbered(hosts: Sequence[str], ours: list[str], this_host: str) -> list[int]:

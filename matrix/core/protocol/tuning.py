@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
+from matrix.core.protocol.launcher_line import Flag
 from matrix.core.protocol.placement import text_of
 
 _OF_OPEN_MPI = "OMPI_MCA_"
@@ -37,11 +38,11 @@ def no_effect(name: str) -> str:
 
 
 def parameters_in_files(
-    flags: Sequence[list[str]], variables: Mapping[str, str], read: Callable[[str], bytes | None]
+    flags: Sequence[Flag], variables: Mapping[str, str], read: Callable[[str], bytes | None]
 ) -> dict[str, str]:
     """Return, as variables, what Open MPI takes from files where `variables` do not outrank it."""
     usual = f"{variables.get('HOME', '')}/.openmpi/mca-params.conf"
-    lists = [flag[-1] for flag in flags if flag[0].lstrip("-") in _FILE_FLAGS]
+    lists = [value for flag in flags if flag.name in _FILE_FLAGS for value in flag.values]
     lists.append(variables.get(f"{_OF_OPEN_MPI}mca_base_param_files", usual))
     found = {}
     for file in reversed(re.split("[,:]", ",".join(lists))):  # the first outranks the others

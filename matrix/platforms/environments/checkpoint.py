@@ -15,6 +15,7 @@ PRIVILEGES = ContainerSpec(
     capabilities=(
         "SYS_ADMIN",  # to give processes their old numbers
         "NET_ADMIN",  # to restore sockets
+        "SYS_NICE",  # which every cell's container has
         "SYS_PTRACE",  # to seize the job
         "CHOWN",  # to hand the work folder to the job's user
         "DAC_OVERRIDE",  # to read the job's mapped files in /proc

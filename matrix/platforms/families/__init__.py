@@ -9,7 +9,9 @@ FAMILIES: dict[str, Family] = {
     family.name: family for family in (OpenMpi(), Mpich(), Mvapich(), IntelMpi(), Lam())
 }
 LAUNCHER_FLAGS = {
-    flag: values for each in FAMILIES.values() for flag, values in each.launcher_flags.items()
+    flag: values
+    for each in reversed(FAMILIES.values())
+    for flag, values in each.launcher_flags.items()
 }
 # Where the user names no build.
 DEFAULT_FAMILIES = (OpenMpi.name, Mpich.name)

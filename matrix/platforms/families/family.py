@@ -191,6 +191,12 @@ class Family(ABC):
     def export_reaches_all(self, build: Build) -> bool:
         return False
 
+    def joins_values(self, build: Build) -> bool:
+        return True
+
+    def after_a_host(self, build: Build) -> list[str]:
+        return ["", ""]
+
     def launcher(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         """Return the command that comes before the program's."""
         start = placed(self.launcher_start(build, prefix, layout), layout.hosts)

@@ -51,12 +51,14 @@ class Mpich(Family):
         "libfabric's provider": r"libfabric provider: (?P<name>\S+)",
     }
     launcher_flags = flags_taking(
-        "print-all-exitcodes disable-auto-cleanup genvnone envnone enable-x disable-x pmi-port"
-        " disable-hostname-propagation enable-hostname-propagation ordered-output print-rank-map"
-        " skip-launch-node profile verbose v",
-        "bind-to map-by membind binding topolib iface launcher launcher-exec bootstrap"
-        " bootstrap-exec rmk demux nameserver usize outfile-pattern errfile-pattern"
-        " prepend-pattern outfile errfile localhost pmi gpus-per-proc memory-alloc-kinds",
+        "l prepend-rank print-all-exitcodes disable-auto-cleanup genvall envall genvnone envnone"
+        " enable-x disable-x pmi-port disable-hostname-propagation enable-hostname-propagation"
+        " skip-launch-node hybrid-hosts profile verbose v",
+        "n np wdir configfile genvlist envlist host hosts hostlist f hostfile machinefile ppn"
+        " bind-to map-by membind binding topolib iface launcher launcher-exec bootstrap"
+        " bootstrap-exec rmk demux nameserver usize outfile-pattern errfile-pattern order-nodes"
+        " prepend-pattern outfile errfile localhost pmi gpus-per-proc memory-alloc-kinds rankmap",
+        "env genv",
     )
     export_flag = ("-env", "{name}", "{value}")
     label_flag = "-prepend-rank"
@@ -85,6 +87,7 @@ class Mpich(Family):
         "Process failed|Communication error with rank|[Cc]onnection (reset|closed|refused)"
         "|OFI poll failed|Endpoint (timeout|is not connected)|socket closed"
     )
+    too_few_cores_patterns = ("larger than total system size|hwloc_set_cpubind failed",)
     fault_tolerance_pattern = r"-disable-auto-cleanup\b"
     notice_patterns = (
         r"Abort\(-?\d+\)(?: on node |: ).*",
@@ -162,8 +165,11 @@ class Mpich(Family):
 
     def flags_of_launcher(self, build: Build) -> tuple[dict[str, int], str]:
         if _has_gforker(build):
-            return flags_taking("exitinfo genvnone envnone", "usize maxtime"), "-l"
+            return flags_taking("l exitinfo genvnone envnone", "n np usize maxtime"), "-l"
         return super().flags_of_launcher(build)
+
+    def after_a_host(self, build: Build) -> list[str]:
+        return [r"(?::\d+)?", r"(?::\d+)?(?:\s+(?:binding|ifhn)=\S+)*"]
 
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         command = [f"{prefix}/bin/mpiexec"]
@@ -197,6 +203,10 @@ class IntelMpi(Mpich):
     package_prefix = "impi-rt"
     build_info = ""
     logging: ClassVar[dict[str, str]] = {"I_MPI_DEBUG": "2"}
+    launcher_flags = Mpich.launcher_flags | flags_taking(
+        "rr print-rank-map ordered-output prepend-timestamp silent-abort nolocal prot aps mps",
+        "perhost grr machine hosts-group gtool gtoolfile s tune cpu-bind",
+    )
     remote_shell = ("-bootstrap", "rsh", "-bootstrap-exec", NODE_SHELL)
     hosts = BARE_HOSTS_IN_TURN  # it takes a count after a name, and ignores it
 
@@ -233,6 +243,9 @@ class IntelMpi(Mpich):
 
     def has_transport(self, transport: str, inventory: str) -> bool:
         return True
+
+    def after_a_host(self, build: Build) -> list[str]:
+        return ["", ""]
 
     def library_pattern(self, build: Build) -> str:
         # The library leaves out the third number.

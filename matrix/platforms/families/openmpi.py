@@ -77,14 +77,21 @@ class OpenMpi(Family):
         },
     }
     launcher_flags = flags_taking(
-        "report-bindings display-map display-devel-map display-allocation display-topo q quiet"
-        " timestamp-output merge-stderr-to-stdout nooversubscribe nolocal no-local"
-        " bycore bind-to-core bind-to-socket bind-to-none enable-recovery"
-        " get-stack-traces report-state-on-timeout debug-daemons leave-session-attached xml"
-        " continuous do-not-launch noprefix show-progress verbose v",
-        "bind-to map-by rank-by npersocket cpus-per-proc cpus-per-rank cpu-list cpu-set rankfile"
-        " rf stdin output output-filename display runtime-options with-ft tune am prefix path"
-        " ompi-server report-uri report-pid launch-agent tmpdir personality pset",
+        "report-bindings display-map display-devel-map display-diffable-map display-allocation"
+        " display-devel-allocation display-topo display-comm display-comm-finalize q quiet"
+        " tag-output timestamp-output merge-stderr-to-stdout output-proctable xml nooversubscribe"
+        " nolocal no-local pernode bynode byslot bycore bind-to-core bind-to-socket bind-to-none"
+        " use-hwthread-cpus hetero-nodes enable-recovery disable-recovery get-stack-traces"
+        " report-state-on-timeout report-child-jobs-separately debug-devel debug-daemons"
+        " debug-daemons-file leave-session-attached continuous do-not-launch do-not-resolve"
+        " noprefix novm index-argv-by-rank fwd-mpirun-port preload-binary s show-progress"
+        " set-cwd-to-session-dir verbose v d",
+        "n np c x wd wdir timeout app H host hostfile machinefile default-hostfile N npernode"
+        " bind-to map-by rank-by npersocket ppr cpus-per-proc cpus-per-rank cpu-list cpu-set"
+        " rankfile rf stdin output output-filename output-directory xml-file xterm display"
+        " runtime-options with-ft tune am ompi-server report-uri report-pid report-events"
+        " launch-agent tmpdir personality pset preload-files max-restarts max-vm-size"
+        " forward-signals initial-errhandler stream-buffering spawn-timeout unset-env",
         "mca gmca prtemca pmixmca omca gpmixmca",
     )
     export_flag = ("-x", "{name}={value}")
@@ -117,6 +124,7 @@ class OpenMpi(Family):
         "binding more processes than cpus|binding processes to more cpus than are available",
         "object level that has less cpus than requested|more cpus per process.rank. than there",
         "not enough (?:CPUs|cpus are available)|insufficient number of CPUs|non-existent CPU",
+        "not enough slots available|more processes than slots|no more slots",
         "more processes on a node than available cpus|we found no available cpus",
         "Mapper result: Out of resource .{0,400}Binding policy: (?!NONE)",
         r"than the ppr for this topology can support.{0,400}PPR: \d+:(?!node)",
@@ -222,6 +230,12 @@ class OpenMpi(Family):
 
     def export_reaches_all(self, build: Build) -> bool:
         return build.release >= (5,)
+
+    def joins_values(self, build: Build) -> bool:
+        return build.release >= (5,)
+
+    def after_a_host(self, build: Build) -> list[str]:
+        return [r"(?::\d+)?" if build.release >= (3,) else "", r"(?:\s+[\w-]+\s*=\s*\d+)*"]
 
     def launcher_start(self, build: Build, prefix: str, layout: Layout) -> list[str]:
         prrte = build.release >= (5,)

@@ -39,6 +39,7 @@ _NO_CROSS_MEMORY = re.compile(
     r"|(?:Read|Wrote|CMA read|CMA wrote) -1, expected \d+, errno = (?:1|38)\b"
     r"|process_vm_(?:read|write)v\b.*(?:Operation not permitted|Function not implemented)"
 )
+_NO_MEMORY_POLICY = "hwloc_set_membind failed"
 # A rule of dashes, a host with a process id, or a process id in words.
 _LAUNCHERS_DECORATION = re.compile(r"[-=]{4,}|\[[\w.-]+:\d+\]|(?:with )?\bPID:? \d+")
 
@@ -196,6 +197,19 @@ def _with_no_rank_to_blame(launch: Launch, patterns: ErrorPatterns) -> Diagnosis
                 "the launch's binding or mapping needs more cores or sockets than a node has here"
             )
             return Diagnosis(Cause.UNAVAILABLE, f"{lack}; ask for fewer, or use a larger host")
+        if _NO_MEMORY_POLICY in said:
+            cause = "this host keeps the launcher from binding a rank's memory"
+            return Diagnosis(Cause.SETUP, f"{cause}; Docker allows it with --cap-add=SYS_NICE")
+        if refused := launch.refused:
+            if not refused.is_documented:
+                lack = f"this build's launcher does not take `{refused.flags}`"
+                return Diagnosis(
+                    Cause.UNAVAILABLE, f"{lack}; change it, or try another build. {said}"
+                )
+            said = f"It started no job with `{refused.flags}`, which it should take. {said}"
+            return Diagnosis(
+                Cause.LAUNCHER_FAILED, said, status=launcher.status, signal=launcher.signal
+            )
         failure = f"the launcher did not start {len(missing)} of {len(world)} ranks"
         if launch.timed_out:
             failure += f" within {launch.start_limit:g} s"

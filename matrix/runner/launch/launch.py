@@ -16,6 +16,7 @@ from matrix.core.protocol.messages import ProcessOutput
 from matrix.runner.launch import records
 from matrix.runner.launch.instrument import FOLDER, CheckedLaunch
 from matrix.runner.launch.records import LAUNCHER, Record
+from matrix.runner.launch.refusal import Refused, refused_flags
 from matrix.runner.launch.restart import Restart
 from matrix.runner.launch.running import RankId, Running
 from matrix.runner.launch.sampling import Crash, Faults, Hang, examine, glance
@@ -52,6 +53,7 @@ class Launch:
     emulated_nodes: bool = False
     for_the_instrument: CheckedLaunch | None = None
     tolerates_deaths: bool = False  # the launcher was told to let the other ranks go on
+    refused: Refused | None = None  # the flags that kept the launcher from starting the job
 
     @property
     def is_clean(self) -> bool:
@@ -126,7 +128,16 @@ def collect(watch: "Watch") -> Launch:
     )
     if not ended.limit and not ended.is_clean:
         cluster.check()
+        if "flag_tests" in running.workload and _may_have_been_refused(ended):
+            return replace(ended, refused=refused_flags(running, running.workload["flag_tests"]))
     return ended
+
+
+def _may_have_been_refused(launch: Launch) -> bool:
+    ranks = launch.ranks.values()
+    if launch.timed_out or any(each.failed and not each.may_have_been_ended for each in ranks):
+        return False
+    return launch.launcher.failed and not all("started" in each.events for each in ranks)
 
 
 class Watch:

@@ -70,14 +70,18 @@ class Running:
     mark: str = ""
     list_sources: Callable[[], list[str]] | None = None  # if the workload does not hold them
     is_singleton: bool = False  # there is no launcher, and `root` is the one rank
+    _told: list[int] = field(default_factory=list)  # the size, once the launcher has said it
     _spawned: dict[RankId, str] = field(default_factory=dict)  # with their records' names
     _spawns: dict[str, int] = field(default_factory=dict)
     _ended: dict[RankId, Record] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
-        """The number of ranks in the job's own world."""
-        return len(self._groups)
+        """The number of ranks in the job's own world. A script's launcher has the last word."""
+        if self.mark and not self._told:
+            world = records.read_events(self.record_folder, "0").events.get("world")
+            self._told.extend([world.number] if world else [])
+        return self._told[0] if self._told else len(self._groups)
 
     @property
     def shows_stacks(self) -> bool:
@@ -108,7 +112,7 @@ class Running:
 
     def group_of(self, rank: RankId) -> RankGroup:
         """A spawned process is started like the ranks of the first group."""
-        return self._groups[0 if rank.spawn else rank.rank]
+        return self._groups[0 if rank.spawn or self.mark else rank.rank]
 
     def rank(self, rank: RankId, record: Record) -> Rank:
         started = record.events["started"]

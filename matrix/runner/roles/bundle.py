@@ -52,6 +52,7 @@ _CAPABILITY_BITS = {
     "SYS_CHROOT": 18,
     "SYS_PTRACE": 19,
     "SYS_ADMIN": 21,
+    "SYS_NICE": 23,
 }
 
 

@@ -1,25 +1,31 @@
-"""The `mpiexec` and `mpirun` of a script: the family's own launcher, with each rank watched."""
+"""A script's `mpiexec` or `srun`: the family's own launcher, with each rank watched."""
 
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
 
 from matrix.core.protocol.diagnosis import Cause, Verdict
-from matrix.core.protocol.launcher_line import question_in, take_launcher_timeout
+from matrix.core.protocol.launcher_line import STEP_LAUNCHERS, question_in, take_launcher_timeout
 from matrix.core.protocol.limits import SKIP_STATUS
 from matrix.runner.launch.preloading import skip_ids_before_a_power_of_ten
 from matrix.runner.scripts import mailbox
 from matrix.runner.scripts.launch_line import (
     RefusalError,
-    hosts_of,
     launcher_variables,
     read_launch,
     write_launch,
 )
-from matrix.runner.scripts.mailbox import Announcement, circumstances_of
+from matrix.runner.scripts.mailbox import (
+    Announcement,
+    ScriptContext,
+    circumstances_of,
+    runs_own_program,
+)
+from matrix.runner.tools import become
 
 _STATUS_OF_A_REFUSAL = {Verdict.SKIP: SKIP_STATUS, Verdict.NOBUILD: 127}
 # At a test's time limit these kill all of its processes at once, and no stack could be taken.
@@ -31,8 +37,13 @@ def main(arguments: list[str]) -> int:
     context = mailbox.read_context(context_path)
     script = context["script"]
     variables = launcher_variables(context)
+    if real := _sites_own(name, context):
+        # The site's mpiexec starts its daemons with it.
+        if mailbox.MARK_VARIABLE in os.environ and "MPI_MATRIX_RANK" not in os.environ:
+            become([real, *words], dict(os.environ))
+        script["form"]["start"] = [real]
     if (question := question_in(words)) is not None:
-        os.execve(script["launcher"], [script["launcher"], *question], variables)
+        become([real or script["launcher"], *question], variables)
     record_folder, typed = mailbox.new_launch(context), shlex.join([name, *words])
     announcement = Announcement(
         typed=typed,
@@ -43,19 +54,20 @@ def main(arguments: list[str]) -> int:
         circumstances=circumstances_of(os.getpid(), words, os.environ),
     )
     try:
-        line = read_launch(words, context)
+        line = read_launch([name, *words], context)
+        _redirect(line.streams)
     except RefusalError as error:
         announcement["refusal"] = error.refusal
         mailbox.announce(record_folder, announcement)
         with contextlib.suppress(OSError):
             print(mailbox.await_verdict(record_folder), file=sys.stderr, flush=True)
         return _STATUS_OF_A_REFUSAL.get(Cause(error.refusal["cause"]).verdict, 1)
-    timeout = take_launcher_timeout(variables)
-    shown = write_launch(line, record_folder, context, variables)
-    announcement |= {"command": shown, "ranks": line.ranks, "notes": line.notes}
-    announcement["hosts"] = hosts_of(line, context)
-    announcement["timeout"] = line.timeout or timeout
-    announcement["folder"] = os.path.abspath(line.sections[0].folder)
+    programs = [word for section in line.sections for word in section.program]
+    announcement["circumstances"]["runs_own_program"] = runs_own_program(Path.cwd(), programs)
+    announcement["timeout"] = min(
+        filter(None, [line.timeout, take_launcher_timeout(variables)]), default=0
+    )
+    write_launch(line, record_folder, context, variables, announcement)
     skip_ids_before_a_power_of_ten(line.ranks)
     mailbox.announce(record_folder, announcement)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -64,6 +76,27 @@ def main(arguments: list[str]) -> int:
     if Path(f"/proc/{os.getppid()}/comm").read_text().strip() not in _KILL_WHOLE_TESTS:
         os.execve(command[0], command, variables)
     return _run_apart(command, variables)
+
+
+def _sites_own(name: str, context: ScriptContext) -> str | None:
+    """Return the batch system's real launcher, where the nodes are the site's."""
+    if name not in STEP_LAUNCHERS or context["script"]["form"]["node_names"]:
+        return None
+    ours = os.path.dirname(shutil.which(name) or "")
+    return shutil.which(name, path=":".join(each for each in os.get_exec_path() if each != ours))
+
+
+def _redirect(streams: dict[int, str]) -> None:
+    """Send a step's output to the files that it names. Its errors follow, unless they have one."""
+    for descriptor, name in sorted(streams.items()):
+        try:
+            with open(name or os.devnull, "wb" if descriptor else "rb") as file:
+                for each in (1, 2)[descriptor - 1 :] if descriptor else ():
+                    os.dup2(file.fileno(), each)
+        except OSError as error:
+            raise RefusalError(
+                Cause.SETUP, f"the launch cannot open {name}: {error.strerror}"
+            ) from error
 
 
 def _run_apart(command: list[str], variables: dict[str, str]) -> int:

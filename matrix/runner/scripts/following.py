@@ -12,7 +12,7 @@ from pathlib import Path
 from matrix.core.protocol.diagnosis import Cause, Checked, Diagnosis, Limit, Verdict, merged
 from matrix.core.protocol.job import NO_CHECKS, Job, Script, Workload
 from matrix.core.protocol.messages import LaunchReport, ProcessOutput, Report
-from matrix.core.text import with_detail
+from matrix.core.text import plural, with_detail
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import apply_findings, judge, pass_warnings, report_of, shortened
 from matrix.runner.judge.messages import first_error_in
@@ -134,9 +134,12 @@ class Follower:
         template = self._job["workload"]
         timeout = min(template["timeout"], announcement.get("timeout") or template["timeout"])
         group = template["groups"][0] | {"count": announcement["ranks"]}
+        workload = Workload(groups=[group], data=[], timeout=timeout, cue=None)
+        if "flag_tests" in announcement:
+            workload["flag_tests"] = announcement["flag_tests"]
         return Running(
             self._job,
-            Workload(groups=[group], data=[], timeout=timeout, cue=None),
+            workload,
             self._cluster,
             root,
             [self._context["watcher"], str(record_folder)],
@@ -240,13 +243,17 @@ def _judge_launch(
             failure = with_detail(failure, first_error_in(script_said().text))
             diagnosis = Diagnosis(Cause.COMPILE_ERROR, shortened(failure))
             break
-    if misplaced := _misplaced(ended.launch, ended.announcement.get("hosts", [])):
+    misplaced = _misplaced(ended.launch, ended.announcement)
+    if misplaced and not ended.announcement.get("keeps_its_layout"):
         diagnosis = Diagnosis(Cause.SETUP, misplaced)
     return replace(diagnosis, launch=ended.number)
 
 
-def _misplaced(launch: Launch, hosts: list[str]) -> str:
-    for number, host in enumerate(hosts):
+def _misplaced(launch: Launch, announcement: Announcement) -> str:
+    ranks = sum(not rank.spawn for rank in launch.ranks)
+    if ranks != announcement["ranks"]:
+        return f"the launcher started {plural(ranks, 'rank')}, and not {announcement['ranks']}"
+    for number, host in enumerate(announcement.get("hosts", [])):
         started = launch.ranks[RankId(0, number)].events.get("started")
         if started and started.text != host:
             return f"the launcher put rank {number} on {started.text}, and not on {host}"
@@ -334,6 +341,10 @@ class Ledger:
         judged = JudgedLaunch(announcement, Report(diagnosis))
         if launch:
             report = self._report_of(ended, launch, diagnosis)
+            if announcement.get("keeps_its_layout") and (odd := _misplaced(launch, announcement)):
+                announcement.setdefault("notes", []).append(
+                    f"by its own reading of the line, {odd}"
+                )
             if report.verdict is not Verdict.PASS and not announcement.get("is_singleton"):
                 self._log(ended.number, report)
             for record in launch.ranks.values():

@@ -10,28 +10,31 @@ from functools import partial
 from pathlib import Path
 
 from matrix.core.protocol.diagnosis import Cause
+from matrix.core.protocol.launcher_command import command_for, flag_tests
+from matrix.core.protocol.launcher_hosts import place
 from matrix.core.protocol.launcher_line import (
+    Flag,
     ForeignFlagError,
     LauncherLine,
     LineError,
     Section,
-    command_for,
+    is_a_batch_jobs,
     is_ours_to_say,
-    place,
-    read_line,
     remote_shell_notes,
 )
 from matrix.core.protocol.placement import LayoutError
+from matrix.core.protocol.srun_line import read_launch_line
 from matrix.core.protocol.tuning import Review, parameters_in_files, review
 from matrix.runner.instruments import instrument_named
 from matrix.runner.launch import records
 from matrix.runner.launch.preloading import with_preloads, without_preloads
 from matrix.runner.launch.records import LAUNCHER, OUTPUT_BYTES, SPAWNED
 from matrix.runner.scripts import mailbox
-from matrix.runner.scripts.mailbox import Refusal, ScriptContext
+from matrix.runner.scripts.mailbox import Announcement, Refusal, ScriptContext
 from matrix.runner.tools import inventory_from, with_tools
 
 _FILE_BYTES = 2**20
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # which the watcher reads
 
 
 class RefusalError(Exception):
@@ -47,20 +50,22 @@ class RefusalError(Exception):
 def launcher_variables(context: ScriptContext) -> dict[str, str]:
     variables = without_preloads(os.environ, context["native_preloads"])
     # The caller may itself be a rank, whose number the watcher must not take for a new rank's.
-    for name in context["rank_variables"]:
+    for name in (*context["rank_variables"], *_SIZE_VARIABLES):
         variables.pop(name, None)
     if context["script"]["form"]["node_names"]:
-        variables = {k: v for k, v in variables.items() if not is_ours_to_say(k)}
+        return {k: v for k, v in variables.items() if not (is_ours_to_say(k) or is_a_batch_jobs(k))}
     return variables
 
 
-def read_launch(words: list[str], context: ScriptContext) -> LauncherLine:
+def read_launch(typed: list[str], context: ScriptContext) -> LauncherLine:
     try:
-        line = _read(words, context)
+        line = _read(typed, context)
     except ForeignFlagError as error:
         raise RefusalError(Cause.FOREIGN_FLAG, str(error)) from error
     except LineError as error:
-        raise RefusalError(Cause.SETUP, f"cannot read the launcher's line: {error}") from error
+        raise RefusalError(
+            Cause.SETUP, f"cannot read `{shlex.join(typed)[:120]}`: {error}"
+        ) from error
     except LayoutError as error:
         raise RefusalError(Cause.LAYOUT, str(error), error.instead) from error
     _review_variables(line, context)
@@ -71,22 +76,22 @@ def read_launch(words: list[str], context: ScriptContext) -> LauncherLine:
     return line
 
 
-def hosts_of(line: LauncherLine, context: ScriptContext) -> list[str]:
-    """Return the host on which each rank must turn up, if that is ours to say."""
+def _hosts_of(line: LauncherLine, context: ScriptContext) -> list[str]:
+    """Return the host on which each rank should turn up, if the nodes are ours."""
     names = context["script"]["form"]["node_names"]
-    if len(names) < 2 or line.has_own_mapping:
-        return []
-    return [names[node] for node in line.nodes[: line.ranks]]
+    return [names[node] for node in line.nodes[: line.ranks]] if len(names) > 1 else []
 
 
-def _read(words: list[str], context: ScriptContext) -> LauncherLine:
+def _read(typed: list[str], context: ScriptContext) -> LauncherLine:
     script, form = context["script"], context["script"]["form"]
-    line = read_line([*script["launcher_args"], *words], form, is_a_program, os.environ)
+    line = read_launch_line(
+        typed, script["launcher_args"], form, is_a_program, os.environ, read_file
+    )
     if not all(section.program for section in line.sections):
         raise LineError("it names no program")
     place(line, form, context["ranks"], read_file, socket.gethostname().lower())
-    hosts = hosts_of(line, context)
-    if len(hosts) > 1 and len(set(hosts)) == 1:
+    hosts = _hosts_of(line, context)
+    if len(hosts) > 1 and len(set(hosts)) == 1 and not line.has_own_mapping:
         line.notes.append("a launch had all its ranks on one node, as its layout asks")
     return line
 
@@ -100,7 +105,7 @@ def read_file(name: str) -> bytes | None:
 
 
 def review_of_own(
-    variables: Mapping[str, str], context: ScriptContext, flags: Sequence[list[str]] = ()
+    variables: Mapping[str, str], context: ScriptContext, flags: Sequence[Flag] = ()
 ) -> Review:
     """Check the tuning variables that the script has set. The driver has checked the cell's."""
     ours = context["given"] | context["variables"]
@@ -123,7 +128,7 @@ def _review_variables(line: LauncherLine, context: ScriptContext) -> None:
             if name.startswith(starts) and given.get(name, value) != value:
                 line.notes.append(f"the cell's {name}={value} outranks the script's {given[name]}")
         variables = given | of_the_ranks | _set_by_env(section.program)
-        found = review_of_own(variables, context, line.sections[0].flags)
+        found = review_of_own(variables, context, line.flags)
         if found.lacking:
             raise RefusalError(Cause.UNAVAILABLE, found.lacking)
         line.notes += found.warnings
@@ -157,6 +162,9 @@ def is_a_program(word: str) -> bool:
 def _find_program(section: Section) -> bool:
     """Launchers look for a bare name on PATH, and then in the ranks' working folder."""
     name = section.program[0]
+    if "/" not in name and section.path and (found := shutil.which(name, path=section.path)):
+        section.program[0] = os.path.abspath(found)
+        return True
     if "/" not in name and shutil.which(name, path=section.variables.get("PATH")):
         return True
     for folder in (section.folder, ""):
@@ -169,34 +177,77 @@ def _find_program(section: Section) -> bool:
 
 
 def write_launch(
-    line: LauncherLine, record_folder: Path, context: ScriptContext, inherited: dict[str, str]
-) -> str:
-    """Write the watcher's commands, and return the launcher's line without the watcher."""
+    line: LauncherLine,
+    record_folder: Path,
+    context: ScriptContext,
+    inherited: dict[str, str],
+    announcement: Announcement,
+) -> None:
+    """Write the watcher's commands, and add to the announcement what the runner must know."""
     form, keep = context["script"]["form"], records.bytes_to_keep(line.ranks)
     prefix, instrument = context["rank_prefix"], instrument_named(context["checker"])
+    of_the_job = {k: v for k, v in os.environ.items() if is_a_batch_jobs(k) and form["node_names"]}
+    stdin, copies = _input_of_a_step(line), itertools.count()
 
-    def describe(name: str, section: Section, command: list[str]) -> None:
+    def describe(name: str, section: Section, command: list[str], own: dict[str, str]) -> None:
         libraries = context["native_preloads"], context["foreign_preloads"]
-        own = _rank_variables(line, section, context)
+        own = of_the_job | own | _rank_variables(line, section, context)
         variables = with_preloads(own, inherited | section.variables, *libraries)
         if instrument:
             variables = instrument.prepare(variables, record_folder, name)
-        how = context["on_crash"]
-        records.write_command(
-            record_folder, name, command, variables, keep, how, "-", passes_on=True
-        )
+        how, source = context["on_crash"], "-" if name == SPAWNED else stdin
+        records.write_command(record_folder, name, command, variables, keep, how, source, True)
 
+    def save(name: str, text: str) -> str:
+        copy = record_folder / f"copy-{next(copies)}"
+        copy.write_text(text)
+        return str(copy)
+
+    # An MPI's own launcher reads the program's arguments too, and some have got that wrong.
+    programs = [[] if line.is_a_step else section.program for section in line.sections]
     ranks = (section for section in line.sections for _ in range(section.count))
     for rank, section in enumerate(ranks):
-        describe(str(rank), section, [*prefix, *section.program])
-    describe(SPAWNED, line.sections[0], prefix)
+        command = [*prefix, *section.program] if line.is_a_step else prefix
+        describe(str(rank), section, command, _variables_of_a_task(line, rank))
+    describe(SPAWNED, line.sections[0], prefix, {})
     watch = [context["watcher"], str(record_folder), "rank", ",".join(context["rank_variables"])]
     form["start"] = [with_tools(word) for word in form["start"]]
-    command = command_for(line, form, [watch for _ in line.sections])
+    command = command_for(line, form, [[*watch, *program] for program in programs], save)
+    source = "-" if stdin == "-" else os.devnull
     records.write_command(
-        record_folder, LAUNCHER, command, {}, OUTPUT_BYTES, stdin="-", passes_on=True
+        record_folder, LAUNCHER, command, {}, OUTPUT_BYTES, "nothing", source, True
     )
-    return shlex.join(command_for(line, form, [_shown(line, s, context) for s in line.sections]))
+    shown = command_for(line, form, [_shown(line, section, context) for section in line.sections])
+    announcement["command"], announcement["ranks"] = shlex.join(shown), line.ranks
+    announcement["notes"], announcement["hosts"] = line.notes, _hosts_of(line, context)
+    announcement["folder"] = os.path.abspath(line.sections[0].folder)
+    is_kept = line.keeps_its_layout and any(flag.places for flag in line.flags)
+    announcement["keeps_its_layout"] = is_kept or line.has_own_mapping
+    if tests := flag_tests(line, form, inherited, os.getcwd(), save):
+        announcement["flag_tests"] = tests
+
+
+def _input_of_a_step(line: LauncherLine) -> str:
+    """srun gives its input to every rank. Only a file can be read by them all."""
+    if 0 in line.streams:
+        return os.path.abspath(line.streams[0]) if line.streams[0] else "-"
+    file = os.path.realpath("/proc/self/fd/0")
+    return file if line.is_a_step and os.path.isfile(file) else "-"
+
+
+def _variables_of_a_task(line: LauncherLine, rank: int) -> dict[str, str]:
+    if not line.is_a_step or not line.nodes:
+        return {}
+    nodes = line.nodes[: line.ranks]
+    used = list(dict.fromkeys(nodes))
+    numbers = {
+        "SLURM_PROCID": rank,
+        "SLURM_LOCALID": nodes[:rank].count(nodes[rank]),
+        "SLURM_NODEID": used.index(nodes[rank]),
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_STEP_NUM_TASKS"], line.ranks),
+        **dict.fromkeys(["SLURM_NNODES", "SLURM_STEP_NUM_NODES"], len(used)),
+    }
+    return {name: str(number) for name, number in numbers.items()}
 
 
 def _shown(line: LauncherLine, section: Section, context: ScriptContext) -> list[str]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from matrix.core.protocol.job import OnCrash, Script, Starter
+from matrix.core.protocol.launcher_command import FlagTests
 from matrix.core.protocol.launcher_line import SHELLS, WRAPPERS
 from matrix.runner.nodes.processes import KEEPER, stat_of, words_of
 
@@ -73,6 +74,9 @@ class Announcement(TypedDict):
     circumstances: Circumstances
     timeout: NotRequired[int]
     hosts: NotRequired[list[str]]  # where each rank must be
+    # The launcher got the user's own words for the layout, and may read them otherwise than we do.
+    keeps_its_layout: NotRequired[bool]
+    flag_tests: NotRequired[FlagTests]
     notes: NotRequired[list[str]]  # warnings for the cell
     is_singleton: NotRequired[bool]  # there is no launcher
     refusal: NotRequired[Refusal]
@@ -127,9 +131,7 @@ def write_whole(path: Path, text: str) -> None:
 def circumstances_of(pid: int, words: Sequence[str], variables: Mapping[str, str]) -> Circumstances:
     """Say what started a launcher, or a singleton, and what it runs. Call this on its node."""
     folder = Path(f"/proc/{pid}/cwd").readlink()
-    names = [*words, *(name for word in words for name in _WORD.findall(word))]
-    files = [folder / name for name in dict.fromkeys(names)]
-    programs = [file for file in files if _is_the_users_program(file)]
+    programs = _users_programs(folder, words)
     line = [str(folder), *words]
     same = [line, sorted(variables.items()), [file.stat().st_mtime_ns for file in programs]]
     ancestors, test = dict(_ancestors_of(pid)), _test_in(variables)
@@ -137,10 +139,23 @@ def circumstances_of(pid: int, words: Sequence[str], variables: Mapping[str, str
         starter="test" if test else _starter_among(list(ancestors.values()), " ".join(words)),
         test=test,
         processes=[pid, *ancestors],
-        runs_own_program=bool(programs) or any(re.fullmatch(r".*python[\d.]*", n) for n in names),
+        runs_own_program=runs_own_program(folder, words),
         identity=_checksum(same),
         likeness=_checksum([word for word in line if not word.isdecimal()]),
     )
+
+
+def runs_own_program(folder: Path, words: Sequence[str]) -> bool:
+    is_python = any(re.fullmatch(r".*python[\d.]*", name) for name in _names_in(words))
+    return is_python or bool(_users_programs(folder, words))
+
+
+def _users_programs(folder: Path, words: Sequence[str]) -> list[Path]:
+    return [folder / name for name in _names_in(words) if _is_the_users_program(folder / name)]
+
+
+def _names_in(words: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys([*words, *(name for word in words for name in _WORD.findall(word))]))
 
 
 def _test_in(variables: Mapping[str, str]) -> str:

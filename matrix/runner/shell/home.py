@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from matrix.core.protocol.cluster import TOOLS
 from matrix.core.protocol.job import BINARY, DEBUG_RANK, Job, Shell
-from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
+from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, STEP_LAUNCHERS
 from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with, write_command, write_script
 
 RANK = "rank"  # the script through which the shell's `mpiexec` starts each rank
@@ -52,10 +52,11 @@ def furnish(
     ours = {"run-cell": "run-cell"}
     if can_debug():
         ours |= {"debug-cell": "debug-cell", DEBUG_RANK: DEBUG_RANK}
-    if "form" in shell:
-        ours |= dict.fromkeys(LAUNCHER_NAMES, "mpiexec")
     for name, action in ours.items():
         write_command(commands / name, [*START_HERE, "shell", action, str(home)])
+    for name in LAUNCHER_NAMES if "form" in shell else ():
+        if name not in STEP_LAUNCHERS or shell["form"]["node_names"]:
+            write_command(commands / name, [*START_HERE, "shell", "mpiexec", str(home), name])
     variables |= {
         "PATH": f"{commands}:{variables['PATH']}:{TOOLS_HERE}",
         "PS1": "cell$ ",
