@@ -15,7 +15,7 @@ from matrix.inputs.python_tests import pytest_line
 from matrix.lab.command_lines import compile_line, launch_line
 from matrix.lab.plan import Plan, plan_cell
 from matrix.lab.tuning import launcher_form
-from matrix.lab.workloads import WorkloadBuilder, commands_of, variables_of
+from matrix.lab.workloads import WorkloadBuilder, commands_of, variables_of, wrappers_of
 from matrix.platforms.environments import ENVIRONMENTS
 from matrix.results.folder import ResultsFolder
 from matrix.results.run_files import read_baseline
@@ -59,6 +59,7 @@ def _shell(plan: Plan, result: Result) -> Shell:
         hosts=list(layout.node_names),
         lines=list(filter(None, lines)),
         commands=commands_of(builder, foreign),
+        wrappers=wrappers_of(builder, foreign),
         variables=script["variables"] if script else variables_of(builder, foreign),
         preloads=[builder.preload(FOREIGN_PROGRAMS, None)] if foreign else [],
         starter=layout.foreign.starter if layout.foreign else "",

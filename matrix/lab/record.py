@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from matrix.core.comparing.output import without_contents
 from matrix.core.model.build import Conda
 from matrix.core.model.cell import Cell, Comparing
+from matrix.core.model.contribution import PATHS
 from matrix.core.model.digest import digest
 from matrix.core.model.host import Host
 from matrix.core.model.result import LaunchResult, Provenance, Result, Run, StoredSource, SuiteTest
@@ -290,6 +291,8 @@ def _provenance(
     setup, foreign = plan.session.cluster["setup"], plan.context.layout.foreign
     guests = setup["backend"] if setup["kind"] == "guests" else ""
     emulator = foreign.qemu if foreign and foreign.emulated else ""
+    # A script's process that has no launcher is a rank too.
+    preloads = [*plan.contribution.preloads, *([PATHS] if "script" in job else [])]
     return Provenance(
         engine=host.engine,
         platform=host.platform,
@@ -314,6 +317,6 @@ def _provenance(
         compile=compile_line(job),
         command=launch_line(job),
         script=folder.write(f"cells/{plan.cell.id}/cell.sh", script),
-        preloaded=tuple(each.description for each in plan.contribution.preloads),
+        preloaded=tuple(each.description for each in preloads),
         proved=tuple(dict.fromkeys(claims)) if facts else (),
     )

@@ -13,6 +13,7 @@ from matrix.core.model.contribution import (
     ALTERATIONS,
     FOREIGN_PROGRAMS,
     OBSERVER,
+    PATHS,
     CellContext,
     Contribution,
     Preload,
@@ -33,7 +34,9 @@ from matrix.core.protocol.job import (
     Script,
     ShellFacts,
     Workload,
+    Wrappers,
 )
+from matrix.inputs.compilers import MAKEFILE, WRAPPER_NAMES, is_for_a_cray
 from matrix.inputs.files import compiled_name, decode
 from matrix.inputs.gathering.compiler import Role, in_compile_order, values_of, with_paths
 from matrix.inputs.launches import shell_facts
@@ -49,11 +52,7 @@ _OF_A_SCRIPT = (OBSERVER, ALTERATIONS.source)  # the preloads that its own comma
 _LEAST_SECONDS_IN_ALL = 3600
 _LAUNCHES_IN_ALL = 20
 _MOST_SCRIPTS_READ, _MOST_BYTES_READ = 200, 64 * 1024
-_WRAPPERS = {
-    Language.C: ("mpicc",),
-    Language.CXX: ("mpicxx", "mpic++", "mpiCC"),
-    Language.FORTRAN: ("mpif90", "mpifort", "mpif77"),
-}
+_PKG_CONFIG_NAMES = {"mpicc": ["mpi", "mpi-c"], "mpicxx": ["mpi-cxx"], "mpif90": ["mpi-fort"]}
 _COMPILERS = {"gcc": ("cc", "gcc"), "g++": ("c++", "g++"), "gfortran": ("f95", "gfortran")}
 
 
@@ -334,6 +333,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
     context, prefix = builder.context, builder.installation.prefix
     cell, foreign = context.cell, context.layout.foreign
     preloads = [each for each in builder.total.preloads if each.source in _OF_A_SCRIPT]
+    preloads.append(PATHS)
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
     return Script(
@@ -345,6 +345,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
         variables=slurm_variables(cell, context.layout) | variables_of(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
         commands=commands_of(builder, foreign),
+        wrappers=wrappers_of(builder, foreign),
         form=launcher_form(context, prefix),
         tuning=tuning_of(cell, prefix),
         defaults=default_variables(context),
@@ -384,7 +385,7 @@ def commands_of(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[
     # The wrappers of a conda build leave the run path to compilers that are conda's too.
     link_flags = [] if builder.context.host.isolates else family.link_flags(cell.build, prefix)
     commands: dict[str, list[str]] = {}
-    for language, names in _WRAPPERS.items():
+    for language, names in WRAPPER_NAMES.items():
         wrapper = f"{prefix}/bin/{family.wrapper(language)}"
         commands |= {name: [wrapper, *flags, *link_flags, *toolchain.flags] for name in names}
     # CMake and Meson ask the wrapper for its flags, and then call the plain compiler.
@@ -392,7 +393,36 @@ def commands_of(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[
     for usual, names in _COMPILERS.items():
         compiler = f"{foreign.triple}-{usual}" if foreign else own[usual] or usual
         commands |= {name: [compiler, *flags] for name in names}
+    if _is_for_a_cray(cell.reproducer.files, cell.variant.source, cell.command):
+        commands["cc"] = commands["mpicc"]
     python = [builder.interpreter(foreign)[0]]
     if foreign:
         python.insert(0, foreign.starter)
     return commands | {"python": python, "python3": python}
+
+
+def wrappers_of(builder: WorkloadBuilder, foreign: Architecture | None) -> Wrappers:
+    cell, family = builder.context.cell, builder.family
+    names = list(itertools.chain(*WRAPPER_NAMES.values()))
+    if _is_for_a_cray(cell.reproducer.files, cell.variant.source, cell.command):
+        names.append("cc")
+    own = family.pkg_config_names
+    return Wrappers(
+        names=names,
+        family=family.name,
+        version=cell.build.version,
+        prefix=builder.prefix_for(foreign),
+        show_flag=family.show_flag,
+        is_foreign=bool(foreign),
+        packages={name: usual + own.get(name, []) for name, usual in _PKG_CONFIG_NAMES.items()},
+    )
+
+
+@lru_cache(maxsize=64)
+def _is_for_a_cray(tree: Tree, source: str, command: str) -> bool:
+    if not command:
+        return False
+    names = (n for n in tree if n != source and (n.endswith(".sh") or MAKEFILE.fullmatch(n)))
+    read = itertools.islice(names, _MOST_SCRIPTS_READ)
+    others = (decode(tree.head(name, _MOST_BYTES_READ) or b"") for name in read)
+    return is_for_a_cray(decode(runnable(tree[source])) if source else command, others)

@@ -53,7 +53,7 @@ def test_a_rank_is_the_process_that_calls_mpi_init(check, build):
 def test_what_did_not_run_is_no_pass(check):
     stale_object = "mpicc -c main.c; mpicc -c bad.c -o main.o; mpicc main.o -o app\n"
     table = {
-        "absent": (f"{CONTROL}/opt/x/mpirun -n 2 ./app ok 2> log; true", "broken: .*never started"),
+        "absent": (f"{CONTROL}/opt/x/jsrun -n 2 ./app ok 2> log; true", "broken: .*never started"),
         "foreign": (f"{CONTROL}aprun -n 2 ./app ok > log 2>&1; true", "broken: .*never started"),
         "no-input": (f"{CONTROL}mpirun -n 1 ./app ok < deck\ntrue", "broken: .*deck: No such"),
         "wrapper": (f"{CONTROL}timeout 9min mpirun ./app ok; true", "broken: .*status 125"),
@@ -65,7 +65,7 @@ def test_what_did_not_run_is_no_pass(check):
             f"{FAILS_TO_COMPILE}mpicc bad.c && mpirun ./a.out\n{CONTROL}",
             "nobuild: `a.out`",
         ),
-        "no-compiler": (f"mpiicc main.c -o app\n{CONTROL}", "nobuild"),
+        "no-compiler": (f"mpixlc main.c -o app\n{CONTROL}", "nobuild"),
         "to-a-file": ("mpirun -n 1 sh -c './app wrong > log'", "wrong: .*WRONG: in a flood"),
         "late": (f"{CONTROL}(sleep 4; mpirun -n 1 ./app crash) &", "crash: launch 2"),
         "too-late": (f"{CONTROL}(sleep 600; {CONTROL}) &", "broken: we ended `bash"),

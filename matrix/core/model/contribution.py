@@ -30,6 +30,7 @@ class Preload:
 
 OBSERVER = "observe.c"
 FOREIGN_PROGRAMS = Preload("foreign.c", "starts the programs of the other architecture")
+PATHS = Preload("paths.c", "leads a script from the paths of its own machine to the cell's")
 ALTERATIONS = Preload("experiment.c", "alters the clocks, the addresses and the order of arrivals")
 YIELD = Preload("yield.c", "makes a rank that polls in vain give up its core")
 

@@ -70,6 +70,18 @@ class ShellFacts(TypedDict):
     has_an_endless_loop: bool  # around a launch
 
 
+class Wrappers(TypedDict):
+    """The compiler wrappers among the commands of a script or a shell."""
+
+    names: list[str]
+    family: str
+    version: str
+    prefix: str
+    show_flag: str  # makes a real one print its command
+    is_foreign: bool  # they compile for another processor, and answer no question
+    packages: dict[str, list[str]]  # a wrapper -> the names by which pkg-config gives its flags
+
+
 class Script(TypedDict):
     """A shell command that runs in a project's folder, and makes its own launches.
 
@@ -83,6 +95,7 @@ class Script(TypedDict):
     variables: dict[str, str]
     preloads: list[Program]  # for all that it starts, so that a process with no launcher is seen
     commands: dict[str, list[str]]  # on its PATH: a name -> the words that it stands for
+    wrappers: Wrappers
     form: LauncherForm
     tuning: Tuning
     defaults: list[str]  # those of the ranks' variables that the script may set otherwise
@@ -107,6 +120,7 @@ class Shell(TypedDict):
     hosts: list[str]
     lines: list[str]  # these compile and launch the cell
     commands: dict[str, list[str]]  # as in Script, like the launcher, its arguments and its form
+    wrappers: Wrappers
     launcher: str
     launcher_args: list[str]
     form: NotRequired[LauncherForm]

@@ -133,6 +133,8 @@ class Family(ABC):
     sessions_since: ClassVar[tuple[int, ...] | None] = None
     # Makes a compiler wrapper print its command.
     show_flag: ClassVar[str]
+    # A wrapper -> the names that pkg-config has for its flags, beside those of every MPI.
+    pkg_config_names: ClassVar[dict[str, list[str]]] = {}
     # Whether its issue template asks for the submodules of a git checkout.
     asks_for_submodules: ClassVar[bool] = False
 

@@ -100,6 +100,7 @@ class Mpich(Family):
     sessions_since = (4,)
     inventory_script = "mpich-inventory"
     show_flag = "-show"
+    pkg_config_names: ClassVar[dict[str, list[str]]] = {"mpicc": ["mpich"]}
     cross_memory_since: ClassVar[tuple[int, ...]] = (5,)
     throttles_since: ClassVar[tuple[int, ...] | None] = (5,)
     remote_shell: ClassVar[tuple[str, ...]] = ("-launcher", "rsh", "-launcher-exec", NODE_SHELL)
@@ -185,6 +186,7 @@ class Mvapich(Mpich):
     library_name = r"MVAPICH2? Version\s*:\s*"
     header_version = r'define MVAPICH2?_VERSION "([^"]+)"'
     parameter_prefixes = (*Mpich.parameter_prefixes, "MVP_", "MV2_")
+    pkg_config_names: ClassVar[dict[str, list[str]]] = {"mpicc": ["mvapich", "mvapich2", "mpich"]}
     cross_memory_since = (4,)
     throttles_since = None
 
@@ -201,6 +203,7 @@ class IntelMpi(Mpich):
     parameter_prefixes = (*Mpich.parameter_prefixes, "I_MPI_")
     segment_prefixes = ("Intel_MPI",)
     package_prefix = "impi-rt"
+    pkg_config_names: ClassVar[dict[str, list[str]]] = {"mpicc": ["impi"]}
     build_info = ""
     logging: ClassVar[dict[str, str]] = {"I_MPI_DEBUG": "2"}
     launcher_flags = Mpich.launcher_flags | flags_taking(

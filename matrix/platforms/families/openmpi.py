@@ -141,6 +141,11 @@ class OpenMpi(Family):
     sessions_since = (5,)
     inventory_script = "openmpi-inventory"
     show_flag = "--showme"
+    pkg_config_names: ClassVar[dict[str, list[str]]] = {
+        "mpicc": ["ompi", "ompi-c"],
+        "mpicxx": ["ompi-cxx"],
+        "mpif90": ["ompi-fort", "ompi-f77", "ompi-f90"],
+    }
 
     def certain_notices(self) -> tuple[str, ...]:
         # Its process ids have five digits or more, unlike a program's `[rank:0]`.

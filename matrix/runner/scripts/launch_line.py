@@ -48,7 +48,7 @@ class RefusalError(Exception):
 
 
 def launcher_variables(context: ScriptContext) -> dict[str, str]:
-    variables = without_preloads(os.environ, context["native_preloads"])
+    variables = without_preloads(os.environ, [*context["native_preloads"], "paths.so"])
     # The caller may itself be a rank, whose number the watcher must not take for a new rank's.
     for name in (*context["rank_variables"], *_SIZE_VARIABLES):
         variables.pop(name, None)

@@ -11,6 +11,7 @@ from typing import TypedDict
 from matrix.core.protocol.cluster import TOOLS
 from matrix.core.protocol.job import BINARY, DEBUG_RANK, Job, Shell
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, STEP_LAUNCHERS
+from matrix.runner.scripts.commands import write_commands
 from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with, write_command, write_script
 
 RANK = "rank"  # the script through which the shell's `mpiexec` starts each rank
@@ -45,10 +46,7 @@ def furnish(
     shell, commands = job["shell"], home / "bin"
     ranks = sum(group["count"] for group in job["workload"]["groups"])
     variables = variables_with(job["environment"] | shell["variables"], job["path"])
-    commands.mkdir()
-    for name, (program, *words) in shell["commands"].items():
-        if real := shutil.which(program, path=variables["PATH"]):
-            write_command(commands / name, [real, *words])
+    variables |= write_commands(home, shell["commands"], shell["wrappers"], variables)
     ours = {"run-cell": "run-cell"}
     if can_debug():
         ours |= {"debug-cell": "debug-cell", DEBUG_RANK: DEBUG_RANK}
@@ -60,7 +58,6 @@ def furnish(
     variables |= {
         "PATH": f"{commands}:{variables['PATH']}:{TOOLS_HERE}",
         "PS1": "cell$ ",
-        "MPI_HOME": str(home),  # where CMake looks first
         "MPI_MATRIX_BY_HAND": "1",
         "MPI_MATRIX_RANKS": str(ranks),
         "MPI_MATRIX_PYTHON": sys.executable,

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -36,6 +35,7 @@ from matrix.runner.launch.records import OUTPUT_BYTES, Record
 from matrix.runner.launch.running import write_input
 from matrix.runner.nodes.cluster import Cluster, WorkingFolder, folder_error
 from matrix.runner.scripts.attempts import Attempts, Compiles
+from matrix.runner.scripts.commands import NOTES, REACH_THE_REAL, write_commands
 from matrix.runner.scripts.following import (
     COMMAND,
     Follower,
@@ -45,6 +45,7 @@ from matrix.runner.scripts.following import (
     of_all_launches,
 )
 from matrix.runner.scripts.mailbox import ScriptContext
+from matrix.runner.scripts.stand_ins import StandIns
 from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.files import archive_of
 from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with, write_command, write_script
@@ -127,15 +128,22 @@ class ScriptRun:
     def _start(self, context: ScriptContext) -> None:
         job, script, home = self._job, self._script, self._home
         variables = variables_with(job["environment"], job["path"])
-        _write_commands(home, context, variables["PATH"], self._compiles)
+        commands, note = script["commands"], self._compiles.note("$status")
+        given = script["variables"] | variables
+        leading_there = write_commands(home, commands, script["wrappers"], given, note)
+        _write_launchers(home, context)
         variables["PATH"] = f"{home}/bin:{variables['PATH']}:{TOOLS_HERE}"
-        own = script["variables"] | {
-            "MPI_HOME": str(home),  # where CMake looks first
-            "MPI_MATRIX_RANKS": str(context["ranks"]),
-            "MPI_MATRIX_ANNOUNCER": str(home / _ANNOUNCER),
-            "MPI_MATRIX_WATCHER": context["watcher"],
-            "MPI_MATRIX_RANK_VARIABLES": ",".join(context["rank_variables"]),
-        }
+        own = (
+            script["variables"]
+            | leading_there
+            | {
+                "MPI_MATRIX_PROJECT": os.path.realpath(self.working.path),
+                "MPI_MATRIX_RANKS": str(context["ranks"]),
+                "MPI_MATRIX_ANNOUNCER": str(home / _ANNOUNCER),
+                "MPI_MATRIX_WATCHER": context["watcher"],
+                "MPI_MATRIX_RANK_VARIABLES": ",".join(context["rank_variables"]),
+            }
+        )
         own |= self._attempts.variables
         own |= _keep_packages_importable(home, own.get("PYTHONPATH", ""))
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
@@ -184,6 +192,8 @@ class ScriptRun:
             self._compiles.last_has_failed(),
         )
         diagnosis, checked = judge_script(ended, job["patterns"], job["checks"]), None
+        stand_ins = StandIns(self._home / NOTES)
+        diagnosis = stand_ins.review(diagnosis, command.output.text)
         if self._instrument:
             accounts = {number: each.checked for number, each in reports.items() if each.checked}
             checked = of_all_launches(self._instrument.name, accounts)
@@ -192,6 +202,7 @@ class ScriptRun:
         deciding = reports.get(diagnosis.launch)
         is_sensitive = bool(deciding) and any(each.load_sensitive for each in reports.values())
         notes = [note for e in ledger.launches.values() for note in e.announcement.get("notes", [])]
+        notes += stand_ins.warnings(diagnosis)
         return Report(
             diagnosis,
             outputs=(command.as_output("the command"), *ledger.outputs),
@@ -292,25 +303,12 @@ class ScriptRun:
         return remarks
 
 
-def _write_commands(home: Path, context: ScriptContext, search: str, compiles: Compiles) -> None:
-    """Fill `home` like an MPI's prefix. `search` is the PATH on which the real commands are."""
-    (home / "bin").mkdir()
+def _write_launchers(home: Path, context: ScriptContext) -> None:
     (home / "context.json").write_text(json.dumps(context))
     write_command(home / _ANNOUNCER, [*START_HERE, "announce", str(home / "context.json")])
     for name in LAUNCHER_NAMES:
-        write_command(
-            home / "bin" / name, [*START_HERE, "mpiexec", str(home / "context.json"), name]
-        )
-    for name, (program, *words) in context["script"]["commands"].items():
-        real = shutil.which(program, path=search)
-        if real and "-g" in words:
-            # MPICH's wrappers tell their version only if they are asked nothing else.
-            version = f'[ "$*" = -v ] && exec {shlex.quote(real)} -v\n'
-            compile_ = f'{shlex.join([real, *words])} "$@"\nstatus=$?\n'
-            compile_ += f"{compiles.note('$status')}\nexit $status\n"
-            write_script(home / "bin" / name, version + compile_)
-        elif real:
-            write_command(home / "bin" / name, [real, *words])
+        start = shlex.join([*START_HERE, "mpiexec", str(home / "context.json"), name])
+        write_script(home / "bin" / name, f'{REACH_THE_REAL}exec {start} "$@"\n')
 
 
 def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
