@@ -40,6 +40,7 @@ from matrix.platforms.families.source import RECIPES, configure_arguments
 _MPI, _FORTRAN, _PYTHON = "/opt/mpi", "/opt/fortran", "/opt/python"
 _CONDA = "/opt/conda"  # for conda packages that need no MPI
 _BESIDE_CONDA = "/opt/wheels"  # takes the place of _PYTHON when the Python is conda's
+_PYTHON_HEADERS = ImagePart("python-headers", ("libpython3-dev", "pkg-config"))
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class ImagePlanner:
         below_mpi, before_mpi, after_mpi = _apt_steps(apt, request)
         conda = self.resolver.conda_environment(request)
         prefix, mpi_layers = self._mpi_layers(build, conda)
-        layers = [self._base_layer(), *map(part_layer, request.parts), *below_mpi]
+        parts = [*request.parts, _PYTHON_HEADERS] if _builds_extensions(request) else request.parts
+        layers = [self._base_layer(), *map(part_layer, parts), *below_mpi]
         if conda and conda.python and request.needs_python:
             _refuse_debian_modules(apt)
         shared, toolchain = self._conda_and_pip_layers(request, conda, prefix)
@@ -283,6 +285,13 @@ def _bytecode_step(folder: str) -> RunScript:
 def _conda_bytecode_step(conda: CondaPackages, prefix: str) -> RunScript:
     folders = _BESIDE_CONDA, f"{prefix}/lib/python{conda.python}"
     return script_step("bytecode.sh", f"{prefix}/bin/python", *folders)
+
+
+def _builds_extensions(request: ImageRequest) -> bool:
+    """Return whether a script has pip, and sources of which that may make a Python module."""
+    is_compiled = any(map(request.has_ranks_in, (Language.C, Language.CXX, Language.FORTRAN)))
+    generates = any(each.lower().startswith(("cython", "cffi", "pythran")) for each in request.pip)
+    return "pip" in request.pip and (is_compiled or generates)
 
 
 def _has_python_ranks(request: ImageRequest) -> bool:

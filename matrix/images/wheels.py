@@ -154,9 +154,10 @@ class PackageIndex:
         if self.from_conda is None:
             installed = f"our {', '.join(self._installed)}"
         beside = f" that go with {installed}" if any(p in cause for p in self._installed) else ""
+        advice = "; what has no wheel may be had with --conda" if "usable wheels" in cause else ""
         return (
             f"cannot get {', '.join(specs)} as wheels for Python {self.python}{beside}:"
-            f" {cause[:_LONGEST_CAUSE]}"
+            f" {cause[:_LONGEST_CAUSE]}{advice}"
         )
 
 

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from matrix.core.model.reproducer import DESCRIPTION, RUN_TESTS, Language, Reproducer, language_of
 from matrix.core.model.tree import Entry
+from matrix.inputs.files import read_head
 from matrix.inputs.gathering.gatherer import Gatherer
 from matrix.inputs.toml_file import toml_of
 
 PYTEST = "pytest==9.2.0"
 _PYTEST_PACKAGE = re.compile(r"(python3-)?pytest(?![\w.-])", re.IGNORECASE)
-_JUNIT = "run-tests.xml"  # as containers/tools/run_tests.py names it
+JUNIT = "run-tests.xml"  # as containers/tools/run_tests.py names it
+_INSTALLING = "pip install --no-deps --no-build-isolation --break-system-packages -e ."
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 # As in unittest.main() and pytest.main(), or a loop over all names.
@@ -57,6 +59,16 @@ def only_defines_tests(name: str, content: bytes) -> bool:
     imports_a_runner = re.search(rb"(?m)^(import|from)\s.*\b(pytest|unittest)\b", content)
     work = [each for each in statements if calls or isinstance(each, ast.Assert)]
     return is_named_so or bool(imports_a_runner) or not _does_work(work)
+
+
+def is_for_a_runner(path: Path) -> bool:
+    """Return whether a file has tests for pytest or unittest, even if it can start these itself."""
+    content = (
+        read_head(path) if language_of(path.name) is Language.PYTHON and path.is_file() else b""
+    )
+    if re.search(rb"\b(unittest|pytest)\.main\b", content):
+        return any(map(_is_test, _parts_of(path.name, content)[0].values()))
+    return only_defines_tests(path.name, content)
 
 
 def why_idle(name: str, content: bytes) -> str:
@@ -107,14 +119,14 @@ def with_commands(described: Reproducer, testing: Iterable[str]) -> Reproducer:
         variants[name] = replace(variants[name], source="", command=command)
     if not any(map(_PYTEST_PACKAGE.match, (*pip, *described.conda, *described.apt))):
         pip = (*pip, PYTEST)
-    return replace(described, variants=variants, junit=_JUNIT, pip=pip)
+    return replace(described, variants=variants, junit=JUNIT, pip=pip)
 
 
 def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
     """Make a command of a reproducer whose variants all have theirs from `with_commands`."""
     command = next(iter(described.variants.values())).command
     if needs_description:
-        text = toml_of({"command": command, "junit": _JUNIT, "pip": described.pip[-1]})
+        text = toml_of({"command": command, "junit": JUNIT, "pip": described.pip[-1]})
         files = described.files.with_files({DESCRIPTION: Entry(text)})
         described = replace(described, entry=DESCRIPTION, files=files)
     return replace(described, command=command)
@@ -122,12 +134,19 @@ def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
 
 def pytest_line(command: str, ranks: int, test: str) -> str:
     """Return the launch of one test with no tool of ours, if the command is `run-tests`."""
-    if not command.startswith(f"{RUN_TESTS} "):
+    if command.partition(" ")[0] != RUN_TESTS:
         return ""
-    _, file, *options = shlex.split(command)
+    _, *given = shlex.split(command)
+    options = [each for each in given if each not in ("--install", "--launch-each")]
+    path = options.pop(0) if options and options[0].startswith("./") else ""
+    if re.match(r"[^\[]*\.py(::|$)", test):
+        path = test
+    elif path.endswith(".py") and test and not test.startswith("("):
+        path = f"{path}::{test}"
     # Under mpi4py, one rank's failure ends the others, which may be waiting for it.
     words = ["mpiexec", "-n", str(ranks), "python3", "-m", "mpi4py", "-m", "pytest"]
-    return shlex.join([*words, f"{file}::{test}" if test not in ("", file) else file, *options])
+    line = shlex.join([*words, *filter(None, [path]), *options])
+    return f"{_INSTALLING} && {line}" if "--install" in given else line
 
 
 def _parts_of(name: str, content: bytes) -> tuple[dict[str, _Definition], list[ast.stmt]]:

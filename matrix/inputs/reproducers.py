@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from matrix.core.model.reproducer import (
 )
 from matrix.core.model.tree import Entry, Tree
 from matrix.core.paths import SHIPPED
-from matrix.inputs import python_tests, testlist
+from matrix.inputs import python_projects, python_tests, testlist
 from matrix.inputs.archives import Contents, refuse_a_context, reproducer_name, unpacked
 from matrix.inputs.files import (
     decode,
@@ -37,6 +37,7 @@ from matrix.inputs.files import (
 from matrix.inputs.gathering.gatherer import Gatherer
 from matrix.inputs.gathering.mentions import mentions_in_arguments, mentions_in_shell
 from matrix.inputs.gathering.walker import executable
+from matrix.inputs.python_requirements import Package
 from matrix.inputs.repro_toml import ReproTable, describes_scripts, reproducer_of, variants_of
 from matrix.inputs.shell import command_for, is_shell_script, runnable
 from matrix.inputs.toml_file import load_toml, toml_of
@@ -135,6 +136,9 @@ def _find(path: Path, command: str) -> _Found:
             return _Found(load_toml(description, ReproTable), path, description.name, path.name)
         if command:
             return _Found(ReproTable(), path, "", path.name)
+    if not command and (tests := _python_tests_at(path)):
+        return tests
+    if path.is_dir():
         raise UsageError(
             f"{path} has no {DESCRIPTION}; name a source file or testlist, or a script;"
             f" or say what to run there with --command; or see `{our_command('new', '--help')}`"
@@ -144,6 +148,18 @@ def _find(path: Path, command: str) -> _Found:
     name = without_txt(path.name) if is_renamed_source(path.name) else path.name
     stem = Path(without_txt(name) or name).stem
     return _Found(ReproTable.model_construct(source=name), path.parent, path.name, stem, True)
+
+
+def _python_tests_at(path: Path) -> _Found | None:
+    top = python_projects.top_of(path)
+    if top is None:
+        return None
+    keys = {"command": python_projects.command_for(top, path), "junit": python_tests.JUNIT}
+    table = ReproTable.model_validate(keys)
+    if python_projects.is_whole(top, path):
+        return _Found(table, top, "", top.name)
+    name = path.name if path.is_dir() else path.stem
+    return _Found(table, top, DESCRIPTION, name, inferred=toml_of(keys))
 
 
 def _load_archive(origin: str, request: Request) -> Reproducer:
@@ -157,14 +173,29 @@ def _load_archive(origin: str, request: Request) -> Reproducer:
 
 def _find_in_archive(contents: Contents, member: str, command: str) -> _Found:
     refuse_a_context(contents.top / member)
+    if not (member or command) and (package := _package_in(contents)):
+        return package
     chosen = contents.to_load(member, bool(command))
     refuse_a_context(chosen)
+    if not command and chosen.is_file() and (tests := _python_tests_at(chosen)):
+        return tests
     if command or not contents.is_among_others(chosen):
         found = _find(chosen, command)
         return replace(found, is_bare=False) if is_shell_script(chosen) else found
     keys = contents.keys_for(chosen)
     table = ReproTable.model_construct(None, **keys)
     return _Found(table, contents.top, DESCRIPTION, "", inferred=toml_of(keys))
+
+
+def _package_in(contents: Contents) -> _Found | None:
+    """A bug report may have a package beside the one script or program that shows the bug."""
+    top = contents.top
+    if find_file(top, DESCRIPTION) or not Package(top).exists:
+        return None
+    with suppress(UsageError):
+        if not (top / "PKG-INFO").exists() and contents.to_load("", False):
+            return None
+    return _python_tests_at(top)
 
 
 def _load(found: _Found, origin: str, request: Request) -> Reproducer:
@@ -225,7 +256,13 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         loaded_with=request.options,
     )
     if is_script:
-        return _as_script(reproducer, texts)
+        script = _as_script(reproducer, texts)
+        if found.inferred:
+            script = replace(
+                script, files=script.files.with_files({DESCRIPTION: Entry(found.inferred)})
+            )
+        commands = request.commands or [each.command for each in script.variants.values()]
+        return python_projects.with_requirements(script, home, commands)
     tree, data = _with_data(tree, _names(gatherer.data, root), os.path.dirname(mains[0]))
     if are_tests:
         described = python_tests.with_commands(replace(reproducer, files=tree), testing)

@@ -271,7 +271,8 @@ def _store_launch(launch: LaunchReport, stem: str, folder: ResultsWriter) -> Lau
 def _suite_test(test: SuiteTestReport) -> SuiteTest:
     diagnosis = test.diagnosis
     reason = reason_for(replace(diagnosis, launch=0))
-    return SuiteTest(test.name, diagnosis.verdict, reason, test.seconds, diagnosis.launch)
+    verdict, launch = diagnosis.verdict, diagnosis.launch
+    return SuiteTest(test.name, verdict, reason, test.seconds, launch, test.traceback)
 
 
 def _provenance(

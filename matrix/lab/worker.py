@@ -21,6 +21,7 @@ from matrix.inputs.python_tests import why_idle, why_launch_is_idle
 from matrix.lab.cache import BuildCache, DiskBackend, MemoryBackend
 from matrix.lab.command_lines import compile_line, launch_line
 from matrix.lab.left_behind import explain_missing_file
+from matrix.lab.own_modules import explain_own_modules
 from matrix.lab.plan import Plan, obstacle, plan_cell
 from matrix.lab.resources import ResourcePool, SessionPool, likely_memory
 from matrix.lab.tuning import check_settings, check_variables
@@ -242,6 +243,7 @@ class Worker:
         if not reply.reusable:
             self._close_session()
         report = explain_missing_file(reply.report, plan.cell, not plan.context.host.isolates)
+        report = explain_own_modules(report, plan.cell)
         return unless_idle(report, plan.cell), reply.learned.failed_probe
 
     def _inventory(self, plan: Plan, command: list[str] | None = None) -> str:

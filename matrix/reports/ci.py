@@ -173,6 +173,8 @@ def _test_cases(result: Result, suite: Suite | None, view: View, limit: int) -> 
             if score.is_trouble:
                 facts = {"reason": clipped(score.test.reason, limit), **launch_facts(score.launch)}
                 child.text = _listed(facts | {"rerun": rerun})
+                if score.test.traceback:
+                    child.text += f"\n\n{printable(clipped(score.test.traceback, limit))}"
                 if score.stacks:
                     SubElement(case, "system-out").text = stacks(score.stacks)
         yield case

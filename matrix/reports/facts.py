@@ -238,6 +238,8 @@ def failure_texts(
         name, said = label_of(score.test.name), with_detail(score_rate(score), score.test.reason)
         facts = {"by hand": line} if (line := by_hand(score.test.name)) else {}
         parts = ["\n".join([said, *fact_lines(facts or launch_facts(score.launch))])]
+        if score.test.traceback:
+            parts.append(score.test.traceback)
         if score.stacks in shown_with:
             parts.append(f"Its stacks are those of {shown_with[score.stacks]}.")
         elif score.stacks:

@@ -190,13 +190,14 @@ class _ScriptData:
         }
 
     def _entry(self, score: Score | None) -> int:
-        mark, known, stacks = grid.Mark.of(score), {}, ""
+        mark, known, texts = grid.Mark.of(score), {}, {}
         if score and score.verdict is not Verdict.PASS:
             reason = clipped(score.test.reason, self._reason_limit)
             known = {"verdict": mark.rate, "reason": reason, **facts.launch_facts(score.launch)}
             if score.is_trouble:
-                stacks = self._read(score.stacks, self._stacks_limit)
-        entry = mark.text, _classes(mark), self._numbered(known), self._numbered({"Stacks": stacks})
+                texts["Traceback"] = clipped(score.test.traceback, self._reason_limit)
+                texts["Stacks"] = self._read(score.stacks, self._stacks_limit)
+        entry = mark.text, _classes(mark), self._numbered(known), self._numbered(texts)
         return self._entries.setdefault(entry, len(self._entries))
 
     def _source_files(self, result: Result) -> list[tuple[str, int, _Notes]]:

@@ -152,7 +152,7 @@ class Cell:
 
     @property
     def is_pytest(self) -> bool:
-        return self.command.startswith(f"{RUN_TESTS} ")
+        return self.command.partition(" ")[0] == RUN_TESTS
 
     @property
     def junit(self) -> str:

@@ -13,7 +13,7 @@ from matrix.core.protocol.diagnosis import Verdict
 
 VARIANT = "variant"
 DESCRIPTION = "repro.toml"
-RUN_TESTS = "run-tests"  # our command for a pytest file
+RUN_TESTS = "run-tests"  # our command for a suite of pytest or unittest
 ANY_FAMILY = "{mpi}"  # in a package's name
 
 

@@ -45,6 +45,7 @@ class SuiteTest:
     reason: str = ""
     seconds: float = 0.0
     launch: int = 0  # if not 0, it has the verdict and the stacks of its run's Nth launch
+    traceback: str = ""  # the suite's own account of a failure
 
 
 @dataclass(frozen=True)

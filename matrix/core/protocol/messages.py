@@ -45,6 +45,7 @@ class SuiteTestReport:
     name: str
     diagnosis: Diagnosis  # its `launch` is the one that explains a failure
     seconds: float = 0.0
+    traceback: str = ""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class JunitCase:
     message: str
     text: str  # all that the file holds of it, its captured output included
     seconds: float
+    traceback: str = ""
+    nodeid: str = ""  # pytest's name for it, if `run-tests` wrote the file
 
 
 class JunitError(Exception):
@@ -55,6 +57,8 @@ def cases_in(file: Path) -> list[JunitCase]:
         raise JunitError(f"is not well-formed XML: {error}") from error
     if root.tag not in ("testsuites", "testsuite"):
         raise OtherXmlError(f"is not JUnit: it begins with <{root.tag}>")
+    if fault := root.get("fault"):  # as `run-tests` writes it
+        raise JunitError(f"lacks tests, since {shortened(fault)}")
     return [_case(element) for element in root.iter("testcase")]
 
 
@@ -85,7 +89,10 @@ def _case(element: ElementTree.Element) -> JunitCase:
     seconds = min(max(seconds, 0), 1e9) if math.isfinite(seconds) else 0
     outcome, message = _outcome(element)
     notes = [child.get("message", "") for child in element]
-    return JunitCase(name, outcome, message, "\n".join([*notes, *element.itertext()]), seconds)
+    text = "\n".join([*notes, *element.itertext()])
+    told = (element.findtext("failure") or element.findtext("error") or "").strip()
+    traceback = told if "\n" in told else ""
+    return JunitCase(name, outcome, message, text, seconds, traceback, element.get("nodeid", ""))
 
 
 def _outcome(element: ElementTree.Element) -> tuple[Outcome, str]:
@@ -109,6 +116,7 @@ def _outcome(element: ElementTree.Element) -> tuple[Outcome, str]:
 _NAMES_A_LAUNCH = re.compile(r"mpi-matrix: launch (\d{1,9}): ")
 _OUR_LINE = re.compile(rf"{_NAMES_A_LAUNCH.pattern}.*")
 _NEVER_EXPECTED = (Verdict.HANG, Verdict.NOBUILD, Verdict.SKIP, Verdict.BROKEN)
+_ONE_TRACEBACK, _ALL_TRACEBACKS = 8000, 400_000
 _ANY_FAILURE = "Failed"  # ctest's message
 _NO_SUCH_COMMAND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
 
@@ -160,8 +168,14 @@ def judge_tests(
 ) -> tuple[SuiteTestReport, ...]:
     """Each rank may write a file of its own, so cases of one name are one test."""
     tests: dict[str, SuiteTestReport] = {}
+    room = min(_ONE_TRACEBACK, _ALL_TRACEBACKS // (sum(bool(c.traceback) for c in cases) + 1))
     for case in cases:
-        test = SuiteTestReport(case.name, _judge_test(case, launches, patterns), case.seconds)
+        # A traceback ends with what matters most.
+        traceback = case.traceback
+        if len(traceback) > room:
+            traceback = f"{traceback[: room // 4]}\n[...]\n{traceback[-room * 3 // 4 :]}"
+        diagnosis = _judge_test(case, launches, patterns)
+        test = SuiteTestReport(case.name, diagnosis, case.seconds, traceback)
         if case.name not in tests or _gravity(test) > _gravity(tests[case.name]):
             tests[case.name] = test
     # A suite that gives up on a launch ends our `mpiexec` before that can name it.
@@ -170,7 +184,10 @@ def judge_tests(
         for test in tests.values()
         if test.diagnosis.kind in (Cause.TEST_FAILED, Cause.TIMEOUT) and not test.diagnosis.launch
     ]
-    killed = [test for test in unexplained if test.diagnosis.kind is Cause.TIMEOUT] or unexplained
+    killed = [test for test in unexplained if test.diagnosis.kind is Cause.TIMEOUT]
+    killed = killed or [
+        test for test in unexplained if "assert" not in test.diagnosis.message.lower()
+    ]
     hangs = _unclaimed(Verdict.HANG, launches.values(), tests.values())
     if len(killed) == len(hangs) == 1:
         tests[killed[0].name] = replace(killed[0], diagnosis=hangs[0])

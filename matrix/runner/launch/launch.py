@@ -157,7 +157,7 @@ class Watch:
         self._deadline = self._began + self.start_limit
         self._started = self._asked_storage = self._is_given_up = False
         self.pause = min(_LOOK_EVERY, _LOOK_EVERY_A_RANK * running.size)
-        self._next_look = self._began
+        self._next_look, self._renewals = self._began, 0
         self._next_deadlock_look = self._began + _DEADLOCK_LOOK_EVERY
         self.timeout = running.workload["timeout"]
         tolerance = running.job["patterns"]["tolerates_deaths"]
@@ -226,6 +226,10 @@ class Watch:
         if not self._started and all("started" in record.events for record in world):
             self._started, self._began = True, now
             self._deadline = now if self._is_given_up else now + self.timeout
+        if running.mark and self._started and not (self.failed or self._is_given_up):
+            before, self._renewals = self._renewals, records.renewals(running.record_folder)
+            if self._renewals > before:
+                self._deadline = now + self.timeout
         endings = [_ends_the_job(record) for record in ranks.values()]
         if not self.failed and (all if self.tolerates_deaths else any)(endings):
             grace = _GRACE_SECONDS * running.cluster.slowdown

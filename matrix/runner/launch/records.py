@@ -15,6 +15,7 @@ SPAWNED = "spawned"  # the one command file of all spawned processes, and how th
 # The runner makes these in a script's launch. With the first, the watcher lets go of a signal or an
 # ending that it holds back. With the second, the launcher exits 124.
 RELEASED, CUT = "released", "cut"
+RENEWED = "renewed"  # grows as the ranks of `run-tests` begin a test, each with its own time limit
 HOLDS_FAULTS, REPORTS, RESUMES = 1, 2, 4  # the duties of `tracer.h`
 OUTPUT_BYTES = 2 * 1024 * 1024  # of all ranks together, at the start and again at the end
 _OF_THE_WHOLE_RANK = ("end_requested", "emulates", "gone")
@@ -237,6 +238,10 @@ def read_record(folder: Path, name: str) -> Record:
         record = replace(record, calls=read_calls(folder, name, record.events["started"].number))
     memory = tuple(event for _, event in read_notes(folder / f"{name}.memory"))
     return replace(record, output=read_output(folder, name), memory=memory)
+
+
+def renewals(folder: Path) -> int:
+    return len(_read(folder / RENEWED))
 
 
 def mark(folder: Path, name: str) -> None:

@@ -395,7 +395,7 @@ class Ledger:
             line = line_for_the_script(number, each.report.diagnosis)
             lines[each.announcement["circumstances"]["test"]] += f"\n{line}"
         return [
-            replace(case, text=case.text + lines[case.name])
+            replace(case, text=case.text + lines[mailbox.junit_name(case.nodeid) or case.name])
             if case.name and case.outcome == "failed"
             else case
             for case in cases

@@ -159,7 +159,12 @@ def _names_in(words: Sequence[str]) -> list[str]:
 
 
 def _test_in(variables: Mapping[str, str]) -> str:
-    file, _, test = variables.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0].partition("::")
+    return junit_name(variables.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0])
+
+
+def junit_name(nodeid: str) -> str:
+    """Return the name that a test has in pytest's own JUnit file."""
+    file, _, test = nodeid.partition("::")
     name, bracket, parameters = test.partition("[")
     parts = [*file.removesuffix(".py").split("/"), *name.split("::")]
     return ".".join(parts) + bracket + parameters if test else ""

@@ -318,5 +318,6 @@ def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:
     site = subprocess.run(ask, env=variables, capture_output=True, text=True).stdout.strip()
     if site:
         Path(site).mkdir(parents=True)
-        Path(site, "packages.pth").write_text("".join(f"{p}\n" for p in packages.split(":")))
+        folders = [*packages.split(":"), TOOLS_HERE / "site"]  # that has our plugin for pytest
+        Path(site, "packages.pth").write_text("".join(f"{each}\n" for each in folders))
     return variables
