@@ -239,6 +239,16 @@ static ssize_t ask(char **words, char *answer, size_t size)
     return length;
 }
 
+/* By these, Open MPI would take a singleton for a task of Slurm or PBS, which we only stand in for. */
+static void hide_the_scheduler(void)
+{
+    if (!getenv("MPI_MATRIX_BATCH"))
+        return;
+    unsetenv("SLURM_JOBID");
+    unsetenv("SLURM_NODELIST");
+    unsetenv("PBS_ENVIRONMENT");
+}
+
 static void have_myself_watched(void)
 {
     static char answer[PATH_MAX];
@@ -251,6 +261,7 @@ static void have_myself_watched(void)
         char *words[] = {announcer, pid, has_a_leak_check() ? "untraced" : "traced", NULL};
         if (!announcer || ask(words, answer, sizeof answer - 1) <= 0)
             return;
+        hide_the_scheduler();
         records = answer;
         own_name = "0";
         watched = getpid();

@@ -15,7 +15,7 @@ from matrix.core.protocol import staging
 from matrix.inputs.files import MEMBER, archive_stem, find_file, plain_name, read_head, stays_in
 from matrix.inputs.gathering.mentions import mentions_in
 from matrix.inputs.gathering.sources import Use
-from matrix.inputs.shell import is_shell_script
+from matrix.inputs.shell import is_shell_text
 from matrix.inputs.unpacking import unpack
 
 _C_MAIN = re.compile(rb"^[ \t]*(?:(?:int|void|auto)\s+)?main\s*\(", re.MULTILINE)
@@ -134,7 +134,10 @@ def _is_folder(path: Path) -> bool:
 
 
 def _is_script(path: Path) -> bool:
-    return is_shell_script(path) and not _NEVER_THE_SCRIPT.fullmatch(path.name)
+    """A log that merely has prompts in it is not taken for what the archive is to run."""
+    if known_suffix(path.name) or _NEVER_THE_SCRIPT.fullmatch(path.name):
+        return False
+    return is_shell_text(path.name, read_head(path))
 
 
 def _has_main(path: Path) -> bool:

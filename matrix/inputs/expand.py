@@ -23,9 +23,11 @@ from matrix.inputs.builds import select, with_content
 from matrix.inputs.comparing import check_can_measure, comparing_of, reference_cell
 from matrix.inputs.expectations import with_expectations
 from matrix.inputs.files import read_bytes
-from matrix.inputs.layouts import with_asked_layout
+from matrix.inputs.layouts import modules_loaded_by, with_asked_layout
+from matrix.inputs.modules import choices_for
 from matrix.inputs.reproducers import Request, load_reproducers
 from matrix.platforms.environments import ENVIRONMENTS, applies
+from matrix.platforms.families import DEFAULT_FAMILIES
 from matrix.platforms.settings import LAYOUT
 
 # A name in a results folder -> the origin and the digest of the reproducer that has it.
@@ -89,6 +91,7 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
     for each in reproducers.values():
         log.debug("loaded %s from %s: %s", each.name, each.origin, plural(len(each.files), "file"))
     cells: dict[str, Cell] = {}
+    said: set[str] = set()
     for grid in grids:
         chosen = [reproducers[each.origin] for origin in grid.repro for each in loaded[origin]]
         variants = [name for each in chosen for name in each.variants if name]
@@ -102,6 +105,8 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
             for environment in grid.env or reproducer.environments:
                 defaults = ENVIRONMENTS[environment].default_builds
                 served = named or [b for name in defaults for b in select(name, builds)]
+                if not named and defaults == DEFAULT_FAMILIES:
+                    served = _loaded_builds(grid, reproducer, builds, said) or served
                 check_can_measure(comparing, environment)
                 own = _cells(grid, reproducer, environment, served, stdin, len(cells))
                 for cell in _with_references(own, comparing):
@@ -115,6 +120,21 @@ def expand(grids: Sequence[Grid], builds: Sequence[Build], taken: Taken) -> list
     log.info("the selection has %s", plural(len(kept), "cell"))
     accepted = grids[0].expect if grids else None
     return with_expectations((cell for cell in cells.values() if cell.id in kept), accepted or ())
+
+
+def _loaded_builds(
+    grid: Grid, reproducer: Reproducer, builds: Sequence[Build], said: set[str]
+) -> list[Build]:
+    """Return the builds whose modules a script loads. Say so, unless that has been `said`."""
+    if not reproducer.command:
+        return []
+    cells = _cells(grid, reproducer, Reproducer.environments[0], [builds[0]], None, 0)
+    loaded = dict.fromkeys(each for cell in cells for each in modules_loaded_by(cell))
+    choices = choices_for(list(loaded), builds)
+    for note in (each.note for each in choices if each.note not in said):
+        log.warning("%s", note)
+        said.add(note)
+    return list({each.build.id: each.build for each in choices if each.build}.values())
 
 
 def ids_holding(texts: Sequence[str], ids: Collection[str]) -> set[str]:

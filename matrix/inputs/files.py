@@ -14,7 +14,7 @@ from matrix.core.model.reproducer import known_suffix
 from matrix.core.protocol.archive import is_inside
 from matrix.inputs import limits
 
-SHELL_SUFFIXES = (".sh", ".bash")
+SHELL_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".pbs")
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 MEMBER = "::"  # in `bug.zip::src/main.c`, which chooses what to run
 # A browser numbers a second download, as in `bug (1).zip` and `bug.c (1).txt`.

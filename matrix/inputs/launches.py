@@ -11,10 +11,16 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Node
 
+from matrix.core.protocol.batch import (
+    SUBMITTERS,
+    directives_in,
+    read_submission,
+    schedulers_used_in,
+)
 from matrix.core.protocol.job import ShellFacts
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, is_a_launch
-from matrix.inputs.batch import directives_in
-from matrix.inputs.shell import BOURNE_SHELLS, UNKNOWN, nodes_of, parse, text_of, words_of
+from matrix.core.protocol.shebang import BOURNE_SHELLS
+from matrix.inputs.shell import UNKNOWN, nodes_of, parse, text_of, words_of
 
 _SHELLS = (*BOURNE_SHELLS, "source", ".")
 _STARTS_OTHERS = (*_SHELLS, "eval", "make", "ctest", "xargs")
@@ -105,6 +111,12 @@ class ForeseenLaunch:
     written: dict[str, str]  # the files that the script has written by then
 
 
+@dataclass(frozen=True)
+class Loaded:
+    module: str  # or a package of Spack's
+    place: str  # the script and the line that load it
+
+
 @dataclass
 class DryRun:
     """Follows a command as far as its text tells, and takes every branch.
@@ -117,6 +129,10 @@ class DryRun:
     variables: dict[str, str]
     launches: list[ForeseenLaunch] = field(default_factory=list)
     header: list[str] = field(default_factory=list)  # the comments before a batch script's commands
+    schedulers: set[str] = field(default_factory=set)  # whose commands or variables it uses
+    loaded: list[Loaded] = field(default_factory=list)
+    _in_use: int = 0  # so many of those have served a launch, and count though they are unloaded
+    _script: str = ""
     _written: dict[str, str] = field(default_factory=dict)
     _functions: dict[str, Node] = field(default_factory=dict)
     _input: str = ""  # of the command in hand
@@ -126,6 +142,7 @@ class DryRun:
 
     def follow(self, text: str) -> str:
         self.header += directives_in(text)
+        self.schedulers.update(schedulers_used_in(text))
         return self._run(parse(text))
 
     def _run(self, node: Node) -> str:
@@ -204,8 +221,11 @@ class DryRun:
         redirects += [each for one in redirects for each in one.children_by_field_name("redirect")]
         parts = [part for each in redirects for part in each.children]
         documents = [self._spliced(part) for part in parts if part.type == "heredoc_body"]
+        for arrow, *sources in (redirect.children for redirect in redirects):
+            if arrow.type == "<" and sources:
+                documents.append(self._content(path_in(self._folder, self._value(sources[0]))))
         self._input = "".join(documents) or self._input
-        output = "".join(map(self._run, bodies))
+        output, self._input = "".join(map(self._run, bodies)), ""
         for pipeline in (part for part in parts if part.type == "pipeline"):  # `cat <<END | tee`
             self._input = output
             output = self._run(pipeline)
@@ -247,6 +267,11 @@ class DryRun:
                 return ".\n"
             case ["cd", folder]:
                 self._folder = path_in(self._folder, folder)
+            case ["module" | "ml" | "spack" as tool, *rest]:
+                line = f"{self._script}:{node.start_point.row + 1}"
+                self._load(tool, rest, line if self._script else "the command")
+            case [submitter, *rest] if submitter in SUBMITTERS:
+                self._submit(submitter, rest, own)
             case [":" | "which" | "type"] | []:
                 pass
             case _:
@@ -261,6 +286,7 @@ class DryRun:
             typed, variables = (names[launcher], *words[launcher + 1 :]), self.variables | dict(own)
             launch = ForeseenLaunch(typed, variables, self._folder, dict(self._written))
             self.launches.append(launch)
+            self._in_use = len(self.loaded)
         elif words[0] in self._functions:
             self._take_arguments(words, own)
             return self._run(self._functions[words[0]])
@@ -275,7 +301,42 @@ class DryRun:
     def _call(self, words: list[str], own: Mapping[str, str]) -> None:
         if words:
             self._take_arguments(words, own)
+            caller, self._script = self._script, os.path.basename(words[0])
             self.follow(self._content(path_in(self._folder, words[0])))
+            self._script = caller
+
+    def _submit(self, submitter: str, words: list[str], own: Mapping[str, str]) -> None:
+        flags, command = read_submission(submitter, words)
+        self.schedulers.add(SUBMITTERS[submitter])
+        if not command:
+            script, self._input = self._input, ""
+            self.follow(script)
+        elif submitter == "salloc" or command[0] == "sh":
+            self._start(command, own)
+        else:
+            self._call(command, own)
+        self.header.append(flags)  # they outrank the script's lines
+
+    def _load(self, tool: str, words: list[str], place: str) -> None:
+        verb, *names = [word for word in words if not word.startswith("-")] or [""]
+        gone = [word[1:] for word in words if tool == "ml" and word.startswith("-")]
+        if verb in ("purge", "reset"):
+            gone, names = [each.module for each in self.loaded], []
+        elif verb in ("unload", "rm", "del"):
+            gone, names = names, []
+        elif verb in ("swap", "switch", "sw"):
+            gone, names = [name.partition("/")[0] for name in names[:1]], names[-1:]
+        elif verb not in ("load", "add", "try-load"):
+            is_a_module = tool == "ml" and verb not in ("av", "avail", "spider", "show", "whatis")
+            names = [verb, *names] if is_a_module else []
+        starts = tuple(f"{name}/" for name in gone)
+        unused = self.loaded[self._in_use :]
+        self.loaded[self._in_use :] = [e for e in unused if not f"{e.module}/".startswith(starts)]
+        if (
+            tool == "spack"
+        ):  # `openmpi @4.1.6` is one package, and `^openmpi` one that another needs
+            names = " ".join(names).replace(" @", "@").replace("^", " ").split()
+        self.loaded += [Loaded(name, place) for name in names if UNKNOWN not in name]
 
     def _take_arguments(self, words: list[str], own: Mapping[str, str]) -> None:
         self.variables |= dict(own) | {str(at): word for at, word in enumerate(words)}

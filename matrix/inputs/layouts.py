@@ -6,6 +6,7 @@ It all follows from the cell, so a stored cell gets the same layout again.
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -15,6 +16,8 @@ from matrix.core.errors import UnavailableError
 from matrix.core.model.cell import Cell
 from matrix.core.model.host import Layout
 from matrix.core.model.tree import Tree
+from matrix.core.protocol.batch import BatchJob, Header, job_variables, read_header
+from matrix.core.protocol.job import Batch
 from matrix.core.protocol.launcher_hosts import place
 from matrix.core.protocol.launcher_line import (
     HOST_FILES,
@@ -38,9 +41,8 @@ from matrix.core.protocol.placement import (
 from matrix.core.protocol.srun_line import read_launch_line
 from matrix.core.text import plural
 from matrix.inputs import limits
-from matrix.inputs.batch import SLURM, BatchJob, Header, read_header
 from matrix.inputs.files import decode, read_head
-from matrix.inputs.launches import DryRun, ForeseenLaunch, path_in
+from matrix.inputs.launches import DryRun, ForeseenLaunch, Loaded, path_in
 from matrix.inputs.shell import UNKNOWN
 from matrix.platforms.environments import ENVIRONMENTS, environment_with
 from matrix.platforms.families import FAMILIES, LAUNCHER_FLAGS
@@ -60,18 +62,18 @@ def _batch_job_of(cell: Cell) -> BatchJob | None:
         raise
 
 
-def _slurm_variables(cell: Cell, nodes: Sequence[int]) -> dict[str, str]:
-    """`nodes` has each rank's. A job's id and its node list would make launchers look for Slurm."""
-    if _header_of(cell).scheduler != SLURM:
-        return {}
-    counts, cpus = ranks_on_each(nodes), _header_of(cell).options.get("cpus-per-task", "")
-    return {
-        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], str(cell.ranks)),
-        **dict.fromkeys(["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], str(len(counts))),
-        "SLURM_NTASKS_PER_NODE": str(max(counts)),
-        "SLURM_CPUS_PER_TASK": cpus if cpus.isdecimal() else "1",
-        "SLURM_SUBMIT_DIR": ".",  # only the runner knows its full name
-    }
+def _job_variables(cell: Cell, hosts: Sequence[str]) -> dict[str, str]:
+    run, header = _dry_run_of(cell), _header_of(cell)
+    name = os.path.basename(cell.variant.source) or cell.reproducer.name
+    variables: dict[str, str] = {}
+    for scheduler in [header.scheduler] if header.scheduler else sorted(run.schedulers):
+        variables |= job_variables(scheduler, header, name, hosts)
+    # With no header, the script's own default, as in ${SLURM_NTASKS:-4}, is all that it asks for.
+    if variables and not header.scheduler:
+        text = cell.command + decode(cell.reproducer.files.get(cell.variant.source, b""))
+        for defaulted in re.findall(r"\$\{(\w+):?[-=]", text):
+            variables.pop(defaulted, None)
+    return variables | header.exported
 
 
 @dataclass(frozen=True)
@@ -128,15 +130,22 @@ def layout_warnings(cell: Cell, layout: Layout) -> list[str]:
     return [f"{lines} ask for {theirs}; -n, --env and layout outrank them, with {ours}"]
 
 
-def slurm_variables(cell: Cell, layout: Layout) -> dict[str, str]:
-    """Return what a script with #SBATCH lines would have from Slurm."""
-    nodes = layout.nodes
+def batch_of(cell: Cell, layout: Layout) -> Batch | None:
+    """Return what a script that is written for a scheduler would have from it."""
+    if not (_header_of(cell).scheduler or _dry_run_of(cell).schedulers):
+        return None
+    job = _batch_job_of(cell)
+    size = None if LAYOUT in cell.settings else [job.ranks, job.nodes] if job else []
+    hosts = layout.hosts[: cell.ranks]
     if layout.remote_ranks:
-        if "SLURM_JOB_ID" in os.environ:  # it has the real ones
-            return {}
-        batch = _batch_job_of(cell)
-        nodes = in_blocks(cell.ranks, batch.nodes if batch else 1)
-    return _slurm_variables(cell, nodes)
+        if "SLURM_JOB_ID" in os.environ or "PBS_JOBID" in os.environ:  # it has the real ones
+            return Batch(variables={}, hosts=[], size=size)
+        hosts = ["localhost"] * cell.ranks
+    return Batch(variables=_job_variables(cell, hosts), hosts=hosts, size=size)
+
+
+def modules_loaded_by(cell: Cell) -> list[Loaded]:
+    return _dry_run_of(cell).loaded if cell.command else []
 
 
 def on_one_node(cell: Cell) -> tuple[int, ...]:
@@ -214,7 +223,8 @@ def _by_launches(cell: Cell) -> _Asked:
     """Return the ranks and nodes of the launch with the most nodes, of those that we can give."""
     asked = [_Asked()]
     usual = in_blocks(min(cell.ranks, MAX_RANKS), len(ENVIRONMENTS[cell.environment].nodes))
-    for launch in _dry_run_of(cell, **_slurm_variables(cell, usual)).launches:
+    given = _job_variables(cell, [f"node{node}" for node in usual])
+    for launch in _dry_run_of(cell, **given).launches:
         typed, form = list(_without_unknown_counts(launch.words)), _form(cell, 1)
         read, variables = partial(_file_at, launch, cell.reproducer.files), launch.variables
         with contextlib.suppress(LineError, LayoutError, ForeignFlagError):

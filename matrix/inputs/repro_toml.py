@@ -17,8 +17,8 @@ from matrix.core.options import checked_pattern, shell_command, variable_name
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expectations import ExpectTable
 from matrix.inputs.files import find_file, plain_name, real_path, stays_in
-from matrix.inputs.shell import is_shell_script
 from matrix.inputs.toml_file import Some, Table, Text, Words, options_in, with_options
+from matrix.inputs.transcripts import is_shell_script
 from matrix.platforms.environments import checked_settings, environment_names
 
 _OF_A_REPRODUCER = {each.name for each in fields(Reproducer)}

@@ -35,12 +35,14 @@ from matrix.inputs.files import (
     without_txt,
 )
 from matrix.inputs.gathering.gatherer import Gatherer
-from matrix.inputs.gathering.mentions import mentions_in_arguments, mentions_in_shell
+from matrix.inputs.gathering.jobs import folders_of_job
+from matrix.inputs.gathering.mentions import mentions_in, mentions_in_arguments, mentions_in_shell
 from matrix.inputs.gathering.walker import executable
 from matrix.inputs.python_requirements import Package
 from matrix.inputs.repro_toml import ReproTable, describes_scripts, reproducer_of, variants_of
-from matrix.inputs.shell import command_for, is_shell_script, runnable
+from matrix.inputs.shell import command_for, is_any_script
 from matrix.inputs.toml_file import load_toml, toml_of
+from matrix.inputs.transcripts import Runnable, is_shell_script, runnable
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class _Found:
     name: str
     is_bare: bool = False  # it is one file, so the rest of the folder may be anything
     inferred: bytes = b""  # the description as text, if the files alone do not tell it
+    start: str = os.curdir  # where in the folder a script starts
 
     @property
     def has_repro_toml(self) -> bool:
@@ -129,7 +132,7 @@ def load_reproducer(origin: str, request: Request = _AS_IT_IS) -> Reproducer:
     return load_reproducers(origin, request)[0]
 
 
-def _find(path: Path, command: str) -> _Found:
+def _find(path: Path, command: str, top: Path | None = None) -> _Found:
     refuse_a_context(path)
     if path.is_dir():
         if description := find_file(path, DESCRIPTION):
@@ -147,7 +150,12 @@ def _find(path: Path, command: str) -> _Found:
         raise UsageError(f"--command runs in a folder, and {path.name} is a file; name its folder")
     name = without_txt(path.name) if is_renamed_source(path.name) else path.name
     stem = Path(without_txt(name) or name).stem
-    return _Found(ReproTable.model_construct(source=name), path.parent, path.name, stem, True)
+    folder = start = path.parent
+    if is_shell_script(path):
+        folder, start = folders_of_job(path, top)
+    entry, source = (os.path.relpath(path.parent / each, folder) for each in (path.name, name))
+    table = ReproTable.model_construct(source=source)
+    return _Found(table, folder, entry, stem, True, start=os.path.relpath(start, folder))
 
 
 def _python_tests_at(path: Path) -> _Found | None:
@@ -180,7 +188,7 @@ def _find_in_archive(contents: Contents, member: str, command: str) -> _Found:
     if not command and chosen.is_file() and (tests := _python_tests_at(chosen)):
         return tests
     if command or not contents.is_among_others(chosen):
-        found = _find(chosen, command)
+        found = _find(chosen, command, contents.top)
         return replace(found, is_bare=False) if is_shell_script(chosen) else found
     keys = contents.keys_for(chosen)
     table = ReproTable.model_construct(None, **keys)
@@ -224,8 +232,8 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     stdin = _take_stdin(table.options.stdin, gatherer) if table.options.stdin else ""
     further = _take_listed(table, gatherer)
     if is_script:
-        texts = {name: runnable(content) for name, content in texts.items()}
-        _take_for_scripts(texts, variants, found.is_bare, gatherer)
+        scripts = {name: runnable(home / name, content) for name, content in texts.items()}
+        _take_for_scripts(scripts, variants, found, gatherer)
     else:
         for variant, added in itertools.product(variants.values(), request.flag_sets):
             gatherer.take_flags((*variant.cflags, *added))
@@ -256,7 +264,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         loaded_with=request.options,
     )
     if is_script:
-        script = _as_script(reproducer, texts)
+        script = _as_script(reproducer, scripts, found.start)
         if found.inferred:
             script = replace(
                 script, files=script.files.with_files({DESCRIPTION: Entry(found.inferred)})
@@ -293,14 +301,18 @@ def _take_listed(table: ReproTable, gatherer: Gatherer) -> list[Path]:
 
 
 def _take_for_scripts(
-    texts: dict[str, bytes], variants: dict[str, Variant], is_bare: bool, gatherer: Gatherer
+    scripts: dict[str, Runnable], variants: dict[str, Variant], found: _Found, gatherer: Gatherer
 ) -> None:
-    for name in texts:
+    for name in scripts:
         gatherer.walker.require(gatherer.home / name)
-    if not is_bare:
+    if not found.is_bare:
         gatherer.take_folder()
-    for text in {*map(decode, texts.values()), *(each.command for each in variants.values())}:
+    gatherer.start_in(gatherer.home / found.start)
+    texts = {decode(each.script) for each in scripts.values()}
+    for text in {*texts, *(each.command for each in variants.values())}:
         gatherer.take_mentioned(mentions_in_shell(text))
+    for name, content in (file for each in scripts.values() for file in each.files.items()):
+        gatherer.take_mentioned(mentions_in(os.path.basename(name), content))
 
 
 def _with_data(tree: Tree, taken: Sequence[str], beside: str) -> tuple[Tree, tuple[str, ...]]:
@@ -319,19 +331,38 @@ def _with_data(tree: Tree, taken: Sequence[str], beside: str) -> tuple[Tree, tup
     return replace(tree.with_files(copies), extras=(*tree.extras, *extras)), (*data, *copies)
 
 
-def _as_script(described: Reproducer, texts: dict[str, bytes]) -> Reproducer:
-    tree = described.files.with_files(texts)
+def _as_script(described: Reproducer, scripts: dict[str, Runnable], start: str) -> Reproducer:
+    tree = described.files
+    for name, script in scripts.items():
+        tree = _with_script(tree, name, script)
     variants = {
-        name: replace(each, command=command_for(each.source, texts[each.source]))
+        name: replace(each, command=command_for(each.source, tree[each.source], start))
         if each.source
         else each
         for name, each in described.variants.items()
     }
     return replace(
         described,
-        files=tree.with_files({name: executable(tree.entries[name]) for name in texts}),
+        files=tree,
         variants=variants,
         command=next(iter(variants.values())).command or described.loaded_with.command,
+    )
+
+
+def _with_script(tree: Tree, name: str, script: Runnable) -> Tree:
+    """The files that a transcript shows are as old and as private as the transcript."""
+    own = tree.entries[name]
+    entries = {name: executable(replace(own, content=script.script))}
+    for shown, content in script.files.items():
+        entry = Entry(content, replace(own.attributes, mode=own.attributes.mode & 0o666))
+        path = os.path.join(os.path.dirname(name), shown)
+        if any(str(folder) in tree for folder in Path(path).parents):
+            raise UsageError(f"{name} shows {shown}, whose folder is a file or a link here")
+        entries[path] = executable(entry) if is_any_script(shown, content) else entry
+    return replace(
+        tree.with_files(entries),
+        left_behind=tuple(each for each in tree.left_behind if each.name not in entries),
+        warnings=(*tree.warnings, *script.warnings),
     )
 
 

@@ -55,7 +55,9 @@ def projects_of(cells: Iterable[Cell]) -> Iterator[tuple[Reproducer, Path]]:
     for reproducer in {cell.reproducer.name: cell.reproducer for cell in cells}.values():
         origin = paths.SHIPPED / reproducer.origin
         if reproducer.command and reproducer.origin not in shipped_names():
-            yield reproducer, origin.parent if origin.name == reproducer.entry else origin
+            entry = Path(reproducer.entry).parts
+            is_the_entry = entry and origin.parts[-len(entry) :] == entry
+            yield reproducer, origin.parents[len(entry) - 1] if is_the_entry else origin
 
 
 def check_projects(cells: Iterable[Cell], results: Path) -> None:

@@ -17,6 +17,7 @@ from matrix.core.protocol.messages import InventoryRequest, Report
 from matrix.core.protocol.placement import LayoutError
 from matrix.engines.engine import Installer, Session, tools_digest
 from matrix.inputs.layouts import layout_warnings, on_one_node
+from matrix.inputs.modules import module_warnings
 from matrix.inputs.python_tests import why_idle, why_launch_is_idle
 from matrix.lab.cache import BuildCache, DiskBackend, MemoryBackend
 from matrix.lab.command_lines import compile_line, launch_line
@@ -194,6 +195,7 @@ class Worker:
         check_settings(cell, ask)
         review = check_variables(plan.context, plan.installation.prefix, ask)
         warnings = [*review.warnings, *layout_warnings(cell, plan.context.layout)]
+        warnings += module_warnings(cell)
         if plan.context.host != self._context.engine.host:
             refusal = self._context.refusals[cell.environment]
             warnings = [*warnings, f"the cell ran in a slower way, because {refusal}"]

@@ -40,8 +40,7 @@ from matrix.inputs.compilers import MAKEFILE, WRAPPER_NAMES, is_for_a_cray
 from matrix.inputs.files import compiled_name, decode
 from matrix.inputs.gathering.compiler import Role, in_compile_order, values_of, with_paths
 from matrix.inputs.launches import shell_facts
-from matrix.inputs.layouts import slurm_variables
-from matrix.inputs.shell import runnable
+from matrix.inputs.layouts import batch_of
 from matrix.lab.tuning import default_variables, launcher_form, tuning_of
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import Family
@@ -336,13 +335,13 @@ def script_of(builder: WorkloadBuilder) -> Script:
     preloads.append(PATHS)
     if foreign:
         preloads.append(FOREIGN_PROGRAMS)
-    return Script(
+    script = Script(
         command=cell.command,
         shell=_shell_facts(cell.reproducer.files, cell.variant.source, cell.command),
         junit=cell.junit,
         timeout=cell.command_timeout
         or max(_LEAST_SECONDS_IN_ALL * builder.total.slowdown, _LAUNCHES_IN_ALL * builder.timeout),
-        variables=slurm_variables(cell, context.layout) | variables_of(builder, foreign),
+        variables=variables_of(builder, foreign),
         preloads=[builder.preload(each, None) for each in preloads],
         commands=commands_of(builder, foreign),
         wrappers=wrappers_of(builder, foreign),
@@ -353,6 +352,9 @@ def script_of(builder: WorkloadBuilder) -> Script:
         launcher_args=list(cell.launcher_args),
         machine=foreign.machine if foreign else "",
     )
+    if batch := batch_of(cell, context.layout):
+        script["batch"] = batch
+    return script
 
 
 @lru_cache(maxsize=64)
@@ -361,7 +363,7 @@ def _shell_facts(tree: Tree, source: str, command: str) -> ShellFacts:
     heads = {name: tree.head(name, _MOST_BYTES_READ) or b"" for name in names}
     others = {name: decode(head) for name, head in heads.items() if b"mpi" in head}
     if source:
-        return shell_facts(source, decode(runnable(tree[source])), others)
+        return shell_facts(source, decode(tree[source]), others)
     return shell_facts("bash", command, others)
 
 
@@ -425,4 +427,4 @@ def _is_for_a_cray(tree: Tree, source: str, command: str) -> bool:
     names = (n for n in tree if n != source and (n.endswith(".sh") or MAKEFILE.fullmatch(n)))
     read = itertools.islice(names, _MOST_SCRIPTS_READ)
     others = (decode(tree.head(name, _MOST_BYTES_READ) or b"") for name in read)
-    return is_for_a_cray(decode(runnable(tree[source])) if source else command, others)
+    return is_for_a_cray(decode(tree[source]) if source else command, others)

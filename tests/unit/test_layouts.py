@@ -11,7 +11,7 @@ from matrix.core.protocol.launcher_line import read_line
 from matrix.core.protocol.placement import LayoutError
 from matrix.inputs.builds import catalogue
 from matrix.inputs.expand import expand
-from matrix.inputs.layouts import layout_of, layout_warnings, slurm_variables, with_host_files_read
+from matrix.inputs.layouts import layout_of, layout_warnings, with_host_files_read
 from matrix.lab.tuning import launcher_form
 from tests.builders import a_cell, a_plan
 
@@ -274,28 +274,6 @@ def test_a_skip_prints_a_command_that_this_engine_can_run(command, here, words, 
 def test_a_bad_layout_is_refused(command, here, value):
     (here / "a.c").write_text("int main() {}")
     assert "layout" in command("list", "cells", "a.c", f"--set=layout={value}", status=2)
-
-
-def test_a_batch_script_finds_the_cells_layout_in_slurms_variables(here):
-    def of_slurm(script, **axes):
-        variables = a_plan(cell_of(here, "job.sh", script, **axes)).job["script"]["variables"]
-        return {k.removeprefix("SLURM_"): v for k, v in variables.items() if "SLURM" in k}
-
-    batch = "#SBATCH -N 2 -n 5 -c4\nmpirun ./a"
-    counts = {"NTASKS": "5", "NPROCS": "5", "NNODES": "2", "JOB_NUM_NODES": "2"}
-    others = {"NTASKS_PER_NODE": "3", "CPUS_PER_TASK": "4", "SUBMIT_DIR": "."}
-    assert of_slurm(batch) == counts | others
-    assert of_slurm(batch, ranks=(2,))["NTASKS"] == "2"
-    assert of_slurm("#SBATCH -t 5\nmpirun ./a")["NTASKS"] == "2"
-    assert of_slurm("mpirun ./a") == {}
-
-
-def test_a_real_job_keeps_slurms_variables_on_the_sites_nodes(here, monkeypatch):
-    cell = cell_of(here, "job.sh", "#SBATCH -n 3\nmpirun ./a", env=("site",))
-    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
-    assert slurm_variables(cell, layout_of(cell))["SLURM_NTASKS"] == "3"
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
-    assert slurm_variables(cell, layout_of(cell)) == {}
 
 
 @pytest.mark.parametrize("flag", ["--rankfile h", "-rf=h", "--map-by rankfile:file=h"])

@@ -10,7 +10,6 @@ from matrix.core.protocol.job import NO_CHECKS
 from matrix.core.protocol.messages import LaunchReport
 from matrix.core.protocol.reason import reason_for
 from matrix.inputs.launches import shell_facts
-from matrix.inputs.shell import commands_of
 from matrix.runner.judge.script import (
     EndedScript,
     JunitCase,
@@ -248,16 +247,6 @@ def test_what_a_scripts_text_tells(script, in_the_background, is_endless):
     facts = shell_facts("bash", script, {})
     assert facts["launches_in_the_background"] == in_the_background
     assert facts["has_an_endless_loop"] == is_endless
-
-
-@pytest.mark.parametrize(
-    "prompt",
-    ["(env) $", "(base) me@box:~/a b$", "root@box:~#", "%", "bash-4.4$", "login1>", "\u279c  bug"],
-)
-def test_no_prompt_makes_a_launch_look_like_output(prompt):
-    pasted = f"$ make\nmpirun -n 1 ./echoed\n+ mpirun ./traced\n{prompt} mpirun -n 2 ./a\n"
-    kept = [line for line in commands_of(pasted).splitlines() if not line.startswith("#")]
-    assert kept == ["make", "mpirun -n 2 ./a"]
 
 
 def test_a_suite_does_not_skip_its_way_round_a_failed_launch(tmp_path):

@@ -82,6 +82,14 @@ class Wrappers(TypedDict):
     packages: dict[str, list[str]]  # a wrapper -> the names by which pkg-config gives its flags
 
 
+class Batch(TypedDict):
+    """What stands in for the scheduler of a batch job."""
+
+    variables: dict[str, str]  # the runner fills in the folders and files among them
+    hosts: list[str]  # of each rank, or none in a real job
+    size: list[int] | None  # the ranks and nodes that a job may ask for, or None for any
+
+
 class Script(TypedDict):
     """A shell command that runs in a project's folder, and makes its own launches.
 
@@ -102,6 +110,7 @@ class Script(TypedDict):
     launcher: str  # the family's own, which answers such questions as `--version`
     launcher_args: list[str]  # come before the words of each launch
     machine: str  # what every rank's `uname -m` must be, or nothing if it is the host's own
+    batch: NotRequired[Batch]
 
 
 class Debugging(TypedDict):

@@ -138,6 +138,10 @@ class Gatherer:
             walker.sweep(Route(self.home, self.home))
             self._names = {path.name for path in (*walker.files, *walker.links, *walker.left)}
 
+    def start_in(self, folder: Path) -> None:
+        """Let names start from the folder in which a script does."""
+        self._add_base(folder)
+
     def take_listed(self, patterns: Sequence[str]) -> list[Path]:
         self._listed |= {self.home / pattern for pattern in patterns}
         return [path for pattern in patterns for path in self.walker.take_listed(pattern)]

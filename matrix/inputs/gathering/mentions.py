@@ -14,6 +14,7 @@ from tree_sitter import Node
 
 from matrix.core.errors import UsageError
 from matrix.core.model.reproducer import SUFFIXES, Language, language_of
+from matrix.core.protocol.shebang import BOURNE_SHELLS
 from matrix.inputs import shell
 from matrix.inputs.files import decode, read_bytes
 from matrix.inputs.gathering.sources import (
@@ -24,7 +25,7 @@ from matrix.inputs.gathering.sources import (
     mentions_in_source,
     plain_words,
 )
-from matrix.inputs.shell import BOURNE_SHELLS, UNKNOWN, is_shell_text
+from matrix.inputs.shell import UNKNOWN, is_shell_text
 
 HEADER = re.compile(r".*\.(h|hh|hpp|hxx|h\+\+|inc|inl|ipp|tpp|tcc|txx|def|fh|fi|fpp|cuh)", re.I)
 BUILD_FILE = re.compile(

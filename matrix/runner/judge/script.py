@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
@@ -19,6 +19,7 @@ from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import NOTHING_TESTED, check_output, shortened
 from matrix.runner.judge.messages import cause_in, first_error_in
+from matrix.runner.judge.script_lines import ScriptLines, missing_commands
 from matrix.runner.launch.records import Record
 
 Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]
@@ -118,7 +119,6 @@ _OUR_LINE = re.compile(rf"{_NAMES_A_LAUNCH.pattern}.*")
 _NEVER_EXPECTED = (Verdict.HANG, Verdict.NOBUILD, Verdict.SKIP, Verdict.BROKEN)
 _ONE_TRACEBACK, _ALL_TRACEBACKS = 8000, 400_000
 _ANY_FAILURE = "Failed"  # ctest's message
-_NO_SUCH_COMMAND = re.compile(r"([^\s:]+): (?:command )?not found$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,7 @@ class EndedScript:
     tested_nothing: bool = False  # its own programs were launched, and none called MPI_Init
     ranks_complaints: frozenset[str] = frozenset()  # their `WRONG:` lines, judged with their launch
     last_compile_failed: bool = False
+    lines: ScriptLines = field(default_factory=ScriptLines)
 
 
 def line_for_the_script(number: int, diagnosis: Diagnosis) -> str:
@@ -207,7 +208,7 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     deciding = [each for each in launches if _decides(each)]
     skipped = (each for each in deciding if each.verdict is Verdict.SKIP)
     if found := next(iter([*_troubles(ended), *skipped]), None):
-        return found
+        return ended.lines.with_missing_program(found)
     expected = next(iter(deciding), None)
     if ended.command.status != 0 and (by_status := expected or _by_exit_status(ended, patterns)):
         return by_status
@@ -264,26 +265,26 @@ def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | 
     command = ended.command
     if command.status == 0:
         return None
-    lines = _own_lines(command.output.text, patterns)
+    lines = ended.lines.without_tolerated(_own_lines(command.output.text, patterns))
     if command.status == SKIP_STATUS:
         return Diagnosis(Cause.SKIP_STATUS, shortened(lines[-1]) if lines else "")
     failure = Diagnosis(Cause.COMMAND_FAILED, status=command.status, signal=command.signal)
-    missing = _NO_SUCH_COMMAND.findall("\n".join(lines[-20:]))
-    lack = (
-        missing
-        and f"there is no command {missing[-1]}; add its package with --apt, --pip or --conda"
-    )
-    if ended.launches and lack and _NO_SUCH_COMMAND.search("\n".join(lines[-2:])):
-        return Diagnosis(Cause.SETUP, shortened(lack))
+    lack = ended.lines.lack(lines[-2:])
+    missing = missing_commands(lines[-2:])
+    if lack and (ended.launches or missing):
+        return Diagnosis(Cause.SETUP, shortened(lack), missing=missing)
     if ended.launches and (module := messages.missing_module(lines[-40:])):
         return Diagnosis(Cause.MISSING_MODULE, module)
     if ended.launches and ended.last_compile_failed and (error := first_error_in("\n".join(lines))):
         return Diagnosis(Cause.COMPILE_ERROR, shortened(error))
     if ended.launches:
-        return replace(failure, message=shortened(messages.complaint(lines)))
-    message = (
-        lack or messages.last_exception(lines) or (cause_in("\n".join(lines)) if lines else "")
-    )
+        complaint = messages.complaint(lines)
+        return replace(failure, message=shortened(ended.lines.with_place(complaint, complaint)))
+    said = "\n".join(lines)
+    message = first_error_in(said) if ended.last_compile_failed else ""
+    message = message or ended.lines.lack(lines) or messages.last_exception(lines)
+    if lines and not message:
+        message = ended.lines.with_place(cause_in(said), cause_in(said))
     return replace(failure, kind=Cause.FAILED_BEFORE_LAUNCH, message=shortened(message))
 
 

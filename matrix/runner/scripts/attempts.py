@@ -7,15 +7,17 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from matrix.core.protocol.batch import SUBMITTERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.job import Script
 from matrix.core.protocol.launcher_line import SHELLS, WRAPPERS, is_a_launch, names_a_launcher
 from matrix.core.text import with_detail
 from matrix.runner.judge.messages import first_error_in
+from matrix.runner.judge.script_lines import ScriptLines, advice_for_a_launch
 from matrix.runner.launch import records
 
 _A_BUILD_SYSTEMS_TRIAL = re.compile(r"/conftest|/CMakeFiles/|/meson-private/")
@@ -35,7 +37,6 @@ _COMPLAINT = re.compile(
 )
 # What is left of `$MPIRUN -np 2` if the variable is empty. make takes the dash for its own.
 _RANK_FLAGS = ("-n", "-np", "n", "np")
-_SUBMITS_A_JOB = ("sbatch", "salloc", "qsub", "bsub")
 _WRAPPER = re.compile(f"{WRAPPERS}|ssh")
 _INTERPRETER = re.compile(rf"{SHELLS}|python[\d.]*|perl")
 _STARTS_COMMANDS = ("make", "gmake", "ninja", "ctest", "xargs")
@@ -152,9 +153,11 @@ class Attempts:
         log: Path,
         compiles: Compiles,
         mentions_a_launcher: Callable[[str], bool],
+        lines: ScriptLines,
     ) -> None:
         """`log` is where the script's processes note what they could not start."""
         self._script, self._log, self._compiles = script, log, compiles
+        self._lines = lines
         self._mentions_a_launcher = functools.cache(mentions_a_launcher)
 
     @property
@@ -171,21 +174,28 @@ class Attempts:
             return _did_not_compile(program, said)
         for kind, note in records.read_notes(self._log):
             name, *_ = words = note.text.split() or [""]
+            if kind == "refused":
+                return Diagnosis(Cause.SETUP, note.text)
             if kind == "failed":
                 if note.number not in launching and _would_have_launched(words[1:]):
                     return _never_started(f"`{' '.join(words[1:])[:120]}`", f"status {name}")
             elif self._compiles.failed_target(glob.escape(os.path.basename(name))):
                 return _did_not_compile(name, said)
             elif name in _RANK_FLAGS:
-                return _never_started(f"`{note.text[:120]}`", "its launcher's name is empty")
+                why = "its launcher's name is empty; set that variable with --var NAME=mpiexec"
+                return self._at_its_line(name, said, _never_started(f"`{note.text[:120]}`", why))
             elif self._is_a_job(words):
-                return _never_started(f"`{note.text[:120]}`", f"{name}: {os.strerror(note.number)}")
+                why = f"{name}: {os.strerror(note.number)}; {advice_for_a_launch(words)}"
+                return self._at_its_line(name, said, _never_started(f"`{note.text[:120]}`", why))
         return next(filter(None, map(self._complained_of, _COMPLAINT.finditer(said))), None)
 
     def may_launch(self, words: list[str]) -> bool:
         """Say whether a process that was left in the background could still start a launch."""
         (name, *arguments), script = words, self._script
-        if arguments == ["-c", script["command"]] or words == _words_of(script):  # a subshell
+        own = _words_of(script)
+        is_submitted = len(own) == 2 and own[0] in SUBMITTERS and own[1:] == arguments[-1:]
+        is_the_script = words == own or is_submitted
+        if arguments == ["-c", script["command"]] or is_the_script:  # a subshell
             return script["shell"]["launches_in_the_background"]
         if os.path.basename(name) in _STARTS_COMMANDS:
             return True
@@ -195,9 +205,12 @@ class Attempts:
         is_interpreted = _INTERPRETER.fullmatch(os.path.basename(name))
         return bool(is_interpreted) and self._mentions_a_launcher(file)
 
+    def _at_its_line(self, word: str, said: str, diagnosis: Diagnosis) -> Diagnosis:
+        return replace(diagnosis, message=self._lines.with_place_of(word, said, diagnosis.message))
+
     def _is_a_job(self, words: list[str]) -> bool:
         name, *arguments = words
-        if name in _SUBMITS_A_JOB:
+        if name in SUBMITTERS:
             return any(not word.startswith("-") for word in arguments)
         return is_a_launch(words) or (name.startswith("./") and self._mentions_a_launcher(name))
 
@@ -206,7 +219,9 @@ class Attempts:
         speaker, word = os.path.basename(found["speaker"]), found["word"]
         needs = self._script["shell"]["needs"].get(f"{speaker}:{found['line']}", [])
         if any(fnmatchcase(word, each) for each in needs):
-            return _never_started(f"on line {found['line']} of {speaker}", found["said"])
+            place = self._lines.place(speaker, int(found["line"]))
+            which = f"at {place}" if place else f"on line {found['line']} of {speaker}"
+            return _never_started(which, found["said"])
         is_a_launcher = names_a_launcher(word) or word in _RANK_FLAGS
         # dash has no handler for a command that is not there.
         if is_a_launcher and (

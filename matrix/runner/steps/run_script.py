@@ -1,5 +1,6 @@
 """Takes a script or a command from its project to its report."""
 
+import contextlib
 import functools
 import json
 import os
@@ -7,13 +8,16 @@ import re
 import shlex
 import subprocess
 import time
+from glob import escape
 from pathlib import Path
 
+from matrix.core.protocol.batch import NODE_FILES, SUBMIT_FOLDERS, SUBMITTERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
-from matrix.core.protocol.job import BINARY, Job
+from matrix.core.protocol.job import BINARY, Batch, Job
 from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.core.protocol.messages import Report
 from matrix.core.protocol.reason import reason_for
+from matrix.runner.errors import SetupError
 from matrix.runner.judge.judge import apply_findings, output_warnings
 from matrix.runner.judge.script import (
     EndedScript,
@@ -27,6 +31,7 @@ from matrix.runner.judge.script import (
     other_troubles,
     with_mesons_results,
 )
+from matrix.runner.judge.script_lines import ScriptLines
 from matrix.runner.launch import records
 from matrix.runner.launch.instrument import Instrument
 from matrix.runner.launch.launch import in_all
@@ -50,6 +55,7 @@ from matrix.runner.steps.capture import OutputCollector
 from matrix.runner.steps.files import archive_of
 from matrix.runner.tools import START_HERE, TOOLS_HERE, variables_with, write_command, write_script
 
+_SCRIPT_CHARACTERS = 200_000
 _ANNOUNCER = "announcer"
 _MESONS_JUNIT = re.compile(r"(.*meson-logs/.*)\.junit\.xml")
 
@@ -65,8 +71,10 @@ class ScriptRun:
         self._home = cluster.new_folder("mpi")
         self.working = WorkingFolder(cluster)
         self._compiles = Compiles(cluster.new_folder("compiles"))
+        read = functools.cache(self._text_of)
+        self._lines = ScriptLines(self._script["command"], str(self.working.path), read)
         log, mentions = self._record_folder / "unstarted", self.working.mentions_a_launcher
-        self._attempts = Attempts(self._script, log, self._compiles, mentions)
+        self._attempts = Attempts(self._script, log, self._compiles, mentions, self._lines)
         said = functools.partial(records.read_output, self._record_folder, COMMAND)
         self._ledger = Ledger(job, self._compiles, instrument, said)
         self._loops = Loops(self._script)
@@ -149,8 +157,8 @@ class ScriptRun:
         if script["junit"]:  # so that a failed test's output, which names its launch, is there
             logging = "-o junit_logging=all -o junit_log_passing_tests=false"
             own["PYTEST_ADDOPTS"] = f"{logging} {own.get('PYTEST_ADDOPTS', '')}"
-        if own.get("SLURM_SUBMIT_DIR") == ".":
-            own["SLURM_SUBMIT_DIR"] = str(self.working.path)
+        if "batch" in script:
+            own = _stand_in_for_the_scheduler(home, script["batch"], self.working.path) | own
         native = libraries_of(script["preloads"], self._folders)
         own = with_preloads(own, variables, native, context["foreign_preloads"])
         stdin = write_input(job["workload"], self._cluster)
@@ -190,6 +198,7 @@ class ScriptRun:
             ledger.tested_nothing,
             frozenset(ledger.complaints),
             self._compiles.last_has_failed(),
+            self._lines,
         )
         diagnosis, checked = judge_script(ended, job["patterns"], job["checks"]), None
         stand_ins = StandIns(self._home / NOTES)
@@ -275,6 +284,15 @@ class ScriptRun:
             raise folder_error(fault)
         return {name: copies / name for name in names}
 
+    def _text_of(self, name: str) -> str:
+        """Return the file with this last name that lies nearest the top, or nothing."""
+        with contextlib.suppress(SetupError):  # the script may have removed the folder
+            for path in sorted(self.working.matching(f"**/{escape(name)}"), key=len)[:1]:
+                for copy in self._fetch(escape(path)).values():
+                    with copy.open(errors="replace") as file:
+                        return file.read(_SCRIPT_CHARACTERS)
+        return ""
+
     def _remarks(self, ended: EndedScript, diagnosis: Diagnosis) -> list[str]:
         job = self._job
         if diagnosis.verdict.is_failure and ended.launches:
@@ -309,6 +327,17 @@ def _write_launchers(home: Path, context: ScriptContext) -> None:
     for name in LAUNCHER_NAMES:
         start = shlex.join([*START_HERE, "mpiexec", str(home / "context.json"), name])
         write_script(home / "bin" / name, f'{REACH_THE_REAL}exec {start} "$@"\n')
+
+
+def _stand_in_for_the_scheduler(home: Path, batch: Batch, folder: Path) -> dict[str, str]:
+    """Write its commands and its node file, and return its variables."""
+    for name in SUBMITTERS:
+        role = [*START_HERE, "scheduler", str(home / "context.json"), name]
+        write_command(home / "bin" / name, role)
+    (home / "nodes").write_text("".join(f"{host}\n" for host in batch["hosts"]))
+    paths = dict.fromkeys(SUBMIT_FOLDERS, folder) | dict.fromkeys(NODE_FILES, home / "nodes")
+    variables = {name: str(paths.get(name, value)) for name, value in batch["variables"].items()}
+    return variables | ({"MPI_MATRIX_BATCH": "1"} if variables else {})
 
 
 def _keep_packages_importable(home: Path, packages: str) -> dict[str, str]:

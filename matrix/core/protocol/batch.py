@@ -1,14 +1,33 @@
-"""Reads the header of a batch script: the lines for Slurm, PBS, LSF or Grid Engine."""
+"""Reads what a batch job asks of Slurm, PBS, LSF or Grid Engine, and gives it their variables."""
 
+import itertools
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from matrix.core.protocol.placement import HostList, LayoutError, shares
 
 SLURM, PBS, LSF, GRID_ENGINE = "#SBATCH", "#PBS", "#BSUB", "#$"
 DIRECTIVE = re.compile(r"^[ \t]*(#SBATCH|#PBS|#BSUB|#\$)[ \t]+(?=-|hetjob)", re.MULTILINE)
+SUBMITTERS = {"sbatch": SLURM, "salloc": SLURM, "qsub": PBS, "bsub": LSF}
+JOB_ID = "1"
+# Only the runner knows their values.
+SUBMIT_FOLDERS = ("SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD", "SGE_O_WORKDIR")
+NODE_FILES = ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE")
+# A variable with a default, as in ${SLURM_NTASKS:-4}, is not needed.
+_USES = {
+    SLURM: r"\$\{?SLURM_\w++(?!:?[-=+])|(?<![\w.-])srun\s",
+    PBS: r"\$\{?PBS_\w++(?!:?[-=+])",
+}
+_TAKES_NO_VALUE = re.compile(
+    r"-[HIKOQVWXhksvz]|-(?:Is|cwd|terse)|--(?:exclusive|wait|parsable|requeue|no-.*|hold|quiet"
+    r"|over(?:commit|subscribe)|contiguous|verbose|version|get-user-env|x11|spread-job)|--.*=.*"
+    r"|-\w.+(?<!-pe)(?<!-nnodes)",
+    re.DOTALL,
+)
+_BUT_THESE_DO = {("qsub", "-v"), ("qsub", "-W"), ("qsub", "-k"), ("bsub", "-W")}
 _SBATCH_FLAGS = {
     "-N": "nodes",
     "-n": "ntasks",
@@ -114,6 +133,11 @@ class Header:
         ranges = (range(int(a), int(b or a) + 1, int(step or 1) or 1) for a, b, step in spans)
         return [each for each in ranges if each]
 
+    @property
+    def needs_submitting(self) -> bool:
+        """Whether it asks for more than variables and a layout."""
+        return not self.options.keys().isdisjoint({"array", "chdir", "output", "error"})
+
     def _job_of_chunks(self) -> BatchJob:
         """Read `2:ppn=4+bigmem:ppn=2`, or `2:ncpus=8:mpiprocs=4`. Each chunk gets a node."""
         chunks = []
@@ -151,10 +175,82 @@ def directives_in(script: str) -> list[str]:
     return found
 
 
+def schedulers_used_in(script: str) -> list[str]:
+    code = re.sub(r"(?m)(^|\s)#.*", "", script)
+    return [scheduler for scheduler, use in _USES.items() if re.search(use, code)]
+
+
+def read_submission(name: str, words: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the flags of `sbatch` or the like as a header's line, and what it is to run."""
+    flags, rest, wrapped = list[str](), list(words), []
+    while rest and rest[0].startswith("-"):
+        flag = rest.pop(0)
+        if SUBMITTERS[name] == SLURM:  # as in `-Qn 4`
+            flag = re.sub(r"^-[HOQks]+(?=\w)", "-", flag)
+        is_alone = _TAKES_NO_VALUE.fullmatch(flag) and (name, flag) not in _BUT_THESE_DO
+        count = 0 if is_alone else 2 if flag == "-pe" else 1
+        flags, rest = [*flags, flag, *rest[:count]], rest[count:]
+        if flag.startswith("--wrap"):
+            wrapped = ["sh", "-c", flags[-1].removeprefix("--wrap=")]
+    return f"{SUBMITTERS[name]} {shlex.join(flags)}" if flags else "", wrapped or rest
+
+
+def job_variables(
+    scheduler: str, header: Header, name: str, hosts: Sequence[str]
+) -> dict[str, str]:
+    """Return what a scheduler tells a job that is called `name`. `hosts` has each rank's."""
+    given, counts = header.options, Counter(hosts)
+    name, ranks, nodes = given.get("job-name", name), str(len(hosts)), str(len(counts))
+    cpus = given.get("cpus-per-task", "")
+    cpus = cpus if re.fullmatch(_NUMBER, cpus) else "1"
+    on_first, queue = counts[hosts[0]], given.get("partition", "batch")
+    if scheduler == PBS:
+        return {
+            **dict.fromkeys(["PBS_O_WORKDIR", "PBS_NODEFILE"], ""),
+            "PBS_JOBID": f"{JOB_ID}.{hosts[0]}",
+            "PBS_JOBNAME": name,
+            "PBS_O_HOST": hosts[0],
+            "PBS_NP": ranks,
+            "PBS_NUM_NODES": nodes,
+            "PBS_NUM_PPN": str(on_first),
+            "PBS_QUEUE": queue,
+            "PBS_O_QUEUE": queue,
+            "PBS_ENVIRONMENT": "PBS_BATCH",
+            "NCPUS": str(on_first),
+        }
+    if scheduler == LSF:
+        return {"LS_SUBCWD": "", "LSB_DJOB_HOSTFILE": "", "LSB_DJOB_NUMPROC": ranks}
+    if scheduler == GRID_ENGINE:
+        return {"SGE_O_WORKDIR": "", "JOB_NAME": name, "NSLOTS": ranks, "NHOSTS": nodes}
+    return {
+        **dict.fromkeys(["SLURM_JOB_ID", "SLURM_JOBID"], JOB_ID),
+        **dict.fromkeys(["SLURM_NTASKS", "SLURM_NPROCS"], ranks),
+        **dict.fromkeys(["SLURM_NNODES", "SLURM_JOB_NUM_NODES"], nodes),
+        **dict.fromkeys(["SLURM_JOB_NODELIST", "SLURM_NODELIST"], ",".join(counts)),
+        **dict.fromkeys(["SLURM_SUBMIT_HOST", "SLURMD_NODENAME"], hosts[0]),
+        "SLURM_JOB_NAME": name,
+        "SLURM_JOB_PARTITION": queue,
+        "SLURM_JOB_ACCOUNT": given.get("account", "default"),
+        "SLURM_CLUSTER_NAME": "mpi-matrix",
+        "SLURM_NTASKS_PER_NODE": str(max(counts.values())),
+        "SLURM_TASKS_PER_NODE": _in_runs(counts.values()),
+        "SLURM_JOB_CPUS_PER_NODE": _in_runs(each * int(cpus) for each in counts.values()),
+        "SLURM_CPUS_ON_NODE": str(on_first * int(cpus)),
+        "SLURM_CPUS_PER_TASK": cpus,
+        "SLURM_SUBMIT_DIR": "",
+    }
+
+
+def _in_runs(counts: Iterable[int]) -> str:
+    """Write counts as Slurm does, as in `4(x2),1`."""
+    runs = ((count, len(list(run))) for count, run in itertools.groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
 def read_header(directives: Iterable[str]) -> Header:
     """Of a script that is written for several schedulers, read the lines of the commonest."""
     by_scheduler: dict[str, list[str]] = {}
-    for line in directives:
+    for line in filter(None, directives):
         by_scheduler.setdefault(line.split()[0], []).append(line)
     header = Header(next((each for each in _FLAGS if each in by_scheduler), ""))
     for line in by_scheduler.get(header.scheduler, ()):
