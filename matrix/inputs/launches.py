@@ -26,7 +26,9 @@ _SHELLS = (*BOURNE_SHELLS, "source", ".")
 _STARTS_OTHERS = (*_SHELLS, "eval", "make", "ctest", "xargs")
 _ALWAYS = {"while": ("true", ":", "[ 1 ]", "[ true ]", "((1))", "(( 1 ))"), "until": ("false",)}
 _EXPANSION = re.compile(r"\$\{[^}]*\}|\$\([^)]*\)|\$[\w@*]+")
-_COMPILER = re.compile(r"mpi(cc|cxx|c\+\+|f\w+)|g?cc|[gc]\+\+|gfortran|\$.*(CC|CXX|FC)\}?")
+_COMPILER = re.compile(
+    r"(.*/)?(mpi(cc|CC|cxx|c\+\+|[fgi]\w+)(\.\w+)?|g?cc|CC|ftn|[gc]\+\+|gfortran)|\$.*(CC|CXX|FC)\}?"
+)
 _MOST_STEPS, _MOST_VALUES, _LONGEST_TEXT, _DEEPEST = 20_000, 4096, 2**16, 100
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,

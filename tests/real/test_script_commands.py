@@ -101,6 +101,12 @@ def test_setting_up_a_cluster_does_no_harm_and_hides_nothing(check):
     check(table, "--mpi", MPICH, status=3)
 
 
+def test_a_larger_stack_reaches_the_other_node(check):
+    ask = "mpirun -n 2 sh -c 'test $(ulimit -s) = unlimited'"
+    table = {"stack": (f"ulimit -s unlimited; {ask}; {COMPILE}{LAUNCH}", "pass")}
+    check(table, "--mpi", MPICH, "--env=two-node", status=0)
+
+
 @pytest.mark.parametrize("build", [OPENMPI, pytest.param(MPICH, marks=pytest.mark.slow)])
 def test_any_path_or_name_leads_to_the_cells_wrappers_and_launcher(check, here, build):
     (here / "main.f90").write_text(FORTRAN)

@@ -82,7 +82,7 @@ def _sites_own(name: str, context: ScriptContext) -> str | None:
     """Return the batch system's real launcher, where the nodes are the site's."""
     if name not in STEP_LAUNCHERS or context["script"]["form"]["node_names"]:
         return None
-    ours = os.path.dirname(shutil.which(name) or "")
+    ours = os.path.join(os.environ.get("MPI_MATRIX_HOME", ""), "bin")
     return shutil.which(name, path=":".join(each for each in os.get_exec_path() if each != ours))
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import shlex
 import shutil
 import socket
@@ -34,6 +35,7 @@ from matrix.runner.scripts.mailbox import Announcement, Refusal, ScriptContext
 from matrix.runner.tools import inventory_from, with_tools
 
 _FILE_BYTES = 2**20
+_USUAL_STACK_BYTES = 8 * 2**20
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # which the watcher reads
 
 
@@ -185,7 +187,8 @@ def write_launch(
 ) -> None:
     """Write the watcher's commands, and add to the announcement what the runner must know."""
     form, keep = context["script"]["form"], records.bytes_to_keep(line.ranks)
-    prefix, instrument = context["rank_prefix"], instrument_named(context["checker"])
+    prefix = [*_with_our_stack_limit(form["node_names"]), *context["rank_prefix"]]
+    instrument = instrument_named(context["checker"])
     of_the_job = {k: v for k, v in os.environ.items() if is_a_batch_jobs(k) and form["node_names"]}
     stdin, copies = _input_of_a_step(line), itertools.count()
 
@@ -225,6 +228,14 @@ def write_launch(
     announcement["keeps_its_layout"] = is_kept or line.has_own_mapping
     if tests := flag_tests(line, form, inherited, os.getcwd(), save):
         announcement["flag_tests"] = tests
+
+
+def _with_our_stack_limit(nodes: Sequence[str]) -> list[str]:
+    """Slurm takes a script's `ulimit -s` to the other nodes, and a remote shell does not."""
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    if len(nodes) < 2 or 0 <= limit <= _USUAL_STACK_BYTES:
+        return []
+    return ["prlimit", f"--stack={limit if limit > 0 else 'unlimited'}:", "--"]
 
 
 def _input_of_a_step(line: LauncherLine) -> str:
