@@ -53,7 +53,8 @@ def test_each_launch_gets_its_own_layout(run, here, build):
     (here / "hosts").write_text("a:1\r\nb:2 # two\r\n")
     lists = expecting(
         ("-f hosts", "0 1 1"),
-        ("--host a,b -N 2 --map-by node", "0 1 0 1"),
+        ("--host a,b -N 2", "0 0 1 1"),
+        ("-H a,b -ppn 2 --map-by node", "0 1 0 1"),
         ("-hosts a,b:2,a", "0 1 1 0"),
         ("-n 2", "0 0"),
     )

@@ -50,12 +50,13 @@ _SHORT = {
     },
     "ibrun": {"n": "ntasks", "np": "ntasks", "o": ""},
 }
-_OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind", "l": "label"}
+_OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind", "tasks": "ntasks"}
 # Every other long flag takes a value, unless `=` joins one to it.
 _TAKES_NO_VALUE = re.compile(
     r"contiguous|disable-status|exact|exclusive|external-launcher|hold|immediate|label|multi-prog"
     r"|kill-on-bad-exit|nice|no-\w+|over\w+|preserve-env|propagate|pty|quiet|quit-on-interrupt"
     r"|resv-ports|spread-job|test-only|unbuffered|use-min-nodes|verbose|x11|bcast|compress"
+    r"|interactive|reboot|whole|wait-for-children"
 )
 _LEFT_OUT = {
     re.compile(r"(?:cpu|mem)-bind=(?!no)"): "cells share this machine's cores",

@@ -206,7 +206,7 @@ def _with_no_rank_to_blame(launch: Launch, patterns: ErrorPatterns) -> Diagnosis
                 return Diagnosis(
                     Cause.UNAVAILABLE, f"{lack}; change it, or try another build. {said}"
                 )
-            said = f"It started no job with `{refused.flags}`, which it should take. {said}"
+            said = f"It started no job with `{refused.flags}`, and starts one without. {said}"
             return Diagnosis(
                 Cause.LAUNCHER_FAILED, said, status=launcher.status, signal=launcher.signal
             )
