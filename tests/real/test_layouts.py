@@ -154,7 +154,7 @@ def test_hydra_gets_its_own_line_and_a_flag_that_it_lacks_is_a_skip(run):
 def test_a_launcher_that_fails_on_its_own_flag_is_an_error_and_on_our_nodes_is_not(run):
     scripts = {
         "file": APP("") + "mpirun --app job.conf | grep second",
-        "blank": APP("\n") + "mpirun -q --app job.conf",
+        "blank": APP("\n") + "mpirun --tag-output --app job.conf",
         "network": "mpirun --mca oob_tcp_if_include ib0 -n 1 hostname",
         "path": "mkdir bin; cp /bin/true bin/it; mpirun --path bin --prefix /theirs -n 1 hostname",
     }

@@ -163,7 +163,7 @@ def test_a_preload_in_launcher_args_is_kept_beside_ours():
 
 def test_ranks_are_dealt_to_both_nodes_however_many_the_line_asks_for():
     three = worded("-n 1 ./a : -n 2 ./b : -n 1 ./c", OPEN_MPI, "two-node")
-    assert re.findall(r"--host (\S+)", three) == ["node0:1", "node0:1,node1:1", "node1:1"]
+    assert re.findall(r"--(?:map-by|host) (\S+)", three) == ["seq", "node0", "node0,node1", "node1"]
     assert "--host node0:3,node1:2 " in worded("-n 5 ./a", OPEN_MPI, "two-node")
     assert worded("-n 2 ./a : -n 3 ./b", MPICH, "two-node").count("-ppn 3 ") == 1
 

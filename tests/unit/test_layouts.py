@@ -84,10 +84,10 @@ def test_a_variable_may_name_the_host_file():
     ("hosts", "for_open_mpi", "for_mpich"),
     [
         ("a:1,b:2", "--host node0:1,node1:2 -n 3", "-hosts node0:1,node1:2 -n 3"),
-        ("a,b,a,b", "--host node0:2,node1:2 --map-by node", "-hosts node0,node1 -ppn 1 -n 4"),
+        ("a,b,a,b", "--map-by node --host node0:2,node1:2", "-hosts node0,node1 -ppn 1 -n 4"),
         (
             "a,b,b,a",
-            "--host node0,node1,node1,node0 --map-by seq",
+            "--map-by seq --host node0,node1,node1,node0",
             "-hosts node0:1,node1:2 -n 4",
         ),
     ],

@@ -67,8 +67,7 @@ def command_for(
     ]
     start, hosts = _start(line, form, kept), _hosts(line, form, kept)
     app = next((flag for flag in kept if flag.name in APP_FILES), None)
-    # Hydra takes one list for the job. Open MPI reads only those that are in its app file.
-    start += hosts.pop(0) if form["in_turn"] else []
+    start += hosts.pop(0)
 
     def words_of(flags: list[Flag]) -> list[str]:
         return [word for flag in flags if flag in kept for word in _worded(flag, line, save)]
@@ -136,23 +135,27 @@ def _is_the_users(flag: Flag) -> bool:
 
 
 def _hosts(line: LauncherLine, form: LauncherForm, flags: list[Flag]) -> list[list[str]]:
-    """Return our flags that place the ranks, for the first section or for each."""
+    """Return our flags that place the ranks: those of the job, and then those of its sections."""
     marks = [word for word in form["start"] if word in HOSTS]
     if not marks or any(flag.names_hosts for flag in flags):
         return [[]]
     names = [form["node_names"][node] for node in line.nodes]
     words = placed(marks, names)
-    if any(flag.places or flag.name in _MAPPINGS for flag in flags):
-        return [_without(_without(words, ["--map-by", ""]), ["-ppn", ""])]
-    if form["in_turn"] or "--map-by" in words:
+    is_mapped = any(flag.places or flag.name in _MAPPINGS for flag in flags)
+    if is_mapped:
+        words = _without(_without(words, ["--map-by", ""]), ["-ppn", ""])
+    if form["in_turn"]:
         return [words]
-    # Open MPI 5 overlooks the slots once it binds, and from the third section on.
-    if any(_IS_ABOUT_CORES.search(flag.name) for flag in flags) and not line.has_own_mapping:
-        return [[*words, "--map-by", "slot"]]
-    if len(line.sections) < 3:
-        return [words]
-    firsts = [0, *itertools.accumulate(section.count for section in line.sections[:-1])]
-    return [placed(marks, names[a:b]) for a, b in itertools.pairwise([*firsts, len(names)])]
+    # Open MPI 5 overlooks a list's slots for later sections, and once it binds.
+    if not (is_mapped or line.has_own_mapping):
+        if len(line.sections) > 1:
+            firsts = [0, *itertools.accumulate(section.count for section in line.sections[:-1])]
+            lists = (names[a:b] for a, b in itertools.pairwise([*firsts, len(names)]))
+            return [["--map-by", "seq"], *(["--host", ",".join(each)] for each in lists)]
+        if "--map-by" not in words and any(_IS_ABOUT_CORES.search(f.name) for f in flags):
+            words += ["--map-by", "slot"]
+    # With an app file, it reads only the hosts that are in there.
+    return [words[2:], words[:2]]
 
 
 def _start(line: LauncherLine, form: LauncherForm, flags: list[Flag]) -> list[str]:
