@@ -101,7 +101,7 @@ def with_requirements(described: Reproducer, home: Path, commands: Iterable[str]
     conda = tuple(dict.fromkeys([*described.conda, *_from_conda(package, pip)]))
     variables = {}
     if ours:
-        pip.append("pytest")
+        pip = [*(each for each in pip if not _is_too_old_a_pytest(Requirement(each))), "pytest"]
     if installs or any(_INSTALL in each for each in ours):
         building = package.build_requirements()
         pip += building
@@ -117,6 +117,15 @@ def with_requirements(described: Reproducer, home: Path, commands: Iterable[str]
     }
     pip = list(dict.fromkeys([*described.pip, *pip]))
     return replace(described, pip=tuple(pip), conda=conda, variants=variants)
+
+
+def _is_too_old_a_pytest(requirement: Requirement) -> bool:
+    """Our plugin needs pytest 7. Poetry's template of a project has long asked for 5."""
+    limits = (each for each in requirement.specifier if each.operator in ("<", "<=", "==", "~="))
+    return requirement.name == "pytest" and any(
+        re.match(r"[1-6](\.|$)", each.version) or re.fullmatch(r"<7(\.0)*", str(each))
+        for each in limits
+    )
 
 
 def _from_conda(package: Package, requirements: list[str]) -> Iterator[str]:

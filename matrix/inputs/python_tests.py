@@ -132,7 +132,7 @@ def as_command(described: Reproducer, needs_description: bool) -> Reproducer:
     return replace(described, command=command)
 
 
-def pytest_line(command: str, ranks: int, test: str) -> str:
+def pytest_line(command: str, ranks: int, test: str, pip: Iterable[str] = ()) -> str:
     """Return the launch of one test with no tool of ours, if the command is `run-tests`."""
     if command.partition(" ")[0] != RUN_TESTS:
         return ""
@@ -143,6 +143,8 @@ def pytest_line(command: str, ranks: int, test: str) -> str:
         path = test
     elif path.endswith(".py") and test and not test.startswith("("):
         path = f"{path}::{test}"
+    if any(re.match(r"pytest[-_]mpi(?![\w.-])", each, re.IGNORECASE) for each in pip):
+        options.append("--with-mpi")
     # Under mpi4py, one rank's failure ends the others, which may be waiting for it.
     words = ["mpiexec", "-n", str(ranks), "python3", "-m", "mpi4py", "-m", "pytest"]
     line = shlex.join([*words, *filter(None, [path]), *options])

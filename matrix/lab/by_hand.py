@@ -51,7 +51,7 @@ def _shell(plan: Plan, result: Result) -> Shell:
     cell, layout, prefix = plan.cell, plan.context.layout, plan.installation.prefix
     builder = WorkloadBuilder(plan.context, plan.contribution, plan.installation)
     foreign = None if layout.is_mixed else layout.foreign
-    plain = pytest_line(cell.command, cell.ranks, result.diagnosis.test)
+    plain = pytest_line(cell.command, cell.ranks, result.diagnosis.test, cell.pip)
     lines = [plain] if plain else [compile_line(plan.job), launch_line(plan.job)]
     script = plan.job.get("script")
     shell = Shell(

@@ -110,7 +110,7 @@ def _within(
         lambda file: condensed(view.read(file)),
         room["stacks"],
         most=_TESTS_LISTED,
-        by_hand=partial(pytest_line, cell.command, cell.ranks),
+        by_hand=partial(pytest_line, cell.command, cell.ranks, pip=cell.pip),
     )
     read_line = view.line_reader(result)
     stacks = failures.pop("Stacks", "")
@@ -253,7 +253,7 @@ def _processors(result: Result, cell: Cell) -> str:
 
 def _commands(result: Result, cell: Cell) -> str:
     commands = [result.provenance.compile]
-    if plain := pytest_line(cell.command, cell.ranks, result.diagnosis.test):
+    if plain := pytest_line(cell.command, cell.ranks, result.diagnosis.test, cell.pip):
         commands.append(plain)
     elif _was_launched(result) or is_script(result):
         commands.append(result.provenance.command)

@@ -141,6 +141,7 @@ def test_a_folder_of_tests_shares_launches_and_keeps_its_failures_apart(command,
     files = {"test_a.py": ONE_RANK_FAILS, "test_b.py": NAMES, "test_c.py": OTHER_KINDS}
     files |= {"test_d.py": "import absent", "testold.py": OTHER_KINDS.replace("def test_", "def _")}
     files["testold.py"] += "    def test_found(self): pass\n"
+    files |= {"sub/conftest.py": "import absent", "sub/test_e.py": ONE_RANK_FAILS}
     write(command.folder / "tests", files)
     command("run", "tests", "--mpi", mpi, status=1)
     (cell,) = command.cells()
@@ -151,8 +152,9 @@ def test_a_folder_of_tests_shares_launches_and_keeps_its_failures_apart(command,
         "test_c.py::test_must_fail": "wrong",
         "test_c.py::Case::test_fails_on_rank_0": "wrong",
         "test_d.py": "nobuild",
+        "sub": "nobuild",
     }
-    assert len(tests) == 226 and len(cell["runs"][0]["launches"]) <= 12
+    assert len(tests) == 227 and len(cell["runs"][0]["launches"]) <= 15
     assert [n.partition("::")[2] for n in tests if "things" in n or "random" in n] == [
         "test_things[<object object at 0x...>]",
         "test_things[<object object at 0x...>]#1",

@@ -197,8 +197,14 @@ def test_a_module_of_the_package_around_a_program_is_its_own(here):
 
 
 def test_a_packages_test_can_be_run_by_hand():
-    line = pytest_line("run-tests --install ./tests -x", 2, "tests/test_a.py::test_it")
-    assert line.startswith("pip install ") and line.endswith(" pytest tests/test_a.py::test_it -x")
+    line = pytest_line("run-tests --install ./tests -x", 2, "a.py::test_it", ["pytest-mpi"])
+    assert line.startswith("pip install ") and line.endswith(" pytest a.py::test_it -x --with-mpi")
+
+
+@pytest.mark.parametrize(("asked", "is_kept"), [("<6,>=5.2", 0), ("<7", 0), ("<8", 1), (">=5", 1)])
+def test_a_pytest_that_cannot_load_our_plugin_is_not_installed(here, asked, is_kept):
+    write(here, {"requirements-test.txt": f"pytest{asked}", "test_a.py": TEST})
+    assert cells_of(here)[0].pip == ("pytest", *[f"pytest{asked}"][:is_kept])
 
 
 def test_ranks_agree_on_the_tests_whatever_their_order_and_names():

@@ -115,6 +115,10 @@ class Rank:
 
     # Collection
 
+    def pytest_ignore_collect(self, collection_path, config):
+        """Leave out a folder whose conftest.py has failed."""
+        return os.path.relpath(collection_path, config.rootpath) in self.done or None
+
     def pytest_collect_file(self, file_path, parent):
         """unittest finds its tests in more files than pytest does."""
         is_unconfigured = parent.config.getini("python_files") == ["test_*.py", "*_test.py"]
@@ -159,14 +163,8 @@ class Rank:
         self.counts.update([(function,), name])
         if self.counts[name] > 1:
             name += f"#{self.counts[name] - 1}"
-        self.places[id(item)] = (
-            item,
-            {
-                "name": name,
-                "function": function,
-                "place": self.counts[function,] - 1,
-            },
-        )
+        place = self.counts[function,] - 1
+        self.places[id(item)] = item, {"name": name, "function": function, "place": place}
         if item.get_closest_marker("parallel"):
             self.has_sizes = item.config.pluginmanager.has_plugin("mpi-pytest")
 

@@ -5,12 +5,16 @@ import sys
 from pathlib import Path
 
 CONFIGURATIONS = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+OLDEST_PYTEST = 7
 SOURCE_IS_UNBUILT = "MPI_MATRIX_SOURCE_IS_UNBUILT"
 
 
 def run(notes, arguments):
     import pytest
 
+    if int(pytest.__version__.partition(".")[0]) < OLDEST_PYTEST:
+        notes.add(0, fault=f"it is {pytest.__version__}; ask for --pip 'pytest>={OLDEST_PYTEST}'")
+        return 0
     from run_suite.plugin import Rank
 
     # As under `python -m pytest`, modules are looked for in the working folder.

@@ -91,7 +91,8 @@ class Suite:
             # Ranks import files at their own pace, and the first to crash is the one ahead.
             files = [name for name in begun if name in busy and name not in tests][-1:]
             culprits = files or [name for name in ran if name in busy][:1]
-            ran = [] if files else ran
+        if not tests.keys() >= set(culprits):  # it is a file, so not all ranks got to the tests
+            ran = []
         if status and not culprits and ran:
             is_the_end = len(ran) == len(self.waiting(size)) > 1
             culprits = [AFTER_THE_TESTS] if is_the_end else ran[-1:]
