@@ -228,7 +228,8 @@ def test_other_back_ends_install_on_two_nodes(command, backend):
     tool = backend.replace("poetry.", "poetry-").partition(".")[0]
     text = f'[build-system]\nrequires = ["{tool}"]\nbuild-backend = "{backend}"\n'
     text += '[project]\nname = "halo"\nversion = "1"\ndescription = ""\n'
-    tests = f"{WORLD}import halo\ndef test_it(): assert world.allreduce(halo.ONE) == 2"
+    tests = f"{WORLD}import halo\ndef test_it(tmp_path):\n"
+    tests += "  assert world.allreduce(halo.ONE) == 2 and world.bcast(tmp_path).exists()"
     files = {"pyproject.toml": text, "src/halo/__init__.py": "ONE = 1", "tests/test_a.py": tests}
     write(command.folder, files)
     command("run", "tests", "--mpi", OPENMPI, "--env", "two-node")

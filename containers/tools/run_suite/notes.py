@@ -15,6 +15,7 @@ ALONE = 0  # the size of a test that makes launches itself, and so runs under no
 @dataclass
 class RankNotes:
     listing: list | None = None  # the tests that it collected
+    host: str = ""
     skipped_files: dict = field(default_factory=dict)
     begun: list = field(default_factory=list)  # files that it imported, and then tests
     ends: dict = field(default_factory=dict)

@@ -186,9 +186,15 @@ class Rank:
         listing = [
             self.places[id(i)][1] | {"size": size_of(i) if self.has_sizes else size} for i in items
         ]
-        self.notes.add(self.rank, skipped_files=self.skipped_files, listing=listing)
+        host = os.uname().nodename
+        self.notes.add(self.rank, skipped_files=self.skipped_files, listing=listing, host=host)
         self.wait_for(lambda each: each.listing is not None, LISTING_SECONDS)
         self.notes.agree_on_listings()
+        # One rank may hand its `tmp_path` to the others, and each node has a /tmp of its own.
+        if any(each.host not in ("", host) for each in self.notes.read()):
+            shared = session.config.rootpath / ".pytest-tmp" / str(self.rank)
+            shared.mkdir(parents=True, exist_ok=True)
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(shared))
         plan = self.order["plan"] or self.notes.plan()
         names = [t["name"] for t in plan if t["size"] == size and t["name"] not in self.done]
         if len(plan) <= self.order["isolates_up_to"]:
