@@ -169,6 +169,9 @@ class DryRun:
             case "function_definition":
                 self._functions[text_of(node.named_children[0])] = node.named_children[-1]
                 printed = ""
+            case "subshell":
+                folder = self._folder
+                printed, self._folder = "".join(map(self._run, node.named_children)), folder
             case "pipeline":
                 for stage in node.named_children:
                     self._input = self._run(stage)
@@ -276,8 +279,13 @@ class DryRun:
                 self._submit(submitter, rest, own)
             case [":" | "which" | "type"] | []:
                 pass
-            case _:
+            case ["source" | ".", *_]:
                 return self._start(words, own)
+            case _:
+                folder, printed = self._folder, self._start(words, own)
+                if words[0] not in self._functions:
+                    self._folder = folder
+                return printed
         return ""
 
     def _start(self, words: list[str], own: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from matrix.platforms.families import FAMILIES
 
 # A module's name, after any folders such as `mpi/`. `hdf5/1.14-openmpi` is no MPI.
 _MODULE = re.compile(
-    r"(?:[a-z_-]+/)*?(?:(?:mpi|gcc|gnu|intel)-)?(?:(?P<openmpi>open-?mpi|ompi)"
+    r"(?:[a-z_-]+/)*?(?:(?:mpi|gcc|gnu|intel|pgi)[-_])?(?:(?P<openmpi>open-?mpi|ompi)"
     r"|(?P<mpich>mpich)|(?P<mvapich>mvapich)|(?P<intelmpi>impi|intel[-_/]?(?:oneapi-)?mpi))"
     r"(?P<series>\d)?(?![a-z\d])(?P<rest>.*)"
 )

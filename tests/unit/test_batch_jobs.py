@@ -66,6 +66,7 @@ def test_a_real_job_keeps_slurms_variables_on_the_sites_nodes(here, monkeypatch)
     [
         ("sbatch job", ("two-node", 4)),
         ("sbatch --exclusive -p short -n 6 job", ("two-node", 6)),
+        ("(cd src && make); bash -c 'cd b'; sbatch job", ("two-node", 4)),
         ("sbatch < job", ("two-node", 4)),
         ("sbatch -N3 --wrap 'mpirun ./a'", ("many-node", 3)),
         ("salloc --nodes 2 -Qn 6\nmpirun ./a", ("two-node", 6)),
@@ -119,6 +120,7 @@ def test_a_job_in_a_subfolder_finds_its_project(here, body, start, takes_the_pro
         ("ml gcc openmpi/gcc/64/4.0.5", "openmpi-4.0.5"),
         ("ml openmpi/gcc-11.2/4.1.1", "openmpi-4.1.1"),
         ("ml mpich/gcc-11.2", "mpich"),
+        ("ml mpi/pgi_openmpi", "openmpi"),
         ("ml foss/2023a", "openmpi-4.1.5"),
         ("spack load openmpi @4.1.6 %gcc@12", "openmpi-4.1.6"),
         ("spack load hdf5 ^mpich@4.2", "mpich-4.2.3"),
