@@ -74,7 +74,7 @@ def test_jobs_and_sessions_run_as_they_are_or_are_told_why_not(command, here):
         "sizes.sh": "mpicc where.c\nfor n in 1 2; do sbatch -n $n --wrap 'mpirun ./a.out'; done\n",
     }
     names = [name for name in files if name not in ("p/Makefile", "p/src/where.c")]
-    cells, _ = run(command, here, files, names, "--mpi", MPICH, status=1)
+    cells, _ = run(command, here, files, names, "--mpi", MPICH, status=3)
     expected = {
         "array": "pass",
         "session": r"crash: .*bug\.c:4",
