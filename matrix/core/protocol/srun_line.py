@@ -42,9 +42,10 @@ _SHORT = {
         "G": "gpus",
     },
     "aprun": {
-        **dict.fromkeys(["a", "d", "F", "j", "L", "m", "p", "S", "sl", "sn", "t"], ""),
+        **dict.fromkeys(["a", "d", "F", "j", "m", "p", "S", "sl", "sn", "t"], ""),
         "n": "ntasks",
         "N": "ntasks-per-node",
+        "L": "nodelist",
         "e": "export",
         "cc": "cpu-bind",
     },
@@ -126,7 +127,8 @@ def _options_in(launcher: str, words: list[str]) -> tuple[dict[str, str], list[s
         if takes_next and not words:
             raise LineError(f"{word} lacks its value")
         name, value = _OTHER_NAMES.get(name, name), words.pop(0) if takes_next else value
-        options[name] = f"{options[name]},{value}" if name == "export" in options else value
+        if name:
+            options[name] = f"{options[name]},{value}" if name == "export" in options else value
     return options, words
 
 
