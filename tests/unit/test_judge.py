@@ -1,4 +1,5 @@
 import base64
+from dataclasses import replace
 from unittest.mock import Mock, patch
 
 import pytest
@@ -12,6 +13,7 @@ from matrix.runner.launch.instrument import Reading
 from matrix.runner.launch.launch import Launch
 from matrix.runner.launch.records import Calls, Event, Output, Record
 from matrix.runner.launch.running import RankId
+from matrix.runner.scripts import following
 from matrix.runner.steps import run_job
 from matrix.runner.steps.run_job import first_refuted
 from tests.builders import a_cell, a_plan
@@ -160,6 +162,16 @@ def report_of(launches):
 
 def test_a_message_that_the_launcher_lost_is_owned_up_to():
     assert report_of([DROPPED] * 5).reason.startswith("the launcher lost a message")
+
+
+@pytest.mark.parametrize(("caller", "verdict"), [("mpi", "error"), ("program", "wrong")])
+def test_a_scripts_launch_whose_message_is_lost_is_judged_by_who_exited(caller, verdict):
+    rank = DROPPED.ranks[RankId(0, 0)]
+    rank = replace(rank, calls=replace(rank.calls, leaving=Event(1, 6, caller)))
+    launch = replace(DROPPED, ranks={RankId(0, 0): rank})
+    job = a_plan(a_cell("openmpi-3.1.0")).job | {"script": {"machine": ""}}
+    ended = Mock(launch=launch, announcement={"ranks": 1}, number=1)
+    assert following._judge_launch(ended, Mock(), job, Mock()).verdict == verdict
 
 
 def test_a_lost_message_is_fetched_by_another_launch_and_no_pass_hides_the_failure():

@@ -233,6 +233,8 @@ def _judge_launch(
         diagnosis = _judge_singleton(ended.launch, script_said, job)
     else:
         diagnosis = judge(_without_echo(ended.launch), job["patterns"], NO_CHECKS, job["library"])
+        if diagnosis.message_lost:  # a script's launch cannot be tried again, as a program's is
+            diagnosis = _blamed_on_the_library(diagnosis, ended.launch)
     for rank, record in ended.launch.ranks.items():
         if machine and record.calls.machine not in ("", machine):
             failure = f"{rank} is a program for {record.calls.machine}, and not for {machine}"
@@ -294,12 +296,17 @@ def _judge_singleton(launch: Launch, script_said: Callable[[], Output], job: Job
     if not record.succeeded:
         record = replace(record, output=script_said().since(record.events["started"].time))
     launch = replace(launch, ranks=launch.ranks | {_THE_RANK: record})
-    diagnosis = judge(launch, job["patterns"], NO_CHECKS, job["library"])
     # The script may have sent the MPI's own account of an error elsewhere.
-    leaving = record.calls.leaving
+    return _blamed_on_the_library(judge(launch, job["patterns"], NO_CHECKS, job["library"]), launch)
+
+
+def _blamed_on_the_library(diagnosis: Diagnosis, launch: Launch) -> Diagnosis:
+    """Return an `error` for a rank's exit status, if the observer saw that the MPI made it exit."""
+    record = launch.ranks.get(RankId(diagnosis.spawn, diagnosis.rank or 0))
+    leaving = record.calls.leaving if record else None
     if diagnosis.kind is Cause.EXIT_STATUS and leaving and leaving.text == "mpi":
         failure = f"the library ended the process with status {diagnosis.status}"
-        return Diagnosis(Cause.MPI_ERROR, failure, rank=0)
+        return Diagnosis(Cause.MPI_ERROR, failure, rank=diagnosis.rank, spawn=diagnosis.spawn)
     return diagnosis
 
 
