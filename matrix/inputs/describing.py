@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from tree_sitter import Node
 
+from matrix.core.protocol.launcher_line import is_a_launch
+from matrix.core.protocol.shebang import BOURNE_SHELLS, interpreter_of
 from matrix.inputs.shell import nodes_of, parse, text_of, words_of
 
 # Each matches a whole command, from the last part of its program's name.
@@ -15,7 +17,8 @@ _DESCRIBES = re.compile(
     | mpiname | mpivars | uname | arch | hostname | hostnamectl | lsb_release | sw_vers | uptime
     | ls(?:cpu|pci|mem|mod|blk|hw|topo\S*)? | ll | la | dir | tree | pwd | whoami | id | groups
     | nproc | free | df | du | quota | getconf | printenv | locale | dmesg | ps | pstree | cpuinfo
-    | which | whereis | type | ldd | otool | readelf | objdump | nm | file | stat | ifconfig
+    | which | whereis | type | ldd | otool | readelf | objdump | nm | file | stat
+    | readlink | realpath | ifconfig
     | hwloc-(?:ls|info) | (?:nvidia|rocm|amd|xpu)-smi | rocminfo | clinfo | ibstat(?:us)?
     | ibv_dev(?:info|ices) | ibdev2netdev | numastat | neofetch | system_profiler
     | sinfo | squeue | sacct | sstat | seff | qstat | pbsnodes | bjobs | showq | checkjob
@@ -26,6 +29,8 @@ _DESCRIBES = re.compile(
     | numactl\ (?:-H|-s|--hardware|--show) | ip\ (?:-\S+\ )*(?:a|addr|link|route) | ldconfig\ -p
     | sysctl\ (?:-[an]|[\w.]+$)
     ) (?:\ .*)?
+    | python\S*\ -c\ (?:from\ \w+\ )?import\ [\w.]+;\ ?
+      print\([\w.]+\.(?:__version__|__file__|(?:get_config|get_vendor|Get_library_version)\(\))\)
     | env | ml | mount | ulimit(?:\ -\w+)* | echo\ \$(?:\?|status|LASTEXITCODE)
     | (?:cat|head|tail|e?grep|sort|uniq|wc)\ (?:.*\ )?
       (?:/(?:etc|proc|sys)/\S+|\$\{?PBS_NODEFILE\}?)
@@ -39,6 +44,7 @@ _FILTERS = {
     *("less", "more", "cat", "column", "tee"),
 }
 VIEWERS = ("cat", "more", "less", "head", "tail", "nl", "type", "Get-Content")
+_ASKS_WHETHER = ("which", "type", "command", "ls", "stat")
 _BLOCKS = ("compound_statement", "do_group", "else_clause", "elif_clause", "case_item")
 _BRANCHING = ("if_statement", "case_statement", "function_definition")
 _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
@@ -72,13 +78,14 @@ def with_describing_harmless(script: str, viewers: tuple[str, ...] = ()) -> str:
     for statement in _statements(root):
         following = statement.next_named_sibling
         is_tested = following and "$?" in text_of(following) and not only_describes(following)
-        if is_tested or is_tolerated(statement):
+        if is_tested or _is_tolerated(statement):
             continue
-        last = statement.children[-1]
         if only_describes(statement, viewers):
             edits.append((statement.end_byte, 0, " || true"))
-        elif _operator(statement) == "&&" and only_describes(last, viewers):
-            edits += [(last.start_byte, 0, "{ "), (last.end_byte, 0, " || true; }")]
+            continue
+        for step in _steps_that_guard_nothing(statement):
+            if only_describes(step, viewers):
+                edits += [(step.start_byte, 0, "{ "), (step.end_byte, 0, " || true; }")]
     content = bytearray(script.encode(errors="surrogateescape"))
     edits = [*_keeping_the_status(root, viewers), *edits]
     edits.sort(key=lambda edit: (edit[0], edit[2].startswith("; exit")))
@@ -87,7 +94,15 @@ def with_describing_harmless(script: str, viewers: tuple[str, ...] = ()) -> str:
     return content.decode(errors="surrogateescape")
 
 
-def is_tolerated(statement: Node) -> bool:
+def as_a_job(content: bytes) -> bytes:
+    """Do the same for a script as it is stored, if it is for a shell that we can read."""
+    if b"\0" in content or "".join(interpreter_of(content)[:1]) not in BOURNE_SHELLS:
+        return content
+    text = with_describing_harmless(content.decode(errors="surrogateescape"))
+    return text.encode(errors="surrogateescape")
+
+
+def _is_tolerated(statement: Node) -> bool:
     return _operator(statement) == "||" and text_of(statement.children[-1]) in ("true", ":")
 
 
@@ -119,6 +134,20 @@ def _statements(root: Node) -> Iterator[Node]:
                 waiting.append(child)
             elif child.type in _SIMPLE and (child.next_sibling or child).type != "&":
                 yield child
+
+
+def _steps_that_guard_nothing(chain: Node) -> Iterator[Node]:
+    """Yield the last step of `a && b && c`, and the others too if they only lead up to the job."""
+    commands = [words for each in nodes_of(chain, "command") if (words := words_of(each))]
+    is_the_job = any(is_a_launch(words) or _COMPILER.fullmatch(words[0]) for words in commands)
+    steps = []
+    while _operator(chain) == "&&":
+        chain, last = chain.children[0], chain.children[-1]
+        steps.append(last)
+    yield from steps[:1]
+    for step in [*steps[1:], chain] if steps and is_the_job else ():
+        if not text_of(step).startswith(_ASKS_WHETHER):
+            yield step
 
 
 def _operator(statement: Node) -> str:

@@ -36,12 +36,13 @@ _USUAL_COMMAND = re.compile(
 )
 # Any other prompt shows itself by a command of the MPI's behind it.
 _UNKNOWN = re.compile(
-    r"(?![ \t]*[#>+])(?P<start>[ \t]*\W{0,3}\w*)[^\"'`]{0,80}?"
+    r"(?![ \t]*(?:[#>+*!]|/[/*]))(?P<start>[ \t]{0,16}+\W{0,3}\w{0,40}+)[^\"'`]{0,80}?"
     rf"(?P<end>(?<![=-])[#>]|[$%\u276f\u00bb\u2192\u27a4]) +(?={_MPI_COMMAND})"
 )
 _FIRST_OF_TWO_LINES = re.compile(
     r"[\u250c\u256d]|.*\w ?@ ?\w|(?:\(\S+\) )?(?:~|/\w)|\S+ (?:on|via|took) |\[?\d\d:\d\d"
 )
+_LONGEST_PROMPT = 400
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,16 @@ class Prompts:
     own: tuple[re.Pattern[str], ...] = ()
 
     def at_start_of(self, line: str) -> str:
-        found = (each.match(line) for each in (_PLACED, _BARE, *self.own))
+        found = (each.match(line[:_LONGEST_PROMPT]) for each in (_PLACED, _BARE, *self.own))
         return next((each[0] for each in found if each), "")
+
+    def after_output(self, line: str, before: str) -> tuple[str, str]:
+        """Return the end of what a command printed at the prompt `before`, and the next prompt."""
+        end, found, _ = line.partition(before.strip() + " ")
+        if found and end.strip() and len(before.strip()) > 3 and not self.at_start_of(line):
+            return end, found
+        end = "^C" if line.startswith("^C") else ""
+        return end, self.at_start_of(line.removeprefix(end))
 
     def after_a_file(self, line: str, before: str) -> tuple[str, str]:
         """Return the end of a file that was shown at the prompt `before`, and the next prompt.
@@ -103,7 +112,9 @@ def prompts_of(lines: list[str]) -> Prompts | None:
     own, rows = set(), []
     has_plain_commands = any(_USUAL_COMMAND.match(line.lstrip()) for line in lines)
     for row, line in enumerate(lines):
-        found = None if _USUAL_COMMAND.match(line.lstrip()) else _UNKNOWN.match(line)
+        found = (
+            None if _USUAL_COMMAND.match(line.lstrip()) else _UNKNOWN.match(line[:_LONGEST_PROMPT])
+        )
         if len(line.strip()) > 1 and Prompts().at_start_of(line):
             rows.append(row)
         elif found and not (has_plain_commands and " # " in found[0]):  # which is a comment
@@ -111,7 +122,7 @@ def prompts_of(lines: list[str]) -> Prompts | None:
             own.add(rf"{start}[^\"'`]{{0,80}}?(?<![=-]){re.escape(found['end'])}(?: +|$)")
             rows.append(row)
     prompts = Prompts(tuple(map(re.compile, sorted(own)[:8])))
-    is_session = bool(rows) and not _quoted_rows(lines).issuperset(rows)
+    is_session = bool(rows) and (not rows[0] or not _quoted_rows(lines).issuperset(rows))
     typed = (lines[row].removeprefix(prompts.at_start_of(lines[row])) for row in rows)
     if not (is_session and any(map(_USUAL_COMMAND.match, typed))):
         for sign in (each for each in "#>" if _is_the_prompt(each, lines)):
@@ -148,7 +159,7 @@ def _is_the_prompt(sign: str, lines: list[str]) -> bool:
 
 
 def _quoted_rows(lines: list[str]) -> set[int]:
-    root = parse("\n".join(lines) + "\n")
+    root = parse("".join(f"{line}\n" for line in lines))
     return {
         row
         for node in nodes_of(root, "heredoc_redirect", "string", "raw_string")

@@ -59,13 +59,13 @@ def is_shell_text(name: str, content: bytes) -> bool:
     if _has_shell_suffix(name):
         return True
     head = content[:HEAD_BYTES].removeprefix(codecs.BOM_UTF8)
-    return head.lstrip().startswith(b"$ ") or shell_in(head) is not None or _has_a_header(content)
+    return head.lstrip().startswith(b"$ ") or shell_in(head) is not None or has_a_header(content)
 
 
 def is_any_script(name: str, head: bytes) -> bool:
     """Return whether a file of a project is meant to be run, by a shell or by anything else."""
     head = head.removeprefix(codecs.BOM_UTF8)
-    return _has_shell_suffix(name) or bool(INTERPRETER_LINE.match(head)) or _has_a_header(head)
+    return _has_shell_suffix(name) or bool(INTERPRETER_LINE.match(head)) or has_a_header(head)
 
 
 def normalize_script(content: bytes) -> bytes:
@@ -97,7 +97,7 @@ def command_for(name: str, content: bytes, start: str = os.curdir) -> str:
     return f"cd {shlex.quote(f'./{start}')} && {folders} {command}"
 
 
-def _has_a_header(content: bytes) -> bool:
+def has_a_header(content: bytes) -> bool:
     head = content[:_HEADER_BYTES].removeprefix(codecs.BOM_UTF8)
     return bool(directives_in(head.decode(errors="replace")))
 

@@ -11,8 +11,7 @@ from matrix.core.model.reproducer import known_suffix
 from matrix.core.protocol.archive import is_inside
 from matrix.core.protocol.batch import SUBMITTERS
 from matrix.core.protocol.launcher_line import HOST_FILES, is_a_launch, names_a_launcher
-from matrix.core.protocol.shebang import BOURNE_SHELLS, interpreter_of
-from matrix.inputs.describing import VIEWERS, only_describes, with_describing_harmless
+from matrix.inputs.describing import VIEWERS, as_a_job, only_describes, with_describing_harmless
 from matrix.inputs.files import decode, read_head, stays_in
 from matrix.inputs.gathering.mentions import BUILD_FILE, HEADER
 from matrix.inputs.prompts import (
@@ -47,6 +46,10 @@ _TRANSLATIONS = (
 _UNPACKS = {"tar", "unzip", "git", "cmake", "meson", "make"}
 _TYPED_IN = re.compile(r"cat *> *([\w./+-]+)")
 _NAMES_A_FILE = re.compile(r"^(?::{14}\n(.+)\n:{14}|==> (.+) <==)\n", re.MULTILINE)
+_NEXT_SOURCE = re.compile(
+    r"(?:(?<=[};]\n)|(?<=#endif\n))\n*+(?=#include|#ifndef|#pragma once)"
+    r"|(?<=\n)\n*+(?=program \w)"
+)
 _NOT_OF_THE_FILE = re.compile(r"```|\^D$|Script done on |(?:\S+ )?\(END\)$")
 _ELISION = re.compile(r"^\s*[\[<(]?(?:\.\.\.|\u2026|snip)[\]>)]?\s*$", re.MULTILINE)
 _MAY_BE_A_JOB = ("", ".job", ".sub", ".batch", ".run", ".qsub")
@@ -86,9 +89,7 @@ def runnable(path: Path, content: bytes) -> Runnable:
     lines = _lines_of(content)
     if prompts := prompts_of(lines):
         return _Session(path, lines).runnable(list(_steps(lines, prompts)))
-    if "".join(interpreter_of(content)[:1]) in BOURNE_SHELLS:
-        content = _encoded(with_describing_harmless(content.decode(errors="surrogateescape")))
-    return Runnable(content)
+    return Runnable(as_a_job(content))
 
 
 def _lines_of(content: bytes) -> list[str]:
@@ -107,9 +108,7 @@ def _steps(lines: list[str], prompts: Prompts) -> Iterator[_Step]:
             if step.typed[-1].strip() == end_of_document:
                 step.typed[-1], end_of_document, goes_on = end_of_document, "", False
             continue
-        end, prompt = "", prompts.at_start_of(line)
-        if shows:
-            end, prompt = prompts.after_a_file(line, step.prompt)
+        end, prompt = (prompts.after_a_file if shows else prompts.after_output)(line, step.prompt)
         if prompt and not (goes_on and _SECOND_PROMPT.match(line)):
             step.printed += [end] if end else []
             yield step
@@ -144,6 +143,16 @@ def _files_shown_by(command: str) -> list[str]:
     return [word.replace(".\\", "") for word in words if not word.startswith(("-", "+"))]
 
 
+def _bring_sources_home(steps: list[_Step]) -> None:
+    """Give its bare name to a source that is shown by a path of its author's machine."""
+    shown = (name for step in steps if step.printed for name in _files_shown_by(step.command))
+    away = [n for n in shown if known_suffix(n) and (n.startswith("~") or not is_inside(n))]
+    if away:
+        paths = re.compile(rf"(?<!\S)(?:{'|'.join(map(re.escape, away))})(?!\S)")
+        for step in steps:
+            step.typed = [paths.sub(lambda m: os.path.basename(m[0]), each) for each in step.typed]
+
+
 def _words(command: str) -> list[str]:
     try:
         return shlex.split(command.replace(".\\", "./"), comments=True)
@@ -166,6 +175,7 @@ class _Session:
         script = [f"# {line}".rstrip() for line in self._lines]
         two_lines = has_two_lines([self._lines[s.row - 1] if s.row else "" for s in steps[1:]])
         flags = "|".join([*HOST_FILES, "app", "configfile", "rankfile", "rf"])
+        _bring_sources_home(steps)
         for step in steps:
             self._inputs.update(re.findall(rf"(?:-(?:{flags})[ =]|<) *([\w./+-]+)", step.command))
         for step in steps[1:]:
@@ -226,6 +236,11 @@ class _Session:
         if parts:
             named = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
             shown = {more or tail: each.rstrip("\n") + "\n" for more, tail, each in named}
+        elif 1 < len(names) == len(sources := _NEXT_SOURCE.split(text)):
+            self._warn(step, "runs files together, so they were parted where a source seems to end")
+            shown = {
+                name: each.rstrip("\n") + "\n" for name, each in zip(names, sources, strict=True)
+            }
         elif len(names) > 1 or re.search(r"[*?]", names[0]):
             if not all(
                 any(self._path.parent.glob(self._name_of(n))) for n in filter(is_inside, names)
@@ -235,6 +250,8 @@ class _Session:
         else:
             is_missing = re.match(r"\w+: .*: (?:No such file|Is a dir|Permission denied)", text)
             shown = {} if is_missing else {names[0]: text}
+            if shown and text.strip() and names[0].startswith("~"):
+                self._warn(step, "shows a file of its author's home folder, which the cell lacks")
         return {name: each for name, each in shown.items() if self._is_an_input(name, each)}
 
     def _is_an_input(self, written: str, text: str) -> bool:
@@ -267,7 +284,7 @@ class _Session:
                 self._warn(step, f"shows a part of {name}, so the file beside it is used")
                 return shlex.join([":", written])
             self._warn(step, f"shows another {name} than lies beside it, and what it shows is used")
-        self._result.files[name] = content
+        self._result.files[name] = as_a_job(content) if is_shell_text(name, content) else content
         return ""
 
     def _warn(self, step: _Step, text: str) -> None:

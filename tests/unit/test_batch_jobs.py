@@ -79,6 +79,12 @@ def test_a_job_that_a_script_submits_gives_the_layout(here, line, shape):
     assert (cell.environment, cell.ranks) == shape
 
 
+def test_a_submitted_job_does_not_fail_for_a_description(here):
+    (here / "job").write_text("#SBATCH -n 2\nnvidia-smi\nmpirun ./a\n")
+    files = cells_of(here, "sbatch job", "submit.sh")[0].reproducer.files
+    assert b"nvidia-smi || true" in files["job"]
+
+
 def test_a_submitters_flags_end_at_its_script():
     words = ["-V", "-v", "A=1", "-pe", "mpi", "4", "job", "-n"]
     assert read_submission("qsub", words) == ("#PBS -V -v A=1 -pe mpi 4", ["job", "-n"])

@@ -84,12 +84,14 @@ def test_a_script_stays_as_it_is(here, script):
         ),
         ("me@box:~$ cat a.c\n{\n}me@box:~$ make\n", {"a.c": "{\n}\n"}),
         ("$ cat a.c\n{\n}$ make\n", {"a.c": "{\n}\n"}),
+        ("$ cat a.h a.c\nint a;\n#include <b>\n", {"a.h": "int a;\n", "a.c": "#include <b>\n"}),
+        ("$ cat ~/a.c\n/*\n * $ mpicc a.c\n */\n", {"a.c": "/*\n * $ mpicc a.c\n */\n"}),
         ("$ cat > a.c\nint a;\n^D\n", {"a.c": "int a;\n"}),
         ("$ mkdir t && cd t\n$ cat a.c\nint a;\n", {"t/a.c": "int a;\n"}),
         ("$ cd ~/t\n$ cd absent\n$ cat a.c\nint a;\n", {"a.c": "int a;\n"}),
         ("$ mpirun -f hosts ./a\n$ cat hosts\na:2\n$ cat result\n42\n", {"hosts": "a:2\n"}),
         ("$ ./gen > a.c\n$ cat a.c\nint a;\n", {}),
-        ("$ cat ../a.c\nint a;\n$ cat /etc/hosts\nx\n$ cat ~/.bashrc\nx\n$ less b.c\n", {}),
+        ("$ cat ../a.in\nint a;\n$ cat /etc/hosts\nx\n$ cat ~/.bashrc\nx\n$ less b.c\n", {}),
         ("$ cat a.c\ncat: a.c: No such file or directory\n", {}),
     ],
 )
@@ -125,6 +127,11 @@ def test_a_shown_source_takes_its_header_along_and_follows_its_edits(here):
     assert ("a.h" in files, ran.stdout.split()) == (True, ["1", "2"])
 
 
+def test_a_prompt_is_found_behind_output_that_has_no_line_end(here):
+    text = "[me@a b]$ ./a\ndone[me@a b]$ ./b\n^C[me@a c]$ make\n"
+    assert commands_in(loaded(here, text)["session.txt"]) == ["./a", "./b", "make"]
+
+
 def test_what_is_interactive_is_left_out_and_other_shells_are_translated(here):
     typed = ["ssh me@cluster", "vim a.c", "mpirun -n^C", "setenv A 1", "set -x B 2", "sudo -i"]
     typed += ["srun -N 2 --pty bash", "exit", "echo $?", "ssh n1 mpirun ./a"]
@@ -155,8 +162,9 @@ def test_a_description_never_decides_the_status(here, line, prompt):
 
 def test_a_description_is_harmless_in_a_block_and_still_prints(here):
     script = "set -e\nif true; then ls absent; fi\nfor a in 1; do true && ls absent; done\n"
+    script += "cc() { printf 2; }; uname --absent && cc a.c; which absent && cc b.c\n"
     script += "set +e; (exit 3)\necho $?\n"
     made = runnable(here / "a.sh", script.encode()).script
     ran = subprocess.run(["bash", "-c", made], capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout) == (3, "3\n")
+    assert (ran.returncode, ran.stdout) == (3, "23\n")
     assert runnable(here / "a.sh", made).script == made

@@ -25,6 +25,7 @@ from matrix.core.paths import lasting_scratch_folder
 from matrix.core.protocol.archive import FileAttributes, is_inside
 from matrix.core.protocol.job import BINARY
 from matrix.inputs import limits, shell
+from matrix.inputs.describing import as_a_job
 from matrix.inputs.files import find_file, is_in, not_a_file, read_head, real_path
 from matrix.inputs.gathering.access import FileAccessPolicy, Route
 
@@ -309,6 +310,8 @@ class _Snapshot:
                 file.seek(0)
                 if normalizes and is_script and about.st_size <= limits.SOURCE_BYTES:
                     content = shell.normalize_script(file.read(about.st_size))
+                    if shell.has_a_header(content):  # which a command may submit
+                        content = as_a_job(content)
                     entry = executable(Entry(content, attributes))
                 elif about.st_size <= min(self._room, PIECE_BYTES):
                     self._room -= about.st_size
