@@ -54,7 +54,7 @@ def test_what_did_not_run_is_no_pass(check):
     stale_object = "mpicc -c main.c; mpicc -c bad.c -o main.o; mpicc main.o -o app\n"
     table = {
         "absent": (f"{CONTROL}/opt/x/jsrun -n 2 ./app ok 2> log; true", "broken: .*never started"),
-        "foreign": (f"{CONTROL}aprun -n 2 ./app ok > log 2>&1; true", "broken: .*never started"),
+        "foreign": (f"{CONTROL}jsrun -n 2 ./app ok > log 2>&1; true", "broken: .*never started"),
         "no-input": (f"{CONTROL}mpirun -n 1 ./app ok < deck\ntrue", "broken: .*deck: No such"),
         "wrapper": (f"{CONTROL}timeout 9min mpirun ./app ok; true", "broken: .*status 125"),
         "recipe": (
@@ -70,7 +70,7 @@ def test_what_did_not_run_is_no_pass(check):
         "late": (f"{CONTROL}(sleep 4; mpirun -n 1 ./app crash) &", "crash: launch 2"),
         "too-late": (f"{CONTROL}(sleep 600; {CONTROL}) &", "broken: we ended `bash"),
         "watchdog": (f"(sleep 600; kill $$) &\n{CONTROL}", "pass"),
-        "untaken": (f"{CONTROL}if command -v srun; then srun ./app crash; fi", "pass"),
+        "untaken": (f"{CONTROL}if command -v jsrun; then jsrun ./app crash; fi", "pass"),
         "skipped": ("mpirun --mca a b ./app ok; mpirun -n 1 ./app crash", "crash: launch 2"),
         "recompiled": (f"{FAILS_TO_COMPILE}mpicc bad.c -o app\n{CONTROL}", "nobuild: .*absent"),
         "old-object": (FAILS_TO_COMPILE + stale_object + CONTROL, r"nobuild: .*main\.o"),

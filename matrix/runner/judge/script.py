@@ -19,7 +19,7 @@ from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import NOTHING_TESTED, check_output, shortened
 from matrix.runner.judge.messages import cause_in, first_error_in
-from matrix.runner.judge.script_lines import ScriptLines, missing_commands
+from matrix.runner.judge.script_lines import ScriptLines, lacks_a_command
 from matrix.runner.launch.records import Record
 
 Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]
@@ -270,9 +270,8 @@ def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | 
         return Diagnosis(Cause.SKIP_STATUS, shortened(lines[-1]) if lines else "")
     failure = Diagnosis(Cause.COMMAND_FAILED, status=command.status, signal=command.signal)
     lack = ended.lines.lack(lines[-2:])
-    missing = missing_commands(lines[-2:])
-    if lack and (ended.launches or missing):
-        return Diagnosis(Cause.SETUP, shortened(lack), missing=missing)
+    if lack and (ended.launches or lacks_a_command(lines[-2:])):
+        return Diagnosis(Cause.SETUP, shortened(lack), status=command.status)
     if ended.launches and (module := messages.missing_module(lines[-40:])):
         return Diagnosis(Cause.MISSING_MODULE, module)
     if ended.launches and ended.last_compile_failed and (error := first_error_in("\n".join(lines))):

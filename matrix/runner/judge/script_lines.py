@@ -35,9 +35,9 @@ _ADVICE = {
 _LONGEST_QUOTE, _LINES_READ = 70, 20
 
 
-def missing_commands(said: Sequence[str]) -> tuple[str, ...]:
+def lacks_a_command(said: Sequence[str]) -> bool:
     """A path that is not found may be a program that did not build, so it does not count."""
-    return tuple(m[1] for m in map(_NO_SUCH_COMMAND.search, said) if m and "/" not in m[1])
+    return any("/" not in found[1] for found in map(_NO_SUCH_COMMAND.search, said) if found)
 
 
 def advice_for_a_launch(words: Sequence[str]) -> str:

@@ -57,8 +57,8 @@ class StandIns:
         is_of_no_run = (
             diagnosis.verdict is Verdict.NOBUILD or diagnosis.kind is Cause.COMMAND_FAILED
         )
-        lacks_a_command = diagnosis.kind is Cause.SETUP and diagnosis.missing
-        if (is_of_no_run or lacks_a_command) and (excuse := self._excuse(said)):
+        ended_for_a_lack = diagnosis.kind is Cause.SETUP and diagnosis.status
+        if (is_of_no_run or ended_for_a_lack) and (excuse := self._excuse(said)):
             return Diagnosis(Cause.SETUP, f"{reason_for(diagnosis)}; {excuse}")
         return diagnosis
 
