@@ -166,7 +166,7 @@ def test_launches_happen_in_the_cells_environment(command, run_scripts, environm
 
 
 def test_a_native_program_does_not_pass_for_a_big_endian_one(run_scripts):
-    script = "/usr/bin/gcc main.c -I /usr/include/*/mpich -lmpich -o app; mpirun -n 1 ./app ok"
+    script = "MPI_MATRIX_REAL=1 MPICH_CC=/usr/bin/gcc /usr/bin/mpicc main.c; mpirun ./a.out ok"
     words = ["--mpi=mpich-4.0.2-debian12", "--env=big-endian"]
     cell = run_scripts({"native": script}, *words, status=3)["native"]
     assert "and not for s390x" in cell["reason"]

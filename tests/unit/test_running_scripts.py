@@ -80,6 +80,12 @@ def test_the_first_failed_launch_decides_though_the_script_goes_on(run):
     assert "status 3\n" in printed(report)
 
 
+@pytest.mark.parametrize("launcher", ["$MPI_MATRIX_PREFIX/bin/mpiexec", "sudo /absent/bin/mpirun"])
+def test_a_launcher_in_any_folder_is_watched(run, launcher):
+    report = run(f"set -e; module load mpi; {SECOND_FAILS.replace('mpiexec', launcher)} || true")
+    assert (verdicts(report), report.diagnosis.rank) == (["wrong"], 1)
+
+
 def test_a_question_to_the_launcher_is_no_launch(run):
     report = run("mpiexec --allow-run-as-root --version")
     assert (printed(report), report.launches, report.verdict) == ("stand-in 1.0\n", (), "broken")
