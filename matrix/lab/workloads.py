@@ -384,8 +384,7 @@ def commands_of(builder: WorkloadBuilder, foreign: Architecture | None) -> dict[
     cell, toolchain = builder.context.cell, builder.installation.toolchain
     prefix, family = builder.prefix_for(foreign), builder.family
     flags = ["-g", *builder.total.cflags]
-    # The wrappers of a conda build leave the run path to compilers that are conda's too.
-    link_flags = [] if builder.context.host.isolates else family.link_flags(cell.build, prefix)
+    link_flags = family.link_flags(cell.build, prefix)
     commands: dict[str, list[str]] = {}
     for language, names in WRAPPER_NAMES.items():
         wrapper = f"{prefix}/bin/{family.wrapper(language)}"

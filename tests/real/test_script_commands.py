@@ -87,7 +87,7 @@ def test_setting_up_a_cluster_does_no_harm_and_hides_nothing(check):
             "pass",
         ),
         "sudo": (f"{COMPILE}sudo -EHu me A=crash sh -c 'mpirun -n 2 ./app $A'", CRASH),
-        "root": (f"{COMPILE}{LAUNCH}sudo cp app /usr/bin", "broken: .*`sudo cp app .*no root"),
+        "root": (f"{COMPILE}{LAUNCH}sudo chown 0 app", "broken: .*`sudo chown 0 .*no root"),
         "kernel": (f"{COMPILE}sudo sysctl -w a.b=1\n{LAUNCH}", "broken: `sudo sysctl"),
         "own-fault": (f"{COMPILE}{LAUNCH}sudo false", "wrong"),
         "apt": (
@@ -96,7 +96,10 @@ def test_setting_up_a_cluster_does_no_harm_and_hides_nothing(check):
         ),
         "module": (f"module load gcc fftw\n{lacking}", "broken: .*`module load gcc fftw`"),
         "no-excuse": (f"module load gcc\n{lacking}", "nobuild"),
-        "own-file": (f"set -e; . ./env/vars.sh; {COMPILE}{LAUNCH}", "(nobuild|broken)"),
+        "own-file": (
+            f"set -e; . ./env/vars.sh; {COMPILE}{LAUNCH}",
+            r"nobuild: .*vars\.sh: No such",
+        ),
     }
     check(table, "--mpi", MPICH, status=3)
 
