@@ -21,6 +21,8 @@ from matrix.core.protocol.job import Batch
 from matrix.core.protocol.launcher_hosts import place
 from matrix.core.protocol.launcher_line import (
     HOST_FILES,
+    LAUNCHER_NAMES,
+    STEP_LAUNCHERS,
     ForeignFlagError,
     LauncherForm,
     LauncherLine,
@@ -146,6 +148,12 @@ def batch_of(cell: Cell, layout: Layout) -> Batch | None:
 
 def modules_loaded_by(cell: Cell) -> list[Loaded]:
     return _dry_run_of(cell).loaded if cell.command else []
+
+
+def launchers_of(cell: Cell) -> list[str]:
+    """Tools that find `aprun` take the machine for a Cray, so only its callers have it."""
+    called = {launch.words[0] for launch in _dry_run_of(cell).launches}
+    return [name for name in LAUNCHER_NAMES if name in called or name not in STEP_LAUNCHERS[1:]]
 
 
 def on_one_node(cell: Cell) -> tuple[int, ...]:

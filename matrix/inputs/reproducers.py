@@ -38,6 +38,7 @@ from matrix.inputs.gathering.gatherer import Gatherer
 from matrix.inputs.gathering.jobs import folders_of_job
 from matrix.inputs.gathering.mentions import mentions_in, mentions_in_arguments, mentions_in_shell
 from matrix.inputs.gathering.walker import executable
+from matrix.inputs.job_programs import build_before
 from matrix.inputs.python_requirements import Package
 from matrix.inputs.repro_toml import ReproTable, describes_scripts, reproducer_of, variants_of
 from matrix.inputs.shell import command_for, is_any_script
@@ -233,6 +234,10 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     further = _take_listed(table, gatherer)
     if is_script:
         scripts = {name: runnable(home / name, content) for name, content in texts.items()}
+        build = ""
+        if found.is_bare:
+            build = build_before(decode(scripts[found.entry].script), home, found.start)
+            gatherer.take_mentioned(mentions_in_shell(build))
         _take_for_scripts(scripts, variants, found, gatherer)
     else:
         for variant, added in itertools.product(variants.values(), request.flag_sets):
@@ -264,7 +269,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
         loaded_with=request.options,
     )
     if is_script:
-        script = _as_script(reproducer, scripts, found.start)
+        script = _as_script(reproducer, scripts, found.start, build)
         if found.inferred:
             script = replace(
                 script, files=script.files.with_files({DESCRIPTION: Entry(found.inferred)})
@@ -331,12 +336,15 @@ def _with_data(tree: Tree, taken: Sequence[str], beside: str) -> tuple[Tree, tup
     return replace(tree.with_files(copies), extras=(*tree.extras, *extras)), (*data, *copies)
 
 
-def _as_script(described: Reproducer, scripts: dict[str, Runnable], start: str) -> Reproducer:
+def _as_script(
+    described: Reproducer, scripts: dict[str, Runnable], start: str, build: str
+) -> Reproducer:
     tree = described.files
     for name, script in scripts.items():
         tree = _with_script(tree, name, script)
+    first = f"{build} && " if build else ""
     variants = {
-        name: replace(each, command=command_for(each.source, tree[each.source], start))
+        name: replace(each, command=first + command_for(each.source, tree[each.source], start))
         if each.source
         else each
         for name, each in described.variants.items()

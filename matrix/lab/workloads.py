@@ -40,7 +40,7 @@ from matrix.inputs.compilers import MAKEFILE, WRAPPER_NAMES, is_for_a_cray
 from matrix.inputs.files import compiled_name, decode
 from matrix.inputs.gathering.compiler import Role, in_compile_order, values_of, with_paths
 from matrix.inputs.launches import shell_facts
-from matrix.inputs.layouts import batch_of
+from matrix.inputs.layouts import batch_of, launchers_of
 from matrix.lab.tuning import default_variables, launcher_form, tuning_of
 from matrix.platforms.families import FAMILIES
 from matrix.platforms.families.family import Family
@@ -348,6 +348,7 @@ def script_of(builder: WorkloadBuilder) -> Script:
         form=launcher_form(context, prefix),
         tuning=tuning_of(cell, prefix),
         defaults=default_variables(context),
+        launchers=launchers_of(cell),
         launcher=f"{prefix}/bin/mpiexec",
         launcher_args=list(cell.launcher_args),
         machine=foreign.machine if foreign else "",

@@ -69,6 +69,7 @@ def test_jobs_and_sessions_run_as_they_are_or_are_told_why_not(command, here):
         "grep -q '^0 ' logs/array.slurm-$SLURM_ARRAY_TASK_ID.out\n",
         "session.log": f"{prompt}cat bug.c\n{CRASHES}{prompt}cat go\n#SBATCH -n 1\nsrun ./a.out\n"
         f"{prompt}mpicc bug.c\n{prompt}sbatch go\nSubmitted batch job 7\n{prompt}ompi_info\n",
+        "built.pbs": "#PBS -l nodes=1:ppn=2\ncd $PBS_O_WORKDIR\nmpirun ./where\n",
         "unbuilt.pbs": "#PBS -l nodes=1:ppn=2\nmpirun ./heat\n",
         "away.sh": "set -e\ncd /gpfs/me/run\nmpirun ./heat\n",
         "sizes.sh": "mpicc where.c\nfor n in 1 2; do sbatch -n $n --wrap 'mpirun ./a.out'; done\n",
@@ -77,6 +78,7 @@ def test_jobs_and_sessions_run_as_they_are_or_are_told_why_not(command, here):
     cells, _ = run(command, here, files, names, "--mpi", MPICH, status=3)
     expected = {
         "array": "pass",
+        "built": "pass",
         "session": r"crash: .*bug\.c:4",
         "unbuilt": r"nobuild: .*unbuilt.pbs:2 \(`mpirun ./heat`\).*build it first",
         "away": r"nobuild: .*away.sh:2 \(`cd /gpfs/me/run`\).*use a path inside",

@@ -7,7 +7,7 @@ from matrix.core.protocol.batch import read_submission
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.inputs.builds import catalogue, select
 from matrix.inputs.expand import expand
-from matrix.inputs.layouts import batch_of, layout_of
+from matrix.inputs.layouts import batch_of, launchers_of, layout_of
 from matrix.inputs.modules import module_warnings
 from matrix.runner.judge.script_lines import ScriptLines
 from tests.unit.test_script_verdicts import told
@@ -204,3 +204,34 @@ def test_a_job_that_builds_nothing_is_told_to_build_first():
     found = lines_of("#SBATCH -n 2\nmpirun ./heat\n").with_missing_program(launch).message
     assert found.startswith("job.sh:2 (`mpirun ./heat`)") and "'make && sbatch job.sh'" in found
     assert "first" not in lines_of("make\nmpirun ./heat\n").with_missing_program(launch).message
+
+
+@pytest.mark.parametrize(
+    ("lines", "files", "build"),
+    [
+        ("module load gcc cmake\nsrun -o ./log ./heat", ["Makefile", "heat"], "make && "),
+        ("cd bin; mpirun -f ./hosts time ./heat", ["bin/makefile"], "make -C ./bin && "),
+        ("srun -n 2 heat.exe ./in", ["heat.F90"], "mpif90 ./heat.F90 -o ./heat.exe -lm && "),
+        (
+            "mpirun ./a : ./b",
+            ["a.c", "b.c"],
+            "mpicc ./a.c -o ./a -lm && mpicc ./b.c -o ./b -lm && ",
+        ),
+        ("make heat\nsrun ./heat", ["Makefile"], ""),
+        ("srun python ./heat.py ./out", ["Makefile"], ""),
+        ("srun hostname", ["Makefile"], ""),
+        ("srun ./heat", ["other.c"], ""),
+    ],
+)
+def test_a_job_that_builds_nothing_has_its_program_built_first(here, lines, files, build):
+    for name in files:
+        (here / name).parent.mkdir(exist_ok=True)
+        (here / name).write_bytes(b"\x7fELF\0libmpi.so" if name == "heat" else b"\n")
+    cell = cells_of(here, f"#SBATCH -n 2\n{lines}\n")[0]
+    assert cell.command == f"{build}bash ./job.sh"
+    assert not build or set(files) - {"heat"} <= set(cell.reproducer.files)
+
+
+def test_only_a_script_that_calls_aprun_finds_it(here):
+    found = launchers_of(cells_of(here, "aprun ./a")[0])
+    assert {"srun", "aprun"} <= set(found) and "ibrun" not in found

@@ -14,6 +14,11 @@ DIRECTIVE = re.compile(r"^[ \t]*(#SBATCH|#PBS|#BSUB|#\$)[ \t]+(?=-|hetjob)", re.
 SUBMITTERS = {"sbatch": SLURM, "salloc": SLURM, "qsub": PBS, "bsub": LSF}
 JOB_ID = "1"
 # Only the runner knows their values.
+_BUILDS = re.compile(
+    r"(?<![\w.-])(?:mpi(?:i?cc|i?cxx|c\+\+|i[cf]\w+|f\w+)|g?cc|[gc]\+\+|gfortran|CC|CXX|FC|ftn"
+    r"|[cg]?make|meson|ninja|cargo)\b"
+)
+_LOADS = re.compile(r"\s*(?:module|ml|spack|export|echo)\s[^;&|]*$")  # `module load gcc`
 SUBMIT_FOLDERS = ("SLURM_SUBMIT_DIR", "PBS_O_WORKDIR", "LS_SUBCWD", "SGE_O_WORKDIR")
 NODE_FILES = ("PBS_NODEFILE", "LSB_DJOB_HOSTFILE")
 # A variable with a default, as in ${SLURM_NTASKS:-4}, is not needed.
@@ -162,6 +167,11 @@ class Header:
         if not found or not int(found[1]):
             raise LayoutError(f"`{self.lines[name]}` needs a number above 0 for {text!r}", [2])
         return int(found[1]) * (1024 if found[2] else 1)
+
+
+def builds_something(script: str) -> bool:
+    lines = (line.partition("#")[0] for line in script.split("\n"))
+    return any(_BUILDS.search(line) for line in lines if not _LOADS.match(line))
 
 
 def directives_in(script: str) -> list[str]:

@@ -107,6 +107,7 @@ class Script(TypedDict):
     form: LauncherForm
     tuning: Tuning
     defaults: list[str]  # those of the ranks' variables that the script may set otherwise
+    launchers: list[str]  # the names by which it can launch
     launcher: str  # the family's own, which answers such questions as `--version`
     launcher_args: list[str]  # come before the words of each launch
     machine: str  # what every rank's `uname -m` must be, or nothing if it is the host's own

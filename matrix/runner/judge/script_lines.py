@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from matrix.core.protocol.batch import SUBMITTERS, directives_in
+from matrix.core.protocol.batch import SUBMITTERS, builds_something, directives_in
 from matrix.core.protocol.diagnosis import Cause, Diagnosis
 from matrix.core.protocol.launcher_line import SHELLS, names_a_launcher
 
@@ -19,7 +19,6 @@ _NO_SUCH_PATH = re.compile(
 )
 _UNSET = re.compile(r"(\w+): (?:unbound variable|parameter not set)")
 _IS_TOLERATED = re.compile(r"\|\| *(?:true|:)(?:; \})?(?:; exit \S+)?\s*(?:#.*)?$")
-_BUILDS = re.compile(r"(?m)^[^#\n]*\b(?:mpi(?:i?cc|i?cxx|c\+\+|i?f\w+)|g?cc|CC|FC|ftn|c?make)\b")
 _ADVICE = {
     r".*[$#%>\])]|.*@.*|\W+": "it looks like a prompt, so begin each command with `$ `",
     "|".join(SUBMITTERS): "give `run` the job's script itself",
@@ -108,7 +107,7 @@ class ScriptLines:
         message = ": ".join(filter(None, [next(places, ""), launch.message]))
         texts = {path: self.read(os.path.basename(path)) for path in self._scripts()}
         script = next(filter(texts.get, texts), "")
-        if script and not any(map(_BUILDS.search, [self.command, *texts.values()])):
+        if script and not any(map(builds_something, [self.command, *texts.values()])):
             start = "sbatch" if directives_in(texts[script]) else "bash"
             first = shlex.quote(f"make && {start} {os.path.normpath(script)}")
             message += f"; build it first, as in `run . --command {first}`"

@@ -1,5 +1,6 @@
 """Follows a running script, and judges each launch that it makes as that ends."""
 
+import itertools
 import os
 import re
 import shlex
@@ -108,7 +109,9 @@ class Follower:
         if left and now - self._ended_at < _LINGER_SECONDS * slowdown:
             return False
         self._next_listing = now + _ASK_EVERY * slowdown
-        awaited = next(filter(self._may_launch, left), None)
+        # The watcher is about to become a launcher.
+        beginning = (e for e in left if e[0] == self._context["watcher"] and e[-1] == "launch")
+        awaited = next(itertools.chain(beginning, filter(self._may_launch, left)), None)
         if awaited and now - self._ended_at > self._job["workload"]["timeout"]:
             self.left_running = shlex.join(awaited)
             return True

@@ -14,7 +14,6 @@ from pathlib import Path
 from matrix.core.protocol.batch import NODE_FILES, SUBMIT_FOLDERS, SUBMITTERS
 from matrix.core.protocol.diagnosis import Cause, Diagnosis, Limit, Verdict
 from matrix.core.protocol.job import BINARY, Batch, Job
-from matrix.core.protocol.launcher_line import LAUNCHER_NAMES
 from matrix.core.protocol.messages import Report
 from matrix.core.protocol.reason import reason_for
 from matrix.runner.errors import SetupError
@@ -324,7 +323,7 @@ class ScriptRun:
 def _write_launchers(home: Path, context: ScriptContext) -> None:
     (home / "context.json").write_text(json.dumps(context))
     write_command(home / _ANNOUNCER, [*START_HERE, "announce", str(home / "context.json")])
-    for name in LAUNCHER_NAMES:
+    for name in context["script"]["launchers"]:
         start = shlex.join([*START_HERE, "mpiexec", str(home / "context.json"), name])
         write_script(home / "bin" / name, f'{REACH_THE_REAL}exec {start} "$@"\n')
 
