@@ -34,6 +34,7 @@ def step(typed, job=JOB, **files):
         ("srun -n1 -N1 -r 1 ./a", "1"),
         ("srun -n 2 -w cn[08-09] ./a", "01"),
         ("srun -K1 -c 8 -p debug --mpi pmix --exclusive --time 5 -t5 -n 2 ./a", "01"),
+        ("srun --unbuf -n 2 --job-name test --stepmgr ./a", "01"),
         ("aprun -n 4 -N 2 -d 8 -cc none ./a", "0011"),
         ("aprun -L node1 -n 2 -N 2 ./a", "11"),
         ("srun -n 2 -p debug ./a", "01"),

@@ -84,3 +84,12 @@ def test_a_linkers_words_stay_out_of_the_flags_for_compiling():
     line = ["gcc", "-I/i", "-pthread", "-L/l", "-Xlinker", "-rpath", "-Xlinker", "/l", "-lmpi"]
     assert part_of(line, "compile") == ["-I/i", "-pthread"]
     assert part_of(line, "link") == line[2:]
+
+
+@pytest.mark.parametrize(
+    ("typed", "status"),
+    [("micromamba -n e run false", 1), ("spack build-env x -- false", 1), ("spack test run", 127)],
+)
+def test_a_package_manager_hides_no_command_that_it_should_run(typed, status):
+    stand_in = CONTAINERS / "tools/stand-ins/packages"
+    assert subprocess.run([stand_in, *typed.split()], capture_output=True).returncode == status

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from matrix.core.protocol.placement import HostList, LayoutError, shares
+from matrix.core.protocol.placement import HostList, LayoutError, hosts_in_ranges, shares
 
 SLURM, PBS, LSF, GRID_ENGINE = "#SBATCH", "#PBS", "#BSUB", "#$"
 DIRECTIVE = re.compile(r"^[ \t]*(#SBATCH|#PBS|#BSUB|#\$)[ \t]+(?=-|hetjob)", re.MULTILINE)
@@ -115,7 +115,7 @@ class Header:
             return self._job_of_chunks()
         ranks, nodes, each_node = map(self._count, ("ntasks", "nodes", "ntasks-per-node"))
         ranks = ranks or self._count("ncpus")
-        nodes = nodes or _hosts_in(self.options.get("nodelist", ""))
+        nodes = nodes or len(hosts_in_ranges(self.options.get("nodelist", "")))
         if not (ranks or nodes or each_node):
             return None
         if ranks and each_node:
@@ -286,15 +286,3 @@ def _options_in(line: str, scheduler: str) -> Iterator[tuple[str, str]]:
             yield from ((_RESOURCES[key], each) for key, each in pairs if key in _RESOURCES)
         elif flag in flags:
             yield flags[flag], value
-
-
-def _hosts_in(nodelist: str) -> int:
-    """Count the hosts of a list such as `a,node[01-04,7]`."""
-    hosts = 0
-    for entry in re.findall(r"(?:\[[^\]]*\]|[^,\s\[])+", nodelist):
-        count = 1
-        for numbers in re.findall(r"\[([^\]]*)\]", entry):
-            spans = re.findall(rf"({_NUMBER})(?:-({_NUMBER}))?", numbers)
-            count *= sum(max(int(last or first) - int(first), 0) + 1 for first, last in spans)
-        hosts += count
-    return hosts

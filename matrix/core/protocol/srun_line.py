@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
+from matrix.core.protocol.batch import BatchJob
 from matrix.core.protocol.launcher_line import (
     STEP_LAUNCHERS,
     Flag,
@@ -23,7 +24,7 @@ from matrix.core.protocol.placement import (
     check_size,
     entries_in_file,
     hosts_in_ranges,
-    shares,
+    ranks_on_each,
 )
 
 # The short flags that take a value, with srun's long name for those that mean something here.
@@ -52,7 +53,7 @@ _SHORT = {
     "ibrun": {"n": "ntasks", "np": "ntasks", "o": ""},
 }
 _OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind", "tasks": "ntasks"}
-# Every other long flag takes a value, unless `=` joins one to it.
+# Other long flags take the next word, unless `=` joins a value to them.
 _TAKES_NO_VALUE = re.compile(
     r"contiguous|disable-status|exact|exclusive|external-launcher|hold|immediate|label|multi-prog"
     r"|kill-on-bad-exit|nice|no-\w+|over\w+|preserve-env|propagate|pty|quiet|quit-on-interrupt"
@@ -116,6 +117,11 @@ def _options_in(launcher: str, words: list[str]) -> tuple[dict[str, str], list[s
         if word.startswith("--"):
             name, joined, value = word[2:].partition("=")
             takes_next = not joined and not _TAKES_NO_VALUE.fullmatch(name)
+            if name not in (
+                *short.values(),
+                *_NO_EQUIVALENT,
+            ):  # it may be new, or abbreviated
+                takes_next &= len(words) > 1 and not words[0].startswith(("-", "./", "../"))
         else:
             found = re.search("|".join(sorted(short, key=len, reverse=True)), word)
             if "l" in word[: found.start() if found else None]:
@@ -193,9 +199,7 @@ def _place(
     ranks = ranks or nodes * each_node or max(jobs_ranks, nodes)
     nodes, first = min(nodes, ranks), options.get("relative", "")
     check_size(ranks, nodes)
-    counts = shares(ranks, nodes)
-    if 0 < (left := ranks - each_node * (nodes - 1)) <= each_node:
-        counts = [*[each_node] * (nodes - 1), left]
+    counts = ranks_on_each(BatchJob(ranks, nodes, each_node).allocation())
     skipped = int(first) if re.fullmatch("[0-9]{1,9}", first) else 0
     others = (name for n in itertools.count(skipped) if (name := f"node{n}") not in names)
     hosts = zip(itertools.chain(names, others), counts, strict=False)
