@@ -166,7 +166,16 @@ def test_the_sites_own_mpi_runs_across_slurms_nodes(command, here, cluster, laun
     (here / "hello.c").write_text(HELLO.read_text())
     words = ["--mpi", f"site={own.prefix}", "--env=site", f"--set=launcher={launcher}"]
     words += ["--slurm=1", "--sbatch=-N2 -n2", "-j1"]
-    command("run", "nodes.c", *GRID[1:], *words, env=cluster | own.variables | NO_DAEMON)
+    variables = cluster | own.variables | NO_DAEMON
+    command("run", "nodes.c", *GRID[1:], *words, env=variables)
     assert verdicts(command) == VERDICTS
     (passed,) = (cell for cell in command.cells() if cell["verdict"] == "pass")
     assert {"n1", "n2"} <= set(command.log(passed).split())
+
+    # A script's `srun` is the real one here, and so is the one by which mpiexec reaches the nodes.
+    (here / "job.sh").write_text(
+        "set -e; mpicc nodes.c\nsrun --label ./a.out | grep '1: n2'\nmpiexec ./a.out | grep n2\n"
+    )
+    command("run", "job.sh", *words, env=variables)
+    (job,) = (cell for cell in command.cells() if cell["repro"] == "job")
+    assert [each["verdict"] for each in job["runs"][0]["launches"]] == ["pass", "pass"]
