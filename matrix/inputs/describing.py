@@ -43,6 +43,13 @@ _FILTERS = {
     *("grep", "egrep", "head", "tail", "sort", "uniq", "wc", "cut", "tr", "awk", "sed"),
     *("less", "more", "cat", "column", "tee"),
 }
+_TESTS = re.compile(
+    r"[ef]?grep (?:.* )?(?:-[a-zA-Z]*q|--quiet|--silent).*|awk .*\bexit[ (]*[^\s(;}0].*", re.DOTALL
+)
+_LOOKS_AT_FILES = ("ls", "ll", "la", "dir", "tree", "stat", "file", "du")
+_OF_THE_MACHINE = re.compile(
+    r"(?<!\S)/(?:usr|opt|etc|proc|sys|dev|lib|s?bin)|/(?:lib(?:64)?|bin|include)\b|\$\{?\w*MPI"
+)
 VIEWERS = ("cat", "more", "less", "head", "tail", "nl", "type", "Get-Content")
 _ASKS_WHETHER = ("which", "type", "command", "ls", "stat")
 _BLOCKS = ("compound_statement", "do_group", "else_clause", "elif_clause", "case_item")
@@ -57,10 +64,10 @@ def only_describes(statement: Node, viewers: tuple[str, ...] = ()) -> bool:
     commands = [_without_sudo(words_of(each)) for each in nodes_of(statement, "command")]
     if statement.has_error or any(nodes_of(statement, "!", "heredoc_redirect", "test_command")):
         return False
-    if any(
-        words[:1] == ("grep",) and re.match(r"-\w*q", "".join(words[1:2])) for words in commands
-    ):
-        return False  # the script tests something
+    if any(_TESTS.fullmatch(" ".join(words)) for words in commands):
+        return False
+    if not viewers and _checks_a_result(statement, commands):
+        return False
     others = [words for words in commands if not _describes(words, viewers)]
     if len(others) == len(commands):
         return False
@@ -69,8 +76,19 @@ def only_describes(statement: Node, viewers: tuple[str, ...] = ()) -> bool:
     return all(words in piped and words[0] in _FILTERS for words in others)
 
 
+def _checks_a_result(statement: Node, commands: list[tuple[str, ...]]) -> bool:
+    """Say whether it searches or stores what `ls` or its like says of the job's own files."""
+    names = {words[0] for words in commands if words}
+    is_used = names & {"grep", "egrep"} or any(nodes_of(statement, "variable_assignment"))
+    looks = [" ".join(words) for words in commands if words and words[0] in _LOOKS_AT_FILES]
+    return bool(is_used) and not all(map(_OF_THE_MACHINE.search, looks))
+
+
 def with_describing_harmless(script: str, viewers: tuple[str, ...] = ()) -> str:
-    """Return a script whose status does not depend on such commands, line for line."""
+    """Return a script that such commands cannot fail, line for line.
+
+    `viewers` are for a session, which ends with the status of the command before them.
+    """
     root = parse(script)
     if root.has_error:
         return script
@@ -87,7 +105,7 @@ def with_describing_harmless(script: str, viewers: tuple[str, ...] = ()) -> str:
             if only_describes(step, viewers):
                 edits += [(step.start_byte, 0, "{ "), (step.end_byte, 0, " || true; }")]
     content = bytearray(script.encode(errors="surrogateescape"))
-    edits = [*_keeping_the_status(root, viewers), *edits]
+    edits = [*(_keeping_the_status(root, viewers) if viewers else ()), *edits]
     edits.sort(key=lambda edit: (edit[0], edit[2].startswith("; exit")))
     for at, length, text in reversed(edits):
         content[at : at + length] = text.encode()
@@ -107,7 +125,7 @@ def _is_tolerated(statement: Node) -> bool:
 
 
 def _keeping_the_status(root: Node, viewers: tuple[str, ...]) -> Iterator[tuple[int, int, str]]:
-    """Yield the edits by which a script exits as it would without the descriptions that end it."""
+    """Yield the edits by which a session ends as it would without the descriptions that end it."""
     statements, ending = [each for each in root.children if each.is_named or each.type == "&"], []
     statements = [each for each in statements if each.type != "comment"]
     while statements and statements[-1].type in _SIMPLE and only_describes(statements[-1], viewers):

@@ -28,6 +28,15 @@ def build_before(script: str, home: Path, start: str) -> str:
     """
     if not directives_in(script):
         return ""
+    programs, texts = launched_by(script, home, start)
+    if any(builds_something(text) for text in texts if "\0" not in text):
+        return ""
+    commands = (_command_for(program, home, start) for program in programs)
+    return " && ".join(dict.fromkeys(filter(None, commands)))
+
+
+def launched_by(script: str, home: Path, start: str) -> tuple[list[str], list[str]]:
+    """Return a job's compiled programs, by their paths from `home`, and the texts that it runs."""
     texts = [script]
 
     def read(name: str) -> str:
@@ -38,16 +47,17 @@ def build_before(script: str, home: Path, start: str) -> str:
 
     run = DryRun(read, dict.fromkeys(SUBMIT_FOLDERS, "."))
     run.follow(script)
-    if any(builds_something(text) for text in texts if "\0" not in text):
-        return ""
     launches = dict.fromkeys((each.words, each.folder) for each in run.launches)
     programs = dict.fromkeys(
         each
         for words, folder in launches
         for each in _programs(words, path_in(start, folder), home)
     )
-    commands = (_command_for(program, home, start) for program in programs)
-    return " && ".join(dict.fromkeys(filter(None, commands)))
+    return list(programs), texts
+
+
+def is_compiled(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK) and read_head(path, 4) in _COMPILED
 
 
 def _programs(words: tuple[str, ...], folder: str, home: Path) -> Iterator[str]:
@@ -63,7 +73,7 @@ def _programs(words: tuple[str, ...], folder: str, home: Path) -> Iterator[str]:
             is_found = True
         elif os.path.isfile(home / name):
             is_found = True
-            if os.access(home / name, os.R_OK) and read_head(home / name, 4) in _COMPILED:
+            if is_compiled(home / name):
                 yield name
         elif not _STARTS_A_PROGRAM.fullmatch(word) or _source_of(name, home):
             is_found = True

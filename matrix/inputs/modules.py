@@ -11,21 +11,23 @@ from matrix.inputs.launches import Loaded
 from matrix.inputs.layouts import modules_loaded_by
 from matrix.platforms.families import FAMILIES
 
+_TOOL = r"(?:gcc|gnu|intel|oneapi|nvhpc|cuda|rocm|pgi|aocc|llvm|clang|ucx)"
 # A module's name, after any folders such as `mpi/`. `hdf5/1.14-openmpi` is no MPI.
 _MODULE = re.compile(
-    r"(?:[a-z_-]+/)*?(?:(?:mpi|gcc|gnu|intel|pgi)[-_])?(?:(?P<openmpi>open-?mpi|ompi)"
+    rf"(?:[a-z_-]+/|{_TOOL}[-_/]?\d[\d.]*/)*?(?:(?:mpi|gcc|gnu|intel|pgi)[-_])?"
+    r"(?:(?P<openmpi>open-?mpi|ompi)"
     r"|(?P<mpich>mpich)|(?P<mvapich>mvapich)|(?P<intelmpi>impi|intel[-_/]?(?:oneapi-)?mpi))"
     r"(?P<series>\d)?(?![a-z\d])(?P<rest>.*)"
 )
 _VERSION = re.compile(r"(?<=[-/@_=v])\d{1,4}(?:\.\d{1,4}){0,2}")
 # In `openmpi/gcc/64/4.1.5` and `openmpi/gcc-11.2/4.1.5`, only the last number is the MPI's.
-_OTHER_NUMBERS = re.compile(
-    r"%.*|x86_64|(?<=/)64\b|(?:gcc|gnu|intel|nvhpc|cuda|pgi|aocc|llvm|clang|ucx)[-_]?\d[\d.]*"
-    r"|(?:gcc|gnu|intel)/\d[\d.]*(?=/\d)"
-)
+_OTHER_NUMBERS = re.compile(rf"%.*|x86_64|(?<=/)64\b|{_TOOL}[-_]?\d[\d.]*|{_TOOL}/\d[\d.]*(?=/\d)")
 _NOT_OURS = re.compile(r"(?:\w+/)?(?:cray-mpich|spectrum[-_]mpi|mpt|hmpt|hpcx|parastationmpi)\b.*")
 # The Open MPI in each of EasyBuild's toolchains foss and gompi.
 _TOOLCHAINS = {
+    "2017b": "2.1.1",
+    "2018a": "2.1.2",
+    "2018b": "3.1.1",
     "2019a": "3.1.3",
     "2019b": "3.1.4",
     "2020a": "4.0.3",
@@ -63,14 +65,20 @@ def _choice_for(loaded: Loaded, builds: Sequence[Build]) -> Choice | None:
     name, loads = loaded.module.lower(), f"{loaded.place} loads {loaded.module}"
     if _NOT_OURS.fullmatch(name):
         return Choice(None, f"{loads}, of which we have no build; --mpi chooses among ours", False)
-    if toolchain := re.fullmatch(r"(?:\w+/)?(?:foss|gompi)(?:/(\w+))?", name):
+    if toolchain := re.fullmatch(r"(?:\w+/)?(?:foss|gompi)(?:/([\w.-]+))?", name):
+        if toolchain[1] and toolchain[1] not in _TOOLCHAINS:
+            build = select("openmpi", builds)[0]
+            note = f"{loads}, whose Open MPI we do not know, so it runs on {build.id}"
+            return Choice(build, f"{note}; --mpi chooses others", False)
         name = f"openmpi/{_TOOLCHAINS.get(toolchain[1], '')}"
     found = _MODULE.match(name)
     if not found:
         return None
     family = next(each for each in FAMILIES if found.groupdict().get(each))
-    numbers = _VERSION.search(_OTHER_NUMBERS.sub("", found["rest"]))
-    version = numbers[0] if numbers else (family == "openmpi" and found["series"]) or ""
+    numbers = _VERSION.findall(_OTHER_NUMBERS.sub("", found["rest"]))
+    # A number beyond the family's releases, as in `openmpi/rocky-8/4.1.5`, is the last choice.
+    newest = select(family, builds)[0].release[0]
+    version = min(numbers, key=lambda n: release_of(n)[0] > newest, default=found["series"] or "")
     build, is_exact = _release(family, version, builds)
     if is_exact:
         return Choice(build, f"{loads}, so it runs on {build.id}; --mpi chooses others")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from matrix.core.protocol.launcher_line import WRAPPERS, is_a_launch, names_a_launcher
 from matrix.inputs.shell import nodes_of, parse
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[()][\w]|[=>78M])|\a")
@@ -31,9 +32,13 @@ _BARE = re.compile(
 _MPI_COMMAND = r"(?:\S*/)?(?:(?:mpi(?:run|exec)\S*|srun) +[-./]|mpi(?:cc|cxx|c\+\+|f\w+) )"
 _USUAL_COMMAND = re.compile(
     rf"{_MPI_COMMAND}|\./\w|\w+=|\$[{{(\w]|(?:cat|cd|ls|make|cmake|ctest|export|module|echo|printf"
-    r"|python3?|pytest|gcc|time|timeout|env|sudo|sbatch|qsub|bash|sh|for|if|set|uname|which"
-    r"|mpirun|mpiexec|ompi_info|mpichversion)(?: |$)"
+    r"|python3?|pytest|gcc|g\+\+|gfortran|time(?!  )|timeout|env|sudo|sbatch|salloc|qsub|bash|sh"
+    r"|for|if|set|source|ulimit|mkdir|cp|mv|rm|diff|cmp|grep|uname|which|ompi_info|mpichversion"
+    r")(?: |$)"
 )
+# A program may print a line of nothing else, such as `rank=0 size=2`.
+_ASSIGNMENTS = re.compile(r"""^(?:\w+=(?:"[^"]*"|'[^']*'|\S)*+ +)+(?:\w+=\S*$)?""")
+_LAUNCHERS_PROSE = re.compile(r"\S+ (?:noticed|detected|has|was|is|could|does|will) ")
 # Any other prompt shows itself by a command of the MPI's behind it.
 _UNKNOWN = re.compile(
     r"(?![ \t]*(?:[#>+*!]|/[/*]))(?P<start>[ \t]{0,16}+\W{0,3}\w{0,40}+)[^\"'`]{0,80}?"
@@ -61,7 +66,11 @@ class Prompts:
         if found and end.strip() and len(before.strip()) > 3 and not self.at_start_of(line):
             return end, found
         end = "^C" if line.startswith("^C") else ""
-        return end, self.at_start_of(line.removeprefix(end))
+        prompt = self.at_start_of(line.removeprefix(end))
+        is_like_the_last = not before or _sign_of(prompt) == _sign_of(before)
+        typed = line[len(end + prompt) :]
+        is_a_command = _is_usual(typed) or is_a_launch(typed.split())
+        return end, prompt if is_like_the_last or is_a_command else ""
 
     def after_a_file(self, line: str, before: str) -> tuple[str, str]:
         """Return the end of a file that was shown at the prompt `before`, and the next prompt.
@@ -69,7 +78,7 @@ class Prompts:
         The file may hold what looks like a bare prompt, and its last line may have no end.
         """
         prompt, is_bare = self.at_start_of(line), len(before.strip()) == 1
-        is_usual = bool(_USUAL_COMMAND.match(line, len(prompt)))
+        is_usual = _is_usual(line[len(prompt) :])
         if len(prompt.strip()) > 1 and (is_usual or prompt.strip()[-1] == before.strip()[-1]):
             at = line.find(before)
             if at <= 0 or is_bare or _PLACED.match(line[:at] + " $"):
@@ -78,10 +87,29 @@ class Prompts:
         if prompt.rstrip() == before.rstrip():
             return "", prompt if is_usual or prompt.strip() not in "#>" else ""
         end, found, typed = line.partition(before.lstrip())
-        if found and end.strip() and (not is_bare or re.match(f"{_MPI_COMMAND}|make|cat ", typed)):
+        if (
+            found
+            and end.strip()
+            and (not is_bare or _uses_mpi(typed) or re.match("make|cat ", typed))
+        ):
             is_a_remark = is_bare and (end[-1].isspace() or "#" in before)
             return ("", "") if is_a_remark else (end, found)
         return "", ""
+
+
+def _sign_of(prompt: str) -> str:
+    return "\u279c" if "\u279c" in prompt else prompt.strip()[-1:]
+
+
+def _uses_mpi(typed: str) -> bool:
+    words = (command := _ASSIGNMENTS.sub("", typed)).split() or [""]
+    leads = names_a_launcher(words[0]) or re.fullmatch(rf"(?:\S*/)?(?:{WRAPPERS}|exec)", words[0])
+    is_prose = _LAUNCHERS_PROSE.match(command)
+    return bool(re.match(_MPI_COMMAND, command) or (leads and is_a_launch(words) and not is_prose))
+
+
+def _is_usual(typed: str) -> bool:
+    return bool(_USUAL_COMMAND.match(typed)) or _uses_mpi(typed)
 
 
 def as_on_the_screen(text: str) -> list[str]:
@@ -110,11 +138,9 @@ def prompts_of(lines: list[str]) -> Prompts | None:
     if lines[0].startswith("#!") and not (first.startswith("$ ") or _PLACED.match(first)):
         return None
     own, rows = set(), []
-    has_plain_commands = any(_USUAL_COMMAND.match(line.lstrip()) for line in lines)
+    has_plain_commands = any(_is_usual(line.lstrip()) for line in lines)
     for row, line in enumerate(lines):
-        found = (
-            None if _USUAL_COMMAND.match(line.lstrip()) else _UNKNOWN.match(line[:_LONGEST_PROMPT])
-        )
+        found = None if _is_usual(line.lstrip()) else _UNKNOWN.match(line[:_LONGEST_PROMPT])
         if len(line.strip()) > 1 and Prompts().at_start_of(line):
             rows.append(row)
         elif found and not (has_plain_commands and " # " in found[0]):  # which is a comment
@@ -124,7 +150,7 @@ def prompts_of(lines: list[str]) -> Prompts | None:
     prompts = Prompts(tuple(map(re.compile, sorted(own)[:8])))
     is_session = bool(rows) and (not rows[0] or not _quoted_rows(lines).issuperset(rows))
     typed = (lines[row].removeprefix(prompts.at_start_of(lines[row])) for row in rows)
-    if not (is_session and any(map(_USUAL_COMMAND.match, typed))):
+    if not (is_session and any(map(_is_usual, typed))):
         for sign in (each for each in "#>" if _is_the_prompt(each, lines)):
             return _bare(sign)
     return prompts if is_session else None
@@ -150,10 +176,10 @@ def _is_the_prompt(sign: str, lines: list[str]) -> bool:
     """Say whether all that looks like a command stands behind the sign, but for files shown."""
     launches = shows = False
     for line in map(str.strip, lines):
-        if line.startswith(f"{sign} ") and _USUAL_COMMAND.match(line, 2):
-            launches = launches or bool(re.match(_MPI_COMMAND, line[2:]))
+        if line.startswith(f"{sign} ") and _is_usual(line[2:]):
+            launches = launches or _uses_mpi(line[2:])
             shows = line.startswith("cat ", 2) or line.endswith("\\")
-        elif not shows and re.match(r"(?!\w+=\S* )", line) and _USUAL_COMMAND.match(line):
+        elif not shows and _is_usual(_ASSIGNMENTS.sub("", line)):
             return False
     return launches
 

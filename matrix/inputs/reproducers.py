@@ -35,9 +35,9 @@ from matrix.inputs.files import (
     without_txt,
 )
 from matrix.inputs.gathering.gatherer import Gatherer
-from matrix.inputs.gathering.jobs import folders_of_job
 from matrix.inputs.gathering.mentions import mentions_in, mentions_in_arguments, mentions_in_shell
 from matrix.inputs.gathering.walker import executable
+from matrix.inputs.job_folders import folders_of_job, is_project_of
 from matrix.inputs.job_programs import build_before
 from matrix.inputs.python_requirements import Package
 from matrix.inputs.repro_toml import ReproTable, describes_scripts, reproducer_of, variants_of
@@ -112,6 +112,7 @@ class _Found:
     is_bare: bool = False  # it is one file, so the rest of the folder may be anything
     inferred: bytes = b""  # the description as text, if the files alone do not tell it
     start: str = os.curdir  # where in the folder a script starts
+    own: str = os.curdir  # of the rest of the folder, only code may come
 
     @property
     def has_repro_toml(self) -> bool:
@@ -152,11 +153,13 @@ def _find(path: Path, command: str, top: Path | None = None) -> _Found:
     name = without_txt(path.name) if is_renamed_source(path.name) else path.name
     stem = Path(without_txt(name) or name).stem
     folder = start = path.parent
+    own = os.curdir
     if is_shell_script(path):
         folder, start = folders_of_job(path, top)
+        own = own if top or is_project_of(path, folder) else os.path.relpath(path.parent, folder)
     entry, source = (os.path.relpath(path.parent / each, folder) for each in (path.name, name))
     table = ReproTable.model_construct(source=source)
-    return _Found(table, folder, entry, stem, True, start=os.path.relpath(start, folder))
+    return _Found(table, folder, entry, stem, True, start=os.path.relpath(start, folder), own=own)
 
 
 def _python_tests_at(path: Path) -> _Found | None:
@@ -226,7 +229,7 @@ def _reproducer(found: _Found, origin: str, request: Request) -> Reproducer:
     is_script = describes_scripts(table, [home / name for name in texts], are_tests)
 
     exclude = [*table.options.exclude, *request.options.exclude]
-    gatherer = Gatherer(home, found.is_bare and not is_script, is_script, exclude)
+    gatherer = Gatherer(home, found.is_bare and not is_script, is_script, exclude, found.own)
     gatherer.walker.renamed = renamed
     if found.has_repro_toml:
         gatherer.walker.require(home / found.entry)

@@ -1,11 +1,14 @@
 """Turns a user's script or pasted session into a script that runs, and the files that it shows."""
 
+import glob
 import os
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from tree_sitter import Node
 
 from matrix.core.model.reproducer import known_suffix
 from matrix.core.protocol.archive import is_inside
@@ -26,7 +29,7 @@ from matrix.inputs.shell import is_shell_text, nodes_of, normalize_script, parse
 
 _SECOND_PROMPT = re.compile(r"^[ \t]*(?:>>?|(?:for|while|if|then|heredoc|d?quote|pipe)>|\?)(?: |$)")
 _BECOMES_ROOT = re.compile(
-    r"(?:sudo )?su(?: .*)?|sudo (?:-[is]|bash)|(?:docker|podman) .* -(?:it|ti) .*"
+    r"(?:sudo )?su(?!.* -c )(?: .*)?|sudo (?:-[is]|bash)|(?:docker|podman) .* -(?:it|ti) .*"
 )
 _INTERACTIVE = re.compile(
     r"(?:(?:sudo )?(?:n?vim?|view|nano|pico|emacs|gedit|code|notepad)|man|h?top|watch|tmux|screen"
@@ -35,12 +38,26 @@ _INTERACTIVE = re.compile(
     r"|(?:exec )?(?:(?:ba|z|t?c|fi)?sh|i?python3?)(?: -[li])?|ssh(?: -[ilpJo] \S+| -\w+)* \S+"
     rf"|gdb(?! .*-(?:batch|ex|x)\b) .*|.*\^C|\^[DZ]|{_BECOMES_ROOT.pattern}"
 )
+_QUOTED = r"""('[^']*'|"(?:\\.|[^"\\])*")"""
+# A job runs without the interactive command that it was given to.
+_WITHOUT_A_TERMINAL = (
+    (r" *(?:\^[CZ])+$", ""),
+    (r"^gdb(?! .*-(?:batch|ex|x)\b)(?: \S+)*? --?args +", ""),
+    (rf"^(watch(?: -\S+| [\d.]+)*) {_QUOTED}$", r"\1 bash -c \2"),
+    (r"^watch(?: -\S+| [\d.]+)* +", ""),
+)
+_STARTS_OTHERS = re.compile(r"(?:sudo|su|script|gdb|tmux|screen|docker|podman) ")
+_ONLY_ASKS = re.compile(r"[ef]?grep |(?:\[|test ).*&&")
 # What other shells, and a shell on a compute node, come to in bash.
 _TRANSLATIONS = (
     (r"^(?:setenv|set -[gU]?x[gU]?) +(\w+) +(\S.*)", r"export \1=\2"),
     (r"^\$env:(\w+) *= *", r"export \1="),
     (r"(?<!\S)\.\\(?=\w)", "./"),
     (r"^srun(.*) --pty(.*?) \S*sh(?: -[il]+)?$", r"salloc\1\2"),
+    (
+        rf"^(?:script|(?:sudo )?su)(?: \S+)*? (?:-\w*c|--command)[ =](?:{_QUOTED}|(\S+))[^;&|]*",
+        r"bash -c \1\2",
+    ),
     (r"^mkdir (?!-)", "mkdir -p "),  # a file that is shown there has made the folder
 )
 _UNPACKS = {"tar", "unzip", "git", "cmake", "meson", "make"}
@@ -102,13 +119,14 @@ def _encoded(text: str) -> bytes:
 
 def _steps(lines: list[str], prompts: Prompts) -> Iterator[_Step]:
     step, end_of_document, goes_on, shows = _Step(0, "", []), "", False, False
+    before = ""  # the last prompt, unless its command may have started another shell
     for row, line in enumerate(lines):
         if end_of_document:
             step.typed.append(_SECOND_PROMPT.sub("", line))
             if step.typed[-1].strip() == end_of_document:
                 step.typed[-1], end_of_document, goes_on = end_of_document, "", False
             continue
-        end, prompt = (prompts.after_a_file if shows else prompts.after_output)(line, step.prompt)
+        end, prompt = (prompts.after_a_file if shows else prompts.after_output)(line, before)
         if prompt and not (goes_on and _SECOND_PROMPT.match(line)):
             step.printed += [end] if end else []
             yield step
@@ -123,6 +141,7 @@ def _steps(lines: list[str], prompts: Prompts) -> Iterator[_Step]:
         for start in nodes_of(parse(f"{step.typed[-1]}\n"), "heredoc_start"):
             end_of_document = text_of(start).strip("'\"\\")
         goes_on, shows = _goes_on(step), bool(_files_shown_by(step.command))
+        before = step.prompt if shows or not _INTERACTIVE.fullmatch(step.command) else ""
     yield step
 
 
@@ -140,7 +159,7 @@ def _files_shown_by(command: str) -> list[str]:
     is_whole = viewer not in ("head", "tail") or "+1" in "".join(words)
     if viewer not in VIEWERS or not is_whole or re.search(r"[|;&<>$`]", command):
         return []
-    return [word.replace(".\\", "") for word in words if not word.startswith(("-", "+"))]
+    return [word.replace(".\\", "") for word in words if word[:1] not in "-+"]
 
 
 def _bring_sources_home(steps: list[_Step]) -> None:
@@ -160,6 +179,38 @@ def _words(command: str) -> list[str]:
         return []
 
 
+def _is_a_job(words: tuple[str, ...]) -> bool:
+    is_own = re.match(r"\./(?!configure)", words[0])
+    return is_a_launch(words) or words[0] in SUBMITTERS or bool(is_own)
+
+
+def _jobs_in(command: str) -> Iterator[tuple[str, ...]]:
+    """Those in quotes count too, as behind `bash -c`."""
+    for words in filter(None, map(words_of, nodes_of(parse(command), "command"))):
+        if _is_a_job(words):
+            yield words
+        for word in words[1:] if words[0] not in ("echo", "printf") else ():
+            yield from _jobs_in(word) if " " in word else ()
+
+
+def _stores(root: Node) -> bool:
+    """Say whether a command leaves a variable or a file for later ones."""
+    targets = (each.children[-1] for each in nodes_of(root, "file_redirect"))
+    return (
+        any(nodes_of(root, "variable_assignment", "declaration_command"))
+        or any(each.type != "number" and text_of(each) != os.devnull for each in targets)
+        or any(words_of(each)[:1] == ("tee",) for each in nodes_of(root, "command"))
+    )
+
+
+def _ends_with_a_look(steps: list[_Step]) -> bool:
+    """Say whether its author searched for something, and went on without asking for the status."""
+    typed, following = [step.command for step in steps if step.command], ""
+    while typed and only_describes(parse(typed[-1]), VIEWERS):
+        following = typed.pop()
+    return bool(typed and following and "$?" not in following and _ONLY_ASKS.match(typed[-1]))
+
+
 class _Session:
     def __init__(self, path: Path, lines: list[str]) -> None:
         self._path, self._lines = path, lines
@@ -169,6 +220,7 @@ class _Session:
         self._said: set[str] = set()  # the words of the commands so far, and the parts of paths
         self._written: set[str] = set()
         self._inputs: set[str] = set()  # of any launch
+        self._last_launched: dict[str, int] = {}  # the last row at which a launch has each word
         self._has_launched = False
 
     def runnable(self, steps: list[_Step]) -> Runnable:
@@ -178,11 +230,15 @@ class _Session:
         _bring_sources_home(steps)
         for step in steps:
             self._inputs.update(re.findall(rf"(?:-(?:{flags})[ =]|<) *([\w./+-]+)", step.command))
+            for word in (word for words in _jobs_in(step.command) for word in words):
+                self._last_launched[os.path.normpath(word.rpartition("=")[2])] = step.row
         for step in steps[1:]:
             if two_lines and step is not steps[-1]:
                 del step.printed[-1:]
             if (command := self._run_as(step)) is not None:
-                script[step.row : step.row + len(step.typed)] = command.split("\n")
+                rows = command.split("\n")
+                script[step.row : step.row + len(rows)] = rows
+        script += ["true"] if _ends_with_a_look(steps) else []
         self._result.script = _encoded(with_describing_harmless("\n".join(script) + "\n", VIEWERS))
         return self._result
 
@@ -192,26 +248,42 @@ class _Session:
         if (names := _files_shown_by(step.command)) and (shown := self._shown(names, step)):
             copies = [self._take(name, text, step) for name, text in shown.items()]
             return "; ".join(filter(None, copies)) or None
-        if _INTERACTIVE.fullmatch(step.command) or _TYPED_IN.fullmatch(step.command):
-            return None
         for pattern, replacement in _TRANSLATIONS:
             command = re.sub(pattern, replacement, command)
+        plain = command.strip()
+        for pattern, replacement in _WITHOUT_A_TERMINAL:
+            plain = re.sub(pattern, replacement, plain)
+        if plain != command.strip() and any(_jobs_in(plain)):
+            command = plain
+        if _INTERACTIVE.fullmatch(command.strip()) or _TYPED_IN.fullmatch(step.command):
+            return self._refusal(step)
+        if command.startswith("watch "):
+            return None
         root = parse(command)
         statements = [each for each in root.named_children if each.type != "comment"]
-        written = re.findall(r"(?:>|\s-o |\btee (?:-a )?) *([\w./+-]+)", command)
-        if all(map(only_describes, statements)) and set(written) <= {os.devnull}:
+        written = re.findall(r"(?:>|\s-o |\btee (?:-a )?) *[\"']?([\w./+-]+)", command)
+        if all(map(only_describes, statements)) and not _stores(root):
             return None
         self._written.update(map(self._name_of, written))
         commands = [words for each in nodes_of(root, "command") if (words := words_of(each))]
         for at, words in enumerate(commands):
             if words[0] == "cd" and not self._enters("".join(words[1:2]) or "~") and not at:
                 command = re.sub(r"^cd\b", ": cd", command)  # to a folder of its author's machine
-            is_a_job = is_a_launch(words) or words[0] in SUBMITTERS
-            self._has_launched |= is_a_job or re.match(r"\./(?!configure)", words[0]) is not None
+            self._has_launched |= _is_a_job(words)
             if words[0] != "cd":
-                self._said.update(part for word in words for part in word.split("/"))
+                self._said.update(part for word in words for part in re.split("[/=]", word))
         self._said.update(f"${name}" for name in re.findall(r"(\w+)=", command))
         return command
+
+    def _refusal(self, step: _Step) -> str | None:
+        """Return the command that tells the runner of a launch that we leave out, if it is one."""
+        runs = re.findall(r"(?m)^\(gdb\) r(?:un)?\b(.*)", "\n".join(step.printed))
+        jobs = _jobs_in(" ".join([step.command, *runs]))
+        if not _STARTS_OTHERS.match(step.command) or not any(map(is_a_launch, jobs)):
+            return None
+        place = f"{self._path.name}:{step.row + 1} (`{' '.join(step.command.split())}`)"
+        note = f"0 refused 0 {place} is interactive, so it did not run; write the launch by itself"
+        return f"printf '%s\\n' {shlex.quote(note)} >> \"${{MPI_MATRIX_UNSTARTED:-/dev/stderr}}\""
 
     def _name_of(self, written: str) -> str:
         return os.path.normpath(os.path.join(self._folder, written))
@@ -242,9 +314,8 @@ class _Session:
                 name: each.rstrip("\n") + "\n" for name, each in zip(names, sources, strict=True)
             }
         elif len(names) > 1 or re.search(r"[*?]", names[0]):
-            if not all(
-                any(self._path.parent.glob(self._name_of(n))) for n in filter(is_inside, names)
-            ):
+            patterns = map(self._name_of, filter(is_inside, names))
+            if not all(glob.glob(each, root_dir=self._path.parent) for each in patterns):
                 self._warn(step, "runs files together; show each with a `cat` of its own")
             return {}
         else:
@@ -252,17 +323,26 @@ class _Session:
             shown = {} if is_missing else {names[0]: text}
             if shown and text.strip() and names[0].startswith("~"):
                 self._warn(step, "shows a file of its author's home folder, which the cell lacks")
-        return {name: each for name, each in shown.items() if self._is_an_input(name, each)}
+        return {name: each for name, each in shown.items() if self._is_an_input(name, each, step)}
 
-    def _is_an_input(self, written: str, text: str) -> bool:
+    def _is_an_input(self, written: str, text: str, step: _Step) -> bool:
         name, bare = self._name_of(written), os.path.basename(written)
         if not text.strip() or written.startswith("~") or not is_inside(name):
             return False
-        if name in self._written or name == self._path.name or (self._path.parent / name).is_dir():
+        if (
+            name in self._written
+            or name == self._path.name
+            or os.path.isdir(self._path.parent / name)
+        ):
             return False
         is_code = known_suffix(bare) or HEADER.fullmatch(bare) or BUILD_FILE.fullmatch(bare)
         is_read = written in self._inputs or name in self._latest or not self._has_launched
-        return bool(is_code or is_read or is_shell_text(bare, _encoded(text)))
+        if is_code or is_read or is_shell_text(bare, _encoded(text)):
+            return True
+        is_named_later = self._last_launched.get(os.path.normpath(written), 0) > step.row
+        if is_new := is_named_later and bare not in self._said:
+            self._warn(step, "is taken for a later launch's input, and not for a result")
+        return is_new
 
     def _take(self, written: str, text: str, step: _Step) -> str:
         """Return the command that brings the file up to date, if its author has edited it."""
@@ -277,7 +357,7 @@ class _Session:
             self._result.files[f"{name}.line{step.row + 1}"] = content
             return shlex.join(["cp", f"{written}.line{step.row + 1}", written])
         beside = self._path.parent / name
-        if beside.is_file() and stays_in(self._path.parent, name):
+        if os.path.isfile(beside) and stays_in(self._path.parent, name):
             if decode(read_head(beside)).split() == decode(content).split():
                 return shlex.join([":", written])
             if _ELISION.search(text):

@@ -1,5 +1,7 @@
 """What a job script gets from its scheduler and its modules, and what it is told if it stops."""
 
+import subprocess
+
 import pytest
 
 from matrix.core.model.cell import Grid
@@ -126,6 +128,13 @@ def test_a_job_in_a_subfolder_finds_its_project(here, body, start, takes_the_pro
         ("ml gcc openmpi/gcc/64/4.0.5", "openmpi-4.0.5"),
         ("ml openmpi/gcc-11.2/4.1.1", "openmpi-4.1.1"),
         ("ml mpich/gcc-11.2", "mpich"),
+        ("ml openmpi/cuda/11.8/4.1.4", "openmpi-4.1.4"),
+        ("ml openmpi/cuda/11.8/gcc/12/4.1.4", "openmpi-4.1.4"),
+        ("ml openmpi/rocm/5.7/4.1.4", "openmpi-4.1.4"),
+        ("ml openmpi/oneapi-2023/4.1.5", "openmpi-4.1.5"),
+        ("ml openmpi/rocky-8/4.1.5", "openmpi-4.1.5"),
+        ("ml gcc/12.2/openmpi/4.1.5", "openmpi-4.1.5"),
+        ("ml mpich3", "mpich-3.4.3"),
         ("ml mpi/pgi_openmpi", "openmpi"),
         ("ml foss/2023a", "openmpi-4.1.5"),
         ("spack load openmpi @4.1.6 %gcc@12", "openmpi-4.1.6"),
@@ -235,3 +244,56 @@ def test_a_job_that_builds_nothing_has_its_program_built_first(here, lines, file
 def test_only_a_script_that_calls_aprun_finds_it(here):
     found = launchers_of(cells_of(here, "aprun ./a")[0])
     assert {"srun", "aprun"} <= set(found) and "ibrun" not in found
+
+
+def job_among(here, body, files):
+    for name, text in files.items():
+        (here / "w" / name).parent.mkdir(parents=True, exist_ok=True)
+        (here / "w" / name).write_text(text)
+    return cells_of(here, f"#SBATCH -n 2\n{body}\n", "w/bug/job.sh")[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "files"),
+    [
+        ("mpicc a.c\nsrun ./a.out in", ["bug/a.c", "a.c", "a.out", "in"]),
+        ("srun ./solver", ["solver.py"]),
+        ("srun ./solver", ["solver.c"]),
+        ("srun ./heat", ["bug/heat.c", "Makefile", "heat"]),
+        ("echo > t.c; mpicc t.c; srun ./a.out", ["a.out", "Makefile"]),
+    ],
+)
+def test_strays_above_a_job_do_not_move_it(here, body, files):
+    cell = job_among(here, body, dict.fromkeys(files, ""))
+    assert "job.sh" in cell.reproducer.files
+
+
+@pytest.mark.parametrize("prebuilt", [{}, {"heat": "\x7fELF\0libmpi.so"}])
+@pytest.mark.parametrize(("program", "start"), [("./heat", "bash ./bug/"), ("../heat", "cd ./bug")])
+def test_a_job_that_builds_nothing_finds_the_makefile_above(here, program, start, prebuilt):
+    files = {"Makefile": "heat: a.c\n", "a.c": "", "mesh.dat": ""}
+    cell = job_among(here, f"srun {program}", files | prebuilt)
+    assert cell.command.startswith(f"make && {start}")
+    assert set(files) <= set(cell.reproducer.files)
+
+
+@pytest.mark.parametrize("body", ["mpicc ../src/a.c; cat ../*.pdf ../keys/*", "make\nsrun ./all"])
+@pytest.mark.parametrize("is_a_checkout", [False, True])
+def test_a_job_takes_only_code_from_what_may_be_no_project(here, body, is_a_checkout):
+    files = dict.fromkeys(["src/a.c", "tax.pdf", "keys/aws.csv", "Makefile"], "all:\n")
+    if is_a_checkout:
+        subprocess.run(["git", "init", "-q", here / "w"], check=True)
+    taken = job_among(here, f"{body}\ncat bug/in", files | {"bug/in": ""}).reproducer.files
+    assert {"src/a.c", "bug/in"} <= set(taken)
+    assert {"tax.pdf" in taken, "keys/aws.csv" in taken} == {is_a_checkout}
+
+
+def test_a_job_takes_nothing_from_a_folder_that_anyone_may_write(here):
+    (here / "w").mkdir()
+    (here / "w").chmod(0o777)
+    assert list(job_among(here, "make", {"Makefile": ""}).reproducer.files) == ["job.sh"]
+
+
+@pytest.mark.parametrize("module", ["foss/2018a", "foss/2031a", "mpich2"])
+def test_an_old_or_unknown_module_is_not_taken_for_the_newest_release(here, module):
+    assert module_warnings(cells_of(here, f"module load {module}\n")[0])

@@ -6,6 +6,7 @@ import pytest
 
 from matrix.inputs.reproducers import load_reproducer
 from matrix.inputs.transcripts import runnable
+from matrix.runner.launch.records import read_notes
 
 SOURCE = "#include <mpi.h>\n\n% not a prompt\nint main() {\n\treturn 0;\n}\n"
 COMMANDS = ["mpicc bug.c -o bug", "mpirun -n 2 ./bug"]
@@ -147,17 +148,17 @@ def test_what_is_interactive_is_left_out_and_other_shells_are_translated(here):
         *("which absent && absent --version", "ldd ./absent 2>&1 | head", "ls absent", "echo $?"),
         *("cat /etc/absent-release  # which?", "git log -1", "pip list | grep absent > list"),
         *("V=$(mpichversion | head -1)", "/opt/absent/bin/mpirun --version", "module list"),
+        *("ls /usr/lib | grep absent", "ls $MPI_HOME/bin | grep absent", "ls absent | head"),
     ],
 )
 @pytest.mark.parametrize("prompt", ["", "$ "])
 def test_a_description_never_decides_the_status(here, line, prompt):
-    def status_of(*lines):
-        script = runnable(here / "a.sh", "".join(f"{prompt}{each}\n" for each in lines).encode())
-        return subprocess.run(["bash", "-c", script.script], capture_output=True).returncode
+    def status_after(*lines):
+        return status_of(here, "".join(f"{prompt}{each}\n" for each in lines))
 
-    assert status_of("set -eo pipefail", line, "touch ran", line) == 0
+    assert status_after("set -eo pipefail", line, "touch ran", line) == 0
     assert (here / "ran").exists()
-    assert status_of("(exit 3)", line, line) == 3
+    assert status_after("(exit 3)", line, line) == (3 if prompt else 0)
 
 
 def test_a_description_is_harmless_in_a_block_and_still_prints(here):
@@ -166,5 +167,93 @@ def test_a_description_is_harmless_in_a_block_and_still_prints(here):
     script += "set +e; (exit 3)\necho $?\n"
     made = runnable(here / "a.sh", script.encode()).script
     ran = subprocess.run(["bash", "-c", made], capture_output=True, text=True)
-    assert (ran.returncode, ran.stdout) == (3, "23\n")
+    assert (ran.returncode, ran.stdout) == (0, "23\n")
     assert runnable(here / "a.sh", made).script == made
+
+
+def status_of(here, text):
+    script = runnable(here / "a.sh", text.encode()).script
+    return subprocess.run(["bash", "-c", script], capture_output=True).returncode
+
+
+@pytest.mark.parametrize(
+    ("line", "check"),
+    [
+        *(("N=$(nproc)", '[ "$N" ]'), ("export S=$(which sh)", '[ "$S" ]')),
+        *(('uname > "f"', "[ -s f ]"), ("uname >> $F", "[ -s f ]"), ("id | tee $F", "[ -s f ]")),
+    ],
+)
+def test_a_session_keeps_a_description_that_it_stores(here, line, check):
+    assert status_of(here, f"$ F=f\n$ {line}\n$ {check}\n") == 0
+
+
+@pytest.mark.parametrize(
+    "line", ["A=2 mpirun -n 2 ./a", "aprun -n 2 ./a", "srun hostname", "A='b c' nice ibrun a"]
+)
+def test_a_launch_in_a_comment_is_no_root_session(here, line):
+    script = f"# mpirun -n 4 ./old\n{line}\n".encode()
+    assert runnable(here / "a.sh", script).script == script
+
+
+def test_a_root_session_may_have_its_launchers_complaints(here):
+    text = "# A=1 mpirun a\nrank=0 size=2\nmpirun noticed that process rank 0 exited\n"
+    assert commands_in(loaded(here, text)["session.txt"]) == ["A=1 mpirun a"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "run"),
+    [
+        *(("{} ^C", "{}"), ("{}^C^C", "{}"), ("gdb -q --args {}", "{}"), ("watch -n 1 {}", "{}")),
+        *(("script -qc '{}' log", "bash -c '{}'"), ("sudo su - me -c '{}'", "bash -c '{}'")),
+        ("watch -d '{} | tail'", "bash -c '{} | tail'"),
+    ],
+)
+def test_a_launch_runs_without_what_is_interactive_around_it(here, typed, run):
+    text = f"$ {typed.format(COMMANDS[1])}\n# ranks: 2\n$ watch 'ps | grep mpirun'\n"
+    assert commands_in(loaded(here, text)["session.txt"]) == [run.format(COMMANDS[1])]
+
+
+@pytest.mark.parametrize(
+    "typed", ["docker run -it os mpirun ./a", "tmux new 'mpirun ./a'", "gdb mpirun\n(gdb) r ./a"]
+)
+def test_a_launch_that_is_left_out_is_noted_as_refused(here, monkeypatch, typed):
+    monkeypatch.setenv("MPI_MATRIX_UNSTARTED", str(here / "notes"))
+    status_of(here, f"$ true\n$ {typed}\n")
+    ((kind, note),) = read_notes(here / "notes")
+    assert kind == "refused" and note.text.startswith(f"a.sh:2 (`{typed.splitlines()[0]}`)")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("ls -l out | grep --quiet 4096", "uname | grep -w -q absent", "id | egrep -q absent"),
+        *("ls o* | wc -l | grep 4", "ls out | awk '{exit 1}'", "n=$(stat -c %s absent)"),
+        *("uname | awk '{exit 1}'", "du $PWD/out | grep absent"),
+    ],
+)
+def test_a_check_counts_though_it_begins_as_a_description(here, line):
+    assert status_of(here, f"set -e\ntouch out\n{line}\ntrue\n") == 1
+
+
+@pytest.mark.parametrize("line", ["grep -i error log", "[ -f core ] && echo dumped"])
+@pytest.mark.parametrize("form", ["touch log\n{}\nls -l\n", "$ touch log\n$ {}\n$ ls\n$ cat log\n"])
+def test_what_exits_0_as_written_still_does(here, line, form):
+    assert status_of(here, form.format(line)) == 0
+
+
+def test_output_that_looks_like_another_prompt_is_not_run(here):
+    text = "$ ./a\nrank0@node1: 100% done\n[0@node1] > sent\n% Total time\n  %   cumulative  self\n"
+    text += "% time     seconds\n$ ssh box\nme@box ~ % prepare\nroot@box:~# valgrind mpirun a\n"
+    assert commands_in(loaded(here, text)["session.txt"]) == ["./a", "prepare", "valgrind mpirun a"]
+
+
+def test_data_that_only_a_later_launch_names_is_its_input(here):
+    text = "$ mpirun ./a out\n$ cat in2\n2\n$ cat out\n3\n$ mpirun ./a --in=./in2 out\n"
+    files = loaded(here, text)
+    assert (files["in2"], "out" in files) == (b"2\n", False)
+    assert "session.txt:2" in files.warnings[0]
+
+
+@pytest.mark.parametrize("names", ["a**.c", "'' b", "''", ". b", "a" * 300])
+def test_any_name_may_be_shown(here, names):
+    assert b"\nmpirun ./a" in loaded(here, f"$ cat {names}\n3\n$ mpirun ./a\n")["session.txt"]

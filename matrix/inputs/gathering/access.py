@@ -51,10 +51,18 @@ class Route:
 class FileAccessPolicy:
     """A described reproducer may reach its own folder. A bare file may reach the code nearby."""
 
-    def __init__(self, home: Path, is_bare: bool, obeys_git: bool, exclude: Sequence[str]) -> None:
+    def __init__(
+        self,
+        home: Path,
+        is_bare: bool,
+        obeys_git: bool,
+        exclude: Sequence[str],
+        own: str = os.curdir,
+    ) -> None:
+        """Of what lies in `home` but outside its subfolder `own`, only code may come."""
         self.home, self._is_bare, self._obeys_git = home, is_bare, obeys_git
         self.near = [home, *home.parents][: _LEVELS_UP + 1][-1]
-        self._own = [home]
+        self._own = [home / own]
         self._exclude = {pattern: _spec_of(pattern) for pattern in exclude}
         self.unused_patterns = set(exclude)
         self.warnings: list[str] = []
@@ -95,7 +103,7 @@ class FileAccessPolicy:
         real, is_folder = route.real, route.real.is_dir()
         if not is_folder and not real.is_file():
             return Why.SPECIAL
-        if why := self._out_of_reach(route, is_folder):
+        if why := self._out_of_reach(route, is_folder, is_swept):
             return why
         if self._obeys_git and self._is_ignored(route.path):
             return Why.IGNORED
@@ -172,7 +180,7 @@ class FileAccessPolicy:
                 found.add(os.fstat(stream.fileno()))
         return {(about.st_dev, about.st_ino) for about in found}
 
-    def _out_of_reach(self, route: Route, is_folder: bool) -> Why | None:
+    def _out_of_reach(self, route: Route, is_folder: bool, is_swept: bool) -> Why | None:
         if is_in(route.path, self._own) and (
             route.real == route.path or is_in(route.real, self._own)
         ):
@@ -180,6 +188,13 @@ class FileAccessPolicy:
         if not is_in(route.path, [self.near, *self._own] if self._is_bare else [self.home]):
             return Why.OUTSIDE
         is_linked = route.real != route.path
+        if not is_linked and is_in(route.path, [self.home]):  # above a job's own folder
+            if is_folder and (not is_swept or is_in(self._own[0], [route.path])):
+                return None
+            held = (
+                [each.name for each in self.nearby(route.real)] if is_folder else [route.real.name]
+            )
+            return None if not held or any(map(_is_code, held)) else Why.OUTSIDE
         project = [self.near]
         if is_linked and (top := self._checkout_of(self.home)):
             project.append(top)

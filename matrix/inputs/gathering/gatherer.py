@@ -58,10 +58,11 @@ class Gatherer:
         is_bare: bool = False,
         is_script: bool = False,
         exclude: Sequence[str] = (),
+        own: str = os.curdir,
     ) -> None:
         """A bare file may reach the code nearby. A script obeys `.gitignore`."""
         self.home, self._is_bare, self._is_script = real_path(home), is_bare, is_script
-        self._policy = FileAccessPolicy(self.home, is_bare, is_script, exclude)
+        self._policy = FileAccessPolicy(self.home, is_bare, is_script, exclude, own)
         self.walker = Walker(self._policy)
         self.data: dict[Path, None] = {}
         self._is_whole = self._is_built = False
