@@ -46,6 +46,7 @@ _FILTERS = {
 _TESTS = re.compile(
     r"[ef]?grep (?:.* )?(?:-[a-zA-Z]*q|--quiet|--silent).*|awk .*\bexit[ (]*[^\s(;}0].*", re.DOTALL
 )
+_CHECKS = re.compile(r"(?:(?:h5|num|nc)?diff|cmp|test|\[\[?|python[\d.]*|(?:ba)?sh) |\.\.?/")
 _LOOKS_AT_FILES = ("ls", "ll", "la", "dir", "tree", "stat", "file", "du")
 _OF_THE_MACHINE = re.compile(
     r"(?<!\S)/(?:usr|opt|etc|proc|sys|dev|lib|s?bin)|/(?:lib(?:64)?|bin|include)\b|\$\{?\w*MPI"
@@ -105,7 +106,7 @@ def with_describing_harmless(script: str, viewers: tuple[str, ...] = ()) -> str:
             if only_describes(step, viewers):
                 edits += [(step.start_byte, 0, "{ "), (step.end_byte, 0, " || true; }")]
     content = bytearray(script.encode(errors="surrogateescape"))
-    edits = [*(_keeping_the_status(root, viewers) if viewers else ()), *edits]
+    edits = [*_keeping_the_status(root, viewers), *edits]
     edits.sort(key=lambda edit: (edit[0], edit[2].startswith("; exit")))
     for at, length, text in reversed(edits):
         content[at : at + length] = text.encode()
@@ -125,17 +126,26 @@ def _is_tolerated(statement: Node) -> bool:
 
 
 def _keeping_the_status(root: Node, viewers: tuple[str, ...]) -> Iterator[tuple[int, int, str]]:
-    """Yield the edits by which a session ends as it would without the descriptions that end it."""
+    """Yield the edits by which the descriptions at the end hide no status before them.
+
+    In a script, only a check's status counts, since its author saw the script exit 0.
+    """
     statements, ending = [each for each in root.children if each.is_named or each.type == "&"], []
     statements = [each for each in statements if each.type != "comment"]
     while statements and statements[-1].type in _SIMPLE and only_describes(statements[-1], viewers):
         ending.append(statements.pop())
-    if ending and statements:
+    if ending and statements and (viewers or _is_a_check(statements[-1])):
         yield ending[-1].start_byte, 0, f"{_STATUS}=$?; "
         for status in nodes_of(ending[-1], "special_variable_name"):
             if text_of(status) == "?":
                 yield status.start_byte, 1, _STATUS
         yield ending[0].end_byte, 0, f"; exit ${_STATUS}"
+
+
+def _is_a_check(statement: Node) -> bool:
+    last = statement.named_children[-1] if statement.type == "pipeline" else statement
+    text = text_of(last)
+    return last.type != "list" and bool(_CHECKS.match(text) or _TESTS.fullmatch(text))
 
 
 def _statements(root: Node) -> Iterator[Node]:

@@ -159,6 +159,7 @@ def test_a_description_never_decides_the_status(here, line, prompt):
     assert status_after("set -eo pipefail", line, "touch ran", line) == 0
     assert (here / "ran").exists()
     assert status_after("(exit 3)", line, line) == (3 if prompt else 0)
+    assert status_after("id | grep -q absent", line) == status_after("[ 1 = 2 ]", line) == 1
 
 
 def test_a_description_is_harmless_in_a_block_and_still_prints(here):
