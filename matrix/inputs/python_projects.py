@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -27,6 +27,11 @@ _DESCRIPTIONS = ("pyproject.toml", "setup.py", "setup.cfg")
 _INSTALL = "--install"  # as containers/tools/run_tests.py names it
 _LEVELS_UP, _MOST_FOLDERS = 4, 2000
 _TEST_FOLDER = re.compile(r"(.*[_-]|py|unit)?test(s|ing)?([_-].*)?", re.IGNORECASE)
+# Any folder may be named `test_case` or `mpi_test`. These are the names of a project's own.
+_PROJECTS_TESTS = re.compile(
+    r"((py|unit|integration|regression|functional)[_-]?)?test(s|ing|[_-]?suite)?", re.IGNORECASE
+)
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from(?= \S+ import)|import) (.*?)(?: import\b.*)?$")
 _CONFIGURES_PYTEST = re.compile(rb"(?m)^\[(tool[.:])?pytest\b")
 _CONFIGURATIONS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _INSTALLS_THE_FOLDER = re.compile(
@@ -59,20 +64,31 @@ def top_of(path: Path) -> Path | None:
     if not path.is_dir():
         if path.name in _DESCRIPTIONS and (path.suffix != ".py" or Package(path.parent).exists):
             return _with_tests(path.parent)
-        top = _package_around(path.parent) if python_tests.is_for_a_runner(path) else None
-        return top if top and _belongs_to(path, top) else None
+        folders = _folders_from(path.parent) if python_tests.is_for_a_runner(path) else []
+        owners = (each for each in folders if _belongs_to(path.parent, [path], each))
+        return next((each for each in owners if Package(each).exists), None)
     if Package(path).exists:
         return _with_tests(path)
-    is_named_so = bool(_TEST_FOLDER.fullmatch(path.name))
-    tests = _test_files(path)
-    if not (is_named_so or _package_around(path)):
+    tests, above = list(_test_files(path)), _folders_from(path)[1:]
+    if not (tests or _configures_pytest(path)):
+        return None
+    importing = [path / "conftest.py", *tests]
+    owners = [each for each in above if _belongs_to(path, importing, each)]
+    package = next((each for each in owners if Package(each).exists), None)
+    if not (package or _TEST_FOLDER.fullmatch(path.name) or any(map(_configures_pytest, owners))):
         near = (each for within in ("", "tests", "test") for each in (path / within).glob("*.py"))
-        tests = filter(_is_a_test_file, near)
+        tests = list(filter(_is_a_test_file, near))
     if not (_configures_pytest(path) or any(map(python_tests.is_for_a_runner, tests))):
         return None
-    folders, marks = _folders_from(path), ("conftest.py", "requirements.txt", ".git")
-    marked = (f for f in folders[1:2] if is_named_so and any((f / m).exists() for m in marks))
-    return _package_around(path) or next(chain(filter(_configures_pytest, folders), marked), path)
+    if top := package or next(filter(_configures_pytest, [path, *owners]), None):
+        return top
+    marks = ["conftest.py", ".git"]
+    if path.parent in owners and _TEST_FOLDER.fullmatch(path.name):
+        if _belongs_to(path, importing, path.parent, by_name=False):
+            marks.append("requirements.txt")
+        if any((path.parent / each).exists() for each in marks):
+            return path.parent
+    return path
 
 
 def command_for(top: Path, chosen: Path) -> str:
@@ -181,14 +197,34 @@ def _is_a_test_file(path: Path) -> bool:
     return bool(re.fullmatch(r"test.*\.py|.*_test\.py", path.name))
 
 
-def _belongs_to(test: Path, top: Path) -> bool:
-    """A bug's reproducer may merely lie in a package's folder."""
-    lines = re.findall(
-        r"(?m)^[ \t]*(?:from(?= \S+ import)|import) (.*?)(?: import\b.*)?$", decode(read_head(test))
-    )
-    imported = re.findall(r"(?:^|,)\s*(\w+)", ",".join(lines))
-    is_among_tests = any(map(_TEST_FOLDER.fullmatch, test.parent.relative_to(top).parts))
-    return is_among_tests or any(_has_module(top, name) for name in imported)
+def _belongs_to(place: Path, tests: list[Path], top: Path, by_name: bool = True) -> bool:
+    """Return whether the tests in a folder are plainly those of `top`.
+
+    A bug's reproducer may merely lie in a package's folder, or below a stray setup.py.
+    """
+    parts, own = place.relative_to(top).parts, ""
+    with suppress(UsageError, OSError):
+        own = Package(top).name
+    if parts and by_name:
+        is_a_package = (top / parts[0] / "__init__.py").is_file()
+        if any(map(_PROJECTS_TESTS.fullmatch, parts if is_a_package else parts[:1])):
+            return True
+        if canonicalize_name(parts[0]) in ("src", own) or parts[0] in _test_paths(top):
+            return True
+    for test in tests:
+        lines = _IMPORT.findall(decode(read_head(test))) if test.is_file() else []
+        for name in re.findall(r"(?:^|,)\s*(\w+)", ",".join(lines)):
+            is_nearer = parts and (_has_module(place, name) or _has_module(test.parent, name))
+            if not is_nearer and (canonicalize_name(name) == own or _has_module(top, name)):
+                return True
+    return False
+
+
+def _test_paths(top: Path) -> list[str]:
+    """Return the first folder of each of pytest's `testpaths`."""
+    texts = (decode(read_head(top / name)) for name in _CONFIGURATIONS if (top / name).is_file())
+    values = re.findall(r"(?m)^testpaths\s*=(.*(?:\n[ \t].*)*)", "\n".join(texts))
+    return re.findall(r"(?:\./)?([\w.-]+)[\w./*-]*", " ".join(values))
 
 
 def _has_module(top: Path, name: str) -> bool:

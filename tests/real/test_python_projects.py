@@ -53,6 +53,15 @@ def test_its_launch_crashes():
     program = "from mpi4py import MPI; import ctypes; ctypes.string_at(0)"
     subprocess.run(["mpiexec", sys.executable, "-c", program], check=True, capture_output=True)
 
+def test_only_seems_to_launch():
+    subprocess.run("false && mpiexec ./a", shell=True)
+
+def test_needs_a_plugin(mocker):
+    pass
+
+def test_needs_a_package():
+    import absent
+
 @pytest.mark.xfail(strict=True)
 def test_must_fail():
     pass
@@ -149,12 +158,15 @@ def test_a_folder_of_tests_shares_launches_and_keeps_its_failures_apart(command,
     assert {name: verdict for name, verdict in verdicts.items() if verdict != "pass"} == {
         "test_a.py::test_fails_on_rank_1": "wrong",
         "test_c.py::test_its_launch_crashes": "crash",
+        "test_c.py::test_only_seems_to_launch": "broken",
+        "test_c.py::test_needs_a_plugin": "broken",
+        "test_c.py::test_needs_a_package": "nobuild",
         "test_c.py::test_must_fail": "wrong",
         "test_c.py::Case::test_fails_on_rank_0": "wrong",
         "test_d.py": "nobuild",
         "sub": "nobuild",
     }
-    assert len(tests) == 227 and len(cell["runs"][0]["launches"]) <= 15
+    assert len(tests) == 230 and len(cell["runs"][0]["launches"]) <= 16
     assert [n.partition("::")[2] for n in tests if "things" in n or "random" in n] == [
         "test_things[<object object at 0x...>]",
         "test_things[<object object at 0x...>]#1",

@@ -148,6 +148,59 @@ def test_a_reproducer_that_merely_lies_in_a_package_runs_alone(here):
 
 
 @pytest.mark.parametrize(
+    "stray",
+    [
+        {"requirements.txt": "numpy"},
+        {"setup.py": COMPUTED},
+        {"conftest.py": ""},
+        {"pytest.ini": "[pytest]"},
+        {"pyproject.toml": "{{ cookiecutter }}"},
+    ],
+)
+@pytest.mark.parametrize("folder", ["test_case", "issue12", "mpi_test", "issue12/tests"])
+def test_a_stray_file_does_not_make_a_project_of_the_folder_above(here, stray, folder):
+    own = {f"{folder}/test_a.py": f"import util\n{TEST}", f"{folder}/util.py": ""}
+    write(here / "Downloads", stray | own | {"tax.pdf": "", "util.py": "", "test_b.py": TEST})
+    for path in (folder, f"{folder}/test_a.py"):
+        (cell,) = cells_of(here / "Downloads" / path)
+        assert "--install" not in cell.command
+        assert not {"tax.pdf", *stray} - {"conftest.py"} & set(cell.reproducer.files)
+    assert cells_of(here / "Downloads/test_b.py")[0].command == "run-tests ./test_b.py"
+
+
+@pytest.mark.parametrize(
+    ("folder", "files", "is_taken"),
+    [
+        ("tests", {"requirements.txt": ""}, False),
+        ("tests", {"requirements.txt": "", "tests/conftest.py": "import solver"}, True),
+        ("tests", {"conftest.py": ""}, True),
+        ("checks", {"pytest.ini": "[pytest]\ntestpaths =\n  more\n  checks"}, True),
+        ("checks", {"pyproject.toml": PROJECT, "checks/test_b.py": "import my_halo"}, True),
+        ("lib/tests", {"pyproject.toml": PROJECT, "lib/__init__.py": ""}, True),
+        ("src/lib/io", {"pyproject.toml": PROJECT}, True),
+    ],
+)
+def test_tests_that_plainly_belong_to_a_folder_above_take_it(here, folder, files, is_taken):
+    write(here / "top", files | {"solver.py": "", f"{folder}/test_a.py": TEST})
+    assert ("solver.py" in cells_of(here / "top" / folder)[0].reproducer.files) == is_taken
+
+
+@pytest.mark.parametrize("marker", ["os_name ~= 'x'", r"os_name == 'a\\nb'", "'a' in extras"])
+def test_a_marker_that_has_no_meaning_is_named(here, marker):
+    keys = f'dependencies = ["numpy<1; {marker}"]'
+    write(here, {"pyproject.toml": PROJECT + keys, "test_a.py": TEST})
+    with pytest.raises(UsageError, match=r"numpy<1; .*marker"):
+        cells_of(here)
+
+
+def test_a_group_is_read_once_however_often_it_is_included(here):
+    twice = '{0} = [{{include-group = "g{1}"}}, {{include-group = "G{1}"}}]\n'.format
+    groups = "".join(twice(f"g{n + 1}", n) for n in range(2000)) + twice("test", 2000)
+    write(here, {"pyproject.toml": f'[dependency-groups]\ng0 = ["scipy"]\n{groups}'})
+    assert Package(here).requirements() == ["scipy"]
+
+
+@pytest.mark.parametrize(
     ("command", "installs", "extra"),
     [
         ("mpiexec python -m pytest", False, False),

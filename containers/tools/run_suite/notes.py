@@ -16,7 +16,7 @@ ALONE = 0  # the size of a test that makes launches itself, and so runs under no
 class RankNotes:
     listing: list | None = None  # the tests that it collected
     host: str = ""
-    skipped_files: dict = field(default_factory=dict)
+    unrun_files: dict = field(default_factory=dict)  # and folders, with a JUnit mark and a reason
     begun: list = field(default_factory=list)  # files that it imported, and then tests
     ends: dict = field(default_factory=dict)
     fault: str = ""  # of pytest itself, or of its use

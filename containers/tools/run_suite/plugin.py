@@ -1,6 +1,7 @@
 """pytest's plugin in each rank, which keeps the ranks in step and notes what came of each test."""
 
 import faulthandler
+import inspect
 import os
 import re
 import sys
@@ -11,12 +12,18 @@ from collections import Counter
 
 import pytest
 
+from run_suite.lacks import lack_behind
+from run_suite.launches import Launches, has_a_launch, is_a_launch
 from run_suite.notes import ALONE, matches
 
 # pytest-mpi's option, and those that projects define for the same purpose.
 MPI_SWITCHES = ("with_mpi", "mpi", "run_mpi", "runmpi")
-LAUNCH = re.compile(r"(?:^|[\s/;&|(])(?:mpiexec|mpirun|srun)[.\w]*\s+(?!--?(?:version|V|help)\b)")
 LAUNCHES_ITSELF = "it makes launches itself"
+MADE_NO_LAUNCH = (
+    "it ran on no ranks, since it seemed to start mpiexec, but made no launch of its own;"
+    " start mpiexec only in tests, or in fixtures that they name"
+)
+IS_A_PROGRAM = "pytest finds no test in it; to run it as a program, name it to mpi-matrix run"
 ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+|\b0x(?:[57a]|ff)[0-9a-f]{10,11}\b")
 TEMPORARY = re.compile(rf"{re.escape(tempfile.gettempdir())}/([^/\]]*?)[a-z0-9_]{{8}}(?![^/.\]-])")
 GRACE_SECONDS = 0.5  # in which other ranks may come to the same failure
@@ -55,10 +62,12 @@ class Rank:
         self.is_alone = self.order["size"] == ALONE
         self.rank = 0 if self.is_alone else int(os.environ["MPI_MATRIX_RANK"])
         self.launch_folder = None if self.is_alone else os.environ.get("MPI_MATRIX_RECORDS")
-        self.done, self.skipped_files, self.counts = set(self.order["done"]), {}, Counter()
+        self.done, self.unrun_files, self.counts = set(self.order["done"]), {}, Counter()
         self.places = {}  # by id(), since an item's hash changes with its name
         self.has_sizes = self.is_testing = False
         self.name, self.began, self.end, self.error = "", 0.0, {}, None  # of the current test
+        self.launches = Launches(notes.folder.parent) if self.is_alone else None
+        self.launching_fixtures, self.has_failed_set_up = set(), False
         self.fault = ""  # why pytest itself could not go on
 
     # Configuration
@@ -87,6 +96,8 @@ class Rank:
         early_config.known_args_namespace.cov_source = []
         try:
             return (yield)
+        except pytest.skip.Exception as error:
+            raise pytest.UsageError(f"a conftest.py skips them all: {error}") from None
         except Exception as error:
             # pytest would word a conftest.py's missing module so that it looks like a failure.
             self.fail(error.__cause__ or error)
@@ -110,7 +121,8 @@ class Rank:
         if self.is_testing and event in ("subprocess.Popen", "os.system"):
             words = arguments[0 if event == "os.system" else 1]
             words = [words] if isinstance(words, (str, bytes, os.PathLike)) else words
-            if LAUNCH.search(" ".join(map(os.fsdecode, words))):
+            words = list(map(os.fsdecode, words))
+            if has_a_launch(words[0]) if event == "os.system" else is_a_launch(words):
                 pytest.skip(LAUNCHES_ITSELF)
 
     # Collection
@@ -130,16 +142,19 @@ class Rank:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector):
-        if not isinstance(collector, pytest.File):
-            return (yield)
-        if collector.nodeid in self.done:  # it has failed, or is skipped
+        name, is_file = collector.nodeid or ".", isinstance(collector, pytest.File)
+        if name in self.done:  # it has failed, or is skipped
             collector.collect = list
             return (yield)
-        self.begin(collector.nodeid)
+        if is_file:
+            self.begin(name)
         report = yield
         if report.skipped:
-            self.skipped_files[self.name] = report.longrepr[2].removeprefix("Skipped: ")
-        if not report.failed:
+            self.unrun_files[name] = "skipped", report.longrepr[2].removeprefix("Skipped: ")
+        is_empty = report.passed and type(collector) is pytest.Module and not report.result
+        if is_empty and b"__main__" in collector.path.read_bytes():
+            self.unrun_files[name] = "skipped", IS_A_PROGRAM
+        if is_file and not report.failed:
             self.finish()
         return report
 
@@ -173,7 +188,11 @@ class Rank:
             error = call.excinfo.value
             if not self.name:  # it is a folder's conftest.py
                 self.begin(report.nodeid)
-            self.fail(error.__cause__ or error, report.longreprtext)
+            if lack := lack_behind(error):
+                self.unrun_files[self.name] = "error", lack
+                self.finish()
+            else:
+                self.fail(error.__cause__ or error, report.longreprtext)
 
     # Running
 
@@ -187,7 +206,7 @@ class Rank:
             self.places[id(i)][1] | {"size": size_of(i) if self.has_sizes else size} for i in items
         ]
         host = os.uname().nodename
-        self.notes.add(self.rank, skipped_files=self.skipped_files, listing=listing, host=host)
+        self.notes.add(self.rank, unrun_files=self.unrun_files, listing=listing, host=host)
         self.wait_for(lambda each: each.listing is not None, LISTING_SECONDS)
         self.notes.agree_on_listings()
         # One rank may hand its `tmp_path` to the others, and each node has a /tmp of its own.
@@ -203,13 +222,14 @@ class Rank:
         chosen = {name: items[indices[name]] for name in names if indices[name] is not None}
         following = dict(zip(chosen, list(chosen.values())[1:], strict=False))
         for number, name in enumerate(names, 1):
-            self.run_test(name, chosen.get(name), following.get(name))
-            if number == len(names) or not self.may_go_on(number, name):
+            self.run_test(name, chosen.get(name), following.get(name), is_first=number == 1)
+            is_put_off = self.end.get("outcome") == "launches" and self.is_alone
+            if number == len(names) or is_put_off or not self.may_go_on(number, name):
                 break
         session.testsfailed = 0  # they have been noted
         return True
 
-    def run_test(self, name, item, following):
+    def run_test(self, name, item, following, is_first):
         self.begin(name)
         if item is None:
             self.end = {"outcome": "skipped", "message": "pytest did not collect it again"}
@@ -217,7 +237,29 @@ class Rank:
             self.is_testing = True
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
             self.is_testing = False
+            has_run = self.end.get("outcome") in ("passed", "failed")
+            if self.is_alone and not self.has_own_launch(item) and has_run:
+                # It may have reused the launch of a test before it, so it gets a new process.
+                outcome = "error" if is_first else "launches"
+                self.end = {"outcome": outcome, "message": MADE_NO_LAUNCH}
         self.finish()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef):
+        try:
+            return (yield)
+        finally:
+            if self.is_alone and (
+                self.launches.has_new() or self.launching_fixtures & set(fixturedef.argnames)
+            ):
+                self.launching_fixtures.add(fixturedef.argname)
+
+    def has_own_launch(self, item):
+        """An automatic fixture may only try the launcher, for tests that need all ranks."""
+        names = getattr(item, "fixturenames", ())
+        if real_mpi() and not self.has_failed_set_up and hasattr(item, "function"):
+            names = inspect.signature(item.function).parameters
+        return self.launches.has_new() or bool(self.launching_fixtures.intersection(names))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item):
@@ -242,7 +284,11 @@ class Rank:
 
     def pytest_runtest_logreport(self, report):
         so_far = self.end.get("outcome")
-        if report.failed or report.outcome == "rerun":
+        if report.when == "setup":
+            self.has_failed_set_up = report.failed
+        if report.failed and so_far != "failed" and (lack := lack_behind(self.error)):
+            self.end = {"outcome": "error", "message": lack}
+        elif report.failed or report.outcome == "rerun":
             # pytest's words for a missing fixture say more than its exception does.
             is_telling = not isinstance(self.error, pytest.FixtureLookupError)
             self.fail(self.error if is_telling else None, report.longreprtext)

@@ -80,7 +80,7 @@ class Suite:
         ranks = notes.read()
         if self.plan is None and (plan := notes.plan()) is not None:
             self.plan = plan
-            self.add_skipped_files(ranks[0].skipped_files)
+            self.add_unrun_files(ranks[0].unrun_files)
         tests = {test["name"]: test for test in self.plan or ()}
         begun = list(dict.fromkeys(name for each in ranks for name in each.begun))
         ran = [name for name in begun if name in tests]
@@ -106,14 +106,16 @@ class Suite:
                 continue
             elif any(end["outcome"] == "launches" for end in ends.values()):
                 tests[name]["size"] = ALONE
+            elif lacks := [end["message"] for end in ends.values() if end["outcome"] == "error"]:
+                self.add(name, "error", lacks[0], seconds=took)  # the judge takes it for ours
             elif all(end["outcome"] == "skipped" for end in ends.values()):
                 self.add(name, "skipped", ends[min(ends)]["message"], seconds=took)
             else:
                 self.add(name, seconds=took)
 
-    def add_skipped_files(self, skipped):
-        for name, reason in skipped.items():
-            self.add(name, "skipped", reason)
+    def add_unrun_files(self, unrun):
+        for name, (mark, reason) in unrun.items():
+            self.add(name, mark, reason)
         if self.is_one_file and not self.plan and not self.cases:
             self.add(self.arguments[0], "skipped", "pytest selected no test")
 

@@ -38,7 +38,7 @@ _MEANS_NO_ERROR = re.compile(
     re.IGNORECASE,
 )
 _RULE = re.compile(r"^-{20,}$", re.MULTILINE)
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
+MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _UNITTESTS_SUMMARY = re.compile(
     r"^Ran (\d{1,9}) tests? in [\d.]+s\n\n(?:OK|NO TESTS RAN)(?: \(skipped=(\d{1,9})\))?",
     re.MULTILINE,
@@ -162,7 +162,7 @@ def last_exception(lines: list[str]) -> str:
 
 
 def missing_module(lines: list[str]) -> str:
-    found = _MISSING_MODULE.match(last_exception(lines))
+    found = MISSING_MODULE.match(last_exception(lines))
     return found[1] if found else ""
 
 

@@ -22,7 +22,7 @@ from matrix.runner.judge.messages import cause_in, first_error_in
 from matrix.runner.judge.script_lines import ScriptLines, lacks_a_command
 from matrix.runner.launch.records import Record
 
-Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted"]
+Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted", "broken"]
 
 
 _MESON: dict[str, tuple[Outcome, str]] = {
@@ -98,6 +98,8 @@ def _case(element: ElementTree.Element) -> JunitCase:
 
 def _outcome(element: ElementTree.Element) -> tuple[Outcome, str]:
     for child in element:
+        if child.tag == "error" and element.get("nodeid"):  # `run-tests` could not run it
+            return "broken", child.get("message", "")
         if child.tag in ("failure", "error"):
             return "failed", child.get("message") or child.text or ""
     for child in element.findall("skipped"):
@@ -234,7 +236,9 @@ def other_troubles(ended: EndedScript, diagnosis: Diagnosis) -> tuple[Diagnosis,
 def _troubles(ended: EndedScript) -> list[Diagnosis]:
     launches = [ended.launches[number] for number in sorted(ended.launches)]
     broken = next((each for each in launches if each.verdict is Verdict.BROKEN), ended.unfinished)
-    return [*_failures(ended, launches, is_sound=not broken), *filter(None, [broken])]
+    tests = (replace(test.diagnosis, test=test.name) for test in ended.tests)
+    unrun = next((each for each in tests if each.verdict is Verdict.BROKEN), None)
+    return [*_failures(ended, launches, is_sound=not broken), *filter(None, [broken or unrun])]
 
 
 def _failures(ended: EndedScript, launches: list[Diagnosis], is_sound: bool) -> list[Diagnosis]:
@@ -309,6 +313,8 @@ def _judge_test(
         return next(hangs, Diagnosis(Cause.TIMEOUT, timeout=round(case.seconds, 1)))
     if case.outcome == "unstarted":
         return Diagnosis(Cause.COMPILE_ERROR, shortened(case.message))
+    if case.outcome == "broken":
+        return Diagnosis(Cause.SETUP, shortened(case.message))
     if case.outcome == "skipped":
         return Diagnosis(Cause.SUITE_SKIP, shortened(case.message))
     # A failed assertion says more than the exit status that follows from it.
@@ -318,6 +324,8 @@ def _judge_test(
             return Diagnosis(Cause.TEST_FAILED, said, place=launch.place, launch=launch.launch)
         if _decides(launch):
             return launch
+    if case.nodeid and (missing := messages.MISSING_MODULE.search(said)):
+        return Diagnosis(Cause.MISSING_MODULE, missing[1])
     if said in ("", _ANY_FAILURE):
         lines = [line for line in _own_lines(case.text, patterns) if line != _ANY_FAILURE]
         said = shortened(messages.complaint(lines))
