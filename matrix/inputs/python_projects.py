@@ -65,7 +65,7 @@ def top_of(path: Path) -> Path | None:
         if path.name in _DESCRIPTIONS and (path.suffix != ".py" or Package(path.parent).exists):
             return _with_tests(path.parent)
         folders = _folders_from(path.parent) if python_tests.is_for_a_runner(path) else []
-        owners = (each for each in folders if _belongs_to(path.parent, [path], each))
+        owners = [each for each in folders if _belongs_to(path.parent, [path], each)]
         return next((each for each in owners if Package(each).exists), None)
     if Package(path).exists:
         return _with_tests(path)

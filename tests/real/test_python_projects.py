@@ -152,7 +152,7 @@ def test_a_folder_of_tests_shares_launches_and_keeps_its_failures_apart(command,
     files["testold.py"] += "    def test_found(self): pass\n"
     files |= {"sub/conftest.py": "import absent", "sub/test_e.py": ONE_RANK_FAILS}
     write(command.folder / "tests", files)
-    command("run", "tests", "--mpi", mpi, status=1)
+    command("run", "tests", "--mpi", mpi, status=3)
     (cell,) = command.cells()
     tests, verdicts = by_name(cell), verdicts_in(cell)
     assert {name: verdict for name, verdict in verdicts.items() if verdict != "pass"} == {
