@@ -22,7 +22,7 @@ from matrix.core.protocol.launcher_line import LAUNCHER_NAMES, is_a_launch
 from matrix.core.protocol.shebang import BOURNE_SHELLS
 from matrix.inputs.shell import UNKNOWN, nodes_of, parse, text_of, words_of
 
-_SHELLS = (*BOURNE_SHELLS, "source", ".")
+_SHELLS = (*BOURNE_SHELLS, "csh", "tcsh", "source", ".")
 _STARTS_OTHERS = (*_SHELLS, "eval", "make", "ctest", "xargs")
 _ALWAYS = {"while": ("true", ":", "[ 1 ]", "[ true ]", "((1))", "(( 1 ))"), "until": ("false",)}
 _EXPANSION = re.compile(r"\$\{[^}]*\}|\$\([^)]*\)|\$[\w@*]+")

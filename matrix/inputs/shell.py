@@ -9,7 +9,13 @@ from functools import cache
 from tree_sitter import Language, Node, Parser
 
 from matrix.core.errors import UsageError
-from matrix.core.protocol.batch import SUBMIT_FOLDERS, SUBMITTERS, directives_in, read_header
+from matrix.core.protocol.batch import (
+    SUBMIT_FOLDERS,
+    SUBMITTERS,
+    directives_in,
+    read_header,
+    uses_its_log,
+)
 from matrix.core.protocol.shebang import INTERPRETER_LINE, interpreter_of, shell_in
 from matrix.inputs.files import SHELL_SUFFIXES, UTF16_MARKS, decode, is_renamed_script
 
@@ -88,9 +94,8 @@ def command_for(name: str, content: bytes, start: str = os.curdir) -> str:
     path = f"./{os.path.relpath(name, start)}"
     header = read_header(directives_in(content.decode(errors="replace")))
     submitter = next((each for each in SUBMITTERS if SUBMITTERS[each] == header.scheduler), "qsub")
-    command = shlex.join(
-        [submitter, path] if header.needs_submitting else [*interpreter_of(content), path]
-    )
+    is_submitted = header.needs_submitting or (submitter == "sbatch" and uses_its_log(content))
+    command = shlex.join([submitter, path] if is_submitted else [*interpreter_of(content), path])
     if start == os.curdir:
         return command
     folders = " ".join(f'{each}="$PWD"' for each in SUBMIT_FOLDERS[:2])

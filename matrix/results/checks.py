@@ -162,7 +162,8 @@ def _failed_steps(result: Result) -> set[object]:
 
 def _is_a_surprise_at_run_time(result: Result) -> bool:
     is_at_run_time = result.verdict.is_failure and result.verdict is not Verdict.NOBUILD
-    return is_at_run_time and not result.as_expected
+    is_the_launchers = result.diagnosis.kind is Cause.LAUNCHER_FAILED  # and no rank failed
+    return is_at_run_time and not is_the_launchers and not result.as_expected
 
 
 def _unrelated_families(results: list[Result]) -> list[str]:

@@ -71,6 +71,10 @@ def test_jobs_and_sessions_run_as_they_are_or_are_told_why_not(command, here):
         f"{prompt}mpicc bug.c\n{prompt}sbatch go\nSubmitted batch job 7\n{prompt}ompi_info\n",
         "built.pbs": "#PBS -l nodes=1:ppn=2\ncd $PBS_O_WORKDIR\nmpirun ./where\n",
         "unbuilt.pbs": "#PBS -l nodes=1:ppn=2\nmpirun ./heat\n",
+        "log.sh": "#SBATCH -n 1\nset -eu; mpicc where.c -o $TMPDIR/$USER; srun $TMPDIR/$USER\n"
+        "grep -q '^0 ' slurm-$SLURM_JOB_ID.out\n",
+        "home.sh": "mpicc where.c\nmpirun ./a.out > out\ncp out ~/results/\n",
+        "spread.sh": "mpicc where.c\nsbcast a.out /tmp/a\nsrun /tmp/a\n",
         "away.sh": "set -e\ncd /gpfs/me/run\nmpirun ./heat\n",
         "sizes.sh": "mpicc where.c\nfor n in 1 2; do sbatch -n $n --wrap 'mpirun ./a.out'; done\n",
     }
@@ -81,7 +85,10 @@ def test_jobs_and_sessions_run_as_they_are_or_are_told_why_not(command, here):
         "built": "pass",
         "session": r"crash: .*bug\.c:4",
         "unbuilt": r"nobuild: .*unbuilt.pbs:2 \(`mpirun ./heat`\).*build it first",
-        "away": r"nobuild: .*away.sh:2 \(`cd /gpfs/me/run`\).*use a path inside",
+        "log": "pass",
+        "home": r"broken: home.sh:3 .*your home folder is not in a cell",
+        "spread": r"broken: spread.sh:2 .*no command sbcast.*no such program",
+        "away": r"broken: .*away.sh:2 \(`cd /gpfs/me/run`\).*use a path inside",
         "sizes": "broken: .*sbatch -n 1.*--set layout",
     }
     for name, pattern in expected.items():

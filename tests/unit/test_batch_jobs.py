@@ -189,9 +189,11 @@ def lines_of(script):
         ("cmake .", "./job.sh: line 2: cmake: command not found", "", "broken", "with --apt"),
         ("box$ ls", "./job.sh: 2: box$: not found", "", "broken", "looks like a prompt"),
         ("sacct -j 1", "./job.sh: line 2: sacct: command not found", "pass", "broken", "line out"),
-        ("cd /gpfs/me", "./job.sh: line 2: cd: /gpfs/me: No such file", "", "nobuild", "inside"),
+        ("cd /gpfs/me", "./job.sh: line 2: cd: /gpfs/me: No such file", "", "broken", "inside"),
+        ("cp a ~/b/", "cp: cannot create '/tmp/b/': Not a directory", "pass", "broken", "home"),
+        ("cp a $SCRATCH/", "cp: cannot create '/a': Read-only", "pass", "broken", "SCRATCH="),
         ("cp a /gpfs/", "cp: cannot create '/gpfs/': No such file", "pass", "broken", "inside"),
-        ("cd $WORK", "./job.sh: line 2: WORK: unbound variable", "", "nobuild", "--var WORK="),
+        ("cd $WORK", "./job.sh: line 2: WORK: unbound variable", "", "broken", "--var WORK="),
         ("cp /work/a b", "cp: cannot stat '/work/a': No such file", "pass", "wrong", "cannot stat"),
     ],
 )
@@ -297,3 +299,9 @@ def test_a_job_takes_nothing_from_a_folder_that_anyone_may_write(here):
 @pytest.mark.parametrize("module", ["foss/2018a", "foss/2031a", "mpich2"])
 def test_an_old_or_unknown_module_is_not_taken_for_the_newest_release(here, module):
     assert module_warnings(cells_of(here, f"module load {module}\n")[0])
+
+
+def test_a_job_for_csh_has_its_layout_and_variables(here):
+    assert (
+        variables_of(here, "#!/bin/csh\n#SBATCH -n 3\nset N = 1\nsrun ./a")["SLURM_NTASKS"] == "3"
+    )

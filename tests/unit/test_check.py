@@ -124,6 +124,7 @@ def test_only_unrelated_mpis_that_fail_alike_cast_suspicion():
     assert families(mpich="hang", mvapich="hang") == []
     assert families(mpich="hang", openmpi="pass") == []
     assert families(mpich="nobuild", openmpi="pass") is None
+    assert worth_checking([a_result(diagnosis=Diagnosis(Cause.LAUNCHER_FAILED, status=1))]) is None
 
 
 def test_a_findings_words_stay_text():

@@ -174,6 +174,11 @@ def builds_something(script: str) -> bool:
     return any(_BUILDS.search(line) for line in lines if not _LOADS.match(line))
 
 
+def uses_its_log(script: bytes) -> bool:
+    """Say whether a job reads or moves the file that Slurm writes if its header names none."""
+    return bool(re.search(rb"(?m)^[^#\n]*\bslurm-[$*\"]", script))
+
+
 def directives_in(script: str) -> list[str]:
     """Return the header's lines. Schedulers stop reading at the first command."""
     found = []

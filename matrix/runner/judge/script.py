@@ -19,7 +19,7 @@ from matrix.core.protocol.reason import reason_for
 from matrix.runner.judge import messages
 from matrix.runner.judge.judge import NOTHING_TESTED, check_output, shortened
 from matrix.runner.judge.messages import cause_in, first_error_in
-from matrix.runner.judge.script_lines import ScriptLines, lacks_a_command
+from matrix.runner.judge.script_lines import ScriptLines, lacks_its_program
 from matrix.runner.launch.records import Record
 
 Outcome = Literal["passed", "skipped", "failed", "killed", "unstarted", "broken"]
@@ -136,6 +136,12 @@ class EndedScript:
     last_compile_failed: bool = False
     lines: ScriptLines = field(default_factory=ScriptLines)
 
+    @property
+    def has_a_compile_error(self) -> bool:
+        """Whether the latest compile failed, and not for want of its source."""
+        error = first_error_in(self.command.output.text) if self.last_compile_failed else ""
+        return bool(re.search(r":\d+:|undefined|multiple def", error))
+
 
 def line_for_the_script(number: int, diagnosis: Diagnosis) -> str:
     """Its first words come back in the output that a suite keeps of a test."""
@@ -210,7 +216,8 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     deciding = [each for each in launches if _decides(each)]
     skipped = (each for each in deciding if each.verdict is Verdict.SKIP)
     if found := next(iter([*_troubles(ended), *skipped]), None):
-        return ended.lines.with_missing_program(found)
+        said = "" if ended.has_a_compile_error else ended.command.output.text
+        return ended.lines.with_missing_program(found, _own_lines(said, patterns))
     expected = next(iter(deciding), None)
     if ended.command.status != 0 and (by_status := expected or _by_exit_status(ended, patterns)):
         return by_status
@@ -274,7 +281,8 @@ def _by_exit_status(ended: EndedScript, patterns: ErrorPatterns) -> Diagnosis | 
         return Diagnosis(Cause.SKIP_STATUS, shortened(lines[-1]) if lines else "")
     failure = Diagnosis(Cause.COMMAND_FAILED, status=command.status, signal=command.signal)
     lack = ended.lines.lack(lines[-2:])
-    if lack and (ended.launches or lacks_a_command(lines[-2:])):
+    did_not_build = lacks_its_program(lines[-2:]) or ended.has_a_compile_error
+    if lack and (ended.launches or not did_not_build):
         return Diagnosis(Cause.SETUP, shortened(lack), status=command.status)
     if ended.launches and (module := messages.missing_module(lines[-40:])):
         return Diagnosis(Cause.MISSING_MODULE, module)

@@ -15,9 +15,12 @@ _OF_THE_SHELL = re.compile(r"(\S+?)(?:\[\d+\])?: (?:line )?(\d{1,9}): (.*)")
 _NO_SUCH_COMMAND = re.compile(r"([^\s:]+): (?:command )?not found$")
 _NO_SUCH_PATH = re.compile(
     r"""(?:^|[ '`\u2018])(/[^\s:'\u2019]*)['\u2019]?: """
-    r"(?:No such file|Permission denied|Read-only|Directory nonexistent)|can't cd to (/\S*)"
+    r"(?:No such file|Not a directory|Permission denied|Read-only|Directory nonexistent)"
+    r"|can't cd to (/\S*)"
 )
 _UNSET = re.compile(r"(\w+): (?:unbound variable|parameter not set)")
+_AT_HOME = re.compile(r"\$\{?HOME\b|[ =]~/")
+_A_CLUSTERS_FOLDER = re.compile(r"\$\{?(\w*(?:SCRATCH|WORK|PROJECT|STORE|DATA|CFS))\b")
 _IS_TOLERATED = re.compile(r"\|\| *(?:true|:)(?:; \})?(?:; exit \S+)?\s*(?:#.*)?$")
 _ADVICE = {
     r".*[$#%>\])]|.*@.*|\W+": "it looks like a prompt, so begin each command with `$ `",
@@ -34,9 +37,9 @@ _ADVICE = {
 _LONGEST_QUOTE, _LINES_READ = 70, 20
 
 
-def lacks_a_command(said: Sequence[str]) -> bool:
-    """A path that is not found may be a program that did not build, so it does not count."""
-    return any("/" not in found[1] for found in map(_NO_SUCH_COMMAND.search, said) if found)
+def lacks_its_program(said: Sequence[str]) -> bool:
+    """A path that is not found may be a program that did not build."""
+    return any("/" in found[1] for found in map(_NO_SUCH_COMMAND.search, said) if found)
 
 
 def advice_for_a_launch(words: Sequence[str]) -> str:
@@ -45,6 +48,8 @@ def advice_for_a_launch(words: Sequence[str]) -> str:
 
 
 def _advice_for(command: str) -> str:
+    if command.startswith(("/usr/bin/", "/bin/")):
+        return f"add its package, as with --apt {os.path.basename(command)}"
     if "/" in command:
         return "put it in the script's folder, and name it by a path from there"
     return next(_ADVICE[each] for each in _ADVICE if re.fullmatch(each, command)).format(command)
@@ -68,14 +73,28 @@ class ScriptLines:
             path = _NO_SUCH_PATH.search(line)
             if missing := _NO_SUCH_COMMAND.search(line):
                 failure = f"there is no command {missing[1]}; {_advice_for(missing[1])}"
-            elif path and not (name := path[1] or path[2]).startswith((self.folder, "/tmp/")):
-                failure = f"a cell cannot use {name}; use a path inside the script's folder"
+            elif path and (cause := self._why_not(path[1] or path[2], line)):
+                failure = cause
             elif unset := _UNSET.search(line):
                 failure = f"{unset[1]} is not set; give it a value with --var {unset[1]}=VALUE"
             else:
                 continue
             return self.with_place(line, failure)
         return ""
+
+    def _why_not(self, path: str, said: str) -> str:
+        """Say why a path is not there, unless it is the script's own affair."""
+        if path.startswith(self.folder):
+            return ""
+        found, speaker = _OF_THE_SHELL.fullmatch(said), said.partition(": ")[0]
+        places = self._places(lambda words: words[:1] == [speaker])
+        typed = self._text(found[1], int(found[2])) if found else " ".join(places)
+        instead = "use a path inside the script's folder"
+        if path.startswith("/tmp/"):  # which is a cell's home
+            return f"your home folder is not in a cell; {instead}" if _AT_HOME.search(typed) else ""
+        if variable := _A_CLUSTERS_FOLDER.search(typed):
+            return f"a cell has no ${variable[1]}; give it one with --var {variable[1]}=/tmp"
+        return f"a cell cannot use {path}; {instead}"
 
     def with_place(self, said: str, failure: str) -> str:
         """Begin a message with the line that a shell, or a command, has `said` this of."""
@@ -93,10 +112,12 @@ class ScriptLines:
         complaint = re.search(rf"(?m)^.*: {re.escape(word)}: .*", said)
         return self.with_place(complaint[0], failure) if complaint else failure
 
-    def with_missing_program(self, launch: Diagnosis) -> Diagnosis:
-        """Most job scripts launch a program that their author built beforehand."""
+    def with_missing_program(self, launch: Diagnosis, said: Sequence[str] = ()) -> Diagnosis:
+        """Say why a launch's program is not there. What the script `said` may tell."""
         if launch.kind is not Cause.COMPILE_ERROR or not launch.missing or not launch.launch:
             return launch
+        if not lacks_its_program(said) and (lack := self.lack(self.without_tolerated(said))):
+            return replace(launch, kind=Cause.SETUP, message=f"{lack}. Then {launch.message}")
         program = os.path.basename(launch.missing[0])
         places = self._places(
             lambda words: (

@@ -17,6 +17,7 @@ from matrix.core.protocol.batch import (
     directives_in,
     read_header,
     read_submission,
+    uses_its_log,
 )
 from matrix.core.protocol.job import Batch
 from matrix.core.protocol.placement import LayoutError
@@ -53,6 +54,8 @@ def _submit(name: str, words: list[str], batch: Batch, scratch: str) -> int:
             script = Path(path).read_bytes()
             command = [*interpreter_of(script), path, *command[1:]]
     header = read_header([*directives_in(script.decode(errors="replace")), flags])
+    if name == "sbatch" and uses_its_log(script):
+        header.options.setdefault("output", "slurm-%A_%a.out" if header.array else "slurm-%j.out")
     job = header.job()
     if job and batch["size"] not in (None, [job.ranks, job.nodes]):
         advice = "run its script by itself, or give all jobs one size with --set layout"

@@ -140,8 +140,11 @@ class ScriptRun:
         leading_there = write_commands(home, commands, script["wrappers"], given, note)
         _write_launchers(home, context)
         variables["PATH"] = f"{home}/bin:{variables['PATH']}:{TOOLS_HERE}"
+        # Job scripts count on these, and containers lack them.
+        usual = {"USER": "mpi", "LOGNAME": "mpi", "TMPDIR": "/tmp"}
         own = (
-            script["variables"]
+            {name: value for name, value in usual.items() if name not in variables}
+            | script["variables"]
             | leading_there
             | {
                 "MPI_MATRIX_PROJECT": os.path.realpath(self.working.path),
