@@ -70,7 +70,7 @@ PYTHONPATH=inner python -c 'import mpi4py, numpy'
 """
     cell = run_scripts({"lines": script}, "--mpi", build, status=0)["lines"]
     assert verdicts_of(cell) == ["pass"] * 6, command.log(cell)
-    exports = {OPENMPI: "-x A=2 -x B=3 -n 1 env", MPICH: "-env A 2 -env B 3 -n 1 env"}
+    exports = {OPENMPI: "-n 1 -x A=2 -x B=3 env", MPICH: "-genv A 2 -n 1 -env B 3 env"}
     assert exports[build] in launches_of(cell)[2]["command"]
 
 
