@@ -13,8 +13,9 @@ _TEST_SECONDS = 20
 # `timeout` gives the first two, and the others say that the launcher was not there.
 _SAYS_NOTHING = (124, 137, 126, 127)
 _CRASHED = [128 + each for each in (signal.SIGABRT, signal.SIGBUS, signal.SIGSEGV)]
-_CALLS_IT_UNKNOWN = re.compile(
-    r"(?:unrecognized|unknown) (?:option|argument|qualifier)", re.IGNORECASE
+_CALLS_IT_UNKNOWN = re.compile(r"unrecognized (?:option|argument)|unknown option", re.IGNORECASE)
+_CALLS_A_VALUE_UNKNOWN = re.compile(
+    r"is not recognized|(?:unrecognized|unknown) (?:qualifier|directive|\w+ policy)", re.IGNORECASE
 )
 # The values of these are words of the launcher's own.
 _TAKES_KEYWORDS = (
@@ -64,12 +65,12 @@ def refused_flags(running: Running, tests: FlagTests) -> Refused | None:
 
 def _is_documented(test: FlagTest, status: int, said: str, manual: set[str]) -> bool:
     """A value that the launcher complains of, such as a network that is not here, is no bug."""
-    name, is_unknown = test["name"], bool(_CALLS_IT_UNKNOWN.search(said))
+    name = test["name"]
     is_in_it = not manual.isdisjoint({f"-{name}".lower(), f"--{name}".lower()})
-    if not is_in_it and (is_unknown or not test["is_known"]):
+    if not is_in_it and (_CALLS_IT_UNKNOWN.search(said) or not test["is_known"]):
         return False
     if name in _TAKES_KEYWORDS:
-        keywords = re.findall(r"\w+", re.sub(r"=[^:,]*", "", " ".join(test["values"])).lower())
-        return all(not is_unknown if each.isdecimal() else each in manual for each in keywords)
+        keywords = re.findall(r"[a-z]\w+", re.sub(r"=[^:,]*", "", " ".join(test["values"]).lower()))
+        return manual.issuperset(keywords) and not _CALLS_A_VALUE_UNKNOWN.search(said)
     is_quoted = any(len(v) > 1 and not v.isdecimal() and v in said for v in test["values"])
-    return status in _CRASHED or not (is_quoted or test["sets_a_parameter"])
+    return not is_quoted and (status in _CRASHED or not test["sets_a_parameter"])
