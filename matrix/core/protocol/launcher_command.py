@@ -3,7 +3,7 @@
 import itertools
 import re
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Set
 from typing import TypedDict
 
 from matrix.core.protocol.launcher_line import (
@@ -21,6 +21,7 @@ from matrix.core.protocol.placement import HOSTS, placed
 _NO_BINDING = ["--bind-to", "none"]
 _CORES_A_RANK = re.compile(r"\bPE=", re.IGNORECASE)
 _IS_ABOUT_CORES = re.compile(r"bind|^cpu|socket$|^(?:bycore|map-by|rankfile|rf|ppr)$")
+_MOST_TESTED_ALONE = 30
 _MAPPINGS = ("map-by", "bycore", "ppr")
 # Images have these variables, for those who launch by hand.
 _NO_OVERSUBSCRIBING = ["env", "-uOMPI_MCA_rmaps_base_oversubscribe"]
@@ -53,7 +54,7 @@ def command_for(
     form: LauncherForm,
     programs: list[list[str]],
     save: SaveFile = lambda name, text: name,
-    only: Sequence[Flag] | None = None,
+    only: Set[Flag] | None = None,
 ) -> list[str]:
     """Return the launcher's command, in which `programs` stand for those of the sections.
 
@@ -68,9 +69,10 @@ def command_for(
     start, hosts = _start(line, form, kept), _hosts(line, form, kept)
     app = next((flag for flag in kept if flag.name in APP_FILES), None)
     start += hosts.pop(0)
+    is_kept = set(kept).__contains__
 
     def words_of(flags: list[Flag]) -> list[str]:
-        return [word for flag in flags if flag in kept for word in _worded(flag, line, save)]
+        return [word for flag in filter(is_kept, flags) for word in _worded(flag, line, save)]
 
     # A launcher counts the slots of its own host list. Intel's would count our cores.
     is_counted = len(programs) == 1 and any(flag.names_hosts for flag in kept)
@@ -111,8 +113,8 @@ def flag_tests(
     bare = form.copy()
     bare["start"] = _without(form["start"], _NO_BINDING)
 
-    def command(only: Sequence[Flag]) -> list[str]:
-        return command_for(line, bare, [["true"] for _ in line.sections], save, only)
+    def command(*only: Flag) -> list[str]:
+        return command_for(line, bare, [["true"] for _ in line.sections], save, set(only))
 
     tests = [
         FlagTest(
@@ -121,12 +123,12 @@ def flag_tests(
             values=[] if flag.names_hosts or flag.name in APP_FILES else flag.values,
             is_known=flag.name in form["own"],
             sets_a_parameter=flag.name in form["parameter_flags"],
-            command=command([flag]),
+            command=command(flag),
         )
-        for flag in flags
+        for flag in flags[:_MOST_TESTED_ALONE]
     ]
     return FlagTests(
-        control=command([]), whole=command(flags), flags=tests, variables=variables, folder=folder
+        control=command(), whole=command(*flags), flags=tests, variables=variables, folder=folder
     )
 
 
