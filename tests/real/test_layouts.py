@@ -155,7 +155,7 @@ def test_a_launcher_that_fails_on_its_own_flag_is_an_error_and_on_our_nodes_is_n
     scripts = {
         "file": APP("") + "mpirun --app job.conf | grep second",
         "blank": APP("\n") + "mpirun --tag-output --app job.conf",
-        "typo": "mpirun --bind-to cores -n 1 hostname",
+        "typo": "mpirun --bind-to bogus -n 1 hostname",
         "network": "mpirun --mca oob_tcp_if_include ib0 -n 1 hostname",
         "path": "mkdir bin; cp /bin/true bin/it; mpirun --path bin --prefix /theirs -n 1 hostname",
     }
