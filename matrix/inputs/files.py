@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import re
+import stat
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -50,6 +51,11 @@ def read_bytes(path: Path, limit: int = limits.SOURCE_BYTES) -> bytes:
 def read_head(path: Path, size: int = limits.SOURCE_BYTES) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
+
+
+def is_public(folder: Path) -> bool:
+    """Say whether anybody may write there, as in /tmp."""
+    return bool(folder.stat().st_mode & stat.S_IWOTH)
 
 
 def not_a_file(path: Path) -> UsageError:

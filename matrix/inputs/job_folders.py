@@ -2,13 +2,12 @@
 
 import os
 import re
-import stat
 import tempfile
 from pathlib import Path
 
 from matrix.core.model.reproducer import known_suffix
 from matrix.core.protocol.batch import directives_in, schedulers_used_in
-from matrix.inputs.files import decode, read_head
+from matrix.inputs.files import decode, is_public, read_head
 from matrix.inputs.gathering.mentions import BUILD_FILE, HEADER, mentions_in, mentions_in_shell
 from matrix.inputs.gathering.sources import Mentions, Use
 from matrix.inputs.job_programs import build_before, is_compiled, launched_by
@@ -52,7 +51,7 @@ def folders_of_job(script: Path, top: Path | None = None) -> tuple[Path, Path]:
         or build_before(text, own, os.curdir)
     )
     for root in own.parents[:_LEVELS_UP]:
-        if _holds_anything(root) or (not root.is_relative_to(top) if top else _is_public(root)):
+        if _holds_anything(root) or (not root.is_relative_to(top) if top else is_public(root)):
             break
         reached = [path for path in above if path.is_relative_to(root) and os.path.exists(path)]
         if any(os.path.exists(path) and not path.is_relative_to(root) for path in above):
@@ -89,10 +88,6 @@ def _inputs_in(folder: Path, names: list[str]) -> set[str]:
     """Return the names that a folder has, but for what a build made."""
     found = {n for n in names if os.path.exists(folder / n) and not _PRODUCT.fullmatch(n)}
     return {name for name in found if not is_compiled(folder / name)}
-
-
-def _is_public(folder: Path) -> bool:
-    return bool(folder.stat().st_mode & stat.S_IWOTH)
 
 
 def _holds_anything(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from matrix.core.model.reproducer import RUN_TESTS, Reproducer
 from matrix.core.model.tree import Tree
 from matrix.core.paths import CONTAINERS
 from matrix.inputs import python_tests
-from matrix.inputs.files import decode, read_head
+from matrix.inputs.files import decode, is_public, read_head
 from matrix.inputs.python_requirements import Package
 from matrix.platforms.distribution import DEFAULT_DISTRIBUTION
 
@@ -242,7 +242,7 @@ def _folders_from(folder: Path) -> list[Path]:
     for each in folder.parents[:_LEVELS_UP]:
         if os.path.lexists(found[-1] / ".git") or Path.home().is_relative_to(each):
             break
-        if each.stat().st_mode & 0o002:  # such as /tmp, where anybody may have left a setup.py
+        if is_public(each):  # anybody may have left a setup.py there
             break
         found.append(each)
     return found

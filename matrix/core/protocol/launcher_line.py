@@ -219,6 +219,11 @@ def is_a_batch_jobs(variable: str) -> bool:
     return variable.startswith(_OF_A_BATCH_JOB)
 
 
+def for_our_nodes(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that a launcher may see, if its nodes are ours."""
+    return {k: v for k, v in variables.items() if not (is_ours_to_say(k) or is_a_batch_jobs(k))}
+
+
 def remote_shell_notes(names: Iterable[str]) -> list[str]:
     chosen = (name for name in names if _REMOTE_SHELL.fullmatch(name.lstrip("-")))
     return [

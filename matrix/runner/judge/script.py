@@ -216,6 +216,8 @@ def judge_script(ended: EndedScript, patterns: ErrorPatterns, checks: OutputChec
     deciding = [each for each in launches if _decides(each)]
     skipped = (each for each in deciding if each.verdict is Verdict.SKIP)
     if found := next(iter([*_troubles(ended), *skipped]), None):
+        if not found.missing:
+            return found
         said = "" if ended.has_a_compile_error else ended.command.output.text
         return ended.lines.with_missing_program(found, _own_lines(said, patterns))
     expected = next(iter(deciding), None)

@@ -19,8 +19,8 @@ from matrix.core.protocol.launcher_line import (
     LauncherLine,
     LineError,
     Section,
+    for_our_nodes,
     is_a_batch_jobs,
-    is_ours_to_say,
     remote_shell_notes,
 )
 from matrix.core.protocol.placement import LayoutError
@@ -54,9 +54,7 @@ def launcher_variables(context: ScriptContext) -> dict[str, str]:
     # The caller may itself be a rank, whose number the watcher must not take for a new rank's.
     for name in (*context["rank_variables"], *_SIZE_VARIABLES):
         variables.pop(name, None)
-    if context["script"]["form"]["node_names"]:
-        return {k: v for k, v in variables.items() if not (is_ours_to_say(k) or is_a_batch_jobs(k))}
-    return variables
+    return for_our_nodes(variables) if context["script"]["form"]["node_names"] else variables
 
 
 def read_launch(typed: list[str], context: ScriptContext) -> LauncherLine:

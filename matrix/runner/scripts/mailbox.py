@@ -139,15 +139,18 @@ def circumstances_of(pid: int, words: Sequence[str], variables: Mapping[str, str
         starter="test" if test else _starter_among(list(ancestors.values()), " ".join(words)),
         test=test,
         processes=[pid, *ancestors],
-        runs_own_program=runs_own_program(folder, words),
+        runs_own_program=bool(programs) or _runs_python(words),
         identity=_checksum(same),
         likeness=_checksum([word for word in line if not word.isdecimal()]),
     )
 
 
 def runs_own_program(folder: Path, words: Sequence[str]) -> bool:
-    is_python = any(re.fullmatch(r".*python[\d.]*", name) for name in _names_in(words))
-    return is_python or bool(_users_programs(folder, words))
+    return _runs_python(words) or bool(_users_programs(folder, words))
+
+
+def _runs_python(words: Sequence[str]) -> bool:
+    return any(re.fullmatch(r".*python[\d.]*", name) for name in _names_in(words))
 
 
 def _users_programs(folder: Path, words: Sequence[str]) -> list[Path]:

@@ -11,8 +11,7 @@ from matrix.core.protocol.launcher_hosts import place
 from matrix.core.protocol.launcher_line import (
     ForeignFlagError,
     LineError,
-    is_a_batch_jobs,
-    is_ours_to_say,
+    for_our_nodes,
     question_in,
 )
 from matrix.core.protocol.placement import LayoutError
@@ -29,9 +28,7 @@ def mpiexec(home: Path, context: ShellContext, typed: list[str]) -> int:
     if (question := question_in(typed[1:])) is not None:
         become([shell["launcher"], *question], variables)
     if form["node_names"]:
-        variables = {
-            k: v for k, v in variables.items() if not (is_ours_to_say(k) or is_a_batch_jobs(k))
-        }
+        variables = for_our_nodes(variables)
     try:
         line = read_launch_line(
             typed, shell["launcher_args"], form, is_a_program, os.environ, read_file
